@@ -1,0 +1,3 @@
+from foresign.cli import main
+
+main()

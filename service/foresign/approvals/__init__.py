@@ -1,0 +1,1 @@
+"""Requests for people to approve one exact call, once."""

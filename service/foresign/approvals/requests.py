@@ -1,0 +1,110 @@
+"""An approval request as it is stored."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select, update
+
+from foresign.errors import ForesignError
+from foresign.model.clock import stamp
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
+from foresign.model.text import JsonObject, shorten
+from foresign.store.tables import Approval, table_of
+
+APPROVAL = table_of(Approval)
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    USED = "used"
+    EXPIRED = "expired"
+
+
+LIVE = (State.PENDING, State.APPROVED, State.REJECTED)
+
+
+@dataclass(frozen=True)
+class Vote:
+    voter: str
+    groups: list[str]
+    approves: bool
+    time: str
+    reason: str | None = None
+
+
+def group_of(requirement: Requirement) -> str:
+    """When people stand in for the caller, any approver will do."""
+    return DEFAULT_APPROVERS if requirement.approvers == CALLER else requirement.approvers
+
+
+def votes_towards(requirement: Requirement, votes: Iterable[Vote]) -> int:
+    return len({vote.voter for vote in votes if vote.approves and group_of(requirement) in vote.groups})
+
+
+def unmet(requirements: Iterable[Requirement], votes: list[Vote]) -> list[Requirement]:
+    return [requirement for requirement in requirements if votes_towards(requirement, votes) < requirement.quorum]
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    state: State
+    binding: str
+    principal: str
+    owner: str | None
+    capability: str
+    arguments: str
+    reason: str
+    requirements: list[Requirement]
+    votes: list[Vote]
+    call: str
+    created: str
+    expires: str
+
+    @classmethod
+    def from_row(cls, row: Any, now: datetime) -> "Request":
+        expired = row["state"] in (State.PENDING, State.APPROVED) and row["expires"] <= stamp(now)
+        parsed = {
+            "state": State.EXPIRED if expired else State(row["state"]),
+            "requirements": [Requirement(**fields) for fields in row["requirements"]],
+            "votes": [Vote(**fields) for fields in row["votes"]],
+        }
+        return cls(**{**row, **parsed})
+
+    def as_json(self) -> JsonObject:
+        shown = {name: value for name, value in asdict(self).items() if name != "binding"}
+        return {**shown, "arguments": json.loads(self.arguments)}
+
+    @property
+    def needs(self) -> str:
+        return ", ".join(
+            dict.fromkeys(
+                f"{votes_towards(it, self.votes)} of {it.quorum} from {group_of(it)}" for it in self.requirements
+            )
+        )
+
+    def save(self, connection: Connection) -> None:
+        changing = {name: value for name, value in asdict(self).items() if name in ("state", "requirements", "votes")}
+        connection.execute(update(APPROVAL).where(APPROVAL.c.id == self.id).values(reason=self.reason, **changing))
+
+
+def find(connection: Connection, now: datetime, *where: ColumnElement[bool], limit: int = 1000) -> list[Request]:
+    """The newest `limit` matching requests, oldest first."""
+    rows = connection.execute(select(APPROVAL).where(*where).order_by(APPROVAL.c.id.desc()).limit(limit))
+    return [Request.from_row(row, now) for row in rows.mappings()][::-1]
+
+
+def is_pending(now: datetime) -> ColumnElement[bool]:
+    return (APPROVAL.c.state == State.PENDING) & (APPROVAL.c.expires > stamp(now))
+
+
+def get(connection: Connection, now: datetime, approval_id: str) -> Request:
+    if approval_id.isprintable() and (found := find(connection, now, APPROVAL.c.id == approval_id)):
+        return found[0]
+    raise ForesignError(f"there is no approval {shorten(approval_id)!r}", advice="see `foresign approvals list`")

@@ -1,0 +1,52 @@
+"""The `foresign` command. Each command imports what it needs when it runs, which keeps the others quick."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from foresign import __version__
+from foresign.cli import approvals, audit, demo, init, opa, serve
+from foresign.errors import ForesignError
+from foresign.model.text import visible
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init.init)
+app.command()(demo.demo)
+app.command()(serve.serve)
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(audit.app, name="audit")
+app.add_typer(opa.app, name="opa")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"foresign {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def foresign(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Judge every tool call that an AI agent makes, and sign the judgement before the tool runs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # a signed note is UTF-8 in any locale
+    try:
+        app(arguments, prog_name="foresign")
+    except ForesignError as error:
+        print(f"error: {visible(error.message)}", file=sys.stderr)
+        if error.advice:
+            print(f"  help: {visible(error.advice)}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would complain again as it exits
+        sys.exit(1)
+    except OSError as error:
+        print(f"error: {visible(str(error))}", file=sys.stderr)
+        sys.exit(2)

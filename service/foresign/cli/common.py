@@ -1,0 +1,73 @@
+"""Options and output that the commands share."""
+
+import json
+import sys
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from foresign.model.text import visible
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.store.log import Log
+
+T = TypeVar("T")
+
+DEFAULT_CONFIG = Path("foresign.toml")
+ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def group(summary: str) -> typer.Typer:
+    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+
+
+@contextmanager
+def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
+    from foresign.config import load_config
+    from foresign.store.log import open_log
+
+    config = load_config(config_file, serving=False)
+    with open_log(config) as log:
+        yield config, log
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def say(text: str = "") -> None:
+    """Print text that may hold an agent's words."""
+    print(visible(text, keep="\n"))
+
+
+def warn(text: str) -> None:
+    print(visible(text), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that never cut an id short, whatever the terminal's width."""
+    cells = [[*headings], *([visible(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{name.ljust(width)}  {visible(str(value))}")
+
+
+def readable_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

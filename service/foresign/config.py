@@ -1,0 +1,166 @@
+"""foresign.toml. Every key has a default; docs/configuration.md explains each."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
+
+from foresign.errors import FileError
+from foresign.files import Section, parse_toml, read_text, validate
+from foresign.model.capability import BUILT_IN_SERVERS
+from foresign.model.clock import Seconds
+from foresign.model.principal import Principal
+
+VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
+MIB = 1024 * 1024
+
+# Only a running server needs the secrets in these sections, so an approver's shell may lack them.
+SERVING_SECTIONS = frozenset({"upstreams"})
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return Path(os.path.normpath(folder / os.path.expanduser(path)))
+
+
+def _server_name(name: str) -> str:
+    if name in BUILT_IN_SERVERS:
+        raise ValueError("this name belongs to a built-in server; choose another")
+    if not SERVER_NAME.fullmatch(name) or len(name) > 32:
+        raise ValueError("a name has up to 32 letters and digits, joined by hyphens or single underscores")
+    return name
+
+
+def _http_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*|\$\{.*", url):
+        raise ValueError("must be an http:// or https:// address")
+    return url
+
+
+Location = Annotated[Path, AfterValidator(_from_config_folder)]
+Url = Annotated[str, AfterValidator(_http_url)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Count = Annotated[int, Field(gt=0)]
+
+
+def _section() -> Any:
+    """A section that is left out is read as an empty one, so that its relative defaults find the folder."""
+    return Field(default_factory=dict)
+
+
+class PolicyConfig(Section):
+    dir: Location = Path("policies")
+    opa_binary: Location | None = None
+    opa_url: Url | None = None
+    opa_token: str | None = Field(default=None, repr=False)
+    timeout: Seconds = 2
+
+
+class StdioConfig(Section):
+    principal: Name = "agent"
+    groups: list[Name] = Field(default_factory=list)
+    owner: Name | None = None
+
+    def as_principal(self) -> Principal:
+        return Principal(self.principal, frozenset(self.groups), owner=self.owner)
+
+
+class WorkspaceConfig(Section):
+    root: Location = Path("workspace")
+    enabled: bool = True
+
+
+class UpstreamConfig(Section):
+    command: str = Field(min_length=1)
+    args: list[str] = Field(default_factory=list, repr=False)
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    cwd: Location = Path()
+    timeout: Seconds = 60
+    start_timeout: Seconds = 60
+    prefix: bool = True
+    path_root: Location | None = None
+
+
+class ApprovalsConfig(Section):
+    caller_confirmation: bool = True
+    expires: Seconds = 3600
+    max_open: Count = 50
+
+
+class AuditConfig(Section):
+    max_result_bytes: Annotated[int, Field(ge=0)] = 64 * 1024
+
+
+class Limits(Section):
+    argument_bytes: Count = 4 * MIB
+    argument_depth: Annotated[int, Field(gt=0, le=100)] = 32
+    message_bytes: Count = 64 * MIB
+    steps: Count = 50
+
+
+class Config(Section):
+    state_dir: Location = Path(".foresign")
+    signing_key: Location | None = None
+    direct_tools: bool = True
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    policy: PolicyConfig = _section()
+    stdio: StdioConfig = _section()
+    workspace: WorkspaceConfig = _section()
+    upstreams: dict[Annotated[str, AfterValidator(_server_name)], UpstreamConfig] = Field(default_factory=dict)
+    approvals: ApprovalsConfig = _section()
+    audit: AuditConfig = _section()
+    limits: Limits = _section()
+
+    _file: Path = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _remember_file(self, info: ValidationInfo) -> Self:
+        self._file = (info.context or {})["file"]
+        return self
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def key_file(self) -> Path:
+        return self.signing_key or self.state_dir / "signing.key"
+
+    @property
+    def own_paths(self) -> list[Path]:
+        """What no governed call may touch."""
+        paths = [self.file, self.policy.dir, self.state_dir, self.key_file, self.policy.opa_binary]
+        return [path for path in paths if path]
+
+
+def load_config(file: Path, *, serving: bool = True) -> Config:
+    if not os.path.exists(file):
+        raise FileError(file, "no such file", advice="run `foresign init`, or name the file with --config")
+    data = {
+        key: _expand(value, key, file, required=serving or key not in SERVING_SECTIONS)
+        for key, value in parse_toml(read_text(file), file).items()
+    }
+    return validate(Config, data, file, {"folder": file.absolute().parent, "file": file.absolute()})
+
+
+def _expand(value: Any, key: str, file: Path, *, required: bool) -> Any:
+    def substitute(match: re.Match[str]) -> str:
+        name, default = match["name"], match["default"]
+        if name is None:
+            return "${"
+        if default is not None:
+            return os.environ.get(name) or default
+        if required and name not in os.environ:
+            raise FileError(file, f"{key} needs the environment variable {name}, which is not set")
+        return os.environ.get(name, match[0])
+
+    if isinstance(value, str):
+        return VARIABLE.sub(substitute, value)
+    if isinstance(value, list):
+        return [_expand(item, key, file, required=required) for item in value]
+    if isinstance(value, dict):
+        return {name: _expand(item, f"{key}.{name}", file, required=required) for name, item in value.items()}
+    return value

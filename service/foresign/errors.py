@@ -1,0 +1,73 @@
+"""Failures that a person or an agent can act on. Each is one line, with its advice kept apart."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ForesignError(Exception):
+    """A wrong call or configuration, unless a subclass says otherwise."""
+
+    exit_code = 2
+
+    def __init__(self, message: str, *, advice: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.advice}" if self.advice else self.message
+
+
+class FileError(ForesignError):
+    """A fault in a file that someone wrote."""
+
+    def __init__(self, file: object, problem: str, *, line: int | None = None, advice: str | None = None) -> None:
+        super().__init__(f"{file}:{line}: {problem}" if line else f"{file}: {problem}", advice=advice)
+        self.file = str(file)
+        self.line = line
+        self.problem = problem
+
+
+class CheckFailedError(ForesignError):
+    """The request was well formed, and the answer is no."""
+
+    exit_code = 1
+
+
+class StoreError(ForesignError):
+    """The database or the signing key cannot be used."""
+
+
+class EngineError(ForesignError):
+    """A policy engine gave no usable answer."""
+
+
+class ArgumentError(ForesignError):
+    """A call's arguments are refused before any rule sees them."""
+
+
+class HandlerError(ForesignError):
+    """A capability failed. The message is meant for the agent."""
+
+
+class OutcomeUnknownError(HandlerError):
+    """A capability was started and never answered, so it may have had its effect."""
+
+
+class ProtocolError(HandlerError):
+    """An upstream answered with a JSON-RPC error, which a direct caller receives as it was sent."""
+
+    def __init__(self, code: int, message: str, data: object = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    matches = get_close_matches(word[:200], list(known), n=1)
+    return f"did you mean {matches[0]!r}?" if matches else None
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """The exception that task groups have wrapped."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

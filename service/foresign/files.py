@@ -1,0 +1,105 @@
+"""Reading files as people really save them, and writing files whole or not at all."""
+
+import codecs
+import os
+import tempfile
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from foresign.errors import FileError, did_you_mean
+
+MAX_FILE_BYTES = 8 * 1024 * 1024
+
+
+class Section(BaseModel):
+    """Part of a file that a person writes: a misspelt key is an error, never a default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text with LF line ends, whatever its byte-order mark and line ends were."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise FileError(path, f"cannot be read ({error.strerror})") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise FileError(path, f"is larger than the limit of {MAX_FILE_BYTES} bytes")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(path, "is not UTF-8 text", line=line, advice="save it as UTF-8") from None
+    if "\0" in text:
+        raise FileError(path, "holds NUL bytes", advice="save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(text: str, file: object) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise FileError(file, f"is not valid TOML: {error}") from None
+    except RecursionError:
+        raise FileError(file, "is nested too deeply") from None
+
+
+def validate(model: type[SectionT], data: object, file: object, context: Mapping[str, Any] | None = None) -> SectionT:
+    """Check parsed data against its model, and name the first fault by its key."""
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as failure:
+        # An unknown key explains a missing one better than the reverse.
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        key = ".".join(str(part) for part in error["loc"] if part != "[key]")
+        if error["type"] == "extra_forbidden":
+            advice = did_you_mean(str(error["loc"][-1]), _keys_of(model))
+            raise FileError(file, f"unknown key {key!r}", advice=advice) from None
+        problem = error["msg"].removeprefix("Value error, ")
+        raise FileError(file, f"{key}: {problem}" if key else problem) from None
+
+
+def _keys_of(model: type[Section]) -> set[str]:
+    schema = model.model_json_schema()
+    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write an owner-only file that appears under its name only once it is complete and on disk."""
+    try:
+        if path.exists() and not path.is_file() and not path.is_dir():  # /dev/stdout or a pipe: nothing to replace
+            with path.open("w", encoding="utf-8", newline="") as stream:
+                yield stream
+            return
+        descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
+        try:
+            with open(descriptor, "w", encoding="utf-8", newline="") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(partial, path)
+            _sync_folder(path.parent)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+    except OSError as error:
+        raise FileError(path, f"cannot be written ({error.strerror})") from None
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

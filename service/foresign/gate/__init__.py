@@ -1,0 +1,1 @@
+"""The one way to a handler. Start reading at gate.py."""

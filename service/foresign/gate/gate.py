@@ -1,0 +1,130 @@
+"""The gate. Every call from every transport and every plan goes through `Gate.submit`, in this order:
+
+1. Check limits, freeze the arguments, find the capability, and validate against its schema.
+2. Gather facts, reading the clock once.
+3. Decide. Foresign's own files are refused whatever the rules say.
+4. Settle the approval, if one is required.
+5. Commit the signed decision, in the same transaction as 4. If what it rested on has changed, start again.
+6. Call the handler, with the receipt from 5.
+7. Record the outcome.
+
+A call refused at any step is recorded too. If 5 fails, there is no receipt, and nothing runs.
+"""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from foresign.capabilities.arguments import Frozen, freeze
+from foresign.capabilities.registry import Registry
+from foresign.config import Config
+from foresign.errors import ArgumentError, StoreError
+from foresign.gate.dispatcher import Dispatcher
+from foresign.gate.judgement import Judgement, Receipt, commit
+from foresign.gate.own_files import OwnFiles
+from foresign.model.call import Call, Channel, Response, Ruling
+from foresign.model.decision import Cause, Decision
+from foresign.model.text import shorten
+from foresign.policy.keeper import PackKeeper
+from foresign.store.log import Transaction
+from foresign.store.store import Store
+from foresign.telemetry import describe_bug
+
+Committed = tuple[Ruling, Receipt | None]
+
+MAX_ATTEMPTS = 100
+NO_CHANNEL = Channel()
+
+logger = structlog.get_logger()
+
+
+class Gate:
+    def __init__(self, config: Config, registry: Registry, keeper: PackKeeper, store: Store) -> None:
+        self.own_files = OwnFiles(config, keeper)
+        self._config = config
+        self._registry = registry
+        self._keeper = keeper
+        self._store = store
+        self._dispatcher = Dispatcher(store, config.audit)
+
+    async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
+        try:
+            arguments = freeze(call.arguments, self._config.limits)  # 1
+        except ArgumentError as error:
+            return await self.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
+        call = replace(call, arguments=arguments.value)
+        for _ in range(MAX_ATTEMPTS):
+            if committed := await self._commit(await self._judge(call, arguments)):  # 1 to 5
+                ruling, receipt = committed
+                return Response(ruling, await self._dispatcher.dispatch(receipt, channel) if receipt else None)  # 6, 7
+        return await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
+
+    async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
+        """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
+        registered = registered or call.capability in self._registry.by_name
+        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal, registered)
+        committed = await self._commit(judged)
+        return Response(committed[0] if committed else Ruling(refusal))
+
+    def refuse_soon(self, call: Call, refusal: Decision) -> None:
+        """Record a message that never became a call, without waiting for the disk."""
+        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal)
+        self._store.write_soon(lambda transaction: commit(transaction, judged, self._config.approvals))
+
+    async def _judge(self, call: Call, arguments: Frozen) -> Judgement:
+        server = self._registry.servers.get(call.capability.partition(".")[0])
+        if server and server.problem:
+            await server.reach()
+        pack, now = self._keeper.pack, self._store.log.clock()  # 2
+        binding = self._registry.by_name.get(call.capability)
+        judgement = partial(Judgement, call, pack, now, registered=bool(binding), arguments=arguments, binding=binding)
+        if binding is None or (server and server.problem):
+            return judgement(self._why_missing(call.capability))
+        try:
+            binding.schema.check(arguments)
+            situation = pack.situation(call.caller.principal, binding.capability, call.arguments, now)
+            refusal = self.own_files.refusal(situation, pack)  # 3
+            return judgement(refusal or await pack.decide(situation), situation=situation)
+        except ArgumentError as error:
+            return judgement(Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
+        except Exception as error:
+            logger.error("a call could not be judged", call=call.id, **describe_bug(error))
+            return judgement(Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision"))
+
+    def _why_missing(self, capability: str) -> Decision:
+        name, _, tool = capability.partition(".")
+        server = self._registry.servers.get(name)
+        if server and server.problem:
+            return Decision.refusal(Cause.UNAVAILABLE, f"the upstream {name} is unavailable: {server.problem}")
+        if server and tool in server.rejected:
+            return Decision.refusal(Cause.UNAVAILABLE, f"{capability} is unavailable: {server.rejected[tool]}")
+        return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
+
+    async def _commit(self, judged: Judgement) -> Committed | None:
+        """Return None if the judgement has gone stale."""
+
+        def job(transaction: Transaction) -> Committed | None:
+            if judged.situation and not self._still_holds(judged):
+                return None
+            return commit(transaction, judged, self._config.approvals)
+
+        written = self._store.write(job)
+        try:
+            return await asyncio.shield(written)
+        except asyncio.CancelledError:
+            written.add_done_callback(self._abandon)
+            raise
+        except StoreError as error:
+            logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error))
+            reason = "the audit log cannot be written, and no call runs without its record"
+            return Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
+
+    def _still_holds(self, judged: Judgement) -> bool:
+        binding = self._registry.by_name.get(judged.call.capability)
+        return judged.pack is self._keeper.pack and judged.binding is binding
+
+    def _abandon(self, written: "asyncio.Future[Committed | None]") -> None:
+        if not written.exception() and (committed := written.result()) and committed[1]:
+            self._dispatcher.abandon(committed[1])

@@ -1,0 +1,85 @@
+"""A call that has been decided and not yet recorded, and the transaction that records it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from foresign.approvals.settle import Settlement, settle
+from foresign.capabilities.arguments import Frozen
+from foresign.capabilities.binding import Binding
+from foresign.config import ApprovalsConfig
+from foresign.model.call import Call, Ruling
+from foresign.model.decision import Decision, Effect
+from foresign.model.text import JsonObject, shorten, to_json
+from foresign.policy.document import Situation
+from foresign.policy.pack import Pack
+from foresign.store.log import Transaction
+
+UNKNOWN_CAPABILITY = "unknown"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The later fields are there as far as the call got."""
+
+    call: Call
+    pack: Pack
+    now: datetime
+    decision: Decision
+    registered: bool = False
+    arguments: Frozen | None = None
+    binding: Binding | None = None
+    situation: Situation | None = None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Shows that a decision to run this call is on disk. Only `commit` makes one."""
+
+    call: Call
+    binding: Binding
+
+
+def commit(transaction: Transaction, judged: Judgement, config: ApprovalsConfig) -> tuple[Ruling, Receipt | None]:
+    call, binding = judged.call, judged.binding
+    settled = Settlement(judged.decision, allowed=judged.decision.effect is Effect.ALLOW)
+    if judged.decision.effect is Effect.REQUIRE_APPROVAL and binding and judged.arguments:
+        settled = settle(transaction, call, binding.capability, judged.arguments.text, judged.decision, config)
+    receipt = Receipt(call, binding) if binding and settled.allowed and not call.dry_run else None
+    fields, details = _fields(judged, settled, dispatched=receipt is not None), _details(judged, settled.decision)
+    record = transaction.append("decision", fields, details, time=judged.now)
+    return Ruling(settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation), receipt
+
+
+def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> JsonObject:
+    call, decision = judged.call, settled.decision
+    confirmed = call.confirmation.given and decision.effect is Effect.REQUIRE_APPROVAL
+    optional = {
+        "cause": decision.cause,
+        "definition": judged.binding and judged.binding.capability.digest,
+        "dry_run": call.dry_run,
+        "approval": settled.approval_id,
+        "approvers": settled.approvers,
+        "confirmation": confirmed and call.confirmation,
+    }
+    return {
+        "call": call.id,
+        "principal": call.caller.principal.id,
+        "capability": call.capability if judged.registered else UNKNOWN_CAPABILITY,
+        "decision": decision.effect,
+        "rules": decision.rules,
+        "policy": judged.pack.digest,
+        "dispatched": dispatched,
+        "transport": call.caller.transport,
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
+def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
+    details = {"reason": to_json(decision.reason)}
+    if not judged.registered:
+        details["requested"] = to_json(shorten(judged.call.capability))
+    if judged.arguments:
+        details["arguments"] = judged.arguments.text
+    if judged.situation:
+        details["context"] = to_json(judged.situation.context())
+    return details

@@ -1,0 +1,43 @@
+"""Foresign's own files, which no rule can open to an agent."""
+
+import os
+from functools import lru_cache
+
+from foresign.config import Config
+from foresign.model.decision import Cause, Decision
+from foresign.model.places import Places
+from foresign.policy.document import Situation
+from foresign.policy.keeper import PackKeeper
+from foresign.policy.pack import Pack
+from foresign.policy.paths import find_paths
+
+ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
+
+
+class OwnFiles:
+    def __init__(self, config: Config, keeper: PackKeeper) -> None:
+        self._config = config
+        self._keeper = keeper
+        self._places_for = lru_cache(maxsize=1)(self._find_places)
+
+    def places(self) -> Places:
+        return self._places_for(self._keeper.pack)
+
+    def refusal(self, situation: Situation, pack: Pack) -> Decision | None:
+        capability, readings = situation.capability, situation.paths.readings
+        if pack.path_arguments_of(capability) is not None:  # a declaration cannot narrow what is protected
+            readings += find_paths(capability, situation.arguments, None).readings
+        if not readings or not capability.paths.local:
+            return None
+        places = self.places()
+        if any(map(places.holds, readings)):
+            return Decision.refusal(
+                Cause.PROTECTED_PATH, f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"
+            )
+        if "read" not in pack.tags_of(capability) and any(map(places.lies_below, readings)):
+            return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {ADVICE}")
+        return None
+
+    def _find_places(self, pack: Pack) -> Places:
+        paths = [*self._config.own_paths, *pack.source.real_paths]
+        return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])

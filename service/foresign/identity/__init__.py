@@ -1,0 +1,1 @@
+"""Turning a credential into a principal."""

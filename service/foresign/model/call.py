@@ -1,0 +1,91 @@
+"""A call, the way back to its caller, and what came of it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from foresign.errors import HandlerError
+from foresign.model.clock import new_id
+from foresign.model.decision import Decision
+from foresign.model.principal import Caller
+from foresign.model.text import JsonObject, to_json
+
+
+class Confirmation(StrEnum):
+    """What the caller has said towards a `caller` rule. It is the caller's own claim and nothing more."""
+
+    IMPOSSIBLE = "impossible"
+    NOT_GIVEN = "not_given"
+    FLAG = "flag"
+
+    @property
+    def given(self) -> bool:
+        return self is Confirmation.FLAG
+
+
+@dataclass(frozen=True)
+class Call:
+    caller: Caller
+    capability: str
+    arguments: JsonObject
+    dry_run: bool = False
+    confirmation: Confirmation = Confirmation.IMPOSSIBLE
+    id: str = field(default_factory=lambda: new_id("call"))
+
+
+class Channel:
+    """The way from a running handler back to its caller. This one leads nowhere; transports extend it."""
+
+    wants_progress = False
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        return
+
+
+class Status(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    result: JsonObject
+    """An MCP result. When the handler raised, it is an error result that holds the message."""
+    error: HandlerError | None = None
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A decision as it was recorded."""
+
+    decision: Decision
+    allowed: bool = False
+    """Whether the call runs or, for a dry run, would run."""
+    record: int | None = None
+    approval_id: str | None = None
+    needs_confirmation: bool = False
+
+    def as_json(self) -> JsonObject:
+        return {
+            "decision": self.decision.effect.value,
+            "reason": self.decision.reason,
+            "rules": list(self.decision.rules),
+            "record": self.record,
+            **({"approvalId": self.approval_id} if self.approval_id else {}),
+        }
+
+
+@dataclass(frozen=True)
+class Response:
+    ruling: Ruling
+    outcome: Outcome | None = None
+    """None unless the handler was called."""
+
+
+def text_result(text: str, *, is_error: bool = False) -> JsonObject:
+    return {"content": [{"type": "text", "text": text}], "isError": is_error}
+
+
+def data_result(data: JsonObject, text: str | None = None) -> JsonObject:
+    return {**text_result(text or to_json(data)), "structuredContent": data}

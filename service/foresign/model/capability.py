@@ -1,0 +1,46 @@
+"""What can be called."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from foresign.model.text import JsonObject, digest_of
+
+BUILT_IN_SERVERS = frozenset({"workspace", "cognition", "checklist", "foresign"})
+
+
+@dataclass(frozen=True)
+class PathContext:
+    """Where a server looks for the paths that it is given."""
+
+    roots: tuple[str, ...] = ()
+    """The folders that a relative path may start from: several, when the server has not said which."""
+    local: bool = False
+    """Whether it shares this machine's files, so that symlinks can be resolved."""
+
+
+@dataclass(frozen=True, eq=False)
+class Capability:
+    server: str
+    tool: str
+    definition: JsonObject = field(default_factory=dict)
+    """The MCP tool definition, exactly as its server gave it."""
+    tags: frozenset[str] = frozenset()
+    """A built-in's own tags. An upstream's tools get theirs from the pack alone."""
+    paths: PathContext = PathContext()
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.server}.{self.tool}"
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.definition)
+
+    @property
+    def input_schema(self) -> JsonObject:
+        schema: JsonObject = self.definition.get("inputSchema", {})
+        return schema
+
+    @property
+    def description(self) -> str:
+        return str(self.definition.get("description") or "")

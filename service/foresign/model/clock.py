@@ -1,0 +1,41 @@
+"""Time: UTC throughout, stored as RFC 3339 text of one length so that text order is time order."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+Clock = Callable[[], datetime]
+
+UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+MAX_SECONDS = 100 * 366 * 86400
+
+
+def system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+def stamp(moment: datetime, plus_seconds: float = 0) -> str:
+    if plus_seconds:
+        moment += timedelta(seconds=plus_seconds)
+    return moment.isoformat(timespec="microseconds")[:26] + "Z"
+
+
+def parse_duration(value: object) -> float:
+    """Seconds from a number, or from text such as `90s`, `15m`, `24h` or `7d`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", str(value).strip())
+    if not match or not 0 < (seconds := float(match[1]) * UNIT_SECONDS[match[2]]) <= MAX_SECONDS:
+        raise ValueError(f"{value!r} is not a duration such as 30, '15m', '24h' or '7d'")
+    return seconds
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+
+
+def new_id(prefix: str) -> str:
+    """A unique id that sorts by age, which keeps database indexes append-only."""
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"

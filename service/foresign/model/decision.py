@@ -1,0 +1,49 @@
+"""What the gate says about a call."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+CALLER = "caller"
+DEFAULT_APPROVERS = "approvers"
+
+
+class Effect(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
+    REQUIRE_APPROVAL = "require_approval"
+
+
+class Cause(StrEnum):
+    """Why a call was denied, when no deny rule is the reason."""
+
+    NO_ALLOW_RULE = "no_allow_rule"
+    POLICY_ERROR = "policy_error"
+    UNKNOWN_CAPABILITY = "unknown_capability"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    PROTECTED_PATH = "protected_path"
+    UNAVAILABLE = "unavailable"
+    REJECTED = "rejected"
+    LIMIT = "limit"
+    NOT_RECORDED = "not_recorded"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Who must agree before a call runs: `quorum` members of a group, or the caller."""
+
+    rule: str
+    approvers: str = DEFAULT_APPROVERS
+    quorum: int = 1
+
+
+@dataclass(frozen=True)
+class Decision:
+    effect: Effect
+    reason: str
+    rules: tuple[str, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+    cause: Cause | None = None
+
+    @classmethod
+    def refusal(cls, cause: Cause, reason: str) -> "Decision":
+        return cls(Effect.DENY, reason, cause=cause)

@@ -1,0 +1,24 @@
+"""Who calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Principal:
+    id: str
+    groups: frozenset[str] = frozenset()
+    claims: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    owner: str | None = None
+    """The person who answers for this agent, and so may not approve its calls."""
+    is_person: bool = False
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A principal on one connection. The transport picks the scope; no argument ever does."""
+
+    principal: Principal
+    scope: str
+    transport: str

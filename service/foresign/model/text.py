@@ -1,0 +1,38 @@
+"""JSON and other text that came from an agent."""
+
+import json
+import re
+from hashlib import sha256
+from typing import Any
+
+JsonObject = dict[str, Any]
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+
+# Python calls these printable, yet they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def digest_of(value: object) -> str:
+    """A fingerprint that does not depend on the order of keys."""
+    return "sha256:" + sha256(_to_sorted_json(value).encode()).hexdigest()
+
+
+def is_invisible(character: str) -> bool:
+    return not character.isprintable() or bool(_BLANK.match(character))
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Spell out control, direction and zero-width characters, so that text cannot hide or drive a terminal."""
+    if text.isascii() and text.isprintable():
+        return text
+    return "".join(ascii(each)[1:-1] if is_invisible(each) and each not in keep else each for each in text)
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Packs, the document that they judge, and the two engines."""

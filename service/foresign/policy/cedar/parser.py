@@ -1,0 +1,167 @@
+"""Cedar files as separate rules, each with its line. cedarpy itself reports no positions."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cedarpy
+
+from foresign.errors import FileError
+from foresign.model.decision import DEFAULT_APPROVERS, Effect
+from foresign.model.text import JsonObject
+from foresign.policy.rules import Match, Rule
+
+# Cedar's parser recurses without a limit, and overflowing its stack would end the process.
+MAX_NESTING = 40
+MAX_OPERATORS = 400
+
+TOKEN = re.compile(r'//[^\n]*|"(?:[^"\\]|\\.)*"|&&|\|\||\w+|\S', re.DOTALL)
+OPERATORS = frozenset({"&&", "||", "+", "-", "*", ".", "[", "if"})
+CONTEXT_PARTS = frozenset({"input", "facts", "history", "time", "data"})
+
+
+@dataclass(frozen=True)
+class Statement:
+    file: Path
+    line: int
+    text: str
+    effect_at: int
+    """Where `permit` or `forbid` stands in the text."""
+
+    def fault(self, problem: str, *, near: str | None = None, advice: str | None = None) -> FileError:
+        return FileError(self.file, problem, line=self.line_of(near), advice=advice)
+
+    def line_of(self, word: str | None) -> int:
+        found = (token for token in TOKEN.finditer(self.text) if token[0] in (word, f'"{word}"'))
+        return self.line + self.text.count("\n", 0, next((token.start() for token in found), 0))
+
+
+@dataclass(frozen=True, eq=False)
+class CedarRule:
+    statement: Statement
+    tree: JsonObject
+    """Cedar's own JSON form of the rule."""
+    match: Match
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.match.id, self.match.effect, str(self.statement.file), self.statement.line)
+
+    @property
+    def as_permit(self) -> str:
+        """Cedar names only the winning side's rules. With every rule a permit, it names each one that matches."""
+        return "permit" + self.statement.text[self.statement.effect_at + len("permit") :]
+
+    @cached_property
+    def actions(self) -> list[str] | None:
+        """The actions and action groups in the rule's scope, or None if it applies to all."""
+        scope = self.tree["action"]
+        if scope["op"] == "All":
+            return None
+        return [entity["id"] for entity in scope.get("entities", [scope.get("entity")])]
+
+    @cached_property
+    def context_parts(self) -> frozenset[str]:
+        return frozenset(_context_parts(self.tree["conditions"]))
+
+
+def _context_parts(node: Any) -> Iterator[str]:
+    pending = [node]
+    while pending:
+        match pending.pop():
+            case {"left": {"Var": "context"}, "attr": str(part)}:
+                yield part
+            case {"Var": "context"}:
+                yield from CONTEXT_PARTS
+            case dict(members):
+                pending.extend(members.values())
+            case list(items):
+                pending.extend(items)
+
+
+def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
+    rules = []
+    for statement in _split(text, folder / name):
+        tree = _parse(statement)
+        rules.append(CedarRule(statement, tree, _as_match(statement, tree, f"{name}:{statement.line}")))
+    return rules
+
+
+def _split(text: str, file: Path) -> Iterator[Statement]:
+    start, effect_at, line, counted = None, None, 1, 0
+    depth = operators = 0
+    for token in TOKEN.finditer(text):
+        word = token[0]
+        if word.startswith("//"):
+            continue
+        if start is None:
+            start, effect_at, depth, operators = token.start(), None, 0, 0
+            line, counted = line + text.count("\n", counted, start), start
+        if effect_at is None and word in ("permit", "forbid") and text[token.start() - 1 : token.start()] != "@":
+            effect_at = token.start() - start
+        depth += (word in "([{") - (word in ")]}")
+        operators += word in OPERATORS
+        if depth > MAX_NESTING or operators > MAX_OPERATORS:
+            limits = f"{MAX_NESTING} levels of brackets and {MAX_OPERATORS} operators"
+            raise FileError(file, f"a rule may have at most {limits}", line=line, advice="split it, or use a set")
+        if word == ";":
+            yield Statement(file, line, text[start : token.end()], effect_at or 0)
+            start = None
+    if start is not None:
+        yield Statement(file, line, text[start:].rstrip(), effect_at or 0)
+
+
+def _parse(statement: Statement) -> JsonObject:
+    try:
+        parsed = json.loads(cedarpy.policies_to_json_str(statement.text))
+    except ValueError as error:
+        raise _locate(statement, str(error)) from None
+    except RecursionError:
+        raise statement.fault("the rule is nested too deeply", advice="split it") from None
+    if parsed["templates"]:
+        raise statement.fault("a template is never linked here, so it would do nothing", advice="fill in its slots")
+    tree: JsonObject = parsed["staticPolicies"]["policy0"]
+    return tree
+
+
+def _locate(statement: Statement, problem: str) -> FileError:
+    """The faulty line is the first one at which the same complaint appears."""
+    lines = statement.text.split("\n")
+    first_line = problem.partition("\n")[0]
+    if "end of input" in problem:
+        last = statement.line + len(lines) - 1
+        return FileError(statement.file, first_line, line=last, advice="is a `;` or a closing bracket missing?")
+    for count in range(1, min(len(lines), 200)):
+        try:
+            cedarpy.policies_to_json_str("\n".join(lines[:count]))
+        except ValueError as error:
+            if str(error) == problem:
+                return FileError(statement.file, first_line, line=statement.line + count - 1)
+    if problem.startswith("unexpected token"):
+        return FileError(statement.file, first_line, line=statement.line + len(lines) - 1)
+    quoted = re.search("`(.+?)`", problem)
+    return statement.fault(first_line, near=quoted[1] if quoted else None)
+
+
+def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
+    notes = tree.get("annotations", {})
+    effect = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
+    if effect is Effect.ALLOW and notes.keys() & {"require_approval", "quorum"}:
+        raise statement.fault("an approval annotation on a permit would hold nothing", advice="put it on a forbid")
+    if "require_approval" in notes:
+        effect = Effect.REQUIRE_APPROVAL
+    quorum: Any = notes.get("quorum", "1") or ""
+    try:
+        return Match(
+            effect,
+            notes.get("id") or default_id,
+            notes.get("reason"),
+            notes.get("require_approval") or DEFAULT_APPROVERS,
+            int(quorum) if quorum.isdecimal() else quorum,
+        )
+    except ValueError as error:
+        raise statement.fault(str(error), near="quorum") from None

@@ -1,0 +1,1 @@
+"""Rego, evaluated by OPA itself."""

@@ -1,0 +1,112 @@
+"""An OPA process that serves one pack for its whole life.
+
+It listens on a Unix socket in an owner-only folder, has an empty environment, and refuses every request but
+the gate's questions. Nobody can change its policy, Foresign included: a new pack gets a new process.
+"""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import structlog
+
+from foresign.errors import EngineError, ForesignError
+from foresign.model.text import JsonObject, shorten
+from foresign.policy.rego.client import OpaClient, UnreachableError
+from foresign.policy.rego.compiler import workspace
+from foresign.policy.rego.modules import GATE_FILE, GATE_PACKAGE, Modules
+from foresign.processes import Child
+
+START_SECONDS = 60
+CHECK_SECONDS = 0.5
+
+AUTHORISATION = f"""package system.authz
+
+default allow := false
+
+allow if input.path == ["health"]
+
+allow if {{
+	input.method == "POST"
+	input.path == ["v1", "data", "{GATE_PACKAGE}", "answer"]
+}}
+"""
+
+logger = structlog.get_logger()
+
+
+class OpaChild:
+    def __init__(self, opa: Path, modules: Modules, timeout: float) -> None:
+        self._opa = opa
+        self._modules = modules
+        self._timeout = timeout
+        self._files = ExitStack()
+        self._child: Child | None = None
+        self._client: OpaClient | None = None
+        self._supervisor: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        await self._launch()
+        self._supervisor = asyncio.create_task(self._supervise())
+
+    async def _launch(self) -> None:
+        """Compile the pack under the restricted built-ins, then serve exactly the files that were compiled."""
+        await self._stop()
+        files = {**self._modules.files, GATE_FILE: self._modules.gate_module, "authz.rego": AUTHORISATION}
+        copy = self._files.enter_context(workspace(self._opa, self._modules.source.folder, files))
+        if faults := await copy.check():
+            raise faults[0]
+        self._modules.require_a_decision()
+        socket, log = copy.folder / "opa.sock", copy.folder / "stderr"
+        command = [str(self._opa), "run", "--server", "--skip-version-check", "--log-level", "error"]
+        command += ["--addr", "unix://opa.sock", "--unix-socket-perm", "600", "--authorization", "basic", "modules"]
+        with log.open("wb") as stderr:
+            self._child = Child(command, env={}, cwd=copy.folder, stderr=stderr)
+        self._client = OpaClient("http://opa", timeout=self._timeout, socket=str(socket))
+        deadline = time.monotonic() + START_SECONDS
+        while not await self._healthy():
+            if not self._child.running or time.monotonic() > deadline:
+                raise EngineError(f"OPA did not start: {shorten(log.read_text().strip()) or 'it gave no reason'}")
+            await asyncio.sleep(0.01)
+
+    @property
+    def client(self) -> OpaClient:
+        if self._client is None:
+            raise UnreachableError("OPA has stopped and is being restarted")
+        return self._client
+
+    async def answer(self, document: JsonObject) -> JsonObject | None:
+        return await self.client.answer(document)
+
+    async def close(self) -> None:
+        if self._supervisor:
+            self._supervisor.cancel()
+            await asyncio.wait([self._supervisor])
+        await self._stop()
+
+    async def _supervise(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            # Asked twice, since one time-out may only mean that this process was busy.
+            if await self._healthy() or await self._healthy():
+                continue
+            logger.warning("OPA has died or hangs; restarting it")
+            try:
+                await self._launch()
+            except (ForesignError, OSError) as error:
+                logger.error("OPA could not be restarted", cause=str(error))
+
+    async def _healthy(self) -> bool:
+        try:
+            return await self.client.is_healthy()
+        except EngineError:
+            return False
+
+    async def _stop(self) -> None:
+        child, client, self._child, self._client = self._child, self._client, None, None
+        if child:
+            await child.stop()
+        if client:
+            await client.close()
+        self._files.close()

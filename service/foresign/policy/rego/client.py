@@ -1,0 +1,58 @@
+"""opa-python-client, taught to use a Unix socket and to keep OPA's explanation of an error."""
+
+from typing import Any
+
+import aiohttp
+from opa_client import AsyncOpaClient
+from pydantic_core import from_json
+from yarl import URL
+
+from foresign.errors import EngineError
+from foresign.model.text import JsonObject, shorten
+from foresign.policy.rego.modules import GATE_PACKAGE
+
+
+class UnreachableError(EngineError):
+    """OPA did not take the connection, or dropped it."""
+
+
+class OpaClient(AsyncOpaClient):
+    def __init__(self, url: str, *, timeout: float, token: str | None = None, socket: str | None = None) -> None:
+        address = URL(url)
+        super().__init__(host=address.host, port=address.port, token=token, retries=0, timeout=timeout)  # type: ignore[no-untyped-call]
+        self.root_url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
+        self._session = aiohttp.ClientSession(
+            headers=self.headers,
+            connector=aiohttp.UnixConnector(socket) if socket else None,
+            # Without the threshold, aiohttp rounds longer time-outs up to a whole second.
+            timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=float("inf")),
+        )
+
+    async def answer(self, document: JsonObject) -> JsonObject | None:
+        """Return the gate module's answer, or None if OPA does not have that module."""
+        # By default a built-in that fails is merely undefined, which would switch a deny rule off.
+        reply = await self.exchange("POST", f"data/{GATE_PACKAGE}/answer?strict-builtin-errors", {"input": document})
+        return reply["result"] if isinstance(reply.get("result"), dict) else None
+
+    async def is_healthy(self) -> bool:
+        return await self.exchange("GET", "../health") == {}
+
+    async def exchange(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
+        try:
+            async with self._request(method, f"{self.root_url}/{path}", json=body) as response:
+                reply: Any = from_json(await response.read())
+        except TimeoutError:
+            raise EngineError(f"OPA did not answer within {self.timeout:g} s (policy.timeout)") from None
+        except aiohttp.ClientError as error:
+            raise UnreachableError(f"OPA cannot be reached ({type(error).__name__})") from None
+        except ValueError:
+            reply = None
+        if not isinstance(reply, dict):
+            raise EngineError("OPA's reply is not a JSON object")
+        if response.status != 200:
+            causes = [str(error.get("message")) for error in reply.get("errors", ())] or [str(reply.get("message"))]
+            raise EngineError(f"OPA: {shorten('; '.join(causes), 400)}")
+        return reply
+
+    async def close(self) -> None:
+        await self.close_connection()  # type: ignore[no-untyped-call]

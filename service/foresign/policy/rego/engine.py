@@ -1,0 +1,87 @@
+"""Deciding with Rego: ask OPA, and accept only an answer of the agreed shape from the agreed pack."""
+
+from typing import Any
+
+from foresign.config import PolicyConfig
+from foresign.errors import EngineError, did_you_mean
+from foresign.model.decision import DEFAULT_APPROVERS, Effect
+from foresign.model.text import shorten, to_json
+from foresign.policy.document import Document
+from foresign.policy.rego.binary import find_opa
+from foresign.policy.rego.child import OpaChild
+from foresign.policy.rego.modules import Modules
+from foresign.policy.rego.remote import RemoteOpa
+from foresign.policy.rules import Match
+from foresign.policy.source import PackSource
+
+MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
+
+
+class RegoEngine:
+    language = "rego"
+
+    def __init__(self, modules: Modules, opa: OpaChild | RemoteOpa) -> None:
+        self.modules = modules
+        self.rules = modules.rules
+        self.opa = opa
+
+    @classmethod
+    async def start(cls, source: PackSource, config: PolicyConfig) -> "RegoEngine":
+        modules = Modules.of(source)
+        opa: OpaChild | RemoteOpa
+        if config.opa_url:
+            opa = RemoteOpa(config.opa_url, config.opa_token, modules, config.timeout)
+        else:
+            opa = OpaChild(find_opa(config.opa_binary), modules, config.timeout)
+        try:
+            await opa.start()
+        except BaseException:
+            await opa.close()
+            raise
+        return cls(modules, opa)
+
+    async def matches(self, document: Document) -> list[Match]:
+        answer = await self.opa.answer(document.as_json())
+        if answer is None or answer.get("digest") != self.modules.source.digest:
+            raise EngineError("OPA does not hold the pack that is in force: its digest differs")
+        return [match for effect in Effect for match in self._read(effect, answer.get(effect))]
+
+    async def close(self) -> None:
+        await self.opa.close()
+
+    def _read(self, effect: Effect, typed: Any) -> list[Match]:
+        match typed:
+            case [] | [["boolean", False]]:
+                return []
+            case [["boolean", True]]:
+                return [Match(effect, effect.value)]
+            case [["set", list(members)]]:
+                return [self._read_member(effect, member) for member in members]
+            case [[str(kind), _]]:
+                raise EngineError(f"`{effect}` must be a set or a boolean, but its type is {kind}")
+        raise EngineError(f"OPA's answer has no `{effect}`")
+
+    def _read_member(self, effect: Effect, member: Any) -> Match:
+        fields = {"id": member} if isinstance(member, str) else member
+        if not isinstance(fields, dict):
+            raise EngineError(f"`{effect}` holds {shorten(to_json(member))}, which is neither a string nor an object")
+        for key, value in fields.items():
+            # A misspelt `approvers` or `quorum` would quietly ask for less than the author meant.
+            if key not in MEMBER_KEYS and effect is Effect.REQUIRE_APPROVAL:
+                advice = did_you_mean(key, MEMBER_KEYS) or f"the keys are {', '.join(MEMBER_KEYS)}"
+                raise EngineError(f"`{effect}` holds an object with the unknown key {shorten(key)!r}: {advice}")
+            if key in ("id", "reason", "approvers") and not (isinstance(value, str) and value):
+                raise EngineError(f"`{effect}` holds an object whose `{key}` is not a non-empty string")
+        written = fields.get("id")
+        # An id that was built from the call could carry its arguments into the permanent part of the log.
+        is_literal = written in self.modules.literals
+        try:
+            return Match(
+                effect,
+                str(written) if is_literal else effect.value,
+                shorten(reason, 1000) if (reason := fields.get("reason", None if is_literal else written)) else None,
+                fields.get("approvers", DEFAULT_APPROVERS),
+                fields.get("quorum", 1),
+            )
+        except ValueError as error:
+            raise EngineError(f"`{effect}`: {shorten(str(error))}") from None

@@ -1,0 +1,84 @@
+"""A pack's text: what its digest covers and what the log keeps."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from foresign.errors import FileError
+from foresign.files import read_text
+from foresign.model.text import digest_of
+
+FACTS_FILE = "facts.toml"
+OPA_DATA_FILES = frozenset({"data.json", "data.yaml", "data.yml"})
+MAX_PACK_BYTES = 8 * 1024 * 1024
+MAX_ENTRIES = 10_000
+
+
+@dataclass(frozen=True)
+class PackSource:
+    folder: Path
+    files: Mapping[str, str]
+    """Text by path within the folder."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.files)
+
+    def ending_in(self, suffix: str) -> dict[str, str]:
+        return {name: text for name, text in self.files.items() if name.lower().endswith(suffix)}
+
+    @cached_property
+    def real_paths(self) -> list[Path]:
+        """Where the files really are, which symlinks can put outside the folder."""
+        return [Path(os.path.realpath(self.folder / name)) for name in self.files]
+
+
+def read_source(folder: Path) -> PackSource:
+    if not folder.is_dir():
+        raise FileError(folder, "the policy folder is missing", advice="run `foresign init`, or set policy.dir")
+    files: dict[str, str] = {}
+    size = 0
+    for path in visible_files(folder):
+        name = path.relative_to(folder).as_posix()
+        if path.name.lower() in OPA_DATA_FILES or (path.name.lower() == FACTS_FILE and name != FACTS_FILE):
+            # Passing over it would switch off every rule that reads it.
+            raise FileError(path, "would not be loaded", advice=f"move its content to {folder / FACTS_FILE}")
+        if not is_pack_file(name):
+            continue
+        files[name] = read_text(path)
+        if not files[name].strip():
+            raise FileError(path, "is empty", advice="delete it, or leave a comment in it")
+        if (size := size + len(files[name].encode())) > MAX_PACK_BYTES:
+            raise FileError(folder, f"the pack is larger than the limit of {MAX_PACK_BYTES} bytes")
+    if files.keys() <= {FACTS_FILE}:
+        raise FileError(folder, "the policy folder has no .cedar or .rego file", advice="run `foresign init`")
+    return PackSource(folder, files)
+
+
+def is_pack_file(name: str) -> bool:
+    return name == FACTS_FILE or (name.lower().endswith((".cedar", ".rego")) and not is_rego_test(name))
+
+
+def is_rego_test(name: str) -> bool:
+    return name.lower().endswith("_test.rego")
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Files in name order, following symlinks, without what editors and Kubernetes keep beside them."""
+
+    def refuse(error: OSError) -> None:
+        raise FileError(error.filename, f"cannot be read ({error.strerror})")
+
+    visited: set[str] = set()
+    entries = 0
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=refuse):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        if (entries := entries + len(folders) + len(names)) > MAX_ENTRIES:
+            raise FileError(folder, f"holds more than the limit of {MAX_ENTRIES} files and folders")
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith((".", "#")))

@@ -1,0 +1,66 @@
+"""chaoscore_execute."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from foresign.config import Limits
+from foresign.errors import ArgumentError, HandlerError
+from foresign.gate.gate import Gate
+from foresign.model.call import Channel
+from foresign.model.clock import Clock, new_id, stamp
+from foresign.model.principal import Caller
+from foresign.model.text import JsonObject
+from foresign.plans.plan import Plan, Step
+from foresign.plans.report import run_report
+from foresign.plans.runner import RunOptions, run_plan
+from foresign.server import markdown
+from foresign.server.fronts.front import Arguments, Front, Strict
+
+
+class InlineStep(Strict):
+    description: str = Field(default="", max_length=4000, description="What the step does.")
+    capability: str = Field(max_length=1000, description="A capability's name, such as workspace.read_file.")
+    input: dict[str, Any] = Field(default_factory=dict, description="The capability's arguments.")
+    rationale: str = Field(default="", max_length=4000, description="Why the step is needed.")
+
+
+class ExecuteArguments(Arguments):
+    plan_id: str | None = Field(default=None, description="A plan from this session. Give this or steps.")
+    steps: list[InlineStep] | None = Field(default=None, description="Steps to run, in order. Give this or plan_id.")
+    confirmed: bool = Field(default=False, description="True only after the user has agreed to the held steps.")
+    dry_run: bool = Field(default=False, description="Judge every step and call nothing.")
+    continue_on_error: bool = Field(default=False, description="Go on after a step that fails or is held.")
+
+
+class Execute(Front[ExecuteArguments]):
+    name = "chaoscore_execute"
+    title = "Execute Plan"
+    description = (
+        "Run steps in order. Policy judges each one just before it runs (allow, deny or require_approval), and the"
+        " judgement is logged. A step that fails, is denied or is held does not fail this tool: read its `error`,"
+        " which says what to do next. The steps after it are skipped unless continue_on_error is set. confirmed=true"
+        " releases only the steps that policy leaves to the user's word; the others wait for a person to approve"
+        " them, after which you repeat the call."
+    )
+    annotations: ClassVar[JsonObject] = {"readOnlyHint": False, "destructiveHint": True}
+    arguments = ExecuteArguments
+
+    def __init__(self, gate: Gate, limits: Limits, clock: Clock) -> None:
+        self._gate = gate
+        self._limits = limits
+        self._clock = clock
+
+    async def run(self, arguments: ExecuteArguments, caller: Caller, channel: Channel) -> JsonObject:
+        if (arguments.plan_id is None) == (not arguments.steps):
+            raise ArgumentError("give either plan_id or at least one step, not both")
+        if not arguments.steps:
+            raise HandlerError("plan_id not found in this session")
+        if len(arguments.steps) > self._limits.steps:
+            raise ArgumentError(f"there are more steps than the limit of {self._limits.steps} (limits.steps)")
+        steps = [Step(f"step-{number}", **dict(step)) for number, step in enumerate(arguments.steps, 1)]
+        plan = Plan(new_id("plan"), "Inline steps", steps)
+        options = RunOptions(arguments.dry_run, arguments.confirmed, arguments.continue_on_error)
+        reports = await run_plan(self._gate, plan, caller, options, channel)
+        report = run_report(plan, reports, stamp(self._clock()), dry_run=arguments.dry_run)
+        return arguments.reply(report, markdown.execution)

@@ -1,0 +1,18 @@
+"""The running parts that the server is given."""
+
+from dataclasses import dataclass
+
+from foresign.capabilities.registry import Registry
+from foresign.config import Config
+from foresign.gate.gate import Gate
+from foresign.policy.keeper import PackKeeper
+from foresign.store.store import Store
+
+
+@dataclass(frozen=True)
+class Services:
+    config: Config
+    store: Store
+    keeper: PackKeeper
+    registry: Registry
+    gate: Gate

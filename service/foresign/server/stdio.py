@@ -1,0 +1,113 @@
+"""Serving one client on standard input and output."""
+
+import asyncio
+import os
+import shutil
+import signal
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from mcp.server.connection import Connection, NotifyOnlyOutbound
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.runner import ServerRunner
+from mcp.shared.dispatcher import DispatchContext
+from mcp.shared.exceptions import MCPError
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp_types import PROTOCOL_VERSION_META_KEY
+
+from foresign.model.call import Call
+from foresign.model.clock import new_id
+from foresign.model.decision import Cause, Decision
+from foresign.model.principal import Caller
+from foresign.model.text import JsonObject
+from foresign.server.protocol import build_server
+from foresign.server.services import Services
+from foresign.wire.dispatcher import Params, PipeDispatcher
+
+DRAIN_SECONDS = 5
+
+
+async def serve_stdio(services: Services) -> None:
+    """Return when the client closes standard input, or on SIGTERM or SIGINT."""
+    caller = Caller(services.config.stdio.as_principal(), new_id("stdio"), "stdio")
+
+    def record_unreadable(problem: str) -> None:
+        services.gate.refuse_soon(Call(caller, "", {}), Decision.refusal(Cause.INVALID_ARGUMENTS, problem))
+
+    with _claim_standard_streams() as pipes:
+        dispatcher = PipeDispatcher(
+            *pipes,
+            max_bytes=services.config.limits.message_bytes,
+            drain_seconds=DRAIN_SECONDS,
+            on_unreadable=record_unreadable,
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, dispatcher.end)
+        eras = _Eras(build_server(services, lambda _: caller), dispatcher)
+        await dispatcher.run(eras.on_request, eras.handshake.on_notify)
+        await eras.handshake.connection.exit_stack.aclose()
+
+
+class _Eras:
+    """A request that carries the 2026-07-28 envelope stands alone. Any other belongs to the handshake's session."""
+
+    def __init__(self, server: Server[Any], dispatcher: PipeDispatcher) -> None:
+        options = server.create_initialization_options(NotificationOptions(True, True, True))
+        self.handshake = ServerRunner(server, Connection.for_loop(dispatcher), {}, init_options=options)
+        self._server = server
+        self._outbound = NotifyOnlyOutbound(dispatcher)
+
+    async def on_request(self, context: DispatchContext[Any], method: str, params: Params) -> JsonObject:
+        meta = params.get("_meta") if params else None
+        if method == "initialize" or not (isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta):
+            return await self.handshake.on_request(context, method, params)
+        route = classify_inbound_request({"method": method, "params": params})
+        if isinstance(route, InboundLadderRejection):
+            raise MCPError(route.code, route.message, route.data)
+        connection = Connection.from_envelope(
+            route.protocol_version, route.client_info, route.client_capabilities, outbound=self._outbound
+        )
+        return await ServerRunner(self._server, connection, {}).on_request(context, method, params)
+
+
+@contextmanager
+def _claim_standard_streams() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """Move the protocol to private descriptors, so that no stray print can corrupt it."""
+    source, sink = open(os.dup(0), "rb", buffering=0), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
+    os.dup2(2, 1)
+    # The event loop can watch only pipes and sockets. A thread relays a file or a terminal.
+    if not _is_pipe(source):
+        near, far = _pipe()
+        _relay(source, far)
+        source = near
+    writer = None
+    if not _is_pipe(sink):
+        far, near = _pipe()
+        writer = _relay(far, sink)
+        sink = near
+    yield source, sink
+    if writer:
+        writer.join(DRAIN_SECONDS)
+
+
+def _is_pipe(file: IO[bytes]) -> bool:
+    mode = os.fstat(file.fileno()).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def _pipe() -> tuple[Any, Any]:
+    reading, writing = os.pipe()
+    return open(reading, "rb", buffering=0), open(writing, "wb", buffering=0)
+
+
+def _relay(source: IO[bytes], sink: IO[bytes]) -> threading.Thread:
+    def copy() -> None:
+        with suppress(OSError), source, sink:
+            shutil.copyfileobj(source, sink)
+
+    thread = threading.Thread(target=copy, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,71 @@
+"""tools/list and tools/call."""
+
+from typing import Any
+
+from mcp.shared.exceptions import MCPError
+
+from foresign.errors import ArgumentError, ForesignError, ProtocolError
+from foresign.model.advice import explain_refusal
+from foresign.model.call import Call, Channel, Response, Ruling, text_result
+from foresign.model.decision import Cause, Decision
+from foresign.model.principal import Caller
+from foresign.model.text import JsonObject, shorten
+from foresign.server.fronts.execute import Execute
+from foresign.server.fronts.front import Front
+from foresign.server.fronts.inspect import Inspect
+from foresign.server.services import Services
+
+DECISION_META = "foresign/decision"
+
+
+class Tools:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        fronts: list[Front[Any]] = [
+            Execute(services.gate, services.config.limits, services.store.log.clock),
+            Inspect(services),
+        ]
+        self._fronts = {front.name: front for front in fronts}
+
+    async def definitions(self, caller: Caller) -> list[JsonObject]:
+        fronts, registry = [front.definition for front in self._fronts.values()], self._services.registry
+        if not self._services.config.direct_tools:
+            return fronts
+        await registry.started()
+        return fronts + [{**it.capability.definition, "name": name} for name, it in registry.by_tool_name.items()]
+
+    async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
+        if front := self._fronts.get(name):
+            return await self._call_front(front, arguments, caller, channel)
+        gate = self._services.gate
+        capability = await self._services.registry.capability_for(name)
+        call = Call(caller, capability or name, arguments)
+        if capability is None:
+            refusal = Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown tool {shorten(name)!r}")
+        elif not self._services.config.direct_tools:
+            refusal = Decision.refusal(Cause.UNKNOWN_CAPABILITY, "capabilities run only through chaoscore_execute here")
+        else:
+            return _as_result(await gate.submit(call, channel))
+        return _as_result(await gate.refuse(call, refusal))
+
+    async def _call_front(self, front: Front[Any], given: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
+        try:
+            return await front.run(front.parse(given), caller, channel)
+        except ArgumentError as error:
+            refusal = Decision.refusal(Cause.INVALID_ARGUMENTS, str(error))
+            response = await self._services.gate.refuse(Call(caller, front.name, {}), refusal, registered=True)
+            return refused(response.ruling, f"Error: {error}")
+        except ForesignError as error:
+            return text_result(f"Error: {error}", is_error=True)
+
+
+def _as_result(response: Response) -> JsonObject:
+    if response.outcome is None:
+        return refused(response.ruling)
+    if isinstance(error := response.outcome.error, ProtocolError):
+        raise MCPError(error.code, error.message, error.data)
+    return response.outcome.result
+
+
+def refused(ruling: Ruling, text: str | None = None) -> JsonObject:
+    return {**text_result(text or explain_refusal(ruling), is_error=True), "_meta": {DECISION_META: ruling.as_json()}}

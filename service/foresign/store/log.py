@@ -1,0 +1,166 @@
+"""Appending to the signed log.
+
+Each transaction takes the write lock, checks the stored head's signature, runs its jobs, and stores one
+checkpoint over all that they appended. Whatever else a job writes commits with its records or not at all.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, insert, select, update
+
+from foresign.config import Config
+from foresign.errors import StoreError
+from foresign.model.clock import Clock, stamp, system_clock
+from foresign.model.text import to_json
+from foresign.store.database import Database
+from foresign.store.keys import key_for_new_log, load_key
+from foresign.store.tables import Head, Record, table_of
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.errors import VerificationError
+from foresign_audit.note import SignerKey
+from foresign_audit.record import seal
+from foresign_audit.tree import HASH_SIZE, Tree, leaf_hash
+
+T = TypeVar("T")
+
+HEAD, RECORD = table_of(Head), table_of(Record)
+READ_HEAD = select(HEAD.c.size, HEAD.c.frontier, HEAD.c.note)
+WRITE_HEAD = update(HEAD)
+INSERT_RECORDS = insert(RECORD)
+
+
+class Transaction:
+    def __init__(self, connection: Connection, tree: Tree, now: datetime) -> None:
+        self.connection = connection
+        self.tree = tree
+        self.now = now
+        self._rows: list[dict[str, Any]] = []
+
+    def append(
+        self,
+        kind: str,
+        fields: Mapping[str, Any],
+        details: Mapping[str, str] | None = None,
+        *,
+        time: datetime | None = None,
+    ) -> int:
+        """Add a record and return its index.
+
+        `fields` are permanent, so they hold only registered names. Anything an agent or a person typed
+        belongs in `details`, as JSON text.
+        """
+        when = stamp(time or self.now)
+        body, sealed = seal({"type": kind, "time": when, **fields}, details or {})
+        leaf = leaf_hash(body.encode())
+        self._rows.append(
+            {
+                "position": self.tree.size,
+                "type": kind,
+                "time": when,
+                "call": fields.get("call"),
+                "principal": fields.get("principal"),
+                "capability": fields.get("capability"),
+                "decision": fields.get("decision"),
+                "leaf": leaf,
+                "body": body,
+                "details": to_json(sealed) if sealed else None,
+            }
+        )
+        self.tree.append(leaf)
+        return self.tree.size - 1
+
+    def flush(self) -> None:
+        """Make what was appended visible to this transaction's own queries."""
+        if self._rows:
+            self.connection.execute(INSERT_RECORDS, self._rows)
+            self._rows = []
+
+
+Job = Callable[[Transaction], T]
+"""Work inside a transaction. It may be run again after a rollback, so it touches nothing outside it."""
+
+
+@dataclass(frozen=True)
+class SignedHead:
+    size: int
+    frontier: bytes
+    note: str
+
+    @classmethod
+    def sign(cls, tree: Tree, key: SignerKey) -> "SignedHead":
+        note = Checkpoint(key.verifier.name, tree.size, tree.root()).sign(key)
+        return cls(tree.size, b"".join(tree.frontier), note)
+
+    def tree(self) -> Tree:
+        hashes = [self.frontier[start : start + HASH_SIZE] for start in range(0, len(self.frontier), HASH_SIZE)]
+        return Tree(self.size, hashes)
+
+
+class Log:
+    def __init__(self, database: Database, key_file: Path, clock: Clock = system_clock) -> None:
+        self.database = database
+        self.clock = clock
+        self._key_file = key_file
+        self._trusted: SignedHead | None = None
+        with database.writing() as connection:
+            database.migrate(connection)
+            if connection.execute(READ_HEAD).first() is None:
+                self._begin(connection)
+            self.key = load_key(key_file)
+            self._checked_head(connection)
+
+    def write(self, job: Job[T]) -> T:
+        return self.write_all([job])[0]
+
+    def write_all(self, jobs: Sequence[Job[T]]) -> list[T]:
+        """Run jobs in one transaction. Their results are released only once it is on disk."""
+        with self.database.writing() as connection:
+            head = self._checked_head(connection)
+            transaction = Transaction(connection, head.tree(), self.clock())
+            results = [job(transaction) for job in jobs]
+            if transaction.tree.size > head.size:
+                transaction.flush()
+                head = SignedHead.sign(transaction.tree, self.key)
+                connection.execute(WRITE_HEAD, vars(head))
+        if self._trusted is None or head.size > self._trusted.size:
+            self._trusted = head
+        return results
+
+    def _begin(self, connection: Connection) -> None:
+        """The first record names the key, so that no checkpoint ever vouches for an empty log."""
+        key = key_for_new_log(self._key_file)
+        transaction = Transaction(connection, Tree(), self.clock())
+        transaction.append("key", {"key": str(key.verifier)})
+        transaction.flush()
+        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction.tree, key))})
+
+    def _checked_head(self, connection: Connection) -> SignedHead:
+        """Signing on top of a forged head would vouch for the forgery."""
+        row = connection.execute(READ_HEAD).one()
+        head = SignedHead(row.size, row.frontier, row.note)
+        if head == self._trusted:
+            return head
+        try:
+            checkpoint = Checkpoint.open(head.note, self.key.verifier)
+            if (checkpoint.size, checkpoint.root) != (head.size, head.tree().root()):
+                raise VerificationError("it does not match the stored tree")
+        except (VerificationError, ValueError) as error:
+            raise StoreError(
+                f"{self.database.name}: the newest checkpoint is refused: {error}",
+                advice=f"check that {self._key_file} is this log's key, or restore both from a backup",
+            ) from None
+        if self._trusted and head.size <= self._trusted.size:
+            raise StoreError(f"{self.database.name}: the log was rolled back while Foresign was running")
+        self._trusted = head
+        return head
+
+
+@contextmanager
+def open_log(config: Config, clock: Clock = system_clock) -> Iterator[Log]:
+    with closing(Database(config.state_dir)) as database:
+        yield Log(database, config.key_file, clock)

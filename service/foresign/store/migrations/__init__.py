@@ -1,0 +1,1 @@
+"""Alembic's scripts. A version's file name starts with its revision."""

@@ -1,0 +1,6 @@
+"""Runs inside the write transaction that `Database.migrate` holds, so a migration is all or nothing."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True, transactional_ddl=True)
+context.run_migrations()

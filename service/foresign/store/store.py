@@ -1,0 +1,100 @@
+"""The store as asynchronous code uses it: reads off the event loop, and group commit."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import structlog
+from sqlalchemy import Connection
+
+from foresign.errors import ForesignError, StoreError
+from foresign.store.log import Job, Log
+from foresign.telemetry import describe_bug
+
+T = TypeVar("T")
+Queued = tuple[Job[Any], "asyncio.Future[Any]"]
+
+MAX_BATCH = 256
+
+logger = structlog.get_logger()
+
+
+class Store:
+    """One thread commits whatever has queued up since its last commit, so that callers share a disk sync."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self._loop = asyncio.get_running_loop()
+        self._queue: SimpleQueue[Queued | None] = SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._commit_until_closed, name="log-writer", daemon=True)
+        self._thread.start()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with self.log.database.reading() as connection:
+                return query(connection)
+
+        return await asyncio.to_thread(run)
+
+    def write(self, job: Job[T]) -> "asyncio.Future[T]":
+        """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self._closed:
+            future.set_exception(StoreError("Foresign is shutting down"))
+        else:
+            self._queue.put((job, future))
+        return future
+
+    def write_soon(self, job: Job[Any]) -> None:
+        """Queue a job that nobody waits for."""
+        self.write(job).add_done_callback(_report_failure)
+
+    async def close(self) -> None:
+        """Commit what is queued, and stop."""
+        self._closed = True
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _commit_until_closed(self) -> None:
+        while (first := self._queue.get()) is not None:
+            batch = [first]
+            try:
+                while len(batch) < MAX_BATCH and (queued := self._queue.get_nowait()) is not None:
+                    batch.append(queued)
+                if len(batch) < MAX_BATCH:
+                    self._queue.put(None)
+            except Empty:
+                pass
+            self._loop.call_soon_threadsafe(_resolve, batch, self._commit([job for job, _ in batch]))
+
+    def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
+        """Return each job's result or exception."""
+        try:
+            return self.log.write_all(jobs)
+        except StoreError as error:
+            return [error] * len(jobs)
+        except Exception as error:
+            if len(jobs) > 1:  # one job's fault must not fail its neighbours
+                return [self._commit([job])[0] for job in jobs]
+            if isinstance(error, ForesignError):
+                return [error]
+            logger.error("a write failed unexpectedly", **describe_bug(error))
+            return [StoreError("an internal error stopped the write")]
+
+
+def _resolve(batch: list[Queued], results: list[Any]) -> None:
+    for (_, future), result in zip(batch, results, strict=True):
+        if future.cancelled():
+            continue
+        if isinstance(result, Exception):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
+
+
+def _report_failure(future: "asyncio.Future[Any]") -> None:
+    if error := future.exception():
+        logger.error("a record could not be written", cause=str(error))

@@ -1,0 +1,60 @@
+"""Every table. Times are RFC 3339 text. A change here needs a migration beside it."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index, Integer, Table
+from sqlmodel import Field, SQLModel
+
+# SQLite keeps a row under its key only when that key is exactly an INTEGER.
+WideInteger: Any = BigInteger().with_variant(Integer(), "sqlite")
+
+
+class Head(SQLModel, table=True):
+    """The one row that holds the newest checkpoint and enough of the tree to extend it."""
+
+    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
+    size: int = Field(sa_type=WideInteger)
+    frontier: bytes
+    note: str
+
+
+class Record(SQLModel, table=True):
+    """`body` is the exact text that was hashed. The other plain columns copy fields of it, for look-ups."""
+
+    __table_args__ = (Index("ix_record_principal", "principal", "position"),)
+
+    position: int = Field(primary_key=True, sa_type=WideInteger, sa_column_kwargs={"autoincrement": False})
+    type: str
+    time: str
+    call: str | None = Field(index=True)
+    principal: str | None
+    capability: str | None
+    decision: str | None
+    leaf: bytes
+    body: str
+    details: str | None
+
+
+class Approval(SQLModel, table=True):
+    """A request for people to approve one exact call."""
+
+    __table_args__ = (Index("ix_approval_live", "state", "principal", "binding"),)
+
+    id: str = Field(primary_key=True)
+    state: str
+    binding: str
+    principal: str
+    owner: str | None
+    capability: str
+    arguments: str
+    reason: str
+    requirements: list[dict[str, Any]] = Field(sa_type=JSON)
+    votes: list[dict[str, Any]] = Field(sa_type=JSON)
+    call: str
+    created: str
+    expires: str
+
+
+def table_of(model: type[SQLModel]) -> Table:
+    """The Core table under a model: on the call path, the ORM costs several times the CPU."""
+    return SQLModel.metadata.tables[model.__name__.lower()]

@@ -1,0 +1,1 @@
+"""Trying a pack out: the same code that enforces it, with nothing behind it that could run a call."""
