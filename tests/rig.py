@@ -1,0 +1,233 @@
+"""One rig for every test: a real project folder with real engines, keys and database, and scripted upstreams."""
+
+import asyncio
+import io
+import json
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from mcp import Client, StdioServerParameters
+
+from foresign.app import running
+from foresign.cli import main
+from foresign.cli.init import pack_folder
+from foresign.config import load_config
+from foresign.model.call import Call
+from foresign.model.principal import Caller, Principal
+from foresign.store.log import open_log
+from foresign.store.records import scan
+from tests.programs import bin_of
+
+ROOT = Path(__file__).parent.parent
+FORESIGN = str(Path(sys.executable).with_name("foresign"))
+ALLOW_ALL = {
+    "cedar": '@id("all") permit (principal, action, resource);\n',
+    "rego": 'package foresign\n\nallow contains "all"\n',
+}
+AGENT = Caller(Principal("agent"), "scope-1", "test")
+
+
+def tool(name, required=(), **properties):
+    schemas = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in properties.items()}
+    return {"name": name, "inputSchema": {"type": "object", "properties": schemas, "required": list(required)}}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value, default=str)
+
+
+async def until(condition, seconds=30):
+    """Wait for something that happens in the background. The limit only ends a test that has failed."""
+    async with asyncio.timeout(seconds):
+        while not (result := await value if asyncio.iscoroutine(value := condition()) else value):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    return result
+
+
+class ManualClock:
+    def __init__(self):
+        self.now = datetime.now(UTC)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **amount):
+        self.now += timedelta(**amount)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@dataclass
+class ScriptedUpstream:
+    file: Path
+
+    def script(self, *tools, **options):
+        (partial := self.file.with_suffix(".new")).write_text(json.dumps({"tools": tools, **options}))
+        partial.replace(self.file)
+
+    @property
+    def journal(self):
+        file = self.file.with_suffix(".journal")
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    @property
+    def calls(self):
+        return [entry["arguments"] for entry in self.journal if "arguments" in entry]
+
+
+class Project:
+    def __init__(self, root, language="cedar"):
+        self.root, self.folder, self.language = root, root / "project", language
+        self.config_file, self.policies = self.folder / "foresign.toml", self.folder / "policies"
+        self.workspace = self.folder / "workspace"
+        self.workspace.mkdir(parents=True)
+        self.settings = {}
+        self.configure(policy={"opa_binary": bin_of("opa") / "opa", "timeout": 20})
+        self.allow_all()
+
+    def configure(self, **settings):
+        for key, value in settings.items():
+            self.settings[key] = {**self.settings.get(key, {}), **value} if isinstance(value, dict) else value
+        self.config_file.write_text("".join(f"{key} = {toml(value)}\n" for key, value in self.settings.items()))
+
+    def policy(self, facts="", **by_language):
+        """Replace the pack with the text given for this project's language."""
+        self.policies.mkdir(exist_ok=True)
+        for entry in self.policies.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        (self.policies / f"rules.{self.language}").write_text(by_language[self.language])
+        if facts:
+            (self.policies / "facts.toml").write_text(facts)
+
+    def allow_all(self, facts="", **besides):
+        self.policy(facts, **{name: text + besides.get(name, "") for name, text in ALLOW_ALL.items()})
+
+    def use_pack(self, name="starter"):
+        shutil.rmtree(self.policies)
+        other = "rego" if self.language == "cedar" else "cedar"
+        shutil.copytree(pack_folder(name), self.policies, ignore=shutil.ignore_patterns(other))
+
+    def upstream(self, name, *tools, script=None, **settings):
+        upstream = ScriptedUpstream(self.root / f"{name}.json")
+        upstream.script(*tools, **(script or {}))
+        arguments = ["-S", str(ROOT / "tests/servers/scripted.py"), str(upstream.file)]
+        self.configure(upstreams={name: {"command": sys.executable, "args": arguments, **settings}})
+        return upstream
+
+    @property
+    def config(self):
+        return load_config(self.config_file)
+
+    @asynccontextmanager
+    async def running(self, *clock):
+        async with running(self.config, *clock) as services:
+            yield Running(services)
+
+    def client(self, env=None, **options):
+        """The SDK's client, against the installed command."""
+        arguments = ["serve", "--config", str(self.config_file)]
+        return Client(StdioServerParameters(command=FORESIGN, args=arguments, env=env), **options)
+
+    @asynccontextmanager
+    async def raw_client(self):
+        pipe = asyncio.subprocess.PIPE
+        command = FORESIGN, "serve", "--config", self.config_file
+        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=2**27)
+        try:
+            client = RawClient(process)
+            hello = {"capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
+            await client.request("initialize", {"protocolVersion": "2025-11-25", **hello})
+            yield client
+            process.stdin.close()
+            await asyncio.wait_for(process.wait(), 30)
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+
+    def cli(self, *arguments):
+        return cli(*arguments, "--config", self.config_file)
+
+    def records(self, kind=None):
+        with open_log(self.config) as log, log.database.reading() as connection:
+            return [entry.as_json() for entry in scan(connection) if kind in (None, entry.body["type"])]
+
+    def verify(self, *options):
+        export = self.root / "export.jsonl"
+        assert self.cli("audit", "export", "-o", export).code == 0
+        return cli("audit", "verify", export, "--key", self.cli("audit", "key").out, *options)
+
+
+def cli(*arguments):
+    """Run the command in this process, which is far quicker than starting it. A thread gives it its own loop."""
+    out, err = io.StringIO(), io.StringIO()
+
+    def run():
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return stop.code
+
+    with redirect_stdout(out), redirect_stderr(err), ThreadPoolExecutor(1) as thread:
+        return Finished(thread.submit(run).result(), out.getvalue(), err.getvalue())
+
+
+class Running:
+    def __init__(self, services):
+        self.services = services
+
+    async def call(self, capability, arguments=None, caller=AGENT, **options):
+        return await self.services.gate.submit(Call(caller, capability, arguments or {}, **options))
+
+    async def decision(self, *call, **options):
+        return (await self.call(*call, **options)).ruling.decision
+
+
+class RawClient:
+    def __init__(self, process):
+        self.process = process
+        self.notifications = []
+
+    def write(self, line):
+        self.process.stdin.write(line.encode() + b"\n")
+
+    def send(self, method, params, **envelope):
+        self.write(json.dumps({"jsonrpc": "2.0", **envelope, "method": method, "params": params}))
+
+    async def reply(self):
+        while "method" in (message := json.loads(await self.process.stdout.readline())):
+            self.notifications.append(message)
+        return message
+
+    async def request(self, method, params):
+        self.send(method, params, id=1)
+        return await self.reply()
+
+    async def call(self, name, arguments):
+        return (await self.request("tools/call", {"name": name, "arguments": arguments}))["result"]
+
+
+async def execute(client, *steps, **options):
+    """Run `(capability, input)` pairs through chaoscore_execute, and return the JSON report."""
+    inline = {"steps": [{"capability": name, "input": given} for name, given in steps]} if steps else {}
+    result = await client.call_tool("chaoscore_execute", {**inline, "response_format": "json", **options})
+    assert not result.is_error, result.content[0].text
+    return json.loads(result.content[0].text)
