@@ -5,10 +5,12 @@ import io
 import json
 import shutil
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
@@ -17,8 +19,9 @@ from foresign.app import running
 from foresign.cli import main
 from foresign.cli.init import pack_folder
 from foresign.config import load_config
-from foresign.model.call import Call
+from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
+from foresign.server.tools import Tools
 from foresign.store.log import open_log
 from foresign.store.records import scan
 from tests.programs import bin_of
@@ -51,6 +54,35 @@ async def until(condition, seconds=30):
         while not (result := await value if asyncio.iscoroutine(value := condition()) else value):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
     return result
+
+
+@contextmanager
+def http_server(respond):
+    """A loopback server. `respond(request)` returns a status, a body and optionally headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            status, body, *headers = respond(self)
+            data = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            for header in {"content-type": "application/json", "content-length": len(data), **dict(*headers)}.items():
+                self.send_header(*header)
+            with suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(data)
+
+        do_GET = do_POST  # noqa: N815
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class ManualClock:
@@ -196,6 +228,24 @@ class Running:
 
     async def call(self, capability, arguments=None, caller=AGENT, **options):
         return await self.services.gate.submit(Call(caller, capability, arguments or {}, **options))
+
+    async def tool(self, name, /, caller=AGENT, channel=None, **arguments):
+        """Call an MCP tool as a transport would."""
+        return await Tools(self.services).call(name, arguments, caller, channel or Channel())
+
+    async def report(self, name, /, **arguments):
+        result = await self.tool(name, **arguments)
+        assert not result.get("isError"), result["content"]
+        return result["structuredContent"]
+
+    async def error(self, name, /, **arguments):
+        result = await self.tool(name, **arguments)
+        assert result["isError"], result["content"]
+        return result["content"][0]["text"]
+
+    async def execute(self, *steps, **options):
+        inline = {"steps": [{"capability": name, "input": given} for name, given in steps]} if steps else {}
+        return await self.report("chaoscore_execute", **inline, **options)
 
     async def decision(self, *call, **options):
         return (await self.call(*call, **options)).ruling.decision

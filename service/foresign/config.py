@@ -16,9 +16,10 @@ from foresign.model.principal import Principal
 VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
 MIB = 1024 * 1024
+DEFAULT_MODELS = {"openai": "gpt-5.5", "anthropic": "claude-sonnet-5-5"}
 
 # Only a running server needs the secrets in these sections, so an approver's shell may lack them.
-SERVING_SECTIONS = frozenset({"upstreams"})
+SERVING_SECTIONS = frozenset({"upstreams", "planning"})
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
@@ -43,6 +44,7 @@ def _http_url(url: str) -> str:
 Location = Annotated[Path, AfterValidator(_from_config_folder)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(gt=0)]
 
 
@@ -84,6 +86,35 @@ class UpstreamConfig(Section):
     path_root: Location | None = None
 
 
+class PlanningConfig(Section):
+    enabled: bool = True
+    provider: Literal["openai", "anthropic"] = "openai"
+    model: Name | None = None
+    base_url: Url | None = None
+    api_key: str | None = Field(default=None, repr=False)
+    timeout: Seconds = 120
+    reasoning_effort: Effort | None = None
+    max_output_tokens: Count = 16_000
+    plans_expire: Seconds = 24 * 3600
+
+    @property
+    def model_name(self) -> str:
+        return self.model or DEFAULT_MODELS[self.provider]
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.provider.upper()}_API_KEY"
+
+    @property
+    def key(self) -> str | None:
+        """A server of one's own may need no key, but the SDKs insist on sending one."""
+        return self.api_key or os.environ.get(self.key_variable) or ("none" if self.base_url else None)
+
+
+class ChecklistConfig(Section):
+    enabled: bool = True
+
+
 class ApprovalsConfig(Section):
     caller_confirmation: bool = True
     expires: Seconds = 3600
@@ -110,6 +141,8 @@ class Config(Section):
     stdio: StdioConfig = _section()
     workspace: WorkspaceConfig = _section()
     upstreams: dict[Annotated[str, AfterValidator(_server_name)], UpstreamConfig] = Field(default_factory=dict)
+    planning: PlanningConfig = _section()
+    checklist: ChecklistConfig = _section()
     approvals: ApprovalsConfig = _section()
     audit: AuditConfig = _section()
     limits: Limits = _section()
@@ -119,6 +152,12 @@ class Config(Section):
     @model_validator(mode="after")
     def _remember_file(self, info: ValidationInfo) -> Self:
         self._file = (info.context or {})["file"]
+        return self
+
+    @model_validator(mode="after")
+    def _leave_a_way_to_call(self) -> Self:
+        if not self.direct_tools and not self.planning.enabled:
+            raise ValueError("with direct_tools and planning.enabled both false, nothing could be called")
         return self
 
     @property

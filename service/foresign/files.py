@@ -82,6 +82,7 @@ def replacing(path: Path) -> Iterator[TextIO]:
             with path.open("w", encoding="utf-8", newline="") as stream:
                 yield stream
             return
+        path = Path(os.path.realpath(path))
         descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
         try:
             with open(descriptor, "w", encoding="utf-8", newline="") as file:

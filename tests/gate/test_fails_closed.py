@@ -70,6 +70,8 @@ async def test_a_secret_is_denied_however_it_is_named(either):
         {"edits": [{"filePath": ".env"}]},
         {"anything": f"file://{served}/%2Eenv"},
         {"path": "~/.ssh"},
+        {"files": [{"name": ".env"}]},
+        {"files": {".env": "KEY=2"}},
     ]
     async with either.running() as foresign:
         for arguments in spellings:
@@ -92,6 +94,7 @@ async def test_no_rule_opens_foresigns_own_files(project, path_root):
             ("write", {"source": "project", "destination": "elsewhere"}),
             ("write", {"path": "project/policies/x.cedar", "cwd": "/usr"}),
             ("read", {"path": "project/.foresign/signing.key"}),
+            ("write", {"output": str(project.config_file)}),
             ("read", {"path": "link/signing.key"}),
         ]:
             decision = await foresign.decision(f"files.{name}", arguments)

@@ -76,6 +76,7 @@ def rule_with(condition):
         ("permit (principal == ?principal, action, resource);", 3, "template"),
         ('@require_approval("x") permit (principal, action, resource);', 3, "put it on a forbid"),
         ('@require_approval @quorum("two") forbid (principal, action, resource);', 3, "whole number"),
+        ('@require_approval @quorom("2") forbid (principal, action, resource);', 3, "did you mean 'quorum'"),
         (rule_with("(" * 2000 + "true" + ")" * 2000), 3, "at most"),
         (rule_with("(" * MAX_NESTING + "true" + ")" * MAX_NESTING), 3, "at most"),
         (rule_with("true" + " || true" * (MAX_OPERATORS + 1)), 3, "at most"),

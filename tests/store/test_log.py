@@ -1,4 +1,5 @@
 import asyncio
+import fcntl
 import threading
 
 import pytest
@@ -88,3 +89,18 @@ async def test_several_processes_and_a_restart_make_one_log(project):
     await one_process(10)
     assert len(project.records("decision")) == len(project.records("outcome")) == 110
     assert "Verified: 222 records" in project.verify().out
+
+
+async def test_a_lock_that_is_never_released_denies_instead_of_hanging(project, monkeypatch):
+    monkeypatch.setattr("foresign.store.database.BUSY_SECONDS", 0.1)
+    async with project.running() as foresign:
+        with (project.config.state_dir / "write.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            assert (await foresign.decision("workspace.list_files")).cause == "not_recorded"
+
+
+def test_an_export_never_replaces_the_key_or_a_link(project):
+    assert "own files" in project.cli("audit", "export", "-o", project.config.key_file).err
+    (project.root / "export.jsonl").symlink_to("real.jsonl")
+    assert project.verify().code == 0
+    assert (project.root / "export.jsonl").is_symlink()

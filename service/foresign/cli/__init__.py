@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from foresign import __version__
-from foresign.cli import approvals, audit, demo, init, opa, serve
+from foresign.cli import approvals, audit, demo, init, opa, plans, serve
 from foresign.errors import ForesignError
 from foresign.model.text import visible
 
@@ -18,6 +18,7 @@ app.command()(demo.demo)
 app.command()(serve.serve)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(plans.app, name="plans")
 app.add_typer(opa.app, name="opa")
 
 

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, group, opened, print_json, print_table, say
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    LimitOption,
+    check_output,
+    group,
+    opened,
+    print_json,
+    print_table,
+    say,
+)
 from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign.model.text import plural
 
@@ -35,7 +46,7 @@ def checkpoint(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption =
 
 @app.command()
 def tail(
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many records.")] = 20,
+    limit: LimitOption = 20,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
@@ -68,8 +79,10 @@ def export(
 
     if file_format != "jsonl":
         raise ForesignError(f"there is no format {file_format!r}", advice="use jsonl")
-    with opened(config_file) as (_, log), log.database.reading() as connection, replacing(output) as file:
-        file.writelines(export_lines(connection))
+    with opened(config_file) as (config, log):
+        check_output(output, config)
+        with log.database.reading() as connection, replacing(output) as file:
+            file.writelines(export_lines(connection))
 
 
 @app.command()

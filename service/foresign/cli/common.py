@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+import os
 import sys
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from foresign.errors import FileError
+from foresign.model.places import Places
 from foresign.model.text import visible
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ T = TypeVar("T")
 
 DEFAULT_CONFIG = Path("foresign.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
+LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -34,6 +38,11 @@ def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
     config = load_config(config_file, serving=False)
     with open_log(config) as log:
         yield config, log
+
+
+def check_output(path: Path, config: "Config") -> None:
+    if Places(map(os.path.realpath, config.own_paths)).holds(os.path.realpath(path)):
+        raise FileError(path, "is among Foresign's own files", advice="write it somewhere else")
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

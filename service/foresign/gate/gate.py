@@ -3,7 +3,7 @@
 1. Check limits, freeze the arguments, find the capability, and validate against its schema.
 2. Gather facts, reading the clock once.
 3. Decide. Foresign's own files are refused whatever the rules say.
-4. Settle the approval, if one is required.
+4. Settle the approval, if one is required, unless the call is a plan step that has already been sent.
 5. Commit the signed decision, in the same transaction as 4. If what it rested on has changed, start again.
 6. Call the handler, with the receipt from 5.
 7. Record the outcome.
@@ -83,7 +83,8 @@ class Gate:
         if binding is None or (server and server.problem):
             return judgement(self._why_missing(call.capability))
         try:
-            binding.schema.check(arguments)
+            if not call.incomplete:
+                binding.schema.check(arguments)
             situation = pack.situation(call.caller.principal, binding.capability, call.arguments, now)
             refusal = self.own_files.refusal(situation, pack)  # 3
             return judgement(refusal or await pack.decide(situation), situation=situation)

@@ -8,10 +8,11 @@ from foresign.capabilities.arguments import Frozen
 from foresign.capabilities.binding import Binding
 from foresign.config import ApprovalsConfig
 from foresign.model.call import Call, Ruling
-from foresign.model.decision import Decision, Effect
+from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.document import Situation
 from foresign.policy.pack import Pack
+from foresign.store.claims import claim, is_claimed
 from foresign.store.log import Transaction
 
 UNKNOWN_CAPABILITY = "unknown"
@@ -42,12 +43,17 @@ class Receipt:
 def commit(transaction: Transaction, judged: Judgement, config: ApprovalsConfig) -> tuple[Ruling, Receipt | None]:
     call, binding = judged.call, judged.binding
     settled = Settlement(judged.decision, allowed=judged.decision.effect is Effect.ALLOW)
-    if judged.decision.effect is Effect.REQUIRE_APPROVAL and binding and judged.arguments:
+    if call.step and not call.dry_run and is_claimed(transaction.connection, call.step):
+        settled = Settlement(Decision.refusal(Cause.ALREADY_DISPATCHED, "this step has already been dispatched"))
+    elif judged.decision.effect is Effect.REQUIRE_APPROVAL and binding and judged.arguments:
         settled = settle(transaction, call, binding.capability, judged.arguments.text, judged.decision, config)
     receipt = Receipt(call, binding) if binding and settled.allowed and not call.dry_run else None
     fields, details = _fields(judged, settled, dispatched=receipt is not None), _details(judged, settled.decision)
     record = transaction.append("decision", fields, details, time=judged.now)
-    return Ruling(settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation), receipt
+    ruling = Ruling(settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation)
+    if receipt and call.step:
+        claim(transaction.connection, call.step, ruling)
+    return ruling, receipt
 
 
 def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> JsonObject:
@@ -57,6 +63,8 @@ def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> Json
         "cause": decision.cause,
         "definition": judged.binding and judged.binding.capability.digest,
         "dry_run": call.dry_run,
+        "incomplete": call.incomplete,
+        "plan": call.step and call.step.plan,
         "approval": settled.approval_id,
         "approvers": settled.approvers,
         "confirmation": confirmed and call.confirmation,
@@ -78,6 +86,8 @@ def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
     details = {"reason": to_json(decision.reason)}
     if not judged.registered:
         details["requested"] = to_json(shorten(judged.call.capability))
+    if judged.call.step:
+        details["step"] = to_json(judged.call.step.step)
     if judged.arguments:
         details["arguments"] = judged.arguments.text
     if judged.situation:

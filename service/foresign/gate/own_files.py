@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from itertools import chain, islice
 
 from foresign.config import Config
 from foresign.model.decision import Cause, Decision
@@ -9,7 +10,7 @@ from foresign.model.places import Places
 from foresign.policy.document import Situation
 from foresign.policy.keeper import PackKeeper
 from foresign.policy.pack import Pack
-from foresign.policy.paths import find_paths
+from foresign.policy.paths import MAX_PATHS, absolute_paths_in, find_paths
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
 
@@ -27,10 +28,10 @@ class OwnFiles:
         capability, readings = situation.capability, situation.paths.readings
         if pack.path_arguments_of(capability) is not None:  # a declaration cannot narrow what is protected
             readings += find_paths(capability, situation.arguments, None).readings
-        if not readings or not capability.paths.local:
+        if not capability.paths.local:
             return None
         places = self.places()
-        if any(map(places.holds, readings)):
+        if any(map(places.holds, chain(readings, islice(absolute_paths_in(situation.arguments), MAX_PATHS)))):
             return Decision.refusal(
                 Cause.PROTECTED_PATH, f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"
             )

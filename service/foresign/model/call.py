@@ -1,11 +1,12 @@
 """A call, the way back to its caller, and what came of it."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from foresign.errors import HandlerError
 from foresign.model.clock import new_id
-from foresign.model.decision import Decision
+from foresign.model.decision import Decision, Effect
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, to_json
 
@@ -23,13 +24,26 @@ class Confirmation(StrEnum):
 
 
 @dataclass(frozen=True)
+class StepKey:
+    plan: str
+    step: str
+
+
+@dataclass(frozen=True)
 class Call:
     caller: Caller
     capability: str
     arguments: JsonObject
     dry_run: bool = False
     confirmation: Confirmation = Confirmation.IMPOSSIBLE
+    step: StepKey | None = None
+    incomplete: bool = False
+    """A dry run that lacks the arguments which earlier steps have yet to produce."""
     id: str = field(default_factory=lambda: new_id("call"))
+
+    def __post_init__(self) -> None:
+        if self.incomplete and not self.dry_run:
+            raise ValueError("only a dry run may lack arguments")
 
 
 class Channel:
@@ -39,6 +53,12 @@ class Channel:
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         return
+
+    def for_step(self) -> "Channel":
+        """The channel for one step of a plan, whose own progress would garble the plan's."""
+        step = copy(self)
+        step.wants_progress = False
+        return step
 
 
 class Status(StrEnum):
@@ -74,6 +94,10 @@ class Ruling:
             "record": self.record,
             **({"approvalId": self.approval_id} if self.approval_id else {}),
         }
+
+    def as_step_json(self) -> JsonObject:
+        held = self.decision.effect is Effect.REQUIRE_APPROVAL
+        return {**self.as_json(), "allowed": self.allowed, "requiresConfirmation": held}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     PROTECTED_PATH = "protected_path"
     UNAVAILABLE = "unavailable"
     REJECTED = "rejected"
+    ALREADY_DISPATCHED = "already_dispatched"
     LIMIT = "limit"
     NOT_RECORDED = "not_recorded"
 

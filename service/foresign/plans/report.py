@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from foresign.model.advice import explain_refusal
-from foresign.model.call import Response, Ruling, Status
+from foresign.model.call import Response, Status
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject, plural
 from foresign.plans.plan import Plan, Step
@@ -19,6 +19,8 @@ class StepStatus(StrEnum):
     DENIED = "denied"
     HELD = "held"
     SKIPPED = "skipped"
+    UNDECIDED = "undecided"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,20 @@ class StepReport:
     duration_ms: float = 0
     output: Any = None
     error: str | None = None
+    depends_on: tuple[str, ...] = ()
+    """The steps whose output the decision was made without."""
+    from_earlier_run: bool = False
 
     @classmethod
     def of(cls, step: Step, response: Response, duration_ms: float) -> "StepReport":
         ruling, outcome = response.ruling, response.outcome
-        decision = policy_decision(ruling)
+        decision = ruling.as_step_json()
         if outcome and outcome.status is Status.OK:
             return cls(step, StepStatus.SUCCEEDED, decision, duration_ms, output=output_of(outcome.result))
         if outcome:
             error = text_of(outcome.result) or "the capability reported an error"
-            return cls(step, StepStatus.FAILED, decision, duration_ms, error=error)
+            status = StepStatus.UNKNOWN if outcome.status is Status.UNKNOWN else StepStatus.FAILED
+            return cls(step, status, decision, duration_ms, error=error)
         if ruling.allowed:
             return cls(step, StepStatus.WOULD_RUN, decision, duration_ms)
         status = StepStatus.DENIED if ruling.decision.effect is Effect.DENY else StepStatus.HELD
@@ -58,12 +64,18 @@ class StepReport:
             **({"error": self.error} if self.error else {}),
             "policyDecision": self.decision,
             "durationMs": self.duration_ms,
+            **({"dependsOn": list(self.depends_on)} if self.depends_on else {}),
+            **({"fromEarlierRun": True} if self.from_earlier_run else {}),
         }
 
-
-def policy_decision(ruling: Ruling) -> JsonObject:
-    held = ruling.decision.effect is Effect.REQUIRE_APPROVAL
-    return {**ruling.as_json(), "allowed": ruling.allowed, "requiresConfirmation": held}
+    @classmethod
+    def stored(cls, step: Step, decision: JsonObject, report: JsonObject | None) -> "StepReport":
+        """A step that an earlier run dispatched. With no report, that run is still waiting for it, or has died."""
+        if report is None:
+            error = "It was dispatched and has no result yet. It may have had its effect, and is never sent again."
+            return cls(step, StepStatus.UNKNOWN, decision, error=error, from_earlier_run=True)
+        status, output, error = StepStatus(report["status"]), report.get("output"), report.get("error", "")
+        return cls(step, status, decision, report["durationMs"], output, error or None, from_earlier_run=True)
 
 
 def _blocks(result: JsonObject) -> list[JsonObject]:
@@ -87,6 +99,12 @@ def run_report(plan: Plan, steps: list[StepReport], completed_at: str, *, dry_ru
     counts = Counter(report.status for report in steps)
     tally = ", ".join(f"{counts[status]} {status.replace('_', ' ')}" for status in StepStatus if counts[status])
     notes = [f"{report.step.id}: {report.error}" for report in steps if report.error]
+    notes += [
+        f"{report.step.id}: its decision is provisional, as it depends on the output of {', '.join(report.depends_on)},"
+        " which does not exist yet."
+        for report in steps
+        if report.depends_on
+    ]
     if dry_run:
         notes.insert(0, "This was a dry run: no capability was called and no approval was requested.")
     return {

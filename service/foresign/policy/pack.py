@@ -17,6 +17,8 @@ from foresign.policy.paths import find_paths
 from foresign.policy.rules import Engine, Match, Rule, combine
 from foresign.policy.source import PackSource
 
+MAX_REMEMBERED = 100_000
+
 
 class Pack:
     def __init__(self, source: PackSource, facts: FactsFile, engines: Sequence[Engine]) -> None:
@@ -26,6 +28,7 @@ class Pack:
         self.engines = engines
         self.tags_of = lru_cache(maxsize=4096)(facts.tags_of)
         self.path_arguments_of = lru_cache(maxsize=4096)(facts.path_arguments_of)
+        self._may_run: dict[tuple[Principal, Capability], bool] = {}
 
     @classmethod
     async def load(cls, source: PackSource, config: PolicyConfig) -> "Pack":
@@ -62,6 +65,21 @@ class Pack:
             return combine(await self.matches(situation), situation.capability.name)
         except EngineError as error:
             return Decision.refusal(Cause.POLICY_ERROR, f"the policy could not be evaluated: {error.message}")
+
+    async def may_run(self, principal: Principal, capability: Capability, now: datetime) -> bool:
+        """False only when every such call is sure to be denied."""
+        if (known := self._may_run.get((principal, capability))) is not None:
+            return known
+        document = self.document(Situation(principal, capability, {}, now))
+        try:
+            outlooks = [await engine.outlook(document) for engine in self.engines]
+        except EngineError:
+            return True
+        if len(self._may_run) >= MAX_REMEMBERED:
+            self._may_run.clear()
+        answer = any(it.may_allow for it in outlooks) and not any(it.always_denies for it in outlooks)
+        self._may_run[principal, capability] = answer
+        return answer
 
     async def close(self) -> None:
         for engine in self.engines:

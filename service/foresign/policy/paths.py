@@ -26,6 +26,7 @@ PATH_NAME = re.compile(
 )
 # A tool that requires one of these resolves its other relative paths against it.
 BASE_NAMES = ("repo_path", "repoPath", "cwd", "workdir", "working_directory", "workingDirectory")
+CONTENT_NAMES = frozenset({"content", "contents", "text", "data", "body", "encoding", "type", "mode"})
 FILE_URI = re.compile(r"\s*file:(?://[^/]*)?(/.*)", re.IGNORECASE | re.DOTALL)
 GLOB_TOKEN = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[^\]]+\]|\{[^{}]*,[^{}]*\}|.", re.DOTALL)
 
@@ -85,7 +86,21 @@ def _path_texts(value: Any, is_path: Callable[[str], bool], *, inside: bool) -> 
             yield from _path_texts(item, is_path, inside=inside)
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _path_texts(item, is_path, inside=is_path(name))
+            if inside and ("." in name or "/" in name):  # {"files": {"a.txt": "its content"}}
+                yield name
+                yield from _path_texts(item, is_path, inside=False)
+            else:
+                yield from _path_texts(item, is_path, inside=is_path(name) or (inside and name not in CONTENT_NAMES))
+
+
+def absolute_paths_in(value: Any) -> Iterator[str]:
+    """Every string that is an absolute path, whatever its argument is called, with its symlinks resolved."""
+    if isinstance(value, str):
+        if value.startswith(("/", "~/")) and len(value) <= MAX_PATH_LENGTH and "\0" not in value:
+            yield os.path.realpath(os.path.expanduser(value))
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from absolute_paths_in(item)
 
 
 def _locate(text: str, roots: Iterable[str], server: PathContext) -> tuple[list[str], list[str]]:

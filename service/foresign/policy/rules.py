@@ -35,12 +35,22 @@ class Rule:
     line: int
 
 
+@dataclass(frozen=True)
+class Outlook:
+    """What is certain about a caller and a capability, whatever the arguments, the time and the history."""
+
+    may_allow: bool = True
+    always_denies: bool = False
+
+
 class Engine(Protocol):
     language: str
     rules: list[Rule]
 
     async def matches(self, document: Document) -> list[Match]:
         """Return every rule that matches, or raise `EngineError`."""
+
+    async def outlook(self, document: Document) -> Outlook: ...
 
     async def close(self) -> None: ...
 

@@ -47,6 +47,8 @@ def execution(report: JsonObject) -> str:
         lines += [f"- Policy: {decision_line(decision)}", f"- Record: {decision['record']}, {step['durationMs']:g} ms"]
         if "approvalId" in decision:
             lines.append(f"- Approval: {code(decision['approvalId'])}")
+        if step.get("fromEarlierRun"):
+            lines.append("- This is the stored result of an earlier run.")
         if "error" in step:
             lines.append(f"- Error: {prose(step['error'])}")
         if "output" in step:
@@ -55,6 +57,28 @@ def execution(report: JsonObject) -> str:
     if notes := [f"- {prose(note)}" for note in report["evaluation"]["notes"] if note not in said]:
         lines += ["", "## Notes", "", *notes]
     return "\n".join([*lines, "", f"Completed at {report['completedAt']}."])
+
+
+def plan(report: JsonObject) -> str:
+    lines = [f"# Plan {code(report['id'])}", "", f"Objective: {prose(report['objective'])}"]
+    for step in report["steps"]:
+        preview = step["preview"]
+        waits = (
+            f" (depends on the output of {', '.join(map(code, preview['dependsOn']))})" if preview["dependsOn"] else ""
+        )
+        lines += ["", f"## {code(step['id'])} {code(step['capability'])}", "", f"- What: {prose(step['description'])}"]
+        lines += [f"- Why: {prose(step['rationale'])}", f"- Preview: {decision_line(preview)}{waits}"]
+        lines += ["", block(step["input"])]
+    made = f"Drafted by {code(report['model'])} ({report['providerId']}) at {report['createdAt']}."
+    return "\n".join([*lines, "", report["notice"], "", made])
+
+
+def analysis(report: JsonObject) -> str:
+    lines = ["# Analysis", "", prose(report["analysis"])]
+    for key, title in (("assumptions", "Assumptions"), ("risks", "Risks"), ("openQuestions", "Open questions")):
+        if report[key]:
+            lines += ["", f"## {title}", "", *(f"- {prose(point)}" for point in report[key])]
+    return "\n".join([*lines, "", "To plan from this, pass it to chaoscore_plan in `context`."])
 
 
 def outline(title: str, data: JsonObject) -> str:

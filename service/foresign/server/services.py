@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from foresign.capabilities.registry import Registry
 from foresign.config import Config
+from foresign.gate.catalogue import Catalogue
 from foresign.gate.gate import Gate
+from foresign.plans.runner import Runner
 from foresign.policy.keeper import PackKeeper
 from foresign.store.store import Store
 
@@ -16,3 +18,5 @@ class Services:
     keeper: PackKeeper
     registry: Registry
     gate: Gate
+    catalogue: Catalogue
+    runner: Runner

@@ -5,34 +5,30 @@ from typing import Any
 from mcp.shared.exceptions import MCPError
 
 from foresign.errors import ArgumentError, ForesignError, ProtocolError
-from foresign.model.advice import explain_refusal
-from foresign.model.call import Call, Channel, Response, Ruling, text_result
+from foresign.model.call import Call, Channel, Response, text_result
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
 from foresign.server.fronts.execute import Execute
 from foresign.server.fronts.front import Front
 from foresign.server.fronts.inspect import Inspect
+from foresign.server.fronts.plan import Plan, Reason
+from foresign.server.refusals import refused
 from foresign.server.services import Services
-
-DECISION_META = "foresign/decision"
 
 
 class Tools:
     def __init__(self, services: Services) -> None:
         self._services = services
-        fronts: list[Front[Any]] = [
-            Execute(services.gate, services.config.limits, services.store.log.clock),
-            Inspect(services),
-        ]
-        self._fronts = {front.name: front for front in fronts}
+        fronts: list[Front[Any]] = [Reason(services), Plan(services), Execute(services), Inspect(services)]
+        self._fronts = {front.name: front for front in fronts if services.config.planning.enabled}
 
     async def definitions(self, caller: Caller) -> list[JsonObject]:
-        fronts, registry = [front.definition for front in self._fronts.values()], self._services.registry
+        fronts = [front.definition for front in self._fronts.values()]
         if not self._services.config.direct_tools:
             return fronts
-        await registry.started()
-        return fronts + [{**it.capability.definition, "name": name} for name, it in registry.by_tool_name.items()]
+        visible = await self._services.catalogue.visible_to(caller.principal)
+        return fronts + [{**binding.capability.definition, "name": name} for name, binding in visible.items()]
 
     async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
         if front := self._fronts.get(name):
@@ -65,7 +61,3 @@ def _as_result(response: Response) -> JsonObject:
     if isinstance(error := response.outcome.error, ProtocolError):
         raise MCPError(error.code, error.message, error.data)
     return response.outcome.result
-
-
-def refused(ruling: Ruling, text: str | None = None) -> JsonObject:
-    return {**text_result(text or explain_refusal(ruling), is_error=True), "_meta": {DECISION_META: ruling.as_json()}}

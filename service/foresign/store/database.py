@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from foresign.errors import ForesignError, StoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
-BUSY_SECONDS = 5
+BUSY_SECONDS = 10
 
 
 def known_revisions() -> list[str]:
@@ -95,9 +96,13 @@ class Database:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        # SQLite's own lock is polled, which starves writers under load. The kernel queues for this one.
+        # SQLite backs off for up to 100 ms between tries for its own lock, which starves writers under load.
         with self._threads:
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            deadline = time.monotonic() + BUSY_SECONDS
+            while not _try_lock(self._lock):
+                if time.monotonic() > deadline:
+                    raise StoreError(f"{self.name}: another process has held the write lock for {BUSY_SECONDS} s")
+                time.sleep(0.0005)
             try:
                 yield
             finally:
@@ -110,6 +115,14 @@ class Database:
         except SQLAlchemyError as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise StoreError(f"{self.name}: " + str(cause).partition("\n")[0]) from error
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:

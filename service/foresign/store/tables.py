@@ -55,6 +55,41 @@ class Approval(SQLModel, table=True):
     expires: str
 
 
+class Plan(SQLModel, table=True):
+    __table_args__ = (Index("ix_plan_retry", "scope", "digest"),)
+
+    id: str = Field(primary_key=True)
+    principal: str
+    scope: str
+    objective: str
+    steps: str
+    digest: str
+    held: bool
+    created: str
+    expires: str = Field(index=True)
+
+
+class Dispatch(SQLModel, table=True):
+    """A plan's step that was sent to its handler. The row is the claim that stops it from being sent again."""
+
+    plan: str = Field(primary_key=True)
+    step: str = Field(primary_key=True)
+    ruling: str
+    status: str
+    report: str | None
+
+
+class Checklist(SQLModel, table=True):
+    __table_args__ = (Index("ix_checklist_active", "principal", "active_in", unique=True),)
+
+    id: str = Field(primary_key=True)
+    principal: str
+    active_in: str | None
+    """Its conversation while it is active, so that the index allows one active checklist in each."""
+    document: str
+    updated: str = Field(index=True)
+
+
 def table_of(model: type[SQLModel]) -> Table:
     """The Core table under a model: on the call path, the ORM costs several times the CPU."""
     return SQLModel.metadata.tables[model.__name__.lower()]

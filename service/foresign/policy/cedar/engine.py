@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,12 +10,13 @@ import cedarpy
 
 from foresign.errors import EngineError
 from foresign.model.capability import Capability
+from foresign.model.decision import Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, shorten, to_json
-from foresign.policy.cedar.parser import CedarRule, parse_rules
+from foresign.policy.cedar.parser import CedarRule, is_constant, parse_rules
 from foresign.policy.cedar.values import Shape, encode
 from foresign.policy.document import Document
-from foresign.policy.rules import Match
+from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
 RULE_ERROR = re.compile(r"error while evaluating policy `policy(\d+)`: (.*)", re.DOTALL)
@@ -61,20 +62,37 @@ class CedarEngine:
         self._data: JsonObject | None = None
 
     async def matches(self, document: Document) -> list[Match]:
-        situation = document.situation
-        rule_set, shape = self._prepare(situation.capability, document.tags)
-        context = {part: self._context_part(part, document, shape) for part in rule_set.context_parts}
-        request = {
-            "principal": {"type": "Agent", "id": situation.principal.id},
-            "action": {"type": "Action", "id": situation.capability.name},
-            "resource": {"type": "Server", "id": situation.capability.server},
-            "context": to_json({part: value for part, value in context.items() if value is not None}),
-        }
-        entities = _entities(situation.principal, situation.capability.name, document.tags)
-        return [rule.match for rule in rule_set.matching(request, entities)]
+        rule_set, shape = self._prepare(document.situation.capability, document.tags)
+        return [rule.match for rule in rule_set.matching(*self._question(document, rule_set.context_parts, shape))]
+
+    async def outlook(self, document: Document) -> Outlook:
+        rule_set, shape = self._prepare(document.situation.capability, document.tags)
+        question = self._question(document, {"data"}, shape)
+        constant = tuple(rule for rule in rule_set.rules if rule.context_parts <= {"data"})
+        try:
+            effects = {rule.match.effect for rule in self._rule_set(constant).matching(*question)}
+        except EngineError:
+            return Outlook(always_denies=True)
+        varying = (
+            rule for rule in rule_set.rules if rule.match.effect is Effect.ALLOW and rule.context_parts - {"data"}
+        )
+        may_allow = Effect.ALLOW in effects or any(_may_match(rule, *question) for rule in varying)
+        return Outlook(may_allow, Effect.DENY in effects)
 
     async def close(self) -> None:
         return
+
+    def _question(self, document: Document, parts: Iterable[str], shape: Shape) -> tuple[JsonObject, cedarpy.Entities]:
+        """The context holds only the parts that some rule reads, as Cedar would parse all of it."""
+        principal, capability = document.situation.principal, document.situation.capability
+        context = {part: self._context_part(part, document, shape) for part in parts}
+        request = {
+            "principal": {"type": "Agent", "id": principal.id},
+            "action": {"type": "Action", "id": capability.name},
+            "resource": {"type": "Server", "id": capability.server},
+            "context": to_json({part: value for part, value in context.items() if value is not None}),
+        }
+        return request, _entities(principal, capability.name, document.tags)
 
     def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, Shape]:
         """Only the rules whose scope can hold this capability, so that the size of the pack costs nothing."""
@@ -94,6 +112,28 @@ class CedarEngine:
                 self._data = self._data or encode(document.data, None)
                 return self._data
         return None
+
+
+def _may_match(rule: CedarRule, request: JsonObject, entities: cedarpy.Entities) -> bool:
+    """Evaluate a permit without those of its conditions that vary from call to call."""
+    conditions = [
+        {"kind": condition["kind"], "body": term}
+        for condition in rule.tree["conditions"]
+        for term in _terms(condition["body"], "&&" if condition["kind"] == "when" else "||")
+        if is_constant(term)
+    ]
+    relaxed = {"staticPolicies": {"it": {**rule.tree, "conditions": conditions}}, "templates": {}, "templateLinks": []}
+    try:
+        answer = cedarpy.is_authorized(request, cedarpy.PolicySet.from_json_str(to_json(relaxed)), entities)
+    except ValueError:
+        return True
+    return answer.allowed or bool(answer.diagnostics.errors)
+
+
+def _terms(expression: JsonObject, operator: str) -> list[JsonObject]:
+    if operator not in expression:
+        return [expression]
+    return _terms(expression[operator]["left"], operator) + _terms(expression[operator]["right"], operator)
 
 
 @lru_cache(maxsize=4096)

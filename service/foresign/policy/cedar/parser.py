@@ -10,7 +10,7 @@ from typing import Any
 
 import cedarpy
 
-from foresign.errors import FileError
+from foresign.errors import FileError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject
 from foresign.policy.rules import Match, Rule
@@ -67,6 +67,11 @@ class CedarRule:
     @cached_property
     def context_parts(self) -> frozenset[str]:
         return frozenset(_context_parts(self.tree["conditions"]))
+
+
+def is_constant(node: Any) -> bool:
+    """Whether an expression is the same for every call by one caller to one capability."""
+    return all(part == "data" for part in _context_parts(node))
 
 
 def _context_parts(node: Any) -> Iterator[str]:
@@ -152,6 +157,10 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
     effect = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
     if effect is Effect.ALLOW and notes.keys() & {"require_approval", "quorum"}:
         raise statement.fault("an approval annotation on a permit would hold nothing", advice="put it on a forbid")
+    for name in notes.keys() - {"require_approval", "quorum"}:
+        # Other annotations are the author's business, but a slip in these two would ask for less than was meant.
+        if advice := did_you_mean(name, ("require_approval", "quorum")):
+            raise statement.fault(f"unknown annotation @{name}", near=name, advice=advice)
     if "require_approval" in notes:
         effect = Effect.REQUIRE_APPROVAL
     quorum: Any = notes.get("quorum", "1") or ""

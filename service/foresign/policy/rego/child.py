@@ -1,10 +1,12 @@
 """An OPA process that serves one pack for its whole life.
 
-It listens on a Unix socket in an owner-only folder, has an empty environment, and refuses every request but
-the gate's questions. Nobody can change its policy, Foresign included: a new pack gets a new process.
+It listens on a Unix socket in an owner-only folder, has an empty environment, and answers only the gate's
+questions, asked with a token. Nobody can change its policy, Foresign included: a new pack gets a new process.
 """
 
 import asyncio
+import secrets
+import shutil
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,16 +23,14 @@ from foresign.processes import Child
 START_SECONDS = 60
 CHECK_SECONDS = 0.5
 
-AUTHORISATION = f"""package system.authz
+AUTHORISATION = """package system.authz
 
 default allow := false
 
-allow if input.path == ["health"]
-
-allow if {{
-	input.method == "POST"
-	input.path == ["v1", "data", "{GATE_PACKAGE}", "answer"]
-}}
+allow if {
+	input.identity == "%s"
+	concat("/", [input.method, concat("/", input.path)]) in {"GET/health", "POST/v1/compile", "POST/v1/data/%s/answer"}
+}
 """
 
 logger = structlog.get_logger()
@@ -53,22 +53,31 @@ class OpaChild:
     async def _launch(self) -> None:
         """Compile the pack under the restricted built-ins, then serve exactly the files that were compiled."""
         await self._stop()
-        files = {**self._modules.files, GATE_FILE: self._modules.gate_module, "authz.rego": AUTHORISATION}
+        token = secrets.token_hex(16)
+        files = {**self._modules.files, GATE_FILE: self._modules.gate_module}
+        files["foresign_authz.rego"] = AUTHORISATION % (token, GATE_PACKAGE)
         copy = self._files.enter_context(workspace(self._opa, self._modules.source.folder, files))
         if faults := await copy.check():
             raise faults[0]
         self._modules.require_a_decision()
         socket, log = copy.folder / "opa.sock", copy.folder / "stderr"
         command = [str(self._opa), "run", "--server", "--skip-version-check", "--log-level", "error"]
-        command += ["--addr", "unix://opa.sock", "--unix-socket-perm", "600", "--authorization", "basic", "modules"]
+        command += [
+            "--addr",
+            "unix://opa.sock",
+            "--unix-socket-perm",
+            "600",
+        ]
+        command += ["--authentication", "token", "--authorization", "basic", "modules"]
         with log.open("wb") as stderr:
             self._child = Child(command, env={}, cwd=copy.folder, stderr=stderr)
-        self._client = OpaClient("http://opa", timeout=self._timeout, socket=str(socket))
+        self._client = OpaClient("http://opa", timeout=self._timeout, token=token, socket=str(socket))
         deadline = time.monotonic() + START_SECONDS
         while not await self._healthy():
             if not self._child.running or time.monotonic() > deadline:
                 raise EngineError(f"OPA did not start: {shorten(log.read_text().strip()) or 'it gave no reason'}")
             await asyncio.sleep(0.01)
+        shutil.rmtree(copy.folder / "modules")  # the token now exists only in the two processes
 
     @property
     def client(self) -> OpaClient:

@@ -5,15 +5,16 @@ from typing import Any
 from foresign.config import PolicyConfig
 from foresign.errors import EngineError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
-from foresign.model.text import shorten, to_json
+from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.document import Document
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.remote import RemoteOpa
-from foresign.policy.rules import Match
+from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
+VARYING = ("arguments", "facts", "history", "time")
 MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
 
 
@@ -45,6 +46,23 @@ class RegoEngine:
         if answer is None or answer.get("digest") != self.modules.source.digest:
             raise EngineError("OPA does not hold the pack that is in force: its digest differs")
         return [match for effect in Effect for match in self._read(effect, answer.get(effect))]
+
+    async def outlook(self, document: Document) -> Outlook:
+        known = {part: value for part, value in document.as_json().items() if part not in VARYING}
+        if isinstance(self.opa, RemoteOpa):
+            await self.opa.answer(known)  # which loads the pack again, if OPA has forgotten it
+        allows, denies = [await self._conditions_for(effect, known) for effect in (Effect.ALLOW, Effect.DENY)]
+        return Outlook(may_allow=bool(allows), always_denies=any(map(_is_unconditional, denies)))
+
+    async def _conditions_for(self, effect: Effect, known: JsonObject) -> list[Any]:
+        """OPA's partial evaluation: each way that the effect could come about."""
+        if effect not in self.modules.defined:
+            return []
+        query = f"data.foresign.{effect}" + ("[_]" if effect in self.modules.sets else " = true")
+        question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
+        reply = await self.opa.client.exchange("POST", "compile", question)
+        conditions: list[Any] = reply.get("result", {}).get("queries", [])
+        return conditions
 
     async def close(self) -> None:
         await self.opa.close()
@@ -85,3 +103,13 @@ class RegoEngine:
             )
         except ValueError as error:
             raise EngineError(f"`{effect}`: {shorten(str(error))}") from None
+
+
+def _is_unconditional(conditions: list[Any]) -> bool:
+    """Nothing is left to check but naming the set's member, which OPA writes as `$0 = <constant>`."""
+    match conditions:
+        case []:
+            return True
+        case [{"terms": [{"value": [{"value": "eq"}]}, {"type": "var"}, member], **rest}] if not rest.get("negated"):
+            return '"type":"var"' not in to_json(member)
+    return False

@@ -17,7 +17,7 @@ GATE_FILE = "foresign_gate.rego"
 STRING = r'"(?:[^"\\\n]|\\.)*"|`[^`]*`'
 COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{STRING}")
 PACKAGE = re.compile(r"^\s*package\s+(\S+)", re.MULTILINE)
-RULE_HEAD = re.compile(r"^[ \t]*(default[ \t]+)?(allow|deny|require_approval)\b(?=\s*(?:contains|if|:?=|\[|\{))", re.M)
+RULE_HEAD = re.compile(r"^[ \t]*(default[ \t]+)?(allow|deny|require_approval)\b(?=\s*(contains|if|:?=|\[|\{))", re.M)
 RULE_ID = re.compile(rf'\A\s*contains\s+({STRING})|"id"\s*:\s*({STRING})')
 
 
@@ -44,22 +44,26 @@ class Modules:
     """Every string written in the pack. Only these may stand in a record as rule ids."""
     rules: list[Rule]
     defined: frozenset[Effect]
+    sets: frozenset[Effect]
+    """Those that are defined with `contains`."""
 
     @classmethod
     def of(cls, source: PackSource) -> "Modules":
         files = source.ending_in(".rego")
         literals: set[str] = set()
         rules: list[Rule] = []
-        defined: set[Effect] = set()
+        heads: list[re.Match[str]] = []
         for name, text in files.items():
             code, package = without_comments(text), package_of(text)
             if package and re.match(rf"(system|{GATE_PACKAGE})\b", package):
                 raise FileError(source.folder / name, f"the package {package} is reserved", advice="rename it")
             literals.update(map(_value_of, re.findall(STRING, code)))
             if package == "foresign":
-                defined.update(Effect(head[2]) for head in RULE_HEAD.finditer(code))
+                heads += RULE_HEAD.finditer(code)
                 rules += _rules_in(code, str(source.folder / name))
-        return cls(source, files, frozenset(literals), rules, frozenset(defined))
+        defined = frozenset(Effect(head[2]) for head in heads)
+        sets = frozenset(Effect(head[2]) for head in heads if head[3] == "contains")
+        return cls(source, files, frozenset(literals), rules, defined, sets)
 
     def require_a_decision(self) -> None:
         if not self.defined:

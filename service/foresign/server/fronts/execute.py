@@ -4,24 +4,23 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from foresign.config import Limits
-from foresign.errors import ArgumentError, HandlerError
-from foresign.gate.gate import Gate
+from foresign.errors import ArgumentError
 from foresign.model.call import Channel
-from foresign.model.clock import Clock, new_id, stamp
+from foresign.model.clock import stamp
 from foresign.model.principal import Caller
+from foresign.model.references import REFERENCE_HELP, STEP_ID
 from foresign.model.text import JsonObject
-from foresign.plans.plan import Plan, Step
 from foresign.plans.report import run_report
-from foresign.plans.runner import RunOptions, run_plan
+from foresign.plans.runner import RunOptions
 from foresign.server import markdown
 from foresign.server.fronts.front import Arguments, Front, Strict
 
 
 class InlineStep(Strict):
+    id: str | None = Field(default=None, pattern=STEP_ID, description="By default step-1, step-2 and so on.")
     description: str = Field(default="", max_length=4000, description="What the step does.")
     capability: str = Field(max_length=1000, description="A capability's name, such as workspace.read_file.")
-    input: dict[str, Any] = Field(default_factory=dict, description="The capability's arguments.")
+    input: dict[str, Any] = Field(default_factory=dict, description=f"The capability's arguments. {REFERENCE_HELP}")
     rationale: str = Field(default="", max_length=4000, description="Why the step is needed.")
 
 
@@ -41,26 +40,20 @@ class Execute(Front[ExecuteArguments]):
         " judgement is logged. A step that fails, is denied or is held does not fail this tool: read its `error`,"
         " which says what to do next. The steps after it are skipped unless continue_on_error is set. confirmed=true"
         " releases only the steps that policy leaves to the user's word; the others wait for a person to approve"
-        " them, after which you repeat the call."
+        " them, after which you repeat the call. Repeating it resumes the plan: no step is ever sent twice."
     )
     annotations: ClassVar[JsonObject] = {"readOnlyHint": False, "destructiveHint": True}
     arguments = ExecuteArguments
 
-    def __init__(self, gate: Gate, limits: Limits, clock: Clock) -> None:
-        self._gate = gate
-        self._limits = limits
-        self._clock = clock
-
     async def run(self, arguments: ExecuteArguments, caller: Caller, channel: Channel) -> JsonObject:
         if (arguments.plan_id is None) == (not arguments.steps):
             raise ArgumentError("give either plan_id or at least one step, not both")
-        if not arguments.steps:
-            raise HandlerError("plan_id not found in this session")
-        if len(arguments.steps) > self._limits.steps:
-            raise ArgumentError(f"there are more steps than the limit of {self._limits.steps} (limits.steps)")
-        steps = [Step(f"step-{number}", **dict(step)) for number, step in enumerate(arguments.steps, 1)]
-        plan = Plan(new_id("plan"), "Inline steps", steps)
+        runner = self._services.runner
+        if arguments.steps:
+            plan = await runner.plans.for_inline_steps(caller, [dict(step) for step in arguments.steps])
+        else:
+            plan = await runner.plans.get(caller, arguments.plan_id or "")
         options = RunOptions(arguments.dry_run, arguments.confirmed, arguments.continue_on_error)
-        reports = await run_plan(self._gate, plan, caller, options, channel)
-        report = run_report(plan, reports, stamp(self._clock()), dry_run=arguments.dry_run)
+        reports = await runner.run(plan, caller, options, channel)
+        report = run_report(plan, reports, stamp(self._services.store.log.clock()), dry_run=arguments.dry_run)
         return arguments.reply(report, markdown.execution)

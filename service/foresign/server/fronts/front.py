@@ -11,6 +11,7 @@ from foresign.errors import ArgumentError
 from foresign.model.call import Channel, data_result
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
+from foresign.server.services import Services
 
 
 class Strict(BaseModel):
@@ -37,6 +38,9 @@ class Front(ABC, Generic[ArgumentsT]):
     description: ClassVar[str]
     annotations: ClassVar[JsonObject]
     arguments: type[ArgumentsT]
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     @cached_property
     def definition(self) -> JsonObject:

@@ -11,7 +11,6 @@ from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
 from foresign.server import markdown
 from foresign.server.fronts.front import Arguments, Front
-from foresign.server.services import Services
 from foresign.store.log import RECORD
 from foresign.store.records import Entry, newest
 
@@ -32,13 +31,10 @@ class Inspect(Front[InspectArguments]):
     annotations: ClassVar[JsonObject] = {"readOnlyHint": True, "openWorldHint": False}
     arguments = InspectArguments
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-
     async def run(self, arguments: InspectArguments, caller: Caller, channel: Channel) -> JsonObject:
         match arguments.target:
             case "capabilities":
-                report = await self._capabilities()
+                report = await self._capabilities(caller)
             case "policy":
                 report = self._policy()
             case "audit":
@@ -49,10 +45,9 @@ class Inspect(Front[InspectArguments]):
                 report = self._session(caller)
         return arguments.reply(report, partial(markdown.outline, arguments.target.capitalize()))
 
-    async def _capabilities(self) -> JsonObject:
-        registry, pack = self._services.registry, self._services.keeper.pack
-        await registry.started()
-        capabilities = [binding.capability for binding in registry.by_name.values()]
+    async def _capabilities(self, caller: Caller) -> JsonObject:
+        visible, pack = await self._services.catalogue.visible_to(caller.principal), self._services.keeper.pack
+        capabilities = [binding.capability for binding in visible.values()]
         return {
             "capabilities": [
                 {
@@ -85,10 +80,17 @@ class Inspect(Front[InspectArguments]):
         return {"records": [_without_payloads(entry) for entry in entries]}
 
     async def _providers(self) -> JsonObject:
-        registry = self._services.registry
+        registry, planning = self._services.registry, self._services.config.planning
         await registry.started()
         return {
-            "providers": [],
+            "providers": [
+                {
+                    "id": planning.provider,
+                    "model": planning.model_name,
+                    "configured": planning.key is not None,
+                    "defaultReasoningEffort": planning.reasoning_effort,
+                }
+            ],
             "upstreams": [
                 {"name": name, "status": it.problem or "ready", "tools": len(it.bindings), "unusable": it.rejected}
                 for name, it in registry.servers.items()

@@ -29,6 +29,26 @@ def upgrade() -> None:
     )
     op.create_index("ix_approval_live", "approval", ["state", "principal", "binding"])
     op.create_table(
+        "checklist",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("principal", sa.String(), nullable=False),
+        sa.Column("active_in", sa.String(), nullable=True),
+        sa.Column("document", sa.String(), nullable=False),
+        sa.Column("updated", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_checklist_active", "checklist", ["principal", "active_in"], unique=True)
+    op.create_index("ix_checklist_updated", "checklist", ["updated"])
+    op.create_table(
+        "dispatch",
+        sa.Column("plan", sa.String(), nullable=False),
+        sa.Column("step", sa.String(), nullable=False),
+        sa.Column("ruling", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("report", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("plan", "step"),
+    )
+    op.create_table(
         "head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("size", WIDE_INTEGER, nullable=False),
@@ -36,6 +56,21 @@ def upgrade() -> None:
         sa.Column("note", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "plan",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("principal", sa.String(), nullable=False),
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("objective", sa.String(), nullable=False),
+        sa.Column("steps", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("created", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_plan_expires", "plan", ["expires"])
+    op.create_index("ix_plan_retry", "plan", ["scope", "digest"])
     op.create_table(
         "record",
         sa.Column("position", WIDE_INTEGER, autoincrement=False, nullable=False),

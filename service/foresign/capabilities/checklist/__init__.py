@@ -1,0 +1,1 @@
+"""`checklist.*`: the plan that a user can watch. It records intentions, and grants nothing."""

@@ -1,0 +1,85 @@
+"""foresign plans"""
+
+from typing import Annotated
+
+import typer
+
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    LimitOption,
+    group,
+    opened,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+)
+from foresign.model.text import shorten, to_json, visible
+
+app = group("Follow agents' checklists and executable plans.")
+
+ITEM_DETAILS = {
+    "completionCriteria": "Done when",
+    "capability": "Calls",
+    "input": "Input",
+    "waitReason": "Waiting",
+    "rationale": "Why",
+    "evidence": "Evidence",
+    "outcome": "Outcome",
+    "followUpOf": "Follows up",
+}
+
+
+@app.command("list")
+def list_plans(
+    limit: LimitOption = 50,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """List the newest checklists and plans."""
+    from foresign.store.overview import recent
+
+    with opened(config_file) as (_, log), log.database.reading() as connection:
+        plans = recent(connection, limit)
+    if as_json:
+        print_json(plans)
+    elif not plans:
+        say("No agent has made a plan or a checklist yet.")
+    else:
+        rows = [
+            (
+                it["id"],
+                it["type"],
+                it["status"],
+                f"{it['done']}/{len(it['items'])}",
+                it["principal"],
+                shorten(it["title"], 60),
+            )
+            for it in plans
+        ]
+        print_table(("ID", "TYPE", "STATUS", "DONE", "PRINCIPAL", "TITLE"), rows)
+
+
+@app.command()
+def show(
+    plan_id: Annotated[str, typer.Argument(metavar="ID")],
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Show one checklist or plan, item by item."""
+    from foresign.store.overview import by_id
+
+    with opened(config_file) as (_, log), log.database.reading() as connection:
+        plan = by_id(connection, plan_id)
+    if as_json:
+        print_json(plan)
+        return
+    fields = {"Title": "title", "Status": "status", "Principal": "principal", "Replaced because": "replacementReason"}
+    print_fields({label: plan[key] for label, key in fields.items() if plan.get(key)})
+    for position, item in enumerate(plan["items"], 1):
+        say(f"\n{position}. [{item['status']}] {visible(item['label'])}")
+        for key, label in ITEM_DETAILS.items():
+            if value := item.get(key):
+                say(f"   {label}: {visible(value if isinstance(value, str) else to_json(value))}")

@@ -1,0 +1,90 @@
+"""References from a step's input to earlier steps' output.
+
+They are objects rather than marks inside strings, so no text, from an agent or a tool, is ever mistaken for one.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from foresign.errors import ArgumentError
+from foresign.model.text import JsonObject, shorten, to_json
+
+STEP_ID = r"^[A-Za-z0-9_-]{1,64}$"
+FROM, CONCAT, LITERAL = "$from", "$concat", "$literal"
+REFERENCE_HELP = (
+    'Any value may be {"$from": "step-1"}, which stands for that earlier step\'s output, or {"$from": "step-1/items/0"}'
+    ' for a part of it. {"$concat": ["text ", {"$from": "step-1"}]} joins values into one string.'
+)
+
+
+def _operator(value: Any) -> tuple[str, Any] | None:
+    if not isinstance(value, dict) or not (used := value.keys() & {FROM, CONCAT, LITERAL}):
+        return None
+    name = min(used)
+    kind = {FROM: str, CONCAT: list, LITERAL: object}[name]
+    if len(value) > 1 or not isinstance(value[name], kind):
+        raise ArgumentError(f"a {name} object is malformed. {REFERENCE_HELP}")
+    return name, value[name]
+
+
+def steps_used(value: Any) -> Iterator[str]:
+    match _operator(value), value:
+        case ("$from", target), _:
+            yield target.partition("/")[0]
+        case ("$concat", list(members)), _:
+            yield from steps_used(members)
+        case None, list() | dict():
+            for member in value.values() if isinstance(value, dict) else value:
+                yield from steps_used(member)
+
+
+def check_references(step_id: str, given: JsonObject, earlier: Collection[str]) -> None:
+    if _operator(given):
+        raise ArgumentError(f"{step_id}: a reference can be an argument's value, but not the whole input")
+    for used in steps_used(given):
+        if used not in earlier:
+            known = f"the earlier steps are {', '.join(earlier)}" if earlier else "no step comes before it"
+            raise ArgumentError(f"{step_id} refers to {shorten(used, 70)!r}, but {known}")
+
+
+def resolve(value: Any, outputs: Mapping[str, Any], max_bytes: int) -> Any:
+    """Replace each reference with the value that it stands for, which is not searched for references in turn."""
+    remaining = max_bytes
+
+    def visit(node: Any) -> Any:
+        nonlocal remaining
+        match _operator(node), node:
+            case ("$from", target), _:
+                found = _look_up(target, outputs)
+                # Counted as it goes, since many references to one large output would fill memory first.
+                if (remaining := remaining - (len(found) if isinstance(found, str) else len(to_json(found)))) < 0:
+                    raise ArgumentError(f"its references add up to more than {max_bytes} bytes (limits.argument_bytes)")
+                return found
+            case ("$concat", members), _:
+                return "".join(part if isinstance(part, str) else to_json(part) for part in visit(members))
+            case ("$literal", literal), _:
+                return literal
+            case _, dict():
+                return {name: visit(member) for name, member in node.items()}
+            case _, list():
+                return [visit(member) for member in node]
+        return node
+
+    return visit(value)
+
+
+def _look_up(target: str, outputs: Mapping[str, Any]) -> Any:
+    """After the step's id comes a JSON Pointer."""
+    step, *tokens = target.split("/")
+    if step not in outputs:
+        raise ArgumentError(f"it needs the output of {step}, which did not succeed")
+    value = outputs[step]
+    for token in tokens:
+        members = value if isinstance(value, dict) else {}
+        if isinstance(value, list):
+            members = {str(position): item for position, item in enumerate(value)}
+        if (key := token.replace("~1", "/").replace("~0", "~")) not in members:
+            there = f"there are only {shorten(', '.join(members))}" if members else "that value has no parts"
+            raise ArgumentError(f"the reference {shorten(target)!r} finds no {shorten(key, 70)!r}: {there}")
+        value = members[key]
+    return value
