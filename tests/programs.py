@@ -1,7 +1,10 @@
-"""The programs that tests need, fetched from conda-forge into an ignored folder. Run it to fetch them ahead."""
+"""The programs that tests need, fetched from conda-forge and npm into an ignored folder. Run it to fetch them ahead."""
 
 import asyncio
 import fcntl
+import hashlib
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,28 +12,65 @@ from pathlib import Path
 from foresign.policy.rego.binary import OPA_VERSION, install_from_conda_forge
 
 TOOLS = Path(__file__).parent.parent / ".tools"
-PINNED = {"opa": OPA_VERSION}
+PINNED = {"opa": OPA_VERSION, "nodejs": "22.22.3"}
+NPM_SETS = {
+    "real-servers": {
+        "@modelcontextprotocol/sdk": "1.32.3",
+        "@modelcontextprotocol/server-everything": "2026.8.31",
+        "@modelcontextprotocol/server-filesystem": "2026.8.31",
+    },
+    "conformance": {"@modelcontextprotocol/conformance": "0.2.0-alpha.12"},
+}
+FETCHED_AHEAD = [*PINNED, "real-servers"]
 
 
-def prefix_of(package):
-    return TOOLS / f"{package}-{PINNED[package]}"
+def prefix_of(name):
+    """A folder named for its pins, so that a changed pin is fetched afresh."""
+    version = PINNED.get(name) or hashlib.sha256(json.dumps(NPM_SETS[name]).encode()).hexdigest()[:12]
+    return TOOLS / f"{name}-{version}"
+
+
+def fetched(name):
+    if not (prefix_of(name) / ".complete").exists():
+        subprocess.run([sys.executable, "-m", "tests.programs", name], check=True, cwd=TOOLS.parent)
+    return prefix_of(name)
 
 
 def bin_of(package):
-    if not (prefix_of(package) / ".complete").exists():
-        subprocess.run([sys.executable, "-m", "tests.programs", package], check=True, cwd=TOOLS.parent)
-    return prefix_of(package) / "bin"
+    return fetched(package) / "bin"
 
 
-def fetch(package):
+def node():
+    return str(bin_of("nodejs") / "node")
+
+
+def mcp_package(npm_set, name):
+    return fetched(npm_set) / "node_modules" / "@modelcontextprotocol" / name
+
+
+def install_from_npm(packages, prefix):
+    prefix.mkdir(exist_ok=True)
+    (prefix / "package.json").write_text(json.dumps({"private": True, "dependencies": packages}))
+    programs = prefix_of("nodejs") / "bin"
+    options = "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier"
+    environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run([programs / "npm", "install", "--loglevel=error", *options], check=True, cwd=prefix, env=environment)
+
+
+def fetch(name):
+    if name in NPM_SETS:
+        fetch("nodejs")
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (complete := prefix_of(package) / ".complete").exists():
-            asyncio.run(install_from_conda_forge([f"{package} =={PINNED[package]}"], prefix_of(package)))
+        if not (complete := prefix_of(name) / ".complete").exists():
+            if name in NPM_SETS:
+                install_from_npm(NPM_SETS[name], prefix_of(name))
+            else:
+                asyncio.run(install_from_conda_forge([f"{name} =={PINNED[name]}"], prefix_of(name)))
             complete.touch()
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PINNED:
+    for name in sys.argv[1:] or FETCHED_AHEAD:
         fetch(name)
