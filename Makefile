@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test check format lock
+.PHONY: demo test conformance check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -10,6 +10,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 2
+
+conformance: $(READY)
+	$(BIN)/python -m tests.conformance.mcp_suite
 
 check: $(READY)
 	$(BIN)/ruff check .

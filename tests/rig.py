@@ -4,6 +4,8 @@ import asyncio
 import io
 import json
 import shutil
+import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
+from mcp.client.oauth import BearerAuth
 
 from foresign.app import running
 from foresign.cli import main
@@ -21,6 +24,7 @@ from foresign.cli.init import pack_folder
 from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
+from foresign.server.http.listener import listen_on, serve_http
 from foresign.server.tools import Tools
 from foresign.store.log import open_log
 from foresign.store.records import scan
@@ -83,6 +87,29 @@ def http_server(respond):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+async def listening(port):
+    with suppress(OSError):
+        (await asyncio.open_connection("127.0.0.1", port))[1].close()
+        return True
+    return False
+
+
+@asynccontextmanager
+async def serving(port, *command):
+    """Another process, from when it listens on the port until the block ends."""
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
+        try:
+            await until(lambda: listening(port))
+            yield process
+        finally:
+            process.kill()
 
 
 class ManualClock:
@@ -179,6 +206,24 @@ class Project:
         return Client(StdioServerParameters(command=FORESIGN, args=arguments, env=env), **options)
 
     @asynccontextmanager
+    async def over_http(self, *clock):
+        """The HTTP server, in this process."""
+        listener, stop = listen_on("127.0.0.1:0"), asyncio.Event()
+        async with self.running(*clock) as foresign:
+            foresign.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            serving = asyncio.create_task(serve_http(foresign.services, listener, stop))
+            try:
+                yield foresign
+            finally:
+                stop.set()
+                await serving
+
+    def token(self, name, *options):
+        done = self.cli("token", "create", name, *options)
+        assert done.code == 0, done.err
+        return done.out.strip()
+
+    @asynccontextmanager
     async def raw_client(self):
         pipe = asyncio.subprocess.PIPE
         command = FORESIGN, "serve", "--config", self.config_file
@@ -246,6 +291,9 @@ class Running:
     async def execute(self, *steps, **options):
         inline = {"steps": [{"capability": name, "input": given} for name, given in steps]} if steps else {}
         return await self.report("chaoscore_execute", **inline, **options)
+
+    def client(self, token, **options):
+        return Client(f"{self.url}/mcp", auth=BearerAuth(token), **options)
 
     async def decision(self, *call, **options):
         return (await self.call(*call, **options)).ruling.decision

@@ -76,14 +76,28 @@ class WorkspaceConfig(Section):
 
 
 class UpstreamConfig(Section):
-    command: str = Field(min_length=1)
+    command: str | None = None
     args: list[str] = Field(default_factory=list, repr=False)
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     cwd: Location = Path()
+    url: Url | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    transport: Literal["http", "sse"] = "http"
+    protocol: Literal["auto", "handshake"] = "auto"
+    sampling: bool = True
     timeout: Seconds = 60
     start_timeout: Seconds = 60
     prefix: bool = True
     path_root: Location | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+        kind, foreign = ("command", {"headers", "transport"}) if self.command else ("url", {"args", "env", "cwd"})
+        if stray := [key for key in sorted(foreign & self.model_fields_set) if getattr(self, key)]:
+            raise ValueError(f"`{stray[0]}` does not go with `{kind}`")
+        return self
 
 
 class PlanningConfig(Section):
@@ -115,6 +129,21 @@ class ChecklistConfig(Section):
     enabled: bool = True
 
 
+class OidcConfig(Section):
+    issuer: Url
+    audience: Name
+    jwks_url: Url | None = None
+    groups_claim: Name = "groups"
+    owner_claim: Name | None = None
+
+
+class HttpConfig(Section):
+    public_url: Url | None = None
+    allowed_hosts: list[Name] = Field(default_factory=list)
+    allowed_origins: list[Url] = Field(default_factory=list)
+    session_idle: Seconds = 1800
+
+
 class ApprovalsConfig(Section):
     caller_confirmation: bool = True
     expires: Seconds = 3600
@@ -130,6 +159,8 @@ class Limits(Section):
     argument_depth: Annotated[int, Field(gt=0, le=100)] = 32
     message_bytes: Count = 64 * MIB
     steps: Count = 50
+    body_bytes: Count = 8 * MIB
+    requests_per_minute: Count = 60_000
 
 
 class Config(Section):
@@ -139,6 +170,8 @@ class Config(Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     policy: PolicyConfig = _section()
     stdio: StdioConfig = _section()
+    http: HttpConfig = _section()
+    oidc: OidcConfig | None = None
     workspace: WorkspaceConfig = _section()
     upstreams: dict[Annotated[str, AfterValidator(_server_name)], UpstreamConfig] = Field(default_factory=dict)
     planning: PlanningConfig = _section()

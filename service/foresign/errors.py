@@ -34,6 +34,14 @@ class CheckFailedError(ForesignError):
     exit_code = 1
 
 
+class AuthenticationError(CheckFailedError):
+    """The message never quotes the credential."""
+
+    def __init__(self, message: str, *, principal: str | None = None) -> None:
+        super().__init__(message)
+        self.principal = principal
+
+
 class StoreError(ForesignError):
     """The database or the signing key cannot be used."""
 

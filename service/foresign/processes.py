@@ -51,6 +51,12 @@ class Child:
     def running(self) -> bool:
         return self.process.poll() is None
 
+    async def exited(self) -> None:
+        """Return a moment after it has exited, so that its last output has been read."""
+        while self.running:  # noqa: ASYNC110 - no portable way to wait on a process that the loop did not start
+            await asyncio.sleep(0.25)
+        await asyncio.sleep(0.25)
+
     async def stop(self, *, patient: bool = False) -> None:
         """End the group. `patient` first lets it act on its closed input, then on SIGTERM."""
         try:

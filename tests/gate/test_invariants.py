@@ -20,7 +20,7 @@ from tests.rig import ROOT, until
 
 def offer(foresign, handler):
     capability = Capability("probe", "run", {"name": "run", "inputSchema": {"type": "object"}})
-    foresign.services.registry.add_server("probe").publish([Binding(capability, handler)])
+    foresign.services.registry.add_built_in("probe", [Binding(capability, handler)])
 
 
 def offer_recorder(foresign):

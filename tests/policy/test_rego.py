@@ -1,18 +1,14 @@
-import asyncio
 import json
 import os
 import signal
-import socket
-import subprocess
 import urllib.request
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from foresign.errors import EngineError, ForesignError
 from tests.programs import bin_of
-from tests.rig import until
+from tests.rig import free_port, serving, until
 
 LIST = "workspace.list_files"
 
@@ -104,37 +100,25 @@ async def test_an_unsafe_or_useless_pack_stops_start_up(rego, text, problem):
             pass
 
 
-@contextmanager
 def outside_opa(port):
-    command = [bin_of("opa") / "opa", "run", "--server", "--skip-version-check", "--addr", f"127.0.0.1:{port}"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-async def listening(port):
-    with suppress(OSError):
-        (await asyncio.open_connection("127.0.0.1", port))[1].close()
-        return True
+    return serving(
+        port, bin_of("opa") / "opa", "run", "--server", "--skip-version-check", "--addr", f"127.0.0.1:{port}"
+    )
 
 
 async def test_an_outside_opa_is_loaded_reloaded_and_checked_by_digest(rego):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     rego.configure(policy={"opa_url": f"http://127.0.0.1:{port}"})
     rego.policy(rego="package foresign\nallow if data.zlib.yes(1)")
     (rego.policies / "zlib.rego").write_text("package zlib\nyes(_) := true")
     with pytest.raises(ForesignError, match="cannot be reached"):
         await rego.running().__aenter__()
-    with outside_opa(port):
-        await until(lambda: listening(port))
+    async with outside_opa(port):
         foresign = await (context := rego.running()).__aenter__()
         assert await allows(foresign)
     assert not await allows(foresign)
-    with outside_opa(port):
-        await until(lambda: allows(foresign))
+    async with outside_opa(port):
+        assert await allows(foresign)
         answer = {"digest": "another", "allow": [["boolean", True]], "deny": [], "require_approval": []}
         forged = f"package foresign_gate\nanswer := {json.dumps(answer)}".encode()
         address = f"http://127.0.0.1:{port}/v1/policies/foresign/foresign_gate.rego"

@@ -16,7 +16,7 @@ async def test_the_real_git_server_is_governed(either):
     (repository / ".env").write_text("KEY=1\n")
     either.use_pack()
     facts = either.policies / "facts.toml"
-    tagged = facts.read_text().replace("read = []", 'read = ["git.git_status"]')
+    tagged = facts.read_text().replace("read = [", 'read = ["git.git_status",')
     facts.write_text(tagged.replace("write = []", 'write = ["git.git_add"]'))
     either.configure(upstreams={"git": {"command": sys.executable, "args": ["-m", "mcp_server_git"]}})
     here = {"repo_path": str(repository)}

@@ -3,17 +3,15 @@
 import re
 from hashlib import sha256
 
-from foresign.model.capability import Capability
-
 MAX_TOOL_NAME = 64
 FRONT_PREFIX = "chaoscore_"
 
 
-def tool_name(capability: Capability, *, prefixed: bool) -> str:
-    """A name that every desktop client accepts, and that depends on nothing but the capability."""
-    wanted = f"{capability.server}__{capability.tool}" if prefixed else capability.tool
+def exposed_name(server: str, own_name: str, *, prefixed: bool) -> str:
+    """A name that every desktop client accepts, and that depends on no other server or tool."""
+    wanted = f"{server}__{own_name}" if prefixed else own_name
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", wanted)
     if safe == wanted and len(safe) <= MAX_TOOL_NAME:
         return safe
-    suffix = "_" + sha256(capability.name.encode()).hexdigest()[:8]
+    suffix = "_" + sha256(f"{server}.{own_name}".encode(errors="replace")).hexdigest()[:8]
     return safe[: MAX_TOOL_NAME - len(suffix)] + suffix

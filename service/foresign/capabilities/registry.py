@@ -2,41 +2,94 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from foresign.capabilities.binding import Binding
-from foresign.capabilities.names import FRONT_PREFIX, tool_name
+from foresign.capabilities.names import FRONT_PREFIX, exposed_name
+from foresign.model.capability import Capability, Kind
+from foresign.model.text import JsonObject
 
 WAIT_SECONDS = 10
+REFRESH_SECONDS = 2
+
+Listener = Callable[[str, str | None], None]
+"""Told `tools`, `prompts` or `resources` when that list changes, and `resource` with a URI when that one does."""
+
+
+@dataclass
+class Offer:
+    bindings: list[Binding] = field(default_factory=list)
+    rejected: dict[str, str] = field(default_factory=dict)
+    """Tools that cannot be called, each with the reason."""
+    prompts: list[JsonObject] = field(default_factory=list)
+    resources: list[JsonObject] = field(default_factory=list)
+    templates: list[JsonObject] = field(default_factory=list)
+
+    @cached_property
+    def uris(self) -> frozenset[str]:
+        return frozenset(resource["uri"] for resource in self.resources)
+
+    @cached_property
+    def schemes(self) -> frozenset[str]:
+        return frozenset(uri.partition(":")[0] for uri in self.uris)
+
+    def lists(self) -> dict[str, object]:
+        tools = [binding.capability.digest for binding in self.bindings]
+        return {"tools": tools, "prompts": self.prompts, "resources": (self.resources, self.templates)}
 
 
 class ServerState:
     """One server's place in the registry. An upstream's supervisor keeps it current."""
 
-    def __init__(self, name: str, prefixed: bool, on_change: Callable[[], None]) -> None:
+    def __init__(self, registry: "Registry", name: str, prefixed: bool) -> None:
         self.name = name
         self.prefixed = prefixed
-        self.bindings: list[Binding] = []
-        self.rejected: dict[str, str] = {}
-        """Tools that cannot be called, each with the reason."""
+        self.offer = Offer()
         self.problem: str | None = None
+        self.first_start = True
         self.wanted = asyncio.Event()
         """Set when a call is waiting, to cut the pause between two attempts to connect."""
-        self.first_start = True
-        self._on_change = on_change
+        self.stale = asyncio.Event()
+        """Set to have its lists read again."""
+        self.announce = registry.announce
+        self._registry = registry
         self._settled = asyncio.Event()
+        self._published = asyncio.Event()
         self.connecting()
 
+    @property
+    def bindings(self) -> list[Binding]:
+        return self.offer.bindings
+
+    @property
+    def rejected(self) -> dict[str, str]:
+        return self.offer.rejected
+
+    def still_offers(self, capability: Capability) -> bool:
+        binding = self._registry.by_name.get(capability.name)
+        return binding is not None and binding.capability is capability
+
     def connecting(self) -> None:
+        if not self.first_start or not self.problem:
+            self._deadline = time.monotonic() + WAIT_SECONDS
         self.problem = self.problem or f"it has not started within {WAIT_SECONDS} s"
-        self._deadline = time.monotonic() + WAIT_SECONDS
         self._settled.clear()
 
-    def publish(self, bindings: Iterable[Binding], rejected: dict[str, str] | None = None) -> None:
-        self.bindings, self.rejected = list(bindings), rejected or {}
-        self._on_change()
+    def publish(self, offer: Offer) -> None:
+        # What has not changed keeps its identity, and with it every cache and every call in flight.
+        known = {binding.capability.digest: binding for binding in self.bindings}
+        offer.bindings = [known.get(binding.capability.digest, binding) for binding in offer.bindings]
+        before, self.offer = self.offer.lists(), offer
+        self._registry.index()
+        if not (self.first_start and time.monotonic() < self._deadline):  # else every list has waited for this
+            for kind, entries in offer.lists().items():
+                if entries != before[kind]:
+                    self.announce(kind, None)
         self.settle(None)
+        self._published.set()
 
     def settle(self, problem: str | None) -> None:
         self.problem, self.first_start = problem, False
@@ -45,8 +98,12 @@ class ServerState:
 
     async def settled(self) -> None:
         if not self._settled.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._settled.wait(), self._deadline - time.monotonic())
+            await _wait(self._settled, self._deadline - time.monotonic())
+
+    async def first_attempt(self) -> None:
+        """Wait as long as the server's own start_timeout allows."""
+        if self.first_start:
+            await self._settled.wait()
 
     async def reach(self) -> None:
         """Give a server that is down or starting its chance to come up."""
@@ -55,17 +112,37 @@ class ServerState:
             self.wanted.set()
         await self.settled()
 
+    async def refresh(self) -> None:
+        """Few servers announce changes to their resources. A slow one is shown as it was."""
+        self._published.clear()
+        self.stale.set()
+        await _wait(self._published, REFRESH_SECONDS)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+
 
 class Registry:
     def __init__(self) -> None:
         self.servers: dict[str, ServerState] = {}
         self.by_name: dict[str, Binding] = {}
         self.by_tool_name: dict[str, Binding] = {}
-        self.listeners: list[Callable[[], None]] = []
+        self.prompts: dict[str, tuple[str, JsonObject]] = {}
+        """By exposed name: the server, and the prompt as it gave it."""
+        self.listeners: list[Listener] = []
 
     def add_server(self, name: str, *, prefixed: bool = True) -> ServerState:
-        self.servers[name] = ServerState(name, prefixed, self._index)
+        self.servers[name] = ServerState(self, name, prefixed)
         return self.servers[name]
+
+    def add_built_in(self, name: str, bindings: list[Binding], *, prefixed: bool = True) -> None:
+        self.add_server(name, prefixed=prefixed).publish(Offer(bindings))
+
+    def announce(self, kind: str, uri: str | None = None) -> None:
+        for listener in self.listeners:
+            listener(kind, uri)
 
     async def started(self) -> None:
         """Wait for the servers that are on their first start."""
@@ -82,20 +159,21 @@ class Registry:
             return binding.capability.name
         return f"{server}.{tool}" if server in self.servers and f"{server}.{tool}" not in self.by_name else None
 
-    def _index(self) -> None:
-        self.by_name = {it.capability.name: it for server in self.servers.values() for it in server.bindings}
-        self.by_tool_name = {}
+    def index(self) -> None:
+        tools: dict[str, Binding] = {}
+        prompts: dict[str, tuple[str, JsonObject]] = {}
         for server in self.servers.values():
             for binding in server.bindings:
-                name = tool_name(binding.capability, prefixed=server.prefixed)
-                if not server.prefixed and self._is_taken(name):
-                    name = tool_name(binding.capability, prefixed=True)
-                self.by_tool_name.setdefault(name, binding)
-        for listener in self.listeners:
-            listener()
+                if binding.capability.kind is not Kind.METHOD:
+                    tools.setdefault(self._free_name(server, binding.capability.tool, tools), binding)
+            for prompt in server.offer.prompts:
+                prompts.setdefault(self._free_name(server, prompt["name"], prompts), (server.name, prompt))
+        self.by_name = {it.capability.name: it for server in self.servers.values() for it in server.bindings}
+        self.by_tool_name, self.prompts = tools, prompts
 
-    def _is_taken(self, bare_name: str) -> bool:
-        """A tool without a prefix cannot pose as a front, as another server's tool, or as an earlier tool."""
-        server, separator, _ = bare_name.partition("__")
-        poses = bare_name.startswith(FRONT_PREFIX) or (bool(separator) and server in self.servers)
-        return poses or bare_name in self.by_tool_name
+    def _free_name(self, server: ServerState, own_name: str, taken: JsonObject) -> str:
+        """A name without a prefix cannot pose as a front, as another server's, or as one that came earlier."""
+        name = exposed_name(server.name, own_name, prefixed=server.prefixed)
+        prefix, separator, _ = name.partition("__")
+        poses = name.startswith(FRONT_PREFIX) or (bool(separator) and prefix in self.servers)
+        return exposed_name(server.name, own_name, prefixed=True) if poses or name in taken else name

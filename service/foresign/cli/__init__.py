@@ -8,17 +8,20 @@ from typing import Annotated
 import typer
 
 from foresign import __version__
-from foresign.cli import approvals, audit, demo, init, opa, plans, serve
+from foresign.cli import approvals, audit, demo, doctor, init, opa, plans, serve, token, tools
 from foresign.errors import ForesignError
 from foresign.model.text import visible
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
 app.command()(demo.demo)
+app.command()(doctor.doctor)
 app.command()(serve.serve)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(plans.app, name="plans")
+app.add_typer(token.app, name="token")
+app.add_typer(tools.app, name="tools")
 app.add_typer(opa.app, name="opa")
 
 

@@ -96,10 +96,10 @@ def reject(
 
 def _answer(config_file: Path, approval_id: str, reason: str | None, *, approves: bool, as_json: bool) -> None:
     from foresign.approvals.voting import vote
-    from foresign.identity.operator import state_owner
+    from foresign.identity.operator import operator
 
     with opened(config_file) as (config, log):
-        voter = state_owner(config.state_dir)
+        voter = operator(log, config.state_dir)
         request = log.write(partial(vote, approval_id=approval_id, voter=voter, approves=approves, reason=reason))
     if as_json:
         print_json(request.as_json())

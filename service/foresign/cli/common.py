@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from foresign.errors import FileError
+from foresign.errors import FileError, ForesignError
 from foresign.model.places import Places
 from foresign.model.text import visible
 
 if TYPE_CHECKING:
+    import asyncio
+
     from foresign.config import Config
     from foresign.store.log import Log
 
@@ -38,6 +41,33 @@ def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
     config = load_config(config_file, serving=False)
     with open_log(config) as log:
         yield config, log
+
+
+@contextmanager
+def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
+    """The log, and the name of the operator who is about to change something."""
+    from foresign.identity.operator import operator_name
+
+    with opened(config_file) as (config, log):
+        yield log, operator_name(log, config.state_dir)
+
+
+def duration(text: str, option: str) -> float:
+    from foresign.model.clock import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise ForesignError(f"{option}: {error}") from None
+
+
+def stop_on_signal() -> "asyncio.Event":
+    import asyncio
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
 
 
 def check_output(path: Path, config: "Config") -> None:

@@ -4,12 +4,15 @@ import shutil
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foresign.cli.common import readable_json, say
+from foresign.cli.common import readable_json, run, say
 from foresign.errors import FileError, ForesignError
+
+if TYPE_CHECKING:
+    from foresign.cli.importing.upstreams import Imported
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
@@ -46,20 +49,68 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put the files.")] = Path(),
     engine: Annotated[Engine, typer.Option(help="The policy language.")] = Engine.CEDAR,
     pack: Annotated[str, typer.Option(metavar="NAME", help=" or ".join(PACKS))] = "starter",
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Import the servers of Claude Desktop or Code, Cursor or VS Code."),
+    ] = None,
+    probe: Annotated[bool, typer.Option(help="Start each imported server once, to suggest tags for its tools.")] = True,
 ) -> None:
     """Create a configuration and a policy pack to edit."""
+    if source:
+        _init_from(source, folder, engine, pack, probe=probe)
+        return
     config_file = create_project(folder, engine, pack)
-    say(f"Created {config_file}, and the {pack} pack in {engine.title()} under {folder / 'policies'}.")
+    _announce(config_file, engine, pack)
+    say("\nAdd this to your MCP client's server list:\n")
+    say(readable_json({"mcpServers": {"foresign": _launch(config_file)}}))
+
+
+def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: bool) -> None:
+    from foresign.cli.importing.client_file import read_client_file
+    from foresign.cli.importing.report import print_client_entry, print_results
+    from foresign.cli.importing.upstreams import as_toml, import_entries
+
+    client = read_client_file(source)
+    results = import_entries(client)
+    if not (upstreams := [result for result in results if not result.left_out]):
+        print_results(results)
+        raise FileError(source, "has no server that can be imported", advice="mend one, or leave out --from")
+    config_file = create_project(folder, engine, pack, as_toml(upstreams))
+    _announce(config_file, engine, pack)
+    if probe:
+        _suggest_tags(upstreams, config_file)
+    say()
+    print_results(results)
+    say("\n`foresign doctor` checks the result, once its variables are set.")
+    print_client_entry(client, upstreams, _launch(config_file))
+
+
+def _suggest_tags(upstreams: list["Imported"], config_file: Path) -> None:
+    from foresign.cli.importing.tags import suggest_tags, write_suggestions
+    from foresign.telemetry import configure_logging
+
+    configure_logging("error")
+    say("Starting each server once to read its tools. None is called.")
+    if suggestions := run(suggest_tags(upstreams, config_file)):
+        facts_file = config_file.parent / "policies" / "facts.toml"
+        write_suggestions(suggestions, facts_file)
+        say(f"Review the tags suggested in {facts_file}: none counts until you delete its `#`.")
+
+
+def _announce(config_file: Path, engine: Engine, pack: str) -> None:
+    say(f"Created {config_file}, and the {pack} pack in {engine.title()} under {config_file.parent / 'policies'}.")
     if engine is Engine.REGO:
         say("Rego needs OPA: run `foresign opa install` unless `opa` is on your PATH.")
-    say("\nAdd this to your MCP client's server list:\n")
-    entry = {"command": sys.executable, "args": ["-m", "foresign", "serve", "--config", str(config_file.absolute())]}
+
+
+def _launch(config_file: Path) -> dict[str, Any]:
+    arguments = ["serve", "--config", str(config_file.absolute())]
     if (script := Path(sys.executable).with_name("foresign")).exists():
-        entry = {"command": str(script), "args": entry["args"][2:]}
-    say(readable_json({"mcpServers": {"foresign": entry}}))
+        return {"command": str(script), "args": arguments}
+    return {"command": sys.executable, "args": ["-m", "foresign", *arguments]}
 
 
-def create_project(folder: Path, engine: Engine, pack: str) -> Path:
+def create_project(folder: Path, engine: Engine, pack: str, upstreams: str = "") -> Path:
     source, config_file, policies = pack_folder(pack), folder / "foresign.toml", folder / "policies"
     if config_file.exists() or (policies.exists() and any(policies.iterdir())):
         existing = config_file if config_file.exists() else policies
@@ -68,7 +119,7 @@ def create_project(folder: Path, engine: Engine, pack: str) -> Path:
         shutil.copytree(source / part, policies / part, copy_function=shutil.copyfile)
     shutil.copyfile(source / "facts.toml", policies / "facts.toml")
     (folder / "workspace").mkdir(exist_ok=True)
-    config_file.write_text(CONFIG, encoding="utf-8")
+    config_file.write_text(CONFIG + upstreams, encoding="utf-8")
     return config_file
 
 

@@ -1,10 +1,17 @@
 """foresign serve"""
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run
+from typing import Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, stop_on_signal
 
 
-def serve(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Serve MCP on standard input and output."""
+def serve(
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve at /mcp on this address.")] = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Serve MCP, on standard input and output unless --http is given."""
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
@@ -12,10 +19,17 @@ def serve(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     configure_logging(config.log_level)
 
     from foresign.app import running
-    from foresign.server.stdio import serve_stdio
 
-    async def main() -> None:
+    async def over_stdio() -> None:
+        from foresign.server.stdio import serve_stdio
+
         async with running(config) as services:
-            await serve_stdio(services)
+            await serve_stdio(services, stop_on_signal())
 
-    run(main())
+    async def over_http(address: str) -> None:
+        from foresign.server.http.listener import listen_on, serve_http
+
+        async with running(config) as services:
+            await serve_http(services, listen_on(address), stop_on_signal())
+
+    run(over_http(http) if http else over_stdio())

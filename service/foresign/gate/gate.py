@@ -21,6 +21,7 @@ from foresign.capabilities.arguments import Frozen, freeze
 from foresign.capabilities.registry import Registry
 from foresign.config import Config
 from foresign.errors import ArgumentError, StoreError
+from foresign.gate.controls import Controls
 from foresign.gate.dispatcher import Dispatcher
 from foresign.gate.judgement import Judgement, Receipt, commit
 from foresign.gate.own_files import OwnFiles
@@ -41,12 +42,15 @@ logger = structlog.get_logger()
 
 
 class Gate:
-    def __init__(self, config: Config, registry: Registry, keeper: PackKeeper, store: Store) -> None:
+    def __init__(
+        self, config: Config, registry: Registry, keeper: PackKeeper, store: Store, controls: Controls
+    ) -> None:
         self.own_files = OwnFiles(config, keeper)
         self._config = config
         self._registry = registry
         self._keeper = keeper
         self._store = store
+        self._controls = controls
         self._dispatcher = Dispatcher(store, config.audit)
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
@@ -109,7 +113,8 @@ class Gate:
         def job(transaction: Transaction) -> Committed | None:
             if judged.situation and not self._still_holds(judged):
                 return None
-            return commit(transaction, judged, self._config.approvals)
+            objection = judged.binding and self._controls.within(transaction).objection(judged.binding.capability)
+            return commit(transaction, replace(judged, decision=objection or judged.decision), self._config.approvals)
 
         written = self._store.write(job)
         try:

@@ -1,8 +1,10 @@
 """A call, the way back to its caller, and what came of it."""
 
-from copy import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from types import MappingProxyType
+from typing import Any
 
 from foresign.errors import HandlerError
 from foresign.model.clock import new_id
@@ -49,16 +51,39 @@ class Call:
 class Channel:
     """The way from a running handler back to its caller. This one leads nowhere; transports extend it."""
 
+    client: object = None
+    """Equal for two calls only if they come from one client."""
     wants_progress = False
+    log_level: str | None = None
+    offers: Mapping[str, Any] = MappingProxyType({})
+    """The client's MCP capabilities."""
+    trace: Mapping[str, str] = MappingProxyType({})
+    early_answers: Mapping[str, Any] = MappingProxyType({})
+    """Answers that the client sent before it was asked."""
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         return
 
-    def for_step(self) -> "Channel":
-        """The channel for one step of a plan, whose own progress would garble the plan's."""
-        step = copy(self)
-        step.wants_progress = False
-        return step
+    async def log(self, params: JsonObject) -> None:
+        return
+
+    async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
+        """Put MCP requests, each `{method, params}`, to the client, and return its answers under the same keys."""
+        raise HandlerError("this caller cannot be asked questions")
+
+
+class StepChannel(Channel):
+    """For one step of a plan, whose own progress would garble the plan's."""
+
+    def __init__(self, plan: Channel) -> None:
+        self.client, self.log_level, self.offers, self.trace = plan.client, plan.log_level, plan.offers, plan.trace
+        self._plan = plan
+
+    async def log(self, params: JsonObject) -> None:
+        await self._plan.log(params)
+
+    async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
+        return await self._plan.ask(questions)
 
 
 class Status(StrEnum):

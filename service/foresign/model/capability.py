@@ -1,11 +1,19 @@
 """What can be called."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 
 from foresign.model.text import JsonObject, digest_of
 
 BUILT_IN_SERVERS = frozenset({"workspace", "cognition", "checklist", "foresign"})
+
+
+class Kind(Enum):
+    BUILT_IN = auto()
+    UPSTREAM_TOOL = auto()
+    METHOD = auto()
+    """An MCP request other than a tool call, such as `resources/read`."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Capability:
     tags: frozenset[str] = frozenset()
     """A built-in's own tags. An upstream's tools get theirs from the pack alone."""
     paths: PathContext = PathContext()
+    kind: Kind = Kind.BUILT_IN
 
     @cached_property
     def name(self) -> str:

@@ -22,6 +22,7 @@ class Cause(StrEnum):
     INVALID_ARGUMENTS = "invalid_arguments"
     PROTECTED_PATH = "protected_path"
     UNAVAILABLE = "unavailable"
+    DEFINITION_CHANGED = "definition_changed"
     REJECTED = "rejected"
     ALREADY_DISPATCHED = "already_dispatched"
     LIMIT = "limit"

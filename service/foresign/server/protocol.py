@@ -1,15 +1,28 @@
 """The SDK's server, with Foresign's handlers. Every transport serves this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import mcp_types as types
-from mcp.server.lowlevel import Server
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from foresign import __version__
+from foresign.model.call import Call, Channel
+from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.channel import ClientChannel, Context
+from foresign.server.changes import Changes, watched_by
+from foresign.server.channel import ClientChannel, Context, connection_of
+from foresign.server.features import Features
+from foresign.server.rounds import Rounds, Work
 from foresign.server.services import Services
 from foresign.server.tools import Tools
 
@@ -20,20 +33,143 @@ INSTRUCTIONS = (
 COMPLETE = {"resultType": "complete"}
 # What a caller is shown depends on who it is and on a policy that can change.
 UNCACHED = {**COMPLETE, "ttlMs": 0, "cacheScope": "private"}
+GOVERNED = ("tools/call", "resources/read", "prompts/get")
+MAX_LISTENED = 100
+
+_verbatim: ContextVar[JsonObject | None] = ContextVar("verbatim", default=None)
 
 
-def build_server(services: Services, caller_of: Callable[[Context], Caller]) -> Server[Any]:
-    tools = Tools(services)
+class ForesignServer(Server[Any]):
+    def __init__(self, services: Services, caller_of: Callable[[Context], Caller]) -> None:
+        super().__init__(
+            "foresign",
+            title="Foresign",
+            version=__version__,
+            instructions=INSTRUCTIONS,
+            get_tool_input_schema=self._schema_of,
+        )
+        self._services = services
+        self._caller_of = caller_of
+        self._tools = Tools(services)
+        self._features = Features(services)
+        self._changes = Changes(services.registry)
+        self._rounds = Rounds()
+        self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
 
-    async def list_tools(context: Context, _params: types.PaginatedRequestParams) -> JsonObject:
-        return {**UNCACHED, "tools": await tools.definitions(caller_of(context))}
+        page = types.PaginatedRequestParams
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
+        self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
+        self.add_request_handler("tools/list", page, partial(self._list, "tools", self._tools.definitions))
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        if services.config.upstreams:
+            templates = partial(self._list, "resourceTemplates", self._features.templates)
+            self.add_request_handler("resources/list", page, partial(self._list, "resources", self._features.resources))
+            self.add_request_handler("resources/templates/list", page, templates)
+            self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
+            self.add_request_handler("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
+            self.add_request_handler("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+            self.add_request_handler("prompts/list", page, partial(self._list, "prompts", self._features.prompts))
+            self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._get_prompt)
+            self.add_request_handler("completion/complete", types.CompleteRequestParams, self._complete)
+            self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
 
-    async def call_tool(context: Context, params: types.CallToolRequestParams) -> JsonObject:
-        result = await tools.call(params.name, params.arguments or {}, caller_of(context), ClientChannel(context))
-        return {**COMPLETE, **result}
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        return super().create_initialization_options(NotificationOptions(True, True, True))
 
-    server: Server[Any] = Server("foresign", title="Foresign", version=__version__, instructions=INSTRUCTIONS)
-    server.middleware.clear()  # the SDK's tracing, which nothing here collects
-    server.add_request_handler("tools/list", types.PaginatedRequestParams, list_tools)
-    server.add_request_handler("tools/call", types.CallToolRequestParams, call_tool)
-    return server
+    def end_streams(self) -> None:
+        self._changes.listen.close()
+
+    async def close(self) -> None:
+        await self._rounds.close()
+
+    async def _around(self, context: Context, call_next: CallNext) -> HandlerResult:
+        _verbatim.set(None)
+        try:
+            shaped = await call_next(context)
+        except ValidationError as error:
+            if context.method not in GOVERNED:
+                raise
+            raise await self._malformed(context, error) from None
+        # The SDK has validated the result, and dropped the fields that it does not know. They are the upstream's.
+        verbatim = _verbatim.get()
+        return {**shaped, **verbatim} if verbatim and isinstance(shaped, dict) else shaped
+
+    async def _malformed(self, context: Context, error: ValidationError) -> MCPError:
+        first = error.errors()[0]
+        reason = f"the request is malformed at {'.'.join(map(str, first['loc'][:2]))}: {first['msg']}"
+        call = Call(self._caller_of(context), "", {})
+        await self._services.gate.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, reason))
+        return MCPError(types.INVALID_PARAMS, reason)
+
+    async def _list(self, key: str, entries_for: Callable[[Caller], Any], context: Context, _params: Any) -> JsonObject:
+        entries = await entries_for(self._caller_of(context))
+        if key == "tools" and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            entries = list(map(_for_handshake_era, entries))
+        _verbatim.set({key: entries})
+        return {**UNCACHED, key: entries}
+
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> JsonObject:
+        return await self._govern(context, partial(self._tools.call, params.name, params.arguments or {}))
+
+    async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> JsonObject:
+        return await self._govern(context, partial(self._features.about_resource, context.method, params.uri), UNCACHED)
+
+    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> JsonObject:
+        return await self._govern(context, partial(self._features.get_prompt, params.name, params.arguments))
+
+    async def _complete(self, context: Context, params: types.CompleteRequestParams) -> JsonObject:
+        given = params.model_dump(by_alias=True, include={"ref", "argument", "context"}, exclude_none=True)
+        return {**COMPLETE, **await self._features.complete(given, self._caller_of(context), Channel())}
+
+    async def _govern(
+        self, context: Context, handle: Callable[..., Any], envelope: Mapping[str, Any] = COMPLETE
+    ) -> JsonObject:
+        caller = self._caller_of(context)
+        work: Work = partial(handle, caller)
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            # Without a session, two requests over HTTP may come from two clients that share a principal.
+            result = await self._rounds.run(
+                context, caller, caller.scope if context.request is None else object(), work
+            )
+            if result.get("resultType") == "input_required":
+                return result
+        else:
+            result = await work(channel := ClientChannel(context, caller.scope))
+            await channel.drain()
+            if not isinstance(result.get("structuredContent", {}), dict):  # only 2026-07-28 allows other values
+                result = {name: value for name, value in result.items() if name != "structuredContent"}
+        _verbatim.set({name: value for name, value in result.items() if name != "_meta"})
+        return {**envelope, **result}
+
+    async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> None:
+        await self._features.about_resource(context.method, params.uri, self._caller_of(context), Channel())
+        watched_by(connection_of(context)).add(params.uri)
+
+    async def _unsubscribe(self, context: Context, params: types.UnsubscribeRequestParams) -> None:
+        watched_by(connection_of(context)).discard(params.uri)
+
+    async def _listen(self, context: Context, params: types.SubscriptionsListenRequestParams) -> HandlerResult:
+        allowed = []
+        for uri in (params.notifications.resource_subscriptions or [])[:MAX_LISTENED]:
+            with suppress(MCPError):
+                await self._features.about_resource("resources/subscribe", uri, self._caller_of(context), Channel())
+                allowed.append(uri)
+        params.notifications.resource_subscriptions = allowed or None
+        return await self._changes.listen(context, params)
+
+    async def _set_level(self, context: Context, params: types.SetLevelRequestParams) -> None:
+        connection_of(context).state["log_level"] = params.level
+
+    async def _initialized(self, context: Context, _params: types.NotificationParams) -> None:
+        self._changes.add_session(connection_of(context))
+
+    def _schema_of(self, name: str) -> JsonObject | None:
+        binding = self._services.registry.by_tool_name.get(name)
+        return binding.capability.input_schema if binding else None
+
+
+def _for_handshake_era(tool: JsonObject) -> JsonObject:
+    """Before 2026-07-28 an output schema had to describe an object, and a client would refuse the whole list."""
+    if "outputSchema" not in tool or (tool["outputSchema"] or {}).get("type") == "object":
+        return tool
+    return {name: value for name, value in tool.items() if name != "outputSchema"}

@@ -5,6 +5,8 @@ from foresign.model.call import Ruling, text_result
 from foresign.model.text import JsonObject
 
 DECISION_META = "foresign/decision"
+REFUSED = 403
+"""The JSON-RPC error code, outside the range that the protocol reserves."""
 
 
 def refused(ruling: Ruling, text: str | None = None) -> JsonObject:

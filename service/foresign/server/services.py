@@ -8,6 +8,7 @@ from foresign.gate.catalogue import Catalogue
 from foresign.gate.gate import Gate
 from foresign.plans.runner import Runner
 from foresign.policy.keeper import PackKeeper
+from foresign.store.incidents import Incidents
 from foresign.store.store import Store
 
 
@@ -15,6 +16,7 @@ from foresign.store.store import Store
 class Services:
     config: Config
     store: Store
+    incidents: Incidents
     keeper: PackKeeper
     registry: Registry
     gate: Gate

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import stat
 import threading
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from mcp.server.connection import Connection, NotifyOnlyOutbound
-from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner
 from mcp.shared.dispatcher import DispatchContext
 from mcp.shared.exceptions import MCPError
@@ -23,15 +22,15 @@ from foresign.model.clock import new_id
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.protocol import build_server
+from foresign.server.protocol import ForesignServer
 from foresign.server.services import Services
 from foresign.wire.dispatcher import Params, PipeDispatcher
 
 DRAIN_SECONDS = 5
 
 
-async def serve_stdio(services: Services) -> None:
-    """Return when the client closes standard input, or on SIGTERM or SIGINT."""
+async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
+    """Return when the client closes standard input, or `stop` is set."""
     caller = Caller(services.config.stdio.as_principal(), new_id("stdio"), "stdio")
 
     def record_unreadable(problem: str) -> None:
@@ -42,12 +41,15 @@ async def serve_stdio(services: Services) -> None:
             *pipes,
             max_bytes=services.config.limits.message_bytes,
             drain_seconds=DRAIN_SECONDS,
+            ended=stop,
             on_unreadable=record_unreadable,
         )
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, dispatcher.end)
-        eras = _Eras(build_server(services, lambda _: caller), dispatcher)
+        server = ForesignServer(services, lambda _: caller)
+        eras = _Eras(server, dispatcher)
+        ending = asyncio.ensure_future(stop.wait())
+        ending.add_done_callback(lambda _: server.end_streams())
         await dispatcher.run(eras.on_request, eras.handshake.on_notify)
+        await server.close()
         await eras.handshake.connection.exit_stack.aclose()
 
 
@@ -55,8 +57,7 @@ class _Eras:
     """A request that carries the 2026-07-28 envelope stands alone. Any other belongs to the handshake's session."""
 
     def __init__(self, server: Server[Any], dispatcher: PipeDispatcher) -> None:
-        options = server.create_initialization_options(NotificationOptions(True, True, True))
-        self.handshake = ServerRunner(server, Connection.for_loop(dispatcher), {}, init_options=options)
+        self.handshake = ServerRunner(server, Connection.for_loop(dispatcher), {})
         self._server = server
         self._outbound = NotifyOnlyOutbound(dispatcher)
 

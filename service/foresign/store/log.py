@@ -4,6 +4,7 @@ Each transaction takes the write lock, checks the stored head's signature, runs 
 checkpoint over all that they appended. Whatever else a job writes commits with its records or not at all.
 """
 
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -29,16 +30,17 @@ from foresign_audit.tree import HASH_SIZE, Tree, leaf_hash
 T = TypeVar("T")
 
 HEAD, RECORD = table_of(Head), table_of(Record)
-READ_HEAD = select(HEAD.c.size, HEAD.c.frontier, HEAD.c.note)
+READ_HEAD = select(HEAD.c.size, HEAD.c.frontier, HEAD.c.note, HEAD.c.revision)
 WRITE_HEAD = update(HEAD)
 INSERT_RECORDS = insert(RECORD)
 
 
 class Transaction:
-    def __init__(self, connection: Connection, tree: Tree, now: datetime) -> None:
+    def __init__(self, connection: Connection, tree: Tree, now: datetime, revision: int = 0) -> None:
         self.connection = connection
         self.tree = tree
         self.now = now
+        self.revision = revision
         self._rows: list[dict[str, Any]] = []
 
     def append(
@@ -74,6 +76,10 @@ class Transaction:
         self.tree.append(leaf)
         return self.tree.size - 1
 
+    def revise(self) -> None:
+        """Mark a change that every process must see before its next decision."""
+        self.revision = secrets.randbits(62)  # not a count, which a rolled-back change would leave ambiguous
+
     def flush(self) -> None:
         """Make what was appended visible to this transaction's own queries."""
         if self._rows:
@@ -90,11 +96,13 @@ class SignedHead:
     size: int
     frontier: bytes
     note: str
+    revision: int
 
     @classmethod
-    def sign(cls, tree: Tree, key: SignerKey) -> "SignedHead":
+    def sign(cls, transaction: Transaction, key: SignerKey) -> "SignedHead":
+        tree = transaction.tree
         note = Checkpoint(key.verifier.name, tree.size, tree.root()).sign(key)
-        return cls(tree.size, b"".join(tree.frontier), note)
+        return cls(tree.size, b"".join(tree.frontier), note, transaction.revision)
 
     def tree(self) -> Tree:
         hashes = [self.frontier[start : start + HASH_SIZE] for start in range(0, len(self.frontier), HASH_SIZE)]
@@ -121,11 +129,11 @@ class Log:
         """Run jobs in one transaction. Their results are released only once it is on disk."""
         with self.database.writing() as connection:
             head = self._checked_head(connection)
-            transaction = Transaction(connection, head.tree(), self.clock())
+            transaction = Transaction(connection, head.tree(), self.clock(), head.revision)
             results = [job(transaction) for job in jobs]
             if transaction.tree.size > head.size:
                 transaction.flush()
-                head = SignedHead.sign(transaction.tree, self.key)
+                head = SignedHead.sign(transaction, self.key)
                 connection.execute(WRITE_HEAD, vars(head))
         if self._trusted is None or head.size > self._trusted.size:
             self._trusted = head
@@ -137,12 +145,11 @@ class Log:
         transaction = Transaction(connection, Tree(), self.clock())
         transaction.append("key", {"key": str(key.verifier)})
         transaction.flush()
-        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction.tree, key))})
+        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction, key))})
 
     def _checked_head(self, connection: Connection) -> SignedHead:
         """Signing on top of a forged head would vouch for the forgery."""
-        row = connection.execute(READ_HEAD).one()
-        head = SignedHead(row.size, row.frontier, row.note)
+        head = SignedHead(*connection.execute(READ_HEAD).one())
         if head == self._trusted:
             return head
         try:

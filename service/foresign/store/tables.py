@@ -16,6 +16,8 @@ class Head(SQLModel, table=True):
     size: int = Field(sa_type=WideInteger)
     frontier: bytes
     note: str
+    revision: int = Field(sa_type=WideInteger)
+    """Changes along with a pin or a pause, which tells every process to read them again."""
 
 
 class Record(SQLModel, table=True):
@@ -88,6 +90,27 @@ class Checklist(SQLModel, table=True):
     """Its conversation while it is active, so that the index allows one active checklist in each."""
     document: str
     updated: str = Field(index=True)
+
+
+class Pin(SQLModel, table=True):
+    """An upstream tool's definition as it was first seen or last accepted, and a different one now offered."""
+
+    capability: str = Field(primary_key=True)
+    digest: str
+    definition: str
+    offered_digest: str | None
+    offered: str | None
+
+
+class Token(SQLModel, table=True):
+    digest: str = Field(primary_key=True)
+    name: str = Field(index=True)
+    groups: list[str] = Field(sa_type=JSON)
+    is_person: bool
+    owner: str | None
+    created: str
+    expires: str | None
+    revoked: str | None
 
 
 def table_of(model: type[SQLModel]) -> Table:

@@ -28,6 +28,10 @@ FLUSH_SECONDS = 5
 logger = structlog.get_logger()
 
 
+class UnreadableReplyError(MCPError):
+    """The peer did answer, so the request may have had its effect."""
+
+
 class Inbound:
     """The SDK's `DispatchContext` for one message from the peer."""
 
@@ -82,9 +86,10 @@ class PipeDispatcher:
         *,
         max_bytes: int,
         drain_seconds: float = 0,
+        ended: asyncio.Event | None = None,
         on_unreadable: Callable[[str], None] | None = None,
     ) -> None:
-        """Once the input ends, requests being served get `drain_seconds` to finish.
+        """Once the input ends or `ended` is set, requests being served get `drain_seconds` to finish.
 
         With `on_unreadable` this is the serving side: it answers and reports a request that it cannot read.
         """
@@ -97,7 +102,7 @@ class PipeDispatcher:
         self._awaited: dict[RequestId, _Awaited] = {}
         self._serving: dict[RequestId, tuple[Inbound, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self.ended = asyncio.Event()
+        self.ended = ended or asyncio.Event()
 
     async def run(
         self,
@@ -115,6 +120,7 @@ class PipeDispatcher:
         try:
             task_status.started()
             await self.ended.wait()
+            self.end()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=self._drain_seconds)
             for task in self._tasks:
@@ -197,7 +203,7 @@ class PipeDispatcher:
     def _refuse(self, message: Unreadable, code: int) -> None:
         if not message.is_request:
             if message.id is not None and (awaited := self._awaited.get(message.id)):
-                awaited.fail(MCPError(INTERNAL_ERROR, f"the reply was dropped: {message.problem}"))
+                awaited.fail(UnreadableReplyError(INTERNAL_ERROR, message.problem))
         elif self._on_unreadable:
             self._on_unreadable(message.problem)
             self._send_error(message.id, code, message.problem)
@@ -212,7 +218,7 @@ class PipeDispatcher:
             case {"result": dict(result)}:
                 awaited.reply.set_result(result)
             case _:
-                awaited.fail(MCPError(INTERNAL_ERROR, "the reply is not a JSON-RPC result or error"))
+                awaited.fail(UnreadableReplyError(INTERNAL_ERROR, "the message is not a JSON-RPC result or error"))
 
     def _notified(self, method: str, params: JsonObject | None) -> None:
         match method, params:

@@ -1,50 +1,65 @@
-"""Keeping one upstream connected, and forwarding calls to it."""
+"""Keeping one upstream connected, and its place in the registry current."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import anyio
+import httpx2
+import mcp_types as types
 import structlog
 from mcp.client._probe import negotiate_auto
 from mcp.client.session import ClientSession
-from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
-from mcp_types import Implementation, Tool
-from pydantic import ValidationError
 
-from foresign.capabilities.binding import Binding
 from foresign.capabilities.registry import ServerState
+from foresign.capabilities.upstream.forwarder import Forwarder
+from foresign.capabilities.upstream.offer import read_offer
 from foresign.capabilities.upstream.session import CLIENT_INFO, Session
 from foresign.capabilities.upstream.transports import connect, path_context
 from foresign.config import Limits, UpstreamConfig
-from foresign.errors import HandlerError, OutcomeUnknownError, ProtocolError, first_cause
-from foresign.model.call import Call, Channel
-from foresign.model.capability import Capability
-from foresign.model.text import JsonObject, shorten
+from foresign.errors import ForesignError, first_cause
+from foresign.model.capability import Capability, Kind
+from foresign.model.clock import new_id
+from foresign.model.text import shorten
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 30
+LIST_CHANGES = (
+    types.ToolListChangedNotification | types.PromptListChangedNotification | types.ResourceListChangedNotification
+)
 
 logger = structlog.get_logger()
 
 
 class Upstream:
-    def __init__(self, state: ServerState, config: UpstreamConfig, limits: Limits) -> None:
+    def __init__(
+        self,
+        state: ServerState,
+        config: UpstreamConfig,
+        limits: Limits,
+        pin: Callable[[list[Capability]], Awaitable[None]] | None = None,
+    ) -> None:
         self._state = state
         self._config = config
         self._limits = limits
-        self._session: Session | None = None
+        self._pin = pin
+        self._listen_again = asyncio.Event()
+        self._forwarder = Forwarder(state, config.timeout, self._listen_again.set)
+        self._connected = False
 
     async def supervise(self) -> None:
         """Runs until cancelled. No fault of the upstream's escapes it."""
         pause = SHORTEST_PAUSE
         while True:
-            try:
-                await self._serve_one_connection()
+            self._connected = False
+            problem = await self._try(self._config)
+            if problem and not self._connected and (older := _older_way(self._config, problem)):
+                await self._try(older)
+            if self._connected:
                 pause = SHORTEST_PAUSE
-            except Exception as error:
-                self._state.settle(_why(first_cause(error)))
+            else:
+                self._state.settle(_explain(problem))
                 pause = min(pause * 2, LONGEST_PAUSE)
             logger.warning("an upstream is down", upstream=self._state.name, cause=self._state.problem)
             await asyncio.sleep(SHORTEST_PAUSE)
@@ -52,62 +67,116 @@ class Upstream:
                 await asyncio.wait_for(self._state.wanted.wait(), pause - SHORTEST_PAUSE)
             self._state.connecting()
 
-    async def _serve_one_connection(self) -> None:
-        async with (
-            connect(self._config, self._limits.message_bytes) as wire,
-            ClientSession(
-                dispatcher=wire.dispatcher, client_info=Implementation.model_validate(CLIENT_INFO)
-            ) as negotiated,
-        ):
-            with anyio.fail_after(self._config.start_timeout):
-                await negotiate_auto(negotiated)
-                session = Session(wire, negotiated, self._config.timeout)
-                tools = await session.list_all("tools/list", "tools") if "tools" in session.offers else []
-            self._session = session
-            self._publish(tools)
-            await wire.ended.wait()
-            self._lose(session)
-
-    def _lose(self, session: Session) -> None:
-        if self._session is session:
-            self._session = None
-            self._state.problem = "it closed the connection"
-            self._state.connecting()
-
-    def _publish(self, tools: list[Any]) -> None:
-        bindings: dict[str, Binding] = {}
-        rejected = {}
-        where = path_context(self._config)
-        for definition in tools:
-            name = shorten(str(definition.get("name") if isinstance(definition, dict) else None))
-            try:
-                Tool.model_validate(definition)
-                capability = Capability(self._state.name, definition["name"], definition, paths=where)
-                bindings[name] = Binding(capability, partial(self._forward, capability))
-            except ValueError as error:
-                rejected[name] = "its definition is malformed" if isinstance(error, ValidationError) else str(error)
-                logger.warning("a tool is unusable", upstream=self._state.name, tool=name, cause=rejected[name])
-        self._state.publish(bindings.values(), rejected)
-
-    async def _forward(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
-        session, name = self._session, self._state.name
-        if session is None:
-            raise HandlerError(f"the upstream {name} is not connected, so the call was not sent")
-        options: CallOptions = {"on_progress": channel.progress} if channel.wants_progress else {}
+    async def _try(self, config: UpstreamConfig) -> BaseException | None:
         try:
-            return await session.request("tools/call", {"name": capability.tool, "arguments": call.arguments}, options)
-        except RequestTimeoutError:
-            raise OutcomeUnknownError(f"the upstream {name} did not answer within {session.timeout:g} s") from None
-        except ConnectionClosedError:
-            self._lose(session)
-            raise OutcomeUnknownError(f"the upstream {name} closed the connection during the call") from None
-        except MCPError as error:
-            raise ProtocolError(error.code, error.message, error.data) from None
+            await self._serve(config)
+        except Exception as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+            return first_cause(error)
+        return None
+
+    async def _serve(self, config: UpstreamConfig) -> None:
+        back = self._forwarder.backchannel
+        with anyio.fail_after(config.start_timeout) as starting:
+            async with (
+                connect(config, self._limits.message_bytes) as wire,
+                # No roots: a server would apply one caller's folders to every caller, over its own configuration.
+                ClientSession(
+                    dispatcher=wire.dispatcher,
+                    client_info=types.Implementation.model_validate(CLIENT_INFO),
+                    elicitation_callback=back.elicit,
+                    sampling_callback=back.sample if config.sampling else None,
+                    logging_callback=back.log,
+                    message_handler=self._on_message,
+                ) as negotiated,
+                anyio.create_task_group() as helpers,
+            ):
+                handshake_only = config.protocol == "handshake" or config.transport == "sse"
+                await (negotiated.initialize() if handshake_only else negotiate_auto(negotiated))
+                session = self._forwarder.session = Session(wire, negotiated, config)
+                try:
+                    await self._publish(session)
+                    self._connected, starting.deadline = True, float("inf")
+                    helpers.start_soon(self._follow_changes, session)
+                    helpers.start_soon(self._listen if session.modern else self._subscribe_again, session)
+                    await wire.ended.wait()
+                finally:
+                    self._forwarder.lose(session, "it closed the connection")
+                helpers.cancel_scope.cancel()
+
+    async def _publish(self, session: Session) -> None:
+        offer = await read_offer(session, self._state.name, path_context(self._config), self._forwarder.handler_for)
+        for tool in offer.rejected.keys() - self._state.rejected.keys():
+            logger.warning("a tool is unusable", upstream=self._state.name, tool=tool, cause=offer.rejected[tool])
+        if self._pin:
+            await self._pin([it.capability for it in offer.bindings if it.capability.kind is Kind.UPSTREAM_TOOL])
+        if self._forwarder.session is session:
+            self._state.publish(offer)
+
+    async def _follow_changes(self, session: Session) -> None:
+        while await self._state.stale.wait():
+            self._state.stale.clear()
+            try:
+                await self._publish(session)
+            except (MCPError, ForesignError) as error:
+                logger.warning(
+                    "an upstream's lists could not be read", upstream=self._state.name, cause=_explain(error)
+                )
+            await asyncio.sleep(0.05)
+
+    async def _listen(self, session: Session) -> None:
+        """Since 2026-07-28, changes arrive only on a request that is kept open."""
+        if not any(
+            isinstance(it, dict) and (it.get("listChanged") or it.get("subscribe")) for it in session.offers.values()
+        ):
+            return
+        while True:
+            self._listen_again.clear()
+            wanted: dict[str, Any] = {f"{kind}ListChanged": True for kind in ("tools", "prompts", "resources")}
+            wanted["resourceSubscriptions"] = sorted(self._forwarder.watched)
+            async with anyio.create_task_group() as stream:
+                stream.start_soon(self._hold_open, session, wanted)
+                await self._listen_again.wait()
+                stream.cancel_scope.cancel()
+
+    async def _hold_open(self, session: Session, wanted: dict[str, Any]) -> None:
+        with suppress(MCPError):
+            options: Any = {"timeout": None, "request_id": new_id("listen")}
+            await session.request("subscriptions/listen", {"notifications": wanted}, options)
+        await asyncio.sleep(5)
+        self._state.stale.set()  # a change may have been missed
+        self._listen_again.set()
+
+    async def _subscribe_again(self, session: Session) -> None:
+        for uri in list(self._forwarder.watched):
+            with suppress(MCPError):
+                await session.request("resources/subscribe", {"uri": uri})
+
+    async def _on_message(self, message: Any) -> None:
+        if isinstance(message, LIST_CHANGES):
+            self._state.stale.set()
+        elif isinstance(message, types.ResourceUpdatedNotification) and message.params.uri in self._forwarder.watched:
+            self._state.announce("resource", message.params.uri)
 
 
-def _why(error: BaseException) -> str:
+def _older_way(config: UpstreamConfig, problem: BaseException) -> UpstreamConfig | None:
+    """Some old servers exit at a request that they do not know, and many an address is a legacy SSE endpoint."""
+    if config.command and config.protocol == "auto" and isinstance(problem, ConnectionClosedError):
+        return config.model_copy(update={"protocol": "handshake"})
+    if config.url and config.transport == "http" and type(problem) is MCPError:
+        return config.model_copy(update={"transport": "sse"})
+    return None
+
+
+def _explain(error: BaseException | None) -> str:
+    """Never with the address, which may hold a credential."""
     if isinstance(error, TimeoutError | RequestTimeoutError):
         return "it timed out while starting"
+    if isinstance(error, httpx2.HTTPStatusError):
+        return f"it answered with HTTP {error.response.status_code}"
+    if isinstance(error, httpx2.HTTPError) or (error and isinstance(error.__cause__, httpx2.HTTPError)):
+        return "it cannot be reached"
     if isinstance(error, ConnectionClosedError):
         return "it closed the connection while starting"
     return shorten(str(error).partition("\n")[0]) or type(error).__name__

@@ -54,7 +54,17 @@ def upgrade() -> None:
         sa.Column("size", WIDE_INTEGER, nullable=False),
         sa.Column("frontier", sa.LargeBinary(), nullable=False),
         sa.Column("note", sa.String(), nullable=False),
+        sa.Column("revision", WIDE_INTEGER, nullable=False),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "pin",
+        sa.Column("capability", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("definition", sa.String(), nullable=False),
+        sa.Column("offered_digest", sa.String(), nullable=True),
+        sa.Column("offered", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("capability"),
     )
     op.create_table(
         "plan",
@@ -87,3 +97,16 @@ def upgrade() -> None:
     )
     op.create_index("ix_record_call", "record", ["call"])
     op.create_index("ix_record_principal", "record", ["principal", "position"])
+    op.create_table(
+        "token",
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("groups", sa.JSON(), nullable=False),
+        sa.Column("is_person", sa.Boolean(), nullable=False),
+        sa.Column("owner", sa.String(), nullable=True),
+        sa.Column("created", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=True),
+        sa.Column("revoked", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    op.create_index("ix_token_name", "token", ["name"])

@@ -1,0 +1,112 @@
+"""The handlers of an upstream's capabilities. A call that may have reached the upstream is never sent again."""
+
+from collections.abc import Callable
+from functools import partial
+
+import httpx2
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+from mcp_types import SERVER_INFO_META_KEY
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
+
+from foresign.capabilities.binding import Handler
+from foresign.capabilities.registry import ServerState
+from foresign.capabilities.upstream.backchannel import Backchannel
+from foresign.capabilities.upstream.session import Session
+from foresign.errors import HandlerError, OutcomeUnknownError, ProtocolError
+from foresign.model.call import Call, Channel
+from foresign.model.capability import Capability, Kind
+from foresign.model.text import JsonObject
+from foresign.wire.dispatcher import UnreadableReplyError
+
+MAX_WATCHED = 1000
+
+
+class Forwarder:
+    def __init__(self, state: ServerState, timeout: float, on_watch: Callable[[], None]) -> None:
+        self.session: Session | None = None
+        self.backchannel = Backchannel()
+        self.watched: set[str] = set()
+        """The resources that some caller has subscribed to."""
+        self._state = state
+        self._timeout = timeout
+        self._on_watch = on_watch
+
+    def handler_for(self, capability: Capability) -> Handler:
+        return partial(self._forward, capability)
+
+    def lose(self, session: Session, problem: str) -> None:
+        if self.session is session:
+            self.session = None
+            self._state.problem = problem
+            self._state.connecting()
+            session.wire.ended.set()
+
+    async def _forward(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
+        try:
+            return await self._send(capability, call, channel)
+        except SessionNotFoundError:
+            await self._state.settled()  # it turned the request away unread, so a new session may have it
+        try:
+            return await self._send(capability, call, channel)
+        except SessionNotFoundError:
+            raise HandlerError(f"the upstream {self._state.name} keeps forgetting its session") from None
+
+    async def _send(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
+        session, upstream = self.session, f"the upstream {self._state.name}"
+        if session is None or not self._state.still_offers(capability):
+            raise HandlerError(f"{upstream} is not connected or has changed this tool, so the call was not sent")
+        try:
+            with self.backchannel.during(call, channel):
+                return await self._exchange(session, capability, call.arguments, channel)
+        except SessionNotFoundError:
+            self.lose(session, "it forgot its session")
+            raise
+        except RequestTimeoutError:
+            raise OutcomeUnknownError(f"{upstream} did not answer within {self._timeout:g} s") from None
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                self.lose(session, "it cannot be reached")
+                raise HandlerError(f"{upstream} cannot be reached, so the call was not sent") from None
+            if session.wire.ended.is_set():
+                self.lose(session, "it closed the connection")
+            raise OutcomeUnknownError(f"{upstream} closed the connection during the call") from None
+        except UnreadableReplyError as error:
+            raise OutcomeUnknownError(f"{upstream} answered, but {error.message}") from None
+        except ValidationError:
+            raise OutcomeUnknownError(f"{upstream} answered with a malformed result") from None
+        except MCPError as error:
+            raise ProtocolError(error.code, error.message, error.data) from None
+
+    async def _exchange(
+        self, session: Session, capability: Capability, given: JsonObject, channel: Channel
+    ) -> JsonObject:
+        method, params = capability.tool, given
+        if capability.kind is Kind.UPSTREAM_TOOL:
+            method, params = "tools/call", {"name": capability.tool, "arguments": given}
+        elif method == "resources/subscribe":
+            return await self._watch(session, given["uri"])
+        result = await session.converse(method, params, channel, capability.input_schema)
+        if method == "tools/call":
+            result.setdefault("content", [])
+        validate_server_result(method, session.version, result)
+        return _without_envelope(result)
+
+    async def _watch(self, session: Session, uri: str) -> JsonObject:
+        if uri not in self.watched:
+            if len(self.watched) >= MAX_WATCHED:
+                raise HandlerError(f"the limit of {MAX_WATCHED} watched resources is reached")
+            if not session.modern:
+                await session.request("resources/subscribe", {"uri": uri})
+            self.watched.add(uri)
+            self._on_watch()
+        return {}
+
+
+def _without_envelope(result: JsonObject) -> JsonObject:
+    """Drop what describes the hop rather than the result, and anything that poses as Foresign's own word."""
+    kept = {name: value for name, value in result.items() if name not in ("resultType", "ttlMs", "cacheScope", "_meta")}
+    meta = result.get("_meta") or {}
+    if meta := {key: it for key, it in meta.items() if key != SERVER_INFO_META_KEY and key != "foresign/decision"}:
+        kept["_meta"] = meta
+    return kept

@@ -1,0 +1,63 @@
+"""foresign tools"""
+
+import difflib
+import json
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, administering, group, opened, print_json, say
+from foresign.errors import CheckFailedError, ForesignError
+
+if TYPE_CHECKING:
+    from foresign.store.pins import Change
+
+app = group("Review upstream tools whose definitions have changed since they were pinned.")
+
+
+@app.command()
+def diff(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """Show how each held-back tool differs from its pin."""
+    from foresign.store import pins
+
+    with opened(config_file) as (_, log), log.database.reading() as connection:
+        changes = pins.changed(connection)
+    if as_json:
+        print_json([vars(change) for change in changes])
+    else:
+        say("\n\n".join(map(_difference, changes)) or "No tool is held back.")
+
+
+@app.command()
+def accept(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[CAPABILITY]...", help="By default, all.")] = None,
+    digest: Annotated[str | None, typer.Option(help="Accept only the definition with this digest.")] = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Show the difference, and pin the new definition. In a terminal it asks first."""
+    from foresign.store import pins
+
+    with administering(config_file) as (log, operator):
+        with log.database.reading() as connection:
+            changes = {it.capability: it for it in pins.changed(connection) if digest in (None, it.offered_digest)}
+        if missing := [name for name in names or () if name not in changes]:
+            raise ForesignError(f"{missing[0]} has no such change waiting", advice="see `foresign tools diff`")
+        if not changes:
+            say("No tool is held back.")
+        for name in names or changes:
+            say(_difference(changes[name]))
+            if sys.stdin.isatty() and not typer.confirm("Accept this change?"):
+                raise CheckFailedError(f"{name} stays held back")
+            log.write(partial(pins.accept, change=changes[name], operator=operator))
+            say(f"Accepted {name}.")
+
+
+def _difference(change: "Change") -> str:
+    pinned, offered = (
+        json.dumps(it, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+        for it in (change.pinned, change.offered)
+    )
+    labels = f"{change.capability} (pinned)", f"{change.capability} ({change.offered_digest})"
+    return "\n".join(difflib.unified_diff(pinned, offered, *labels, lineterm=""))

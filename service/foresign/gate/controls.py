@@ -1,0 +1,66 @@
+"""What operators have set that stops a call whatever the rules say."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from sqlalchemy import Connection, select
+
+from foresign.errors import StoreError
+from foresign.model.capability import Capability, Kind
+from foresign.model.decision import Cause, Decision
+from foresign.store import pins
+from foresign.store.log import HEAD, Transaction
+from foresign.store.store import Store
+
+POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    revision: int | None = None
+    pins: Mapping[str, str] = field(default_factory=dict)
+
+    def holds_back(self, capability: Capability) -> bool:
+        return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
+
+    def objection(self, capability: Capability) -> Decision | None:
+        if self.holds_back(capability):
+            reason = f"the definition of {capability.name} has changed, and an operator has not yet accepted the change"
+            return Decision.refusal(Cause.DEFINITION_CHANGED, reason)
+        return None
+
+
+class Controls:
+    """Every decision's transaction reads the head's revision, so a change takes effect at once in every process."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._snapshot = Snapshot()
+
+    def within(self, transaction: Transaction) -> Snapshot:
+        return self._at(transaction.connection, transaction.revision)
+
+    async def latest(self) -> Snapshot:
+        with suppress(StoreError):
+            return await self._store.read(lambda it: self._at(it, it.execute(select(HEAD.c.revision)).scalar_one()))
+        return self._snapshot
+
+    async def pin(self, capabilities: list[Capability]) -> None:
+        await self._store.write(partial(pins.observe, capabilities=capabilities))
+
+    async def watch(self, on_acceptance: Callable[[], None]) -> None:
+        before = await self.latest()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            now = await self.latest()
+            if now is not before and not before.pins.items() <= now.pins.items():
+                on_acceptance()
+            before = now
+
+    def _at(self, connection: Connection, revision: int) -> Snapshot:
+        if (snapshot := self._snapshot).revision != revision:
+            snapshot = self._snapshot = Snapshot(revision, pins.pinned_digests(connection))
+        return snapshot

@@ -1,0 +1,120 @@
+"""JWTs from the organisation's identity provider."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import jwt
+import structlog
+
+from foresign.config import OidcConfig
+from foresign.errors import AuthenticationError
+from foresign.model.principal import Principal
+from foresign.model.text import JsonObject
+
+ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+# These describe one token rather than its subject.
+PASSING_CLAIMS = frozenset({"exp", "iat", "nbf", "jti", "nonce", "at_hash", "auth_time", "uti", "aio", "rh"})
+LEEWAY_SECONDS = 5
+KEYS_LAST_SECONDS = 300
+SECONDS_BETWEEN_FETCHES = 1
+
+PROBLEMS = {
+    jwt.ExpiredSignatureError: "the JWT has expired",
+    jwt.InvalidAudienceError: "the JWT is for another audience",
+    jwt.InvalidIssuerError: "the JWT is from another issuer",
+    jwt.InvalidSignatureError: "the JWT's signature is wrong",
+    jwt.MissingRequiredClaimError: "the JWT lacks one of exp, iss, aud and sub",
+}
+
+logger = structlog.get_logger()
+
+
+class Oidc:
+    def __init__(self, config: OidcConfig) -> None:
+        self.config = config
+        self._keys: list[JsonObject] = []
+        self._fetched = float("-inf")
+        self._fetching = asyncio.Lock()
+        self._discovered: JsonObject | None = None
+
+    async def claims_of(self, token: str, audience: str) -> JsonObject:
+        try:
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in ALGORITHMS:
+                raise AuthenticationError("the JWT is not signed with a public-key algorithm")
+            key = await self._key_for(header.get("kid"))
+            return jwt.decode(
+                token,
+                jwt.PyJWK(key, key.get("alg") or header["alg"]),
+                ALGORITHMS,
+                audience=audience,
+                issuer=self.config.issuer,
+                leeway=LEEWAY_SECONDS,
+                options={"require": ["exp", "iss", "aud", "sub"]},
+            )
+        except (jwt.PyJWTError, TypeError, ValueError) as error:
+            problem = next((text for kind, text in PROBLEMS.items() if isinstance(error, kind)), "the JWT is not valid")
+            raise AuthenticationError(problem) from None
+
+    def principal_of(self, claims: JsonObject, *, is_person: bool = False) -> Principal:
+        if not (subject := claims["sub"]) or not subject.isprintable() or len(subject) > 255:
+            raise AuthenticationError("the JWT's subject is not a usable name")
+        listed = _claim(claims, self.config.groups_claim)
+        groups = [name for name in (listed if isinstance(listed, list) else [listed]) if isinstance(name, str)]
+        owner = _claim(claims, self.config.owner_claim) if self.config.owner_claim else None
+        lasting = {name: value for name, value in claims.items() if name not in PASSING_CLAIMS}
+        return Principal(f"oidc:{subject}", frozenset(groups), lasting, f"oidc:{owner}" if owner else None, is_person)
+
+    async def endpoint(self, name: str) -> str:
+        if self._discovered is None:
+            found = await self.fetch(self.config.issuer.rstrip("/") + "/.well-known/openid-configuration")
+            if found.get("issuer") != self.config.issuer:
+                raise AuthenticationError("the identity provider calls itself by another name than oidc.issuer")
+            self._discovered = found
+        if not isinstance(address := self._discovered.get(name), str):
+            raise AuthenticationError(f"the identity provider publishes no {name}")
+        return address
+
+    async def fetch(self, url: str, **post: Any) -> JsonObject:
+        with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
+            async with httpx2.AsyncClient(timeout=5) as client:
+                response = await client.request("POST" if post else "GET", url, **post)
+            if isinstance(document := response.raise_for_status().json(), dict):
+                return document
+        raise AuthenticationError("the identity provider gave no usable answer")
+
+    async def _key_for(self, key_id: object) -> JsonObject:
+        asked = time.monotonic()
+        if not self._known(key_id) or (asked - self._fetched > KEYS_LAST_SECONDS and not self._fetching.locked()):
+            async with self._fetching:
+                # A new key is found at once, yet a flood of invented ids costs the provider one request a second.
+                if self._fetched < asked:
+                    await asyncio.sleep(max(0, self._fetched + SECONDS_BETWEEN_FETCHES - time.monotonic()))
+                    await self._fetch_keys()
+        if key := self._known(key_id):
+            return key
+        raise AuthenticationError("the JWT's key is not one of the identity provider's")
+
+    def _known(self, key_id: object) -> JsonObject | None:
+        return next(
+            (key for key in self._keys if key.get("kid") == key_id or (key_id is None and len(self._keys) == 1)), None
+        )
+
+    async def _fetch_keys(self) -> None:
+        try:
+            keys = (await self.fetch(self.config.jwks_url or await self.endpoint("jwks_uri"))).get("keys") or []
+            self._keys = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
+        except AuthenticationError as error:
+            logger.warning("the identity provider's keys could not be fetched", cause=str(error))
+        self._fetched = time.monotonic()
+
+
+def _claim(claims: JsonObject, name: str) -> Any:
+    """By its exact name or else, as Keycloak needs, by a dotted path."""
+    if name in claims:
+        return claims[name]
+    first, _, rest = name.partition(".")
+    return _claim(claims[first], rest) if rest and isinstance(claims.get(first), dict) else None

@@ -1,0 +1,1 @@
+"""Serving over HTTP. Authentication cannot be turned off."""

@@ -1,0 +1,99 @@
+"""/mcp: authenticate, limit, then hand over to the SDK's Streamable HTTP transport."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from foresign.errors import AuthenticationError, StoreError
+from foresign.identity.authenticator import Authenticator
+from foresign.model.principal import Caller, Principal
+from foresign.server.channel import Context, connection_of
+from foresign.server.http.rate import RateLimit
+from foresign.server.protocol import ForesignServer
+from foresign.server.services import Services
+from foresign.store.incidents import Incidents
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+TRANSPORT_REFUSALS = {
+    400: ("malformed", "the request is not valid MCP"),
+    413: ("limit", "the body is larger than the limit (limits.body_bytes)"),
+}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    cause: str
+    reason: str
+    principal: str | None = None
+    headers: Mapping[str, str] | None = None
+
+    def respond(self, incidents: Incidents, scope: Scope) -> Response:
+        incidents.report(self.cause, self.reason, self.principal, (scope.get("client") or [None])[0])
+        return JSONResponse({"error": self.cause, "error_description": self.reason}, self.status, self.headers)
+
+
+class McpEndpoint:
+    def __init__(self, services: Services, authenticator: Authenticator) -> None:
+        self._config = config = services.config
+        self._incidents = services.incidents
+        self._authenticator = authenticator
+        self._rate = RateLimit(config.limits.requests_per_minute)
+        self.server = ForesignServer(services, _caller_of)
+        self.sessions = StreamableHTTPSessionManager(
+            self.server, max_request_body_size=config.limits.body_bytes, session_idle_timeout=config.http.session_idle
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        principal = await self._admit(scope)
+        if isinstance(principal, Refusal):
+            return await principal.respond(self._incidents, scope)(scope, receive, send)
+        scope["foresign.principal"] = principal
+        # By this the SDK ties a session to the principal that opened it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.id, scopes=[]))
+
+        async def watch(message: Message) -> None:
+            if known := TRANSPORT_REFUSALS.get(message.get("status", 0)):
+                self._incidents.report(*known, principal.id)
+            await send(message)
+
+        return await self.sessions.handle_request(scope, receive, watch)
+
+    async def metadata(self, request: Request) -> Response:
+        """RFC 9728: where a client gets its token."""
+        issuers = {"authorization_servers": [self._config.oidc.issuer]} if self._config.oidc else {}
+        resource = {"resource": f"{self._base_url(request)}/mcp", "resource_name": "Foresign"}
+        return JSONResponse({**resource, **issuers, "bearer_methods_supported": ["header"]})
+
+    async def _admit(self, scope: Scope) -> Principal | Refusal:
+        authorization = Headers(scope=scope).get("authorization")
+        try:
+            principal = await self._authenticator.authenticate(authorization)
+        except AuthenticationError as error:
+            challenge = f'Bearer resource_metadata="{self._base_url(Request(scope))}{METADATA_PATH}/mcp"'
+            challenge += ', error="invalid_token"' if authorization else ""
+            return Refusal(401, "authentication", error.message, error.principal, {"WWW-Authenticate": challenge})
+        except StoreError:
+            return Refusal(503, "unavailable", "tokens cannot be checked now", headers={"Retry-After": "5"})
+        if wait := self._rate.wait_for(principal.id):
+            reason = "the rate is above the limit (limits.requests_per_minute)"
+            return Refusal(429, "rate_limit", reason, principal.id, {"Retry-After": str(math.ceil(wait))})
+        return principal
+
+    def _base_url(self, request: Request) -> str:
+        return (self._config.http.public_url or str(request.base_url)).rstrip("/").removesuffix("/mcp")
+
+
+def _caller_of(context: Context) -> Caller:
+    """The session is the one that the transport issued. A session header that a client invents is never read."""
+    principal: Principal = context.request.scope["foresign.principal"]  # type: ignore[union-attr]
+    session = connection_of(context).session_id
+    return Caller(principal, f"session:{session}" if session else f"principal:{principal.id}", "http")
