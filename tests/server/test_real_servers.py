@@ -53,7 +53,7 @@ async def test_the_filesystem_servers_definitions_and_results_are_not_altered(pr
         assert [plain(await governed.call_tool(f"files__{name}", given)) for name, given in calls] == expected
 
     assert [result["isError"] for result in expected] == [False, False, False, True]
-    assert [record["body"]["status"] for record in project.records("outcome")] == ["ok", "ok", "ok", "error"]
+    assert [record["status"] for record in project.records("outcome")] == ["ok", "ok", "ok", "error"]
 
 
 async def test_a_filesystem_server_rooted_above_foresign_cannot_reach_its_files(project):
@@ -156,6 +156,6 @@ def test_the_typescript_client_loses_only_what_policy_refuses(project, everythin
     assert replies["templated"]["contents"][0]["text"].startswith("Resource 7")
     assert [tool["name"] for tool in expected["tools"]["tools"] if tool not in replies["tools"]["tools"]] == ["get-sum"]
     assert replies["forbidden"]["_meta"]["foresign/decision"]["rules"] == ["no-sums"]
-    judged = {record["body"]["capability"] for record in project.records("decision")}
+    judged = {record["capability"] for record in project.records("decision")}
     assert {"everything.echo", "everything.resources/read", "everything.prompts/get"} <= judged
     assert project.verify().code == 0

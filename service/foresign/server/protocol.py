@@ -82,14 +82,14 @@ class ForesignServer(Server[Any]):
     async def close(self) -> None:
         await self._rounds.close()
 
-    async def _around(self, context: Context, call_next: CallNext) -> HandlerResult:
+    async def _around(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         _verbatim.set(None)
         try:
-            shaped = await call_next(context)
+            shaped = await call_next(ctx)
         except ValidationError as error:
-            if context.method not in GOVERNED:
+            if ctx.method not in GOVERNED:
                 raise
-            raise await self._malformed(context, error) from None
+            raise await self._malformed(ctx, error) from None
         # The SDK has validated the result, and dropped the fields that it does not know. They are the upstream's.
         verbatim = _verbatim.get()
         return {**shaped, **verbatim} if verbatim and isinstance(shaped, dict) else shaped

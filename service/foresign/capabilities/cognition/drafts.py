@@ -41,11 +41,13 @@ ANALYSIS_SCHEMA = _closed(analysis=TEXT, assumptions=TEXTS, risks=TEXTS, openQue
 
 
 def plan_schema(names: list[str], *, open_objects: bool) -> JsonObject:
+    # A small local model can loop until it is cut off. Its server turns these bounds into a grammar that stops it.
+    words = {**TEXT, "maxLength": 200} if open_objects else TEXT
     step = _closed(
-        description=TEXT,
+        description=words,
         capability={**TEXT, "enum": names} if 0 < len(names) <= MAX_ENUM else TEXT,
         input={"type": "object"} if open_objects else {**TEXT, "description": "The input object, as JSON text."},
-        rationale=TEXT,
+        rationale=words,
     )
     return _closed(steps={"type": "array", "items": step})
 

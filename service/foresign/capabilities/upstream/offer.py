@@ -22,7 +22,7 @@ MAX_NAME = 200
 
 TEXT, OBJECT = {"type": "string"}, {"type": "object"}
 # Whatever carries a caller's data to an upstream is a capability, and passes the gate.
-METHODS = {
+METHODS: dict[str, tuple[str, JsonObject, list[str]]] = {
     "resources/read": ("resources", {"uri": TEXT}, ["uri"]),
     "resources/subscribe": ("resources", {"uri": TEXT}, ["uri"]),
     "prompts/get": ("prompts", {"name": TEXT, "arguments": {**OBJECT, "additionalProperties": TEXT}}, ["name"]),
