@@ -203,8 +203,12 @@ def test_a_servers_hints_grant_nothing_until_they_are_accepted(tmp_path, pack):
     assert list(result.upstreams) == ["a", "gone"]
     assert "not reached" in result.done.out
     facts = result.facts_file.read_text()
-    assert not any(tomllib.loads(facts)["tags"].values())
-    accepted = tomllib.loads(facts.replace('  # "a.', '  "a.'))["tags"]
+
+    def tags_in(text):
+        return {tag: [it for it in globs if it.startswith("a.")] for tag, globs in tomllib.loads(text)["tags"].items()}
+
+    assert not any(tags_in(facts).values())
+    accepted = tags_in(facts.replace('  # "a.', '  "a.'))
     assert accepted == {"read": ["a.peek", "a.[*]"], "write": ["a.createNote"], "destructive": ["a.delete_all"]}
     assert upstream.calls == []
 

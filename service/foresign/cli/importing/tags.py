@@ -52,8 +52,8 @@ def write_suggestions(suggestions: list[Suggestion], facts_file: Path) -> None:
         text += "\n[tags]\n" + "".join(f"{tag} = []\n" for tag in reversed(VERBS))
     for tag in VERBS:
         if lines := "".join(_as_comment(it) for it in suggestions if it.tag == tag):
-            before, remark, after = re.split(rf"^{tag} = \[\] *(.*)", text, maxsplit=1, flags=re.MULTILINE)
-            text = before + f"{tag} = [  {remark}".rstrip() + f"\n{lines}]" + after
+            before, closing, remark, after = re.split(rf"^{tag} = \[(\]?) *(.*)", text, maxsplit=1, flags=re.MULTILINE)
+            text = before + f"{tag} = [  {remark}".rstrip() + f"\n{lines}{closing}".rstrip() + after
     facts_file.write_text(text, encoding="utf-8")
 
 
