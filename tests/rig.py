@@ -24,10 +24,11 @@ from foresign.cli.init import pack_folder
 from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
-from foresign.server.http.listener import listen_on, serve_http
 from foresign.server.tools import Tools
+from foresign.sites import serve_http
 from foresign.store.log import open_log
 from foresign.store.records import scan
+from foresign.web.listener import listen_on, url_of
 from tests.programs import bin_of
 
 ROOT = Path(__file__).parent.parent
@@ -196,8 +197,8 @@ class Project:
         return load_config(self.config_file)
 
     @asynccontextmanager
-    async def running(self, *clock):
-        async with running(self.config, *clock) as services:
+    async def running(self, *clock, **options):
+        async with running(self.config, *clock, **options) as services:
             yield Running(services)
 
     def client(self, env=None, **options):
@@ -209,8 +210,8 @@ class Project:
     async def over_http(self, *clock):
         """The HTTP server, in this process."""
         listener, stop = listen_on("127.0.0.1:0"), asyncio.Event()
-        async with self.running(*clock) as foresign:
-            foresign.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        async with self.running(*clock, own_url=url_of(listener)) as foresign:
+            foresign.url = url_of(listener)
             serving = asyncio.create_task(serve_http(foresign.services, listener, stop))
             try:
                 yield foresign

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
 from foresign.capabilities.checklist.tools import Checklists
@@ -30,7 +30,7 @@ Chore = Coroutine[Any, Any, None]
 
 
 @asynccontextmanager
-async def running(config: Config, clock: Clock = system_clock) -> AsyncIterator[Services]:
+async def running(config: Config, clock: Clock = system_clock, own_url: str | None = None) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         keeper = PackKeeper(await Pack.load(read_source(config.policy.dir), config.policy))
         stack.push_async_callback(keeper.close)
@@ -39,6 +39,7 @@ async def running(config: Config, clock: Clock = system_clock) -> AsyncIterator[
         await keeper.announce(store)
         incidents = Incidents(store)
         stack.callback(incidents.flush)
+        await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
 
         registry, controls = Registry(), Controls(store)
         gate = Gate(config, registry, keeper, store, controls)
@@ -57,6 +58,15 @@ async def running(config: Config, clock: Clock = system_clock) -> AsyncIterator[
         runner = Runner(gate, Plans(store, config))
         stack.push_async_callback(runner.close)
         yield Services(config, store, incidents, keeper, registry, gate, catalogue, runner)
+
+
+def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncContextManager[None]:
+    if not config.webhooks:
+        return nullcontext()
+    from foresign.webhooks import Courier
+
+    base_url = config.http.base_url or own_url
+    return _in_background([Courier(store, name, it, base_url).run() for name, it in config.webhooks.items()])
 
 
 async def probe(config: Config) -> Registry:

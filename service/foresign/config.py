@@ -2,24 +2,26 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from foresign.errors import FileError
 from foresign.files import Section, parse_toml, read_text, validate
 from foresign.model.capability import BUILT_IN_SERVERS
-from foresign.model.clock import Seconds
+from foresign.model.clock import Seconds, parse_duration
 from foresign.model.principal import Principal
 
 VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
+WEBHOOK_SECRET = re.compile(r"(?:whsec_)?(?:[A-Za-z0-9+/]{4}){7,}[A-Za-z0-9+/]{2,4}={0,2}|\$\{.*")
 MIB = 1024 * 1024
 DEFAULT_MODELS = {"openai": "gpt-5.5", "anthropic": "claude-sonnet-5-5"}
 
 # Only a running server needs the secrets in these sections, so an approver's shell may lack them.
-SERVING_SECTIONS = frozenset({"upstreams", "planning"})
+SERVING_SECTIONS = frozenset({"upstreams", "planning", "oidc", "webhooks"})
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
@@ -135,6 +137,15 @@ class OidcConfig(Section):
     jwks_url: Url | None = None
     groups_claim: Name = "groups"
     owner_claim: Name | None = None
+    console_client_id: Name | None = None
+    console_scopes: Name = "openid profile"
+    console_client_secret: str | None = Field(default=None, repr=False)
+
+    @model_validator(mode="after")
+    def _keep_people_apart_from_agents(self) -> Self:
+        if self.console_client_id == self.audience:
+            raise ValueError("console_client_id must differ from audience, or an agent's JWT would be a person's")
+        return self
 
 
 class HttpConfig(Section):
@@ -143,11 +154,37 @@ class HttpConfig(Section):
     allowed_origins: list[Url] = Field(default_factory=list)
     session_idle: Seconds = 1800
 
+    @property
+    def base_url(self) -> str | None:
+        return self.public_url and self.public_url.rstrip("/").removesuffix("/mcp")
+
 
 class ApprovalsConfig(Section):
     caller_confirmation: bool = True
     expires: Seconds = 3600
     max_open: Count = 50
+    wait: Annotated[float, BeforeValidator(lambda value: 0 if value in (0, "0") else parse_duration(value))] = 0
+
+
+class ConsoleConfig(Section):
+    enabled: bool = True
+    address: str = "127.0.0.1:8765"
+    auditors: list[Name] = Field(default_factory=lambda: ["auditors"])
+    administrators: list[Name] = Field(default_factory=lambda: ["administrators"])
+    session: Seconds = 8 * 3600
+
+
+class WebhookConfig(Section):
+    url: Url = Field(repr=False)
+    format: Literal["standard", "slack"] = "standard"
+    secret: str | None = Field(default=None, repr=False)
+    events: tuple[Literal["approval", "checkpoint"], ...] = ("approval",)
+
+    @model_validator(mode="after")
+    def _can_be_signed(self) -> Self:
+        if self.format == "standard" and not WEBHOOK_SECRET.fullmatch(self.secret or ""):
+            raise ValueError("`secret` must be whsec_ and the output of `openssl rand -base64 32`")
+        return self
 
 
 class AuditConfig(Section):
@@ -177,6 +214,8 @@ class Config(Section):
     planning: PlanningConfig = _section()
     checklist: ChecklistConfig = _section()
     approvals: ApprovalsConfig = _section()
+    console: ConsoleConfig = _section()
+    webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict)
     audit: AuditConfig = _section()
     limits: Limits = _section()
 
@@ -201,6 +240,9 @@ class Config(Section):
     def key_file(self) -> Path:
         return self.signing_key or self.state_dir / "signing.key"
 
+    def webhooks_for(self, event: str) -> list[str]:
+        return [name for name, webhook in self.webhooks.items() if event in webhook.events]
+
     @property
     def own_paths(self) -> list[Path]:
         """What no governed call may touch."""
@@ -208,11 +250,11 @@ class Config(Section):
         return [path for path in paths if path]
 
 
-def load_config(file: Path, *, serving: bool = True) -> Config:
+def load_config(file: Path, *, needs: Collection[str] = SERVING_SECTIONS) -> Config:
     if not os.path.exists(file):
         raise FileError(file, "no such file", advice="run `foresign init`, or name the file with --config")
     data = {
-        key: _expand(value, key, file, required=serving or key not in SERVING_SECTIONS)
+        key: _expand(value, key, file, required=key in needs or key not in SERVING_SECTIONS)
         for key, value in parse_toml(read_text(file), file).items()
     }
     return validate(Config, data, file, {"folder": file.absolute().parent, "file": file.absolute()})

@@ -22,7 +22,7 @@ class Import:
     @property
     def upstreams(self):
         assert self.done.code == 0, self.done.err
-        load_config(self.config_file, serving=False)
+        load_config(self.config_file, needs=())
         return tomllib.loads(self.config_file.read_text())["upstreams"]
 
     @property

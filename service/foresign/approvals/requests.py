@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import ColumnElement, Connection, func, select, update
 
 from foresign.errors import ForesignError
 from foresign.model.clock import stamp
@@ -89,14 +89,31 @@ class Request:
             )
         )
 
+    @property
+    def groups(self) -> list[str]:
+        return sorted({group_of(requirement) for requirement in self.requirements})
+
+    @property
+    def rules(self) -> list[str]:
+        return list(dict.fromkeys(requirement.rule for requirement in self.requirements))
+
+    def notice(self) -> JsonObject:
+        """For webhooks. It has neither the arguments nor the reason, which a rule can build from them."""
+        names = {"principal": self.principal, "capability": self.capability, "rules": self.rules}
+        return {"approval": self.id, **names, "approvers": self.groups, "needs": self.needs, "expires": self.expires}
+
     def save(self, connection: Connection) -> None:
         changing = {name: value for name, value in asdict(self).items() if name in ("state", "requirements", "votes")}
         connection.execute(update(APPROVAL).where(APPROVAL.c.id == self.id).values(reason=self.reason, **changing))
 
 
-def find(connection: Connection, now: datetime, *where: ColumnElement[bool], limit: int = 1000) -> list[Request]:
-    """The newest `limit` matching requests, oldest first."""
-    rows = connection.execute(select(APPROVAL).where(*where).order_by(APPROVAL.c.id.desc()).limit(limit))
+def find(
+    connection: Connection, now: datetime, *where: ColumnElement[bool], limit: int = 1000, cut_at: int | None = None
+) -> list[Request]:
+    """The newest `limit` matching requests, oldest first. `cut_at` reads only the start of their arguments."""
+    arguments = func.substr(APPROVAL.c.arguments, 1, cut_at).label("arguments") if cut_at else APPROVAL.c.arguments
+    columns = select(*(column for column in APPROVAL.c if column.name != "arguments"), arguments)
+    rows = connection.execute(columns.where(*where).order_by(APPROVAL.c.id.desc()).limit(limit))
     return [Request.from_row(row, now) for row in rows.mappings()][::-1]
 
 

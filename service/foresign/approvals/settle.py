@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from sqlalchemy import func, insert, select
 
 from foresign.approvals.requests import APPROVAL, LIVE, Request, State, find, is_pending, unmet
-from foresign.config import ApprovalsConfig
+from foresign.config import Config
 from foresign.model.call import Call, Confirmation
 from foresign.model.capability import Capability
 from foresign.model.clock import new_id, stamp
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
 from foresign.model.text import digest_of
+from foresign.store import outbox
 from foresign.store.log import Transaction
 
 
@@ -29,7 +30,7 @@ def settle(
     capability: Capability,
     arguments: str,
     decision: Decision,
-    config: ApprovalsConfig,
+    config: Config,
 ) -> Settlement:
     """Consume an approval, or open or join a request. A dry run only looks."""
     connection, principal = transaction.connection, call.caller.principal
@@ -43,7 +44,7 @@ def settle(
 
     # Votes count against the rules that match now, not those that matched when the request was opened.
     votes = request.votes if request else []
-    for_caller = [it for it in decision.requirements if it.approvers == CALLER and config.caller_confirmation]
+    for_caller = [it for it in decision.requirements if it.approvers == CALLER and config.approvals.caller_confirmation]
     if call.confirmation is Confirmation.IMPOSSIBLE:
         for_caller = []
     for_people = [it for it in decision.requirements if it not in for_caller]
@@ -77,13 +78,13 @@ def _open(
     arguments: str,
     decision: Decision,
     requirements: list[Requirement],
-    config: ApprovalsConfig,
+    config: Config,
     needs_confirmation: bool,
 ) -> Settlement:
     principal, now = call.caller.principal, transaction.now
     waiting = select(func.count()).where(is_pending(now), APPROVAL.c.principal == principal.id)
-    if transaction.connection.execute(waiting).scalar_one() >= config.max_open:
-        reason = f"{config.max_open} of your requests already await approval, which is the limit (approvals.max_open)"
+    if transaction.connection.execute(waiting).scalar_one() >= config.approvals.max_open:
+        reason = f"the limit of {config.approvals.max_open} open requests for approval is reached (approvals.max_open)"
         return Settlement(Decision.refusal(Cause.LIMIT, reason))
     request = Request(
         id=new_id("apr"),
@@ -98,7 +99,8 @@ def _open(
         votes=[],
         call=call.id,
         created=stamp(now),
-        expires=stamp(now, config.expires),
+        expires=stamp(now, config.approvals.expires),
     )
     transaction.connection.execute(insert(APPROVAL), asdict(request))
+    outbox.post(transaction, config.webhooks_for("approval"), "approval.requested", request.notice(), request.expires)
     return Settlement(decision, approval_id=request.id, needs_confirmation=needs_confirmation)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from foresign.approvals.requests import Request, State, Vote, get, group_of, unmet
+from foresign.approvals.requests import Request, State, Vote, get, unmet
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.clock import stamp
 from foresign.model.principal import Principal
@@ -14,7 +14,6 @@ MAX_REASON = 1000
 
 def objection(request: Request, voter: Principal, *, approves: bool) -> str | None:
     """Why this person cannot give this answer, if they cannot. Until it is used, an approval can be taken back."""
-    groups = sorted({group_of(requirement) for requirement in request.requirements})
     if not voter.is_person:
         return f"{voter.id} is an agent, and only people vote"
     if request.state is not State.PENDING and (approves or request.state is not State.APPROVED):
@@ -23,8 +22,8 @@ def objection(request: Request, voter: Principal, *, approves: bool) -> str | No
         return "nobody may answer their own request"
     if voter.id == request.owner:
         return f"{voter.id} owns {request.principal}, and nobody may answer their own agent's request"
-    if voter.groups.isdisjoint(groups):
-        return f"{voter.id} is not in the group {' or '.join(groups)}"
+    if voter.groups.isdisjoint(request.groups):
+        return f"{voter.id} is not in the group {' or '.join(request.groups)}"
     if approves and any(vote.voter == voter.id for vote in request.votes):
         return f"{voter.id} has already approved it"
     return None

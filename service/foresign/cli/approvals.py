@@ -63,7 +63,7 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
             "Request": f"{request.id} ({request.state})",
             "Principal": request.principal,
             "Capability": request.capability,
-            "Rules": ", ".join(dict.fromkeys(requirement.rule for requirement in request.requirements)),
+            "Rules": ", ".join(request.rules),
             "Reason": request.reason,
             "Votes": "; ".join([request.needs, *votes]),
             "Expires": request.expires,

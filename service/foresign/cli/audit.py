@@ -74,8 +74,8 @@ def export(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write the whole log to a file that anyone can verify."""
+    from foresign.evidence.export import export_lines
     from foresign.files import replacing
-    from foresign.store.export import export_lines
 
     if file_format != "jsonl":
         raise ForesignError(f"there is no format {file_format!r}", advice="use jsonl")

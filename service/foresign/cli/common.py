@@ -38,7 +38,7 @@ def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
     from foresign.config import load_config
     from foresign.store.log import open_log
 
-    config = load_config(config_file, serving=False)
+    config = load_config(config_file, needs=())
     with open_log(config) as log:
         yield config, log
 

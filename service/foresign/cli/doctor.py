@@ -36,7 +36,7 @@ def doctor(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
-    config = load_config(config_file, serving=False)  # an unset secret is one finding among the others
+    config = load_config(config_file, needs=())  # an unset secret is one finding among the others
     configure_logging("error")
     findings = run(Examination(config).findings())
     failed = Counter(finding.status for finding in findings)["fail"]

@@ -20,17 +20,6 @@ from foresign.model.text import shorten, to_json, visible
 
 app = group("Follow agents' checklists and executable plans.")
 
-ITEM_DETAILS = {
-    "completionCriteria": "Done when",
-    "capability": "Calls",
-    "input": "Input",
-    "waitReason": "Waiting",
-    "rationale": "Why",
-    "evidence": "Evidence",
-    "outcome": "Outcome",
-    "followUpOf": "Follows up",
-}
-
 
 @app.command("list")
 def list_plans(
@@ -69,7 +58,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show one checklist or plan, item by item."""
-    from foresign.store.overview import by_id
+    from foresign.store.overview import ITEM_DETAILS, by_id
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
         plan = by_id(connection, plan_id)

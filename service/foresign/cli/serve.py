@@ -27,9 +27,35 @@ def serve(
             await serve_stdio(services, stop_on_signal())
 
     async def over_http(address: str) -> None:
-        from foresign.server.http.listener import listen_on, serve_http
+        from foresign.sites import serve_http
+        from foresign.web.listener import listen_on, url_of
 
-        async with running(config) as services:
-            await serve_http(services, listen_on(address), stop_on_signal())
+        listener = listen_on(address)
+        async with running(config, own_url=url_of(listener)) as services:
+            await serve_http(services, listener, stop_on_signal())
 
     run(over_http(http) if http else over_stdio())
+
+
+def console(
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="By default, console.address.")] = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Serve the web console alone, beside agents that use stdio."""
+    from foresign.config import load_config
+    from foresign.sites import serve_console
+    from foresign.telemetry import configure_logging
+    from foresign.web.listener import listen_on, url_of
+
+    config = load_config(config_file, needs={"oidc", "webhooks"})
+    configure_logging(config.log_level)
+    listener = listen_on(http or config.console.address)
+    print(f"The console is at {url_of(listener)}/console/")
+    print(
+        "Sign in with a token from: foresign token create NAME --person --group approvers --group auditors", flush=True
+    )
+
+    async def until_stopped() -> None:
+        await serve_console(config, listener, stop_on_signal())
+
+    run(until_stopped())

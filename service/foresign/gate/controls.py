@@ -4,15 +4,19 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 
 from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
+from foresign.identity.tokens import Token, all_tokens
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
+from foresign.model.principal import Principal
 from foresign.store import pins
 from foresign.store.log import HEAD, Transaction
+from foresign.store.pauses import EVERYTHING, Pause, in_force, target_of
 from foresign.store.store import Store
 
 POLL_SECONDS = 1
@@ -22,11 +26,25 @@ POLL_SECONDS = 1
 class Snapshot:
     revision: int | None = None
     pins: Mapping[str, str] = field(default_factory=dict)
+    pauses: Mapping[str, Pause] = field(default_factory=dict)
+    tokens: Mapping[str, Token] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, connection: Connection, revision: int) -> "Snapshot":
+        tokens = {token.digest: token for token in all_tokens(connection)}
+        return cls(revision, pins.pinned_digests(connection), in_force(connection), tokens)
 
     def holds_back(self, capability: Capability) -> bool:
         return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
 
-    def objection(self, capability: Capability) -> Decision | None:
+    def objection(self, principal: Principal, capability: Capability, now: datetime) -> Decision | None:
+        if self.pauses:
+            for target in (EVERYTHING, target_of(principal=principal.id), target_of(upstream=capability.server)):
+                if pause := self.pauses.get(target):
+                    reason = f"an operator has paused {target}" + (f": {pause.reason}" if pause.reason else "")
+                    return Decision.refusal(Cause.PAUSED, reason)
+        if (token := self.tokens.get(principal.credential or "")) and (state := token.state(now)) != "active":
+            return Decision.refusal(Cause.CREDENTIAL_ENDED, f"the token is {state}")
         if self.holds_back(capability):
             reason = f"the definition of {capability.name} has changed, and an operator has not yet accepted the change"
             return Decision.refusal(Cause.DEFINITION_CHANGED, reason)
@@ -62,5 +80,5 @@ class Controls:
 
     def _at(self, connection: Connection, revision: int) -> Snapshot:
         if (snapshot := self._snapshot).revision != revision:
-            snapshot = self._snapshot = Snapshot(revision, pins.pinned_digests(connection))
+            snapshot = self._snapshot = Snapshot.read(connection, revision)
         return snapshot

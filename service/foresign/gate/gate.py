@@ -75,7 +75,7 @@ class Gate:
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
         judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal)
-        self._store.write_soon(lambda transaction: commit(transaction, judged, self._config.approvals))
+        self._store.write_soon(lambda transaction: commit(transaction, judged, self._config))
 
     async def _judge(self, call: Call, arguments: Frozen) -> Judgement:
         server = self._registry.servers.get(call.capability.partition(".")[0])
@@ -113,8 +113,9 @@ class Gate:
         def job(transaction: Transaction) -> Committed | None:
             if judged.situation and not self._still_holds(judged):
                 return None
-            objection = judged.binding and self._controls.within(transaction).objection(judged.binding.capability)
-            return commit(transaction, replace(judged, decision=objection or judged.decision), self._config.approvals)
+            controls, principal = self._controls.within(transaction), judged.call.caller.principal
+            objection = judged.binding and controls.objection(principal, judged.binding.capability, transaction.now)
+            return commit(transaction, replace(judged, decision=objection) if objection else judged, self._config)
 
         written = self._store.write(job)
         try:

@@ -6,7 +6,7 @@ from datetime import datetime
 from foresign.approvals.settle import Settlement, settle
 from foresign.capabilities.arguments import Frozen
 from foresign.capabilities.binding import Binding
-from foresign.config import ApprovalsConfig
+from foresign.config import Config
 from foresign.model.call import Call, Ruling
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject, shorten, to_json
@@ -40,7 +40,7 @@ class Receipt:
     binding: Binding
 
 
-def commit(transaction: Transaction, judged: Judgement, config: ApprovalsConfig) -> tuple[Ruling, Receipt | None]:
+def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple[Ruling, Receipt | None]:
     call, binding = judged.call, judged.binding
     settled = Settlement(judged.decision, allowed=judged.decision.effect is Effect.ALLOW)
     if call.step and not call.dry_run and is_claimed(transaction.connection, call.step):

@@ -42,7 +42,9 @@ class Token:
     def principal(self, now: datetime) -> Principal:
         if (state := self.state(now)) != "active":
             raise AuthenticationError(f"the token is {state}", principal=self.name)
-        return Principal(self.name, frozenset(self.groups), owner=self.owner, is_person=self.is_person)
+        return Principal(
+            self.name, frozenset(self.groups), owner=self.owner, is_person=self.is_person, credential=self.digest
+        )
 
 
 def digest_of_secret(secret: str) -> str:

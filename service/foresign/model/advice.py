@@ -11,6 +11,7 @@ NEXT_STEP = {
     Cause.INVALID_ARGUMENTS: "Correct the arguments and call again.",
     Cause.POLICY_ERROR: "Nothing was run. Check the arguments' types; otherwise tell the user.",
     Cause.UNAVAILABLE: TRY_LATER,
+    Cause.PAUSED: "Nothing was run. Stop, and tell the user.",
     Cause.LIMIT: TRY_LATER,
     Cause.NOT_RECORDED: TRY_LATER,
 }

@@ -19,10 +19,11 @@ class Confirmation(StrEnum):
     IMPOSSIBLE = "impossible"
     NOT_GIVEN = "not_given"
     FLAG = "flag"
+    ELICITATION = "elicitation"
 
     @property
     def given(self) -> bool:
-        return self is Confirmation.FLAG
+        return self in (Confirmation.FLAG, Confirmation.ELICITATION)
 
 
 @dataclass(frozen=True)
@@ -72,18 +73,23 @@ class Channel:
         raise HandlerError("this caller cannot be asked questions")
 
 
-class StepChannel(Channel):
-    """For one step of a plan, whose own progress would garble the plan's."""
+class RelayChannel(Channel):
+    """Passes on all but progress: that of a plan's step would garble the plan's own."""
 
-    def __init__(self, plan: Channel) -> None:
-        self.client, self.log_level, self.offers, self.trace = plan.client, plan.log_level, plan.offers, plan.trace
-        self._plan = plan
+    def __init__(self, caller: Channel) -> None:
+        self.client, self.log_level, self.offers, self.trace = (
+            caller.client,
+            caller.log_level,
+            caller.offers,
+            caller.trace,
+        )
+        self._caller = caller
 
     async def log(self, params: JsonObject) -> None:
-        await self._plan.log(params)
+        await self._caller.log(params)
 
     async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
-        return await self._plan.ask(questions)
+        return await self._caller.ask(questions)
 
 
 class Status(StrEnum):

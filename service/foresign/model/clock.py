@@ -39,3 +39,14 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 def new_id(prefix: str) -> str:
     """A unique id that sorts by age, which keeps database indexes append-only."""
     return f"{prefix}_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
+
+
+def parse_moment(text: str, now: datetime) -> datetime:
+    """From a date or time in ISO 8601, which is in UTC unless it says otherwise, or from a duration before now."""
+    try:
+        if re.fullmatch(r"[\d.]+ ?[smhdw]", text := text.strip()):
+            return now - timedelta(seconds=parse_duration(text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:60]!r} is not a time such as 2026-10-01, 2026-10-01T09:30Z or 24h") from None

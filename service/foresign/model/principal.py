@@ -13,6 +13,8 @@ class Principal:
     owner: str | None = None
     """The person who answers for this agent, and so may not approve its calls."""
     is_person: bool = False
+    credential: str | None = field(default=None, compare=False, repr=False)
+    """The hash of the token that it showed, which may be revoked while a call waits."""
 
 
 @dataclass(frozen=True)

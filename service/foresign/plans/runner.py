@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from foresign.errors import ArgumentError, StoreError
 from foresign.gate.gate import Gate
-from foresign.model.call import Call, Channel, Confirmation, Response, StepChannel, StepKey
+from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, StepKey
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.references import resolve, steps_used
@@ -107,4 +107,4 @@ class Runner:
             arguments = resolve(given, outputs, self.plans.limits.argument_bytes)
         except ArgumentError as error:
             return await self._gate.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
-        return await self._gate.submit(replace(call, arguments=arguments), StepChannel(channel))
+        return await self._gate.submit(replace(call, arguments=arguments), RelayChannel(channel))

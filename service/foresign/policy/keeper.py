@@ -1,9 +1,11 @@
 """The pack that is in force."""
 
+import os
+
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
-from foresign.store.log import RECORD, Transaction
-from foresign.store.records import newest
+from foresign.store.log import Transaction
+from foresign.store.records import last_of
 from foresign.store.store import Store
 
 
@@ -21,8 +23,9 @@ class PackKeeper:
 
 def _record_pack(transaction: Transaction, pack: Pack) -> None:
     transaction.flush()
-    previous = newest(transaction.connection, RECORD.c.call.is_(None), RECORD.c.type == "policy", limit=1)
-    if previous and previous[0].body["policy"] == pack.digest:
+    previous = last_of(transaction.connection, "policy")
+    if previous and previous.body["policy"] == pack.digest:
         return
     fields = {"policy": pack.digest, "languages": [engine.language for engine in pack.engines]}
-    transaction.append("policy", fields, {"files": to_json(pack.source.files)})
+    rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
+    transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})

@@ -13,6 +13,7 @@ from foresign.model.call import Call, Channel
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
+from foresign.server.direct import submit_directly
 from foresign.server.refusals import DECISION_META, REFUSED
 from foresign.server.services import Services
 
@@ -91,7 +92,7 @@ class Features:
 
     async def _submit(self, call: Call, channel: Channel) -> JsonObject:
         """These results have no `isError`, so a refusal is a protocol error."""
-        response = await self._services.gate.submit(call, channel)
+        response = await submit_directly(self._services, call, channel)
         if response.outcome is None:
             raise MCPError(REFUSED, explain_refusal(response.ruling), {DECISION_META: response.ruling.as_json()})
         if isinstance(error := response.outcome.error, ProtocolError):

@@ -9,6 +9,7 @@ from foresign.model.call import Call, Channel, Response, text_result
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
+from foresign.server.direct import submit_directly
 from foresign.server.fronts.execute import Execute
 from foresign.server.fronts.front import Front
 from foresign.server.fronts.inspect import Inspect
@@ -33,7 +34,6 @@ class Tools:
     async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
         if front := self._fronts.get(name):
             return await self._call_front(front, arguments, caller, channel)
-        gate = self._services.gate
         capability = await self._services.registry.capability_for(name)
         call = Call(caller, capability or name, arguments)
         if capability is None:
@@ -41,8 +41,8 @@ class Tools:
         elif not self._services.config.direct_tools:
             refusal = Decision.refusal(Cause.UNKNOWN_CAPABILITY, "capabilities run only through chaoscore_execute here")
         else:
-            return _as_result(await gate.submit(call, channel))
-        return _as_result(await gate.refuse(call, refusal))
+            return _as_result(await submit_directly(self._services, call, channel))
+        return _as_result(await self._services.gate.refuse(call, refusal))
 
     async def _call_front(self, front: Front[Any], given: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
         try:

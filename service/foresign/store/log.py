@@ -68,6 +68,8 @@ class Transaction:
                 "principal": fields.get("principal"),
                 "capability": fields.get("capability"),
                 "decision": fields.get("decision"),
+                "rules": to_json(fields["rules"]) if kind == "decision" and not fields.get("dry_run") else None,
+                "approval": fields.get("approval"),
                 "leaf": leaf,
                 "body": body,
                 "details": to_json(sealed) if sealed else None,

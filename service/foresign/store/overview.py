@@ -12,6 +12,16 @@ from foresign.store.claims import DISPATCH
 from foresign.store.tables import Plan, table_of
 
 PLAN = table_of(Plan)
+ITEM_DETAILS = {
+    "completionCriteria": "Done when",
+    "capability": "Calls",
+    "input": "Input",
+    "waitReason": "Waiting",
+    "rationale": "Why",
+    "evidence": "Evidence",
+    "outcome": "Outcome",
+    "followUpOf": "Follows up",
+}
 
 
 def recent(connection: Connection, limit: int) -> list[JsonObject]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, null, select
 
-from foresign.model.text import JsonObject, shorten
+from foresign.model.text import JsonObject, plural, shorten
 from foresign.store.log import HEAD, RECORD
 
 ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
+BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
 
 
@@ -35,32 +36,61 @@ class Entry:
     def summary(self) -> str:
         """The record in a few words, from its body alone."""
         body = self.body
+        if body["type"] == "decision":
+            held = body["decision"] == "require_approval" and not body["dispatched"]
+            return f"{body['decision']} ({self.grounds}{'; dry run' * ('dry_run' in body)}{'; held' * held})"
+        return str(body["status"]) if body["type"] == "outcome" else f"{body.get('vote', '')} {self.grounds}".lstrip()
+
+    @property
+    def grounds(self) -> str:
+        body = self.body
         match body["type"]:
             case "decision":
                 notes = [
-                    ", ".join(body["rules"]) or body.get("cause", "").replace("_", " "),
-                    body.get("dry_run") and "dry run",
+                    body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
                     body.get("confirmation") and "confirmed by the caller",
                     body.get("approvers") and f"approved by {', '.join(body['approvers'])}",
-                    body["decision"] == "require_approval" and not body["dispatched"] and "held",
                 ]
-                return f"{body['decision']} ({'; '.join(note for note in notes if note)})"
+                return "; ".join(note for note in notes if note)
             case "outcome":
-                return str(body["status"])
+                return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else "its process ended first"
             case "vote":
-                return f"{body['vote']} by {body['voter']}"
-        shown = (name for name in body if name not in ("type", "time", "commitments", "principal", "capability"))
-        return shorten(", ".join(f"{name} {body[name]}" for name in shown), 100)
+                return f"by {body['voter']}"
+            case "policy" | "policy_refused":
+                return f"pack {body.get('policy', '')[7:19]}"
+            case "refusal":
+                return f"{body['reason']} ({plural(body['count'], 'request')})"
+            case "key":
+                return "+".join(body["key"].split("+")[:2])
+        subject = body.get("target") or body.get("name") or body.get("format") or ""
+        by = f" by {body['operator']}" if "operator" in body else ""
+        return shorten(f"{subject} {body.get('event', '').replace('_', ' ')}".strip() + by, 100).lstrip()
 
     def as_json(self) -> JsonObject:
         fields = {name: value for name, value in self.body.items() if name != "commitments"}
         return {"index": self.index, **fields, "details": self.details}
 
 
-def newest(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[Entry]:
+def newest(connection: Connection, *where: ColumnElement[bool], limit: int, details: bool = True) -> list[Entry]:
     """The last `limit` matching records, oldest first."""
-    rows = connection.execute(ENTRIES.where(*where).order_by(RECORD.c.position.desc()).limit(limit))
+    rows = connection.execute(
+        (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position.desc()).limit(limit)
+    )
     return [Entry(*row) for row in rows][::-1]
+
+
+def last_of(connection: Connection, kind: str) -> Entry | None:
+    """The newest record of a type that belongs to no call, which the index on `call` finds at once."""
+    return next(iter(newest(connection, RECORD.c.call.is_(None), RECORD.c.type == kind, limit=1)), None)
+
+
+def story_of(connection: Connection, entry: Entry, limit: int) -> list[Entry]:
+    """A call's records, with the votes and the other attempts that share its approval."""
+    if not (call := entry.body.get("call")):
+        return [entry]
+    approvals = connection.scalars(select(RECORD.c.approval).where(RECORD.c.call == call)).all()
+    linked = select(RECORD.c.call).where(RECORD.c.approval.in_([it for it in approvals if it])).limit(limit)
+    return newest(connection, RECORD.c.call.in_({call, *connection.scalars(linked)}), limit=limit)
 
 
 def scan(connection: Connection, *where: ColumnElement[bool]) -> Iterator[Entry]:

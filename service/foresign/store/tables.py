@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, Integer, Table
+from sqlalchemy import JSON, BigInteger, Index, Integer, Table, text
 from sqlmodel import Field, SQLModel
 
 # SQLite keeps a row under its key only when that key is exactly an INTEGER.
 WideInteger: Any = BigInteger().with_variant(Integer(), "sqlite")
+HAS_APPROVAL = text("approval IS NOT NULL")
 
 
 class Head(SQLModel, table=True):
@@ -17,13 +18,16 @@ class Head(SQLModel, table=True):
     frontier: bytes
     note: str
     revision: int = Field(sa_type=WideInteger)
-    """Changes along with a pin or a pause, which tells every process to read them again."""
+    """Changes along with a pin, a pause or a token, which tells every process to read them again."""
 
 
 class Record(SQLModel, table=True):
     """`body` is the exact text that was hashed. The other plain columns copy fields of it, for look-ups."""
 
-    __table_args__ = (Index("ix_record_principal", "principal", "position"),)
+    __table_args__ = (
+        Index("ix_record_principal", "principal", "position"),
+        Index("ix_record_approval", "approval", sqlite_where=HAS_APPROVAL, postgresql_where=HAS_APPROVAL),
+    )
 
     position: int = Field(primary_key=True, sa_type=WideInteger, sa_column_kwargs={"autoincrement": False})
     type: str
@@ -32,6 +36,9 @@ class Record(SQLModel, table=True):
     principal: str | None
     capability: str | None
     decision: str | None
+    rules: str | None
+    """None unless it is a decision on a real call, rather than a dry run."""
+    approval: str | None
     leaf: bytes
     body: str
     details: str | None
@@ -111,6 +118,34 @@ class Token(SQLModel, table=True):
     created: str
     expires: str | None
     revoked: str | None
+
+
+class Pause(SQLModel, table=True):
+    target: str = Field(primary_key=True)
+    reason: str | None
+    operator: str
+    since: str
+
+
+class Notice(SQLModel, table=True):
+    """An event that a webhook has yet to acknowledge."""
+
+    id: str = Field(primary_key=True)
+    webhook: str
+    event: str
+    attempts: int
+    due: str
+    expires: str
+
+
+class Visit(SQLModel, table=True):
+    """A person's session in the console, under the hash of its cookie."""
+
+    digest: str = Field(primary_key=True)
+    person: str
+    groups: list[str] = Field(sa_type=JSON)
+    credential: str | None
+    expires: str
 
 
 def table_of(model: type[SQLModel]) -> Table:

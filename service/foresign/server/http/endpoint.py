@@ -1,8 +1,6 @@
 """/mcp: authenticate, limit, then hand over to the SDK's Streamable HTTP transport."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -10,6 +8,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from foresign.errors import AuthenticationError, StoreError
@@ -19,26 +18,13 @@ from foresign.server.channel import Context, connection_of
 from foresign.server.http.rate import RateLimit
 from foresign.server.protocol import ForesignServer
 from foresign.server.services import Services
-from foresign.store.incidents import Incidents
+from foresign.web.listener import Refusal
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 TRANSPORT_REFUSALS = {
     400: ("malformed", "the request is not valid MCP"),
     413: ("limit", "the body is larger than the limit (limits.body_bytes)"),
 }
-
-
-@dataclass(frozen=True)
-class Refusal:
-    status: int
-    cause: str
-    reason: str
-    principal: str | None = None
-    headers: Mapping[str, str] | None = None
-
-    def respond(self, incidents: Incidents, scope: Scope) -> Response:
-        incidents.report(self.cause, self.reason, self.principal, (scope.get("client") or [None])[0])
-        return JSONResponse({"error": self.cause, "error_description": self.reason}, self.status, self.headers)
 
 
 class McpEndpoint:
@@ -67,6 +53,11 @@ class McpEndpoint:
 
         return await self.sessions.handle_request(scope, receive, watch)
 
+    @property
+    def routes(self) -> list[Route]:
+        described = [Route(path, self.metadata) for path in (METADATA_PATH, f"{METADATA_PATH}/mcp")]
+        return [Route("/mcp", self), Route("/mcp/", self), *described]
+
     async def metadata(self, request: Request) -> Response:
         """RFC 9728: where a client gets its token."""
         issuers = {"authorization_servers": [self._config.oidc.issuer]} if self._config.oidc else {}
@@ -89,7 +80,7 @@ class McpEndpoint:
         return principal
 
     def _base_url(self, request: Request) -> str:
-        return (self._config.http.public_url or str(request.base_url)).rstrip("/").removesuffix("/mcp")
+        return self._config.http.base_url or str(request.base_url).rstrip("/")
 
 
 def _caller_of(context: Context) -> Caller:

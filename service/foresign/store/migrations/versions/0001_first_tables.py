@@ -58,6 +58,24 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "notice",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("webhook", sa.String(), nullable=False),
+        sa.Column("event", sa.String(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "pause",
+        sa.Column("target", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=True),
+        sa.Column("operator", sa.String(), nullable=False),
+        sa.Column("since", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("target"),
+    )
+    op.create_table(
         "pin",
         sa.Column("capability", sa.String(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
@@ -90,10 +108,19 @@ def upgrade() -> None:
         sa.Column("principal", sa.String(), nullable=True),
         sa.Column("capability", sa.String(), nullable=True),
         sa.Column("decision", sa.String(), nullable=True),
+        sa.Column("rules", sa.String(), nullable=True),
+        sa.Column("approval", sa.String(), nullable=True),
         sa.Column("leaf", sa.LargeBinary(), nullable=False),
         sa.Column("body", sa.String(), nullable=False),
         sa.Column("details", sa.String(), nullable=True),
         sa.PrimaryKeyConstraint("position"),
+    )
+    op.create_index(
+        "ix_record_approval",
+        "record",
+        ["approval"],
+        sqlite_where=sa.text("approval IS NOT NULL"),
+        postgresql_where=sa.text("approval IS NOT NULL"),
     )
     op.create_index("ix_record_call", "record", ["call"])
     op.create_index("ix_record_principal", "record", ["principal", "position"])
@@ -110,3 +137,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest"),
     )
     op.create_index("ix_token_name", "token", ["name"])
+    op.create_table(
+        "visit",
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("person", sa.String(), nullable=False),
+        sa.Column("groups", sa.JSON(), nullable=False),
+        sa.Column("credential", sa.String(), nullable=True),
+        sa.Column("expires", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+    )

@@ -2,24 +2,38 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import structlog
 import uvicorn
 from starlette.datastructures import Headers
-from starlette.routing import BaseRoute, Route, Router
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Router
 from starlette.types import Receive, Scope, Send
 
+from foresign.config import HttpConfig
 from foresign.errors import ForesignError
-from foresign.identity.authenticator import Authenticator
-from foresign.server.http.endpoint import METADATA_PATH, McpEndpoint, Refusal
-from foresign.server.http.origins import Origins
-from foresign.server.services import Services
+from foresign.store.incidents import Incidents
+from foresign.web.origins import Origins
 
 DRAIN_SECONDS = 5
 
 logger = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    cause: str
+    reason: str
+    principal: str | None = None
+    headers: Mapping[str, str] | None = None
+
+    def respond(self, incidents: Incidents, scope: Scope) -> Response:
+        incidents.report(self.cause, self.reason, self.principal, (scope.get("client") or [None])[0])
+        return JSONResponse({"error": self.cause, "error_description": self.reason}, self.status, self.headers)
 
 
 def listen_on(address: str) -> socket.socket:
@@ -43,33 +57,25 @@ class _Uvicorn(uvicorn.Server):
         yield  # uvicorn would raise the signal again, and end the process before the log is flushed
 
 
-async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:
-    endpoint = McpEndpoint(services, Authenticator(services.store, services.config.oidc))
-    routes = [
-        Route("/mcp", endpoint),
-        Route("/mcp/", endpoint),
-        Route(METADATA_PATH, endpoint.metadata),
-        Route(f"{METADATA_PATH}/mcp", endpoint.metadata),
-    ]
-    async with endpoint.sessions.run():
-        await serve_routes(services, listener, routes, stop, endpoint.server.end_streams)
-        await endpoint.server.close()
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 async def serve_routes(
-    services: Services,
-    listener: socket.socket,
     routes: Sequence[BaseRoute],
+    listener: socket.socket,
+    config: HttpConfig,
+    incidents: Incidents,
     stop: asyncio.Event,
     on_stop: Callable[[], None] = lambda: None,
 ) -> None:
-    host, port = listener.getsockname()[:2]
-    router, origins = Router(routes), Origins(services.config.http, host)
+    router, origins = Router(routes), Origins(config, listener.getsockname()[0])
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         if objection := origins.objection(Headers(scope=scope)):
             refusal = Refusal(objection[0], "forbidden", objection[1])
-            return await refusal.respond(services.incidents, scope)(scope, receive, send)
+            return await refusal.respond(incidents, scope)(scope, receive, send)
         return await router(scope, receive, send)
 
     server = _Uvicorn(
@@ -86,7 +92,7 @@ async def serve_routes(
     )
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())
-    logger.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}")
+    logger.info("listening", url=url_of(listener))
     try:
         await stop.wait()
     finally:

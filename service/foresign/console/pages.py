@@ -1,0 +1,61 @@
+"""Plans, the policy in force, and the emergency stop."""
+
+from functools import partial
+
+from sqlalchemy import Connection, select
+from starlette.responses import Response
+
+from foresign.console.exchange import Exchange, see
+from foresign.errors import ForesignError
+from foresign.evidence.statistics import hits_by_rule
+from foresign.model.text import JsonObject
+from foresign.store import overview, pauses
+from foresign.store.log import RECORD
+from foresign.store.records import last_of
+from foresign.store.selection import Selection
+
+MAX_PLANS = 100
+HIT_DAYS = 30
+
+
+async def plans(exchange: Exchange) -> Response:
+    return await exchange.page("plans", plans=await exchange.store.read(partial(overview.recent, limit=MAX_PLANS)))
+
+
+async def plan(exchange: Exchange) -> Response:
+    found = await exchange.store.read(partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
+    return await exchange.page("plan", plan=found, labels=overview.ITEM_DETAILS)
+
+
+async def policy(exchange: Exchange) -> Response:
+    lately = Selection.parse(exchange.store.log.clock(), since=f"{HIT_DAYS}d")
+
+    def gather(connection: Connection) -> JsonObject:
+        pack, refused = last_of(connection, "policy"), last_of(connection, "policy_refused")
+        is_broken = pack and refused and refused.index > pack.index
+        return {"pack": pack, "refused": is_broken and refused, "hits": hits_by_rule(connection, lately)}
+
+    return await exchange.page("policy", days=HIT_DAYS, **await exchange.store.read(gather))
+
+
+async def stop(exchange: Exchange) -> Response:
+    return await exchange.page("stop", targets=await _targets(exchange))
+
+
+async def pause_or_resume(exchange: Exchange) -> Response:
+    target, pausing = exchange.form.get("target", ""), exchange.form.get("action") == "pause"
+    if pausing and target not in await _targets(exchange):
+        raise ForesignError("there is no such principal or upstream")
+    change, operator = pauses.pause if pausing else pauses.resume, exchange.viewer.person.id
+    await exchange.store.write(partial(change, target=target, reason=exchange.form.get("reason"), operator=operator))
+    return see("/console/stop")
+
+
+async def _targets(exchange: Exchange) -> list[str]:
+    callers = select(RECORD.c.principal).where(RECORD.c.principal.is_not(None)).distinct().order_by(RECORD.c.principal)
+    principals = await exchange.store.read(lambda connection: connection.scalars(callers).all())
+    return [
+        pauses.EVERYTHING,
+        *(pauses.target_of(upstream=name) for name in exchange.config.upstreams),
+        *(pauses.target_of(principal=name) for name in principals),
+    ]

@@ -1,0 +1,1 @@
+"""The log as its readers need it: checked, counted and exported."""

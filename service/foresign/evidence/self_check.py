@@ -1,0 +1,63 @@
+"""Checking the stored log as an auditor would check an export, a stretch at a time."""
+
+import json
+from datetime import datetime
+
+from sqlalchemy import select
+
+from foresign.store.log import RECORD, Log
+from foresign.store.records import PAGE, newest_checkpoint
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.errors import VerificationError
+from foresign_audit.record import check_details
+from foresign_audit.tree import Tree, leaf_hash
+
+STRETCH = 20_000
+
+
+class SelfCheck:
+    """Each record is read once, so only a new check notices a later change to an old record."""
+
+    def __init__(self, log: Log) -> None:
+        self.started: datetime = log.clock()
+        self.verified: Checkpoint | None = None
+        self.fault: str | None = None
+        self.size = 0
+        self._log = log
+        self._tree = Tree()
+
+    @property
+    def checked(self) -> int:
+        return self._tree.size
+
+    def advance(self) -> bool:
+        """Return whether there is more to check."""
+        try:
+            return self.fault is None and self._check_stretch()
+        except (VerificationError, ValueError, AttributeError) as error:
+            self.fault = f"At record {self.checked:,}: {error}."
+            return False
+
+    def _check_stretch(self) -> bool:
+        tree = self._tree
+        with self._log.database.reading() as connection:
+            head = Checkpoint.open(newest_checkpoint(connection), self._log.key.verifier)
+            self.size, end = head.size, min(head.size, tree.size + STRETCH)
+            query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, RECORD.c.details).order_by(
+                RECORD.c.position
+            )
+            stretch = query.where(RECORD.c.position >= tree.size, RECORD.c.position < end)
+            for position, body, leaf, details in connection.execute(stretch.execution_options(yield_per=PAGE)):
+                if position != tree.size:
+                    break
+                if leaf != leaf_hash(body.encode()):
+                    raise VerificationError("it was altered")
+                check_details(json.loads(body), json.loads(details or "{}"))
+                tree.append(leaf)
+        if tree.size != end:
+            raise VerificationError("it is missing")
+        if tree.size == head.size:
+            if tree.root() != head.root:
+                raise VerificationError("the records up to here do not hash to the signed root")
+            self.verified = head
+        return tree.size < head.size

@@ -1,0 +1,70 @@
+"""Which records a reader wants."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement
+
+from foresign.errors import ForesignError, did_you_mean
+from foresign.model.clock import parse_moment, stamp
+from foresign.model.decision import Effect
+from foresign.model.text import shorten
+from foresign.store.log import RECORD
+
+Conditions = list[ColumnElement[bool]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    since: str | None = None
+    until: str | None = None
+    """The first moment that is left out."""
+    principal: str | None = None
+    capability: str | None = None
+    """A name, in which `*` stands for anything."""
+    decision: str | None = None
+
+    @classmethod
+    def parse(cls, now: datetime, **typed: str | None) -> "Selection":
+        given = {name: text.strip() for name, text in typed.items() if text and text.strip()}
+        for name, text in given.items():
+            if not text.isprintable():
+                raise ForesignError(f"{name}: {shorten(text)!r} has an unprintable character")
+            if name == "decision":
+                given[name] = text.lower()
+                if text.lower() not in list(Effect):
+                    advice = did_you_mean(text, map(str, Effect)) or f"choose one of {', '.join(Effect)}"
+                    raise ForesignError(f"decision: there is no decision {shorten(text)!r}", advice=advice)
+            elif name in ("since", "until"):
+                try:
+                    given[name] = stamp(parse_moment(text, now))
+                except ValueError as error:
+                    raise ForesignError(f"{name}: {error}") from None
+        if given.get("since", "") >= given.get("until", "~"):
+            raise ForesignError("the period ends before it starts")
+        return cls(**given)
+
+    def as_json(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    @property
+    def period(self) -> Conditions:
+        return [
+            *([RECORD.c.time >= self.since] if self.since else []),
+            *([RECORD.c.time < self.until] if self.until else []),
+        ]
+
+    @property
+    def conditions(self) -> Conditions:
+        conditions = self.period
+        if self.principal:
+            conditions.append(RECORD.c.principal == self.principal)
+        if self.capability and "*" in self.capability:
+            pattern = re.sub(r"[%_!]", r"!\g<0>", self.capability).replace("*", "%")
+            conditions.append(RECORD.c.capability.like(pattern, escape="!"))
+        elif self.capability:
+            conditions.append(RECORD.c.capability == self.capability)
+        if self.decision:
+            conditions.append(RECORD.c.decision == self.decision)
+        return conditions

@@ -1,0 +1,90 @@
+"""Delivering the outbox: Standard Webhooks, and messages for Slack and its lookalikes. No call waits for this."""
+
+import asyncio
+import hmac
+import html
+import time
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from functools import partial
+
+import httpx2
+import structlog
+
+from foresign.config import WebhookConfig
+from foresign.errors import StoreError
+from foresign.model.text import JsonObject, to_json, visible
+from foresign.store import outbox
+from foresign.store.store import Store
+
+POLL_SECONDS = 0.25
+TIMEOUT_SECONDS = 10
+LAST_TRY_SECONDS = 2
+
+logger = structlog.get_logger()
+
+
+class Courier:
+    def __init__(self, store: Store, name: str, config: WebhookConfig, base_url: str) -> None:
+        self._store = store
+        self._name = name
+        self._config = config
+        self._base_url = base_url
+
+    async def run(self) -> None:
+        async with httpx2.AsyncClient(timeout=TIMEOUT_SECONDS) as client:
+            while True:
+                delivering = asyncio.create_task(self._deliver_due(client))
+                try:
+                    await asyncio.shield(delivering)
+                    await asyncio.sleep(POLL_SECONDS)
+                except asyncio.CancelledError:
+                    # An agent that is held often exits at once, which is just when people need to hear of it.
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(asyncio.gather(delivering, self._deliver_due(client)), LAST_TRY_SECONDS)
+                    raise
+
+    async def _deliver_due(self, client: httpx2.AsyncClient) -> None:
+        with suppress(StoreError):
+            if await self._store.read(partial(outbox.any_due, webhook=self._name, now=self._store.log.clock())):
+                notices = await self._store.write(partial(outbox.take, webhook=self._name, lease=2 * TIMEOUT_SECONDS))
+                await asyncio.gather(*(self._deliver(client, notice) for notice in notices))
+
+    async def _deliver(self, client: httpx2.AsyncClient, notice: outbox.Notice) -> None:
+        event = notice.event
+        if approval := event["data"].get("approval"):
+            event["data"]["url"] = f"{self._base_url}/console/requests/{approval}"
+        body = to_json(for_slack(event) if self._config.format == "slack" else event).encode()
+        headers = {"content-type": "application/json", **_signed(notice.id, body, self._config.secret)}
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                client.stream("POST", self._config.url, content=body, headers=headers) as reply,
+            ):
+                problem = None if reply.is_success else f"HTTP {reply.status_code}"
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+            problem = type(error).__name__  # its text could quote the address, which is a credential
+        if problem:
+            logger.warning("a webhook failed, and will be tried again", webhook=self._name, cause=problem)
+        self._store.write_soon(partial(outbox.settle, notice=notice, delivered=not problem))
+
+
+def _signed(message_id: str, body: bytes, secret: str | None) -> dict[str, str]:
+    if not secret:
+        return {}
+    key, timestamp = b64decode(secret.removeprefix("whsec_") + "=="), str(int(time.time()))
+    signature = b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
+    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": f"v1,{signature}"}
+
+
+def for_slack(event: JsonObject) -> JsonObject:
+    data = event["data"]
+    if "note" in data:
+        return {"text": f"```\n{data['note']}```"}
+    who, what, needs = (_quoted(data[key]) for key in ("principal", "capability", "needs"))
+    return {"text": f"{who} asks to call {what}. Votes: {needs}. <{data['url']}|Review it>", "unfurl_links": False}
+
+
+def _quoted(text: str) -> str:
+    """Slack reads `<`, `>` and `&` as markup, and makes no link or mention inside backticks."""
+    return "`" + html.escape(visible(text), quote=False).replace("`", "'") + "`"
