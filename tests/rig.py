@@ -180,6 +180,14 @@ class Project:
     def allow_all(self, facts="", **besides):
         self.policy(facts, **{name: text + besides.get(name, "") for name, text in ALLOW_ALL.items()})
 
+    def cases(self, text):
+        (self.policies / "cases").mkdir(exist_ok=True)
+        (self.policies / "cases/cases.yaml").write_text(text)
+
+    def catalogue(self, **servers):
+        (file := self.root / "catalogue.json").write_text(json.dumps({"servers": servers}))
+        return file
+
     def use_pack(self, name="starter"):
         shutil.rmtree(self.policies)
         other = "rego" if self.language == "cedar" else "cedar"

@@ -187,6 +187,10 @@ class WebhookConfig(Section):
         return self
 
 
+class HistoryConfig(Section):
+    expires: Seconds = 24 * 3600
+
+
 class AuditConfig(Section):
     max_result_bytes: Annotated[int, Field(ge=0)] = 64 * 1024
 
@@ -216,6 +220,7 @@ class Config(Section):
     approvals: ApprovalsConfig = _section()
     console: ConsoleConfig = _section()
     webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict)
+    history: HistoryConfig = _section()
     audit: AuditConfig = _section()
     limits: Limits = _section()
 

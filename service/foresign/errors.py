@@ -50,6 +50,10 @@ class EngineError(ForesignError):
     """A policy engine gave no usable answer."""
 
 
+class EngineDownError(EngineError):
+    """The fault lies with the engine, and says nothing about the pack or the call."""
+
+
 class ArgumentError(ForesignError):
     """A call's arguments are refused before any rule sees them."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 
-from foresign.app import delivering
+from foresign.assembly import delivering
 from foresign.config import Config
 from foresign.console.site import Console
 from foresign.identity.authenticator import Authenticator

@@ -40,7 +40,9 @@ async def test_a_root_above_foresigns_files_neither_shows_nor_opens_them(project
     project.configure(workspace={"root": "."})
     async with project.running() as foresign:
         listing = (await foresign.call("workspace.list_files")).outcome.result["structuredContent"]
-        workspace = Workspace(project.folder, foresign.services.gate.own_files.places)
+        workspace = Workspace(
+            project.folder, lambda: foresign.services.gate.own_files.places_under(foresign.services.keeper.pack)
+        )
         with pytest.raises(HandlerError, match="own files"):
             workspace.read_file(".foresign/signing.key")
     assert [entry["name"] for entry in listing["entries"]] == ["workspace"]

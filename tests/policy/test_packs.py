@@ -9,20 +9,15 @@ import pytest
 from foresign.cli.init import PACKS
 from foresign.model.principal import Principal
 from foresign.policy.source import read_source
-from foresign.workbench.cases import read_cases, run_case
 from tests.rig import AGENT, tool
 
 
 @pytest.mark.parametrize("pack", PACKS)
-async def test_a_shipped_pack_passes_its_cases(either, pack):
+def test_a_shipped_pack_is_clean_and_its_cases_reach_every_rule(either, pack):
     either.use_pack(pack)
-    async with either.running() as foresign:
-        services = foresign.services
-        known = {name: binding.capability for name, binding in services.registry.by_name.items()}
-        cases = read_cases(either.policies / "cases")
-        results = [await run_case(case, services.keeper.pack, known, services.store.log.clock()) for case in cases]
-    assert len(results) >= 2
-    assert [result for result in results if not result.passed] == []
+    for command in "check", "test":
+        done = either.cli("policy", command, "--strict")
+        assert done.code == 0, done.out + done.err
 
 
 async def test_both_languages_see_the_same_document(either):

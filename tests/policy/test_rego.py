@@ -62,7 +62,7 @@ async def test_a_dead_or_hung_opa_denies_until_it_is_replaced(rego, number):
         assert "OPA" in (await foresign.decision(LIST)).reason
         await until(lambda: allows(foresign))
         replacement = pid_of(foresign)
-    assert rego.records("decision")[0]["cause"] == "policy_error"
+    assert rego.records("decision")[0]["cause"] == "engine_down"
     with pytest.raises(ProcessLookupError):
         os.kill(replacement, 0)
 

@@ -26,13 +26,15 @@ class Workspace:
     def __init__(self, root: Path, own_places: Callable[[], Places]) -> None:
         self._root = Path(os.path.realpath(root))
         self._own_places = own_places
-        if own_places().holds(str(self._root)):
-            raise ForesignError(f"workspace.root: {root} lies inside Foresign's policy or state")
+
+    def create(self) -> None:
+        if self._own_places().holds(str(self._root)):
+            raise ForesignError(f"workspace.root: {self._root} lies inside Foresign's policy or state")
         try:
             self._root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ForesignError(
-                f"workspace.root: {root} cannot be created ({error.strerror})",
+                f"workspace.root: {self._root} cannot be created ({error.strerror})",
                 advice="or set workspace.enabled = false",
             ) from None
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from foresign import __version__
-from foresign.cli import approvals, audit, demo, doctor, init, opa, pause, plans, serve, token, tools
+from foresign.cli import approvals, audit, demo, doctor, history, init, opa, pause, plans, policy, serve, token, tools
 from foresign.errors import ForesignError
 from foresign.model.text import visible
 
@@ -20,6 +20,8 @@ app.command()(serve.serve)
 app.command()(serve.console)
 app.command()(pause.pause)
 app.command()(pause.resume)
+app.add_typer(policy.app, name="policy")
+app.add_typer(history.app, name="history")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(plans.app, name="plans")

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -27,6 +27,11 @@ DEFAULT_CONFIG = Path("foresign.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
 LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help="From a UTC date or time, or such as 24h ago.")]
+UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and not including, this time.")]
+PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal's calls.")]
 
 
 def group(summary: str) -> typer.Typer:
@@ -79,6 +84,20 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(work)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function to tell how much of how much is done. It draws only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _done, _total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def say(text: str = "") -> None:

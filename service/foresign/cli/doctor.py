@@ -113,7 +113,7 @@ class Examination:
         return Finding("log", "ok", "the newest checkpoint matches the stored tree and the key")
 
     async def _upstreams(self) -> list[Finding]:
-        from foresign.app import probe
+        from foresign.assembly import probe
 
         ready = {name: it for name, it in self._config.upstreams.items() if ("upstreams", name) not in self._unset}
         settings = {"upstreams": ready, "planning": self._config.planning.model_copy(update={"enabled": False})}

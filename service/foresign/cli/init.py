@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
-PACKS = ("starter", "observe")
+PACKS = ("starter", "observe", "flow")
 
 CONFIG = """\
 # Relative paths start at this file's folder. ${VAR} reads the environment.

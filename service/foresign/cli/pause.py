@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, administering, print_json, say, warn
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    PrincipalOption,
+    administering,
+    print_json,
+    say,
+    warn,
+)
 from foresign.errors import ForesignError, did_you_mean
 from foresign.model.capability import BUILT_IN_SERVERS
 
 if TYPE_CHECKING:
     from foresign.store.log import Log
 
-PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal's calls.")]
 UpstreamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only the calls to this upstream.")]
 ReasonOption = Annotated[str | None, typer.Option(help="Kept in the log. Agents are told a pause's reason.")]
 

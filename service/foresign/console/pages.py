@@ -11,7 +11,7 @@ from foresign.evidence.statistics import hits_by_rule
 from foresign.model.text import JsonObject
 from foresign.store import overview, pauses
 from foresign.store.log import RECORD
-from foresign.store.records import last_of
+from foresign.store.records import last_of, standing_refusal
 from foresign.store.selection import Selection
 
 MAX_PLANS = 100
@@ -31,9 +31,8 @@ async def policy(exchange: Exchange) -> Response:
     lately = Selection.parse(exchange.store.log.clock(), since=f"{HIT_DAYS}d")
 
     def gather(connection: Connection) -> JsonObject:
-        pack, refused = last_of(connection, "policy"), last_of(connection, "policy_refused")
-        is_broken = pack and refused and refused.index > pack.index
-        return {"pack": pack, "refused": is_broken and refused, "hits": hits_by_rule(connection, lately)}
+        pack, refused = last_of(connection, "policy"), standing_refusal(connection)
+        return {"pack": pack, "refused": refused, "hits": hits_by_rule(connection, lately)}
 
     return await exchange.page("policy", days=HIT_DAYS, **await exchange.store.read(gather))
 

@@ -1,7 +1,6 @@
 """Checking the stored log as an auditor would check an export, a stretch at a time."""
 
 import json
-from datetime import datetime
 
 from sqlalchemy import select
 
@@ -19,7 +18,6 @@ class SelfCheck:
     """Each record is read once, so only a new check notices a later change to an old record."""
 
     def __init__(self, log: Log) -> None:
-        self.started: datetime = log.clock()
         self.verified: Checkpoint | None = None
         self.fault: str | None = None
         self.size = 0
@@ -29,6 +27,10 @@ class SelfCheck:
     @property
     def checked(self) -> int:
         return self._tree.size
+
+    @property
+    def is_complete(self) -> bool:
+        return self.verified is not None and self.verified.size == self.size
 
     def advance(self) -> bool:
         """Return whether there is more to check."""

@@ -1,10 +1,11 @@
 """The gate. Every call from every transport and every plan goes through `Gate.submit`, in this order:
 
 1. Check limits, freeze the arguments, find the capability, and validate against its schema.
-2. Gather facts, reading the clock once.
+2. Gather facts and history, reading the clock once.
 3. Decide. Foresign's own files are refused whatever the rules say.
 4. Settle the approval, if one is required, unless the call is a plan step that has already been sent.
-5. Commit the signed decision, in the same transaction as 4. If what it rested on has changed, start again.
+5. Commit the signed decision, in the same transaction as 4 and as the change to history. If what it rested
+   on has changed, start again.
 6. Call the handler, with the receipt from 5.
 7. Record the outcome.
 
@@ -14,6 +15,7 @@ A call refused at any step is recorded too. If 5 fails, there is no receipt, and
 import asyncio
 from dataclasses import replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -23,10 +25,13 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, StoreError
 from foresign.gate.controls import Controls
 from foresign.gate.dispatcher import Dispatcher
+from foresign.gate.examiner import Examiner
 from foresign.gate.judgement import Judgement, Receipt, commit
+from foresign.gate.memory import Memory
 from foresign.gate.own_files import OwnFiles
 from foresign.model.call import Call, Channel, Response, Ruling
 from foresign.model.decision import Cause, Decision
+from foresign.model.history import NO_HISTORY
 from foresign.model.text import shorten
 from foresign.policy.keeper import PackKeeper
 from foresign.store.log import Transaction
@@ -45,13 +50,16 @@ class Gate:
     def __init__(
         self, config: Config, registry: Registry, keeper: PackKeeper, store: Store, controls: Controls
     ) -> None:
-        self.own_files = OwnFiles(config, keeper)
+        self.own_files = OwnFiles(config)
         self._config = config
         self._registry = registry
         self._keeper = keeper
         self._store = store
         self._controls = controls
+        self._memory = Memory(store, config.history)
+        self._examiner = Examiner(self.own_files, self._memory.recall)
         self._dispatcher = Dispatcher(store, config.audit)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
         try:
@@ -59,11 +67,23 @@ class Gate:
         except ArgumentError as error:
             return await self.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
         call = replace(call, arguments=arguments.value)
-        for _ in range(MAX_ATTEMPTS):
-            if committed := await self._commit(await self._judge(call, arguments)):  # 1 to 5
-                ruling, receipt = committed
-                return Response(ruling, await self._dispatcher.dispatch(receipt, channel) if receipt else None)  # 6, 7
-        return await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
+        committed = await self._commit(await self._judge(call, arguments)) or await self._again(call, arguments)  # 1-5
+        if committed is None:
+            return await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
+        ruling, receipt = committed
+        if receipt is None:
+            return Response(ruling)
+        outcome = await self._dispatcher.dispatch(receipt, channel)  # 6, 7
+        self._memory.learn(call, self._keeper.pack, receipt.binding.capability, outcome.result)
+        return Response(ruling, outcome)
+
+    async def _again(self, call: Call, arguments: Frozen) -> Committed | None:
+        """A principal's calls take turns here, or each would keep changing the history that the others rest on."""
+        async with self._turns.setdefault(call.caller.principal.id, asyncio.Lock()):
+            for _ in range(MAX_ATTEMPTS):
+                if committed := await self._commit(await self._judge(call, arguments)):
+                    return committed
+        return None
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
@@ -87,13 +107,12 @@ class Gate:
         if binding is None or (server and server.problem):
             return judgement(self._why_missing(call.capability))
         try:
-            if not call.incomplete:
-                binding.schema.check(arguments)
-            situation = pack.situation(call.caller.principal, binding.capability, call.arguments, now)
-            refusal = self.own_files.refusal(situation, pack)  # 3
-            return judgement(refusal or await pack.decide(situation), situation=situation)
-        except ArgumentError as error:
-            return judgement(Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
+            decision, situation = await self._examiner.examine(
+                call, arguments, binding.capability, binding.schema, pack, now
+            )
+            return judgement(decision, situation=situation)
+        except StoreError:
+            return judgement(Decision.refusal(Cause.UNAVAILABLE, "the history of earlier calls cannot be read"))
         except Exception as error:
             logger.error("a call could not be judged", call=call.id, **describe_bug(error))
             return judgement(Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision"))
@@ -111,11 +130,16 @@ class Gate:
         """Return None if the judgement has gone stale."""
 
         def job(transaction: Transaction) -> Committed | None:
-            if judged.situation and not self._still_holds(judged):
+            if judged.binding and not self._still_holds(transaction, judged):
                 return None
             controls, principal = self._controls.within(transaction), judged.call.caller.principal
             objection = judged.binding and controls.objection(principal, judged.binding.capability, transaction.now)
-            return commit(transaction, replace(judged, decision=objection) if objection else judged, self._config)
+            ruling, receipt = commit(
+                transaction, replace(judged, decision=objection) if objection else judged, self._config
+            )
+            if receipt and judged.situation:
+                self._memory.remember(transaction, judged.call.caller, judged.pack, judged.situation)
+            return ruling, receipt
 
         written = self._store.write(job)
         try:
@@ -128,9 +152,13 @@ class Gate:
             reason = "the audit log cannot be written, and no call runs without its record"
             return Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
 
-    def _still_holds(self, judged: Judgement) -> bool:
-        binding = self._registry.by_name.get(judged.call.capability)
-        return judged.pack is self._keeper.pack and judged.binding is binding
+    def _still_holds(self, transaction: Transaction, judged: Judgement) -> bool:
+        call, pack, situation = judged.call, judged.pack, judged.situation
+        if pack is not self._keeper.pack or judged.binding is not self._registry.by_name.get(call.capability):
+            return False
+        if situation is None or situation.history is NO_HISTORY:
+            return True
+        return situation.history == self._memory.read(transaction.connection, call, pack, situation)
 
     def _abandon(self, written: "asyncio.Future[Committed | None]") -> None:
         if not written.exception() and (committed := written.result()) and committed[1]:

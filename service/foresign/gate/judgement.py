@@ -8,7 +8,8 @@ from foresign.capabilities.arguments import Frozen
 from foresign.capabilities.binding import Binding
 from foresign.config import Config
 from foresign.model.call import Call, Ruling
-from foresign.model.decision import Cause, Decision, Effect
+from foresign.model.decision import DEFAULT_APPROVERS, Cause, Decision, Effect
+from foresign.model.history import NO_FOOTPRINT
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.document import Situation
 from foresign.policy.pack import Pack
@@ -50,7 +51,10 @@ def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple
     receipt = Receipt(call, binding) if binding and settled.allowed and not call.dry_run else None
     fields, details = _fields(judged, settled, dispatched=receipt is not None), _details(judged, settled.decision)
     record = transaction.append("decision", fields, details, time=judged.now)
-    ruling = Ruling(settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation)
+    footprint = judged.situation.footprint if judged.situation else NO_FOOTPRINT
+    ruling = Ruling(
+        settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation, footprint
+    )
     if receipt and call.step:
         claim(transaction.connection, call.step, ruling)
     return ruling, receipt
@@ -65,6 +69,7 @@ def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> Json
         "dry_run": call.dry_run,
         "incomplete": call.incomplete,
         "plan": call.step and call.step.plan,
+        "required": _required(decision, judged.pack),
         "approval": settled.approval_id,
         "approvers": settled.approvers,
         "confirmation": confirmed and call.confirmation,
@@ -82,6 +87,12 @@ def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> Json
     }
 
 
+def _required(decision: Decision, pack: Pack) -> dict[str, int]:
+    """How many of each group had to agree. A name that a rule built from the call stays out of the body."""
+    by_quorum = sorted(decision.requirements, key=lambda it: it.quorum)
+    return {it.approvers if pack.spells(it.approvers) else DEFAULT_APPROVERS: it.quorum for it in by_quorum}
+
+
 def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
     details = {"reason": to_json(decision.reason)}
     if not judged.registered:
@@ -91,5 +102,5 @@ def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
     if judged.arguments:
         details["arguments"] = judged.arguments.text
     if judged.situation:
-        details["context"] = to_json(judged.situation.context())
+        details["context"] = to_json({"scope": judged.call.caller.history_scope, **judged.situation.context()})
     return details

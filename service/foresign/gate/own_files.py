@@ -8,7 +8,6 @@ from foresign.config import Config
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
 from foresign.policy.document import Situation
-from foresign.policy.keeper import PackKeeper
 from foresign.policy.pack import Pack
 from foresign.policy.paths import MAX_PATHS, absolute_paths_in, find_paths
 
@@ -16,21 +15,17 @@ ADVICE = "keep Foresign's folder outside what upstreams serve, and give each ups
 
 
 class OwnFiles:
-    def __init__(self, config: Config, keeper: PackKeeper) -> None:
+    def __init__(self, config: Config) -> None:
         self._config = config
-        self._keeper = keeper
-        self._places_for = lru_cache(maxsize=1)(self._find_places)
-
-    def places(self) -> Places:
-        return self._places_for(self._keeper.pack)
+        self.places_under = lru_cache(maxsize=2)(self._find_places)
 
     def refusal(self, situation: Situation, pack: Pack) -> Decision | None:
         capability, readings = situation.capability, situation.paths.readings
-        if pack.path_arguments_of(capability) is not None:  # a declaration cannot narrow what is protected
+        if pack.profile_of(capability).path_arguments is not None:  # a declaration cannot narrow what is protected
             readings += find_paths(capability, situation.arguments, None).readings
         if not capability.paths.local:
             return None
-        places = self.places()
+        places = self.places_under(pack)
         if any(map(places.holds, chain(readings, islice(absolute_paths_in(situation.arguments), MAX_PATHS)))):
             return Decision.refusal(
                 Cause.PROTECTED_PATH, f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"

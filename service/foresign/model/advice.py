@@ -10,6 +10,7 @@ NEXT_STEP = {
     Cause.UNKNOWN_CAPABILITY: 'Call chaoscore_inspect with target="capabilities" to see what exists.',
     Cause.INVALID_ARGUMENTS: "Correct the arguments and call again.",
     Cause.POLICY_ERROR: "Nothing was run. Check the arguments' types; otherwise tell the user.",
+    Cause.ENGINE_DOWN: TRY_LATER,
     Cause.UNAVAILABLE: TRY_LATER,
     Cause.PAUSED: "Nothing was run. Stop, and tell the user.",
     Cause.LIMIT: TRY_LATER,

@@ -9,6 +9,7 @@ from typing import Any
 from foresign.errors import HandlerError
 from foresign.model.clock import new_id
 from foresign.model.decision import Decision, Effect
+from foresign.model.history import NO_FOOTPRINT, Footprint
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, to_json
 
@@ -42,11 +43,13 @@ class Call:
     step: StepKey | None = None
     incomplete: bool = False
     """A dry run that lacks the arguments which earlier steps have yet to produce."""
+    assumed: Footprint = NO_FOOTPRINT
+    """For a dry run: what the plan's earlier steps would have added to history."""
     id: str = field(default_factory=lambda: new_id("call"))
 
     def __post_init__(self) -> None:
-        if self.incomplete and not self.dry_run:
-            raise ValueError("only a dry run may lack arguments")
+        if not self.dry_run and (self.incomplete or self.assumed is not NO_FOOTPRINT):
+            raise ValueError("only a dry run may lack arguments or assume history")
 
 
 class Channel:
@@ -116,6 +119,7 @@ class Ruling:
     record: int | None = None
     approval_id: str | None = None
     needs_confirmation: bool = False
+    footprint: Footprint = NO_FOOTPRINT
 
     def as_json(self) -> JsonObject:
         return {

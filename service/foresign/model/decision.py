@@ -18,6 +18,7 @@ class Cause(StrEnum):
 
     NO_ALLOW_RULE = "no_allow_rule"
     POLICY_ERROR = "policy_error"
+    ENGINE_DOWN = "engine_down"
     UNKNOWN_CAPABILITY = "unknown_capability"
     INVALID_ARGUMENTS = "invalid_arguments"
     PROTECTED_PATH = "protected_path"

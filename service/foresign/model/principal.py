@@ -24,3 +24,8 @@ class Caller:
     principal: Principal
     scope: str
     transport: str
+
+    @property
+    def history_scope(self) -> str:
+        """Over HTTP it is the principal's, so that reconnecting sheds nothing."""
+        return f"principal:{self.principal.id}" if self.transport == "http" else self.scope

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -36,3 +37,19 @@ def shorten(text: str, limit: int = 200) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value that is neither a list, an object nor null, with the name of the nearest member that holds it."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from leaves(member, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, name)
+    elif value is not None:
+        yield name, value
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]", "_", name).lower()

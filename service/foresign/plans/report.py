@@ -8,6 +8,7 @@ from typing import Any
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Response, Status
 from foresign.model.decision import Effect
+from foresign.model.history import NO_FOOTPRINT, Footprint
 from foresign.model.text import JsonObject, plural
 from foresign.plans.plan import Plan, Step
 
@@ -34,6 +35,8 @@ class StepReport:
     depends_on: tuple[str, ...] = ()
     """The steps whose output the decision was made without."""
     from_earlier_run: bool = False
+    footprint: Footprint = NO_FOOTPRINT
+    """What it would add to history, if it has not run but yet may."""
 
     @classmethod
     def of(cls, step: Step, response: Response, duration_ms: float) -> "StepReport":
@@ -46,9 +49,12 @@ class StepReport:
             status = StepStatus.UNKNOWN if outcome.status is Status.UNKNOWN else StepStatus.FAILED
             return cls(step, status, decision, duration_ms, error=error)
         if ruling.allowed:
-            return cls(step, StepStatus.WOULD_RUN, decision, duration_ms)
-        status = StepStatus.DENIED if ruling.decision.effect is Effect.DENY else StepStatus.HELD
-        return cls(step, status, decision, duration_ms, error=explain_refusal(ruling))
+            return cls(step, StepStatus.WOULD_RUN, decision, duration_ms, footprint=ruling.footprint)
+        if ruling.decision.effect is Effect.DENY:
+            return cls(step, StepStatus.DENIED, decision, duration_ms, error=explain_refusal(ruling))
+        return cls(
+            step, StepStatus.HELD, decision, duration_ms, error=explain_refusal(ruling), footprint=ruling.footprint
+        )
 
     @property
     def success(self) -> bool:

@@ -12,6 +12,7 @@ from foresign.errors import ArgumentError, StoreError
 from foresign.gate.gate import Gate
 from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, StepKey
 from foresign.model.decision import Cause, Decision
+from foresign.model.history import NO_FOOTPRINT
 from foresign.model.principal import Caller
 from foresign.model.references import resolve, steps_used
 from foresign.plans.plan import Plan, Step
@@ -67,6 +68,8 @@ class Runner:
                 # A skipped step still gets a dry run, to show the decision that it would get.
                 dry_run = options.dry_run or blocker is not None
                 call = Call(caller, step.capability, step.input, dry_run, confirmation, StepKey(plan.id, step.id))
+                if dry_run:
+                    call = replace(call, assumed=sum((it.footprint for it in reports), NO_FOOTPRINT))
                 outputs = {it.step.id: it.output for it in reports if it.status is StepStatus.SUCCEEDED}
                 report = earlier.get(step.id) or await self._run_step(plan, step, call, outputs, channel)
                 if blocker and not report.from_earlier_run:
@@ -94,6 +97,7 @@ class Runner:
             return (await self.plans.dispatched(plan))[step.id]
         elif awaited and response.ruling.decision.cause in INCONCLUSIVE:
             report = replace(report, status=StepStatus.UNDECIDED, error="It cannot be judged until earlier steps run.")
+            report = replace(report, footprint=response.ruling.footprint)
         return replace(report, depends_on=awaited)
 
     async def _submit(self, step: Step, call: Call, outputs: Mapping[str, Any], channel: Channel) -> Response:

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from foresign.errors import ArgumentError
 from foresign.model.capability import Capability, PathContext
 from foresign.model.places import fold
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, snake_case
 
 MAX_PATHS = 1000
 MAX_PATH_LENGTH = 4096
@@ -43,17 +43,19 @@ class FoundPaths:
         return self.places + self.aliases
 
 
+NO_PATHS = FoundPaths()
+
+
 @lru_cache(maxsize=4096)
 def looks_like_path(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]", "_", name).lower()
-    return bool(PATH_NAME.fullmatch(words))
+    return bool(PATH_NAME.fullmatch(snake_case(name)))
 
 
 def find_paths(capability: Capability, arguments: JsonObject, declared: frozenset[str] | None) -> FoundPaths:
     is_path = (lambda name: looks_like_path(name[-64:])) if declared is None else declared.__contains__
     texts = dict.fromkeys(_path_texts(arguments, is_path, inside=False))
     if not texts:
-        return FoundPaths()
+        return NO_PATHS
     if len(texts) > MAX_PATHS:
         raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
     server = capability.paths

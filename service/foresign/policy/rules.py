@@ -1,11 +1,12 @@
 """What an engine reports, and the one rule that turns matches from any engines into a decision."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect, Requirement
-from foresign.policy.document import Document
+from foresign.policy.document import Document, Needs
 
 MAX_QUORUM = 100
 
@@ -46,11 +47,18 @@ class Outlook:
 class Engine(Protocol):
     language: str
     rules: list[Rule]
+    may_need: Needs
 
     async def matches(self, document: Document) -> list[Match]:
         """Return every rule that matches, or raise `EngineError`."""
 
     async def outlook(self, document: Document) -> Outlook: ...
+
+    async def needs(self, document: Document) -> Needs:
+        """What the rules for this caller and capability may read, whatever the arguments."""
+
+    def handing_over(self) -> AbstractAsyncContextManager[object]:
+        """Held while the next pack is loaded and put in force."""
 
     async def close(self) -> None: ...
 

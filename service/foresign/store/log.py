@@ -4,6 +4,7 @@ Each transaction takes the write lock, checks the stored head's signature, runs 
 checkpoint over all that they appended. Whatever else a job writes commits with its records or not at all.
 """
 
+import hmac
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -41,6 +42,7 @@ class Transaction:
         self.tree = tree
         self.now = now
         self.revision = revision
+        self.on_commit: list[Callable[[], object]] = []
         self._rows: list[dict[str, Any]] = []
 
     def append(
@@ -124,6 +126,10 @@ class Log:
             self.key = load_key(key_file)
             self._checked_head(connection)
 
+    def keyed_hash(self, text: str) -> str:
+        """Equal for equal texts, and useless for guessing them to anyone who lacks the signing key."""
+        return hmac.digest(self.key.derive("keyed hash"), text.encode(errors="backslashreplace"), "sha256").hex()
+
     def write(self, job: Job[T]) -> T:
         return self.write_all([job])[0]
 
@@ -139,6 +145,8 @@ class Log:
                 connection.execute(WRITE_HEAD, vars(head))
         if self._trusted is None or head.size > self._trusted.size:
             self._trusted = head
+        for callback in transaction.on_commit:
+            callback()
         return results
 
     def _begin(self, connection: Connection) -> None:

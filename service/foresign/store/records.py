@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, null, select
+from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from foresign.model.text import JsonObject, plural, shorten
 from foresign.store.log import HEAD, RECORD
@@ -84,6 +84,12 @@ def last_of(connection: Connection, kind: str) -> Entry | None:
     return next(iter(newest(connection, RECORD.c.call.is_(None), RECORD.c.type == kind, limit=1)), None)
 
 
+def standing_refusal(connection: Connection) -> Entry | None:
+    """The record of a broken pack that has not been mended since."""
+    about_packs = RECORD.c.call.is_(None), RECORD.c.type.in_(["policy", "policy_refused"])
+    return next((it for it in newest(connection, *about_packs, limit=1) if it.body["type"] != "policy"), None)
+
+
 def story_of(connection: Connection, entry: Entry, limit: int) -> list[Entry]:
     """A call's records, with the votes and the other attempts that share its approval."""
     if not (call := entry.body.get("call")):
@@ -93,12 +99,16 @@ def story_of(connection: Connection, entry: Entry, limit: int) -> list[Entry]:
     return newest(connection, RECORD.c.call.in_({call, *connection.scalars(linked)}), limit=limit)
 
 
-def scan(connection: Connection, *where: ColumnElement[bool]) -> Iterator[Entry]:
+def scan(connection: Connection, *where: ColumnElement[bool], details: bool = True) -> Iterator[Entry]:
     """Every matching record, oldest first, in flat memory."""
-    query = ENTRIES.where(*where).order_by(RECORD.c.position).execution_options(yield_per=PAGE)
+    query = (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position).execution_options(yield_per=PAGE)
     return (Entry(*row) for row in connection.execute(query))
 
 
 def newest_checkpoint(connection: Connection) -> str:
     note: str = connection.execute(select(HEAD.c.note)).scalar_one()
     return note
+
+
+def count(connection: Connection, *where: ColumnElement[bool]) -> int:
+    return connection.execute(select(func.count()).select_from(RECORD).where(*where)).scalar_one()

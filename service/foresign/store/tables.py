@@ -120,6 +120,37 @@ class Token(SQLModel, table=True):
     revoked: str | None
 
 
+class Mark(SQLModel, table=True):
+    """A tag of some capability that has run in a scope."""
+
+    scope: str = Field(primary_key=True)
+    tag: str = Field(primary_key=True)
+    principal: str
+    expires: str | None
+    """None where it lasts as long as its process."""
+
+
+class Sighting(SQLModel, table=True):
+    """A possible destination that some result held, as a keyed hash."""
+
+    scope: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    origin: str
+    seen: str
+    expires: str | None
+
+
+class Tally(SQLModel, table=True):
+    """A counter's running total around one call. Any window's sum is the difference between two rows."""
+
+    principal: str = Field(primary_key=True)
+    counter: str = Field(primary_key=True)
+    time: str = Field(primary_key=True)
+    before: str
+    after: str
+    expires: str
+
+
 class Pause(SQLModel, table=True):
     target: str = Field(primary_key=True)
     reason: str | None

@@ -1,63 +1,154 @@
 """Cases: calls written down with the decision that they must get, in YAML under the pack's `cases` folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field
+from pydantic import AfterValidator, Field, FiniteFloat, JsonValue
 
-from foresign.errors import FileError
+from foresign.config import Config
+from foresign.errors import ArgumentError, FileError
 from foresign.files import Section, read_text, validate
-from foresign.model.capability import Capability
-from foresign.model.decision import Decision, Effect
+from foresign.model.clock import parse_moment, stamp, system_clock
+from foresign.model.decision import Cause, Decision, Effect
+from foresign.model.history import History
 from foresign.model.principal import Principal
-from foresign.policy.pack import Pack
+from foresign.model.text import JsonObject
+from foresign.policy.document import Situation
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.paths import FoundPaths, find_paths
 from foresign.policy.source import visible_files
+from foresign.workbench.toolset import Toolset, portable
+from foresign.workbench.trial import Trial
+
+MAX_NODES = 500_000
+
+
+class GivenHistory(Section):
+    tags: list[str] = Field(default_factory=list)
+    counters: dict[str, int | FiniteFloat] = Field(default_factory=dict)
+    sightings: dict[str, Literal["trusted", "untrusted"]] = Field(default_factory=dict)
 
 
 class Case(Section):
     name: str
     principal: str = "agent"
     groups: list[str] = Field(default_factory=list)
-    capability: str = Field(pattern=r"^[^.]+\..")
-    arguments: dict[str, Any] = Field(default_factory=dict)
+    claims: dict[str, JsonValue] = Field(default_factory=dict)
+    capability: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    paths: list[str] | None = None
+    aliases: list[str] = Field(default_factory=list)
+    history: GivenHistory = Field(default_factory=GivenHistory)
+    time: Annotated[str, AfterValidator(lambda text: stamp(parse_moment(text, system_clock())))] | None = None
     expect: Effect
     rules: list[str] | None = None
+    cause: Cause | None = None
+
+    def as_trial(self, tools: Toolset, config: Config) -> Trial:
+        return Trial(
+            Principal(self.principal, frozenset(self.groups), self.claims),
+            portable(tools.get(self.capability), config),
+            self.arguments,
+            datetime.fromisoformat(self.time) if self.time else system_clock(),
+            History.from_json(self.history.model_dump()),
+            None if self.paths is None else FoundPaths(tuple(self.paths), tuple(self.aliases)),
+        )
 
 
 class CaseFile(Section):
     cases: list[Case]
 
 
-@dataclass(frozen=True)
-class CaseResult:
-    case: Case
-    decision: Decision
+class _JsonLikeLoader(yaml.SafeLoader):
+    """As in YAML 1.2, `no`, `12:30` and `2026-01-01` are text, and `1e3` is a number. A repeated key is an error."""
 
-    @property
-    def passed(self) -> bool:
-        same_rules = self.case.rules is None or set(self.case.rules) == set(self.decision.rules)
-        return self.decision.effect is self.case.expect and same_rules
+    yaml_implicit_resolvers = {}  # noqa: RUF012
 
-
-def read_cases(folder: Path) -> list[Case]:
-    cases = []
-    for file in visible_files(folder):
-        if file.suffix.lower() in (".yaml", ".yml"):
-            try:
-                cases += validate(CaseFile, yaml.safe_load(read_text(file)), file).cases
-            except yaml.YAMLError as error:
-                raise FileError(file, f"is not valid YAML: {error}") from None
-    return cases
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and (key.value in seen or seen.add(key.value)):  # type: ignore[func-returns-value]
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
 
 
-async def run_case(case: Case, pack: Pack, known: Mapping[str, Capability], now: datetime) -> CaseResult:
-    server, _, tool = case.capability.partition(".")
-    capability = known.get(case.capability) or Capability(server, tool)
-    # A case must give the same result on every machine, so its paths are not looked up on this one.
-    capability = replace(capability, paths=replace(capability.paths, local=False))
-    principal = Principal(case.principal, frozenset(case.groups))
-    return CaseResult(case, await pack.decide(pack.situation(principal, capability, case.arguments, now)))
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever either version of YAML would take for something other than text."""
+
+
+for _kind, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "-?(?:0|[1-9][0-9]{0,100})",
+    "float": r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    for _side in (_JsonLikeLoader, _Dumper):
+        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+def read_cases(folder: Path) -> list[tuple[Path, Case]]:
+    files = [it for it in visible_files(folder) if it.suffix.lower() in (".yaml", ".yml")] if folder.is_dir() else []
+    return [(file, case) for file in files for case in _cases_in(file)]
+
+
+def _cases_in(file: Path) -> list[Case]:
+    try:
+        documents = [it for it in yaml.load_all(read_text(file), _JsonLikeLoader) if it is not None]
+    except yaml.MarkedYAMLError as error:
+        raise FileError(
+            file,
+            f"is not valid YAML: {error.problem}",
+            line=error.problem_mark.line + 1 if error.problem_mark else None,
+        ) from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise FileError(file, "is not valid YAML: it has a control character, a bad tag or too many levels") from None
+    if _is_too_large(documents):
+        raise FileError(file, f"has more than the limit of {MAX_NODES} values, once its aliases are expanded")
+    as_mappings = ({"cases": it} if isinstance(it, list) else it for it in documents)
+    return [case for document in as_mappings for case in validate(CaseFile, document, file).cases]
+
+
+def _is_too_large(value: Any) -> bool:
+    pending, size = [value], 0
+    while pending and size <= MAX_NODES:
+        if isinstance(node := pending.pop(), dict | list):
+            pending.extend(node.values() if isinstance(node, dict) else node)
+            size += len(node)
+    return size > MAX_NODES
+
+
+def as_case(
+    name: str, trial: Trial, decision: Decision, situation: Situation | None, facts: FactsFile, config: Config
+) -> JsonObject:
+    """A case that gets this decision on any machine."""
+    principal, capability = trial.principal, trial.capability
+    case: JsonObject = {
+        "name": name,
+        "principal": principal.id,
+        "groups": sorted(principal.groups),
+        "claims": dict(principal.claims),
+    }
+    case |= {"capability": capability.name, "arguments": trial.arguments}
+    if situation:
+        try:
+            unaided = find_paths(
+                portable(capability, config), trial.arguments, facts.profile_of(capability).path_arguments
+            )
+        except ArgumentError:
+            unaided = None
+        if situation.paths != unaided:
+            case |= {"paths": list(situation.paths.places), "aliases": list(situation.paths.aliases)}
+        case["history"] = {part: it for part, it in situation.history.as_json().items() if it}
+    cause = decision.cause and decision.cause.value
+    case |= {"time": stamp(trial.now), "expect": decision.effect.value, "rules": list(decision.rules), "cause": cause}
+    return {key: value for key, value in case.items() if value}
+
+
+def as_yaml(cases: Iterable[JsonObject]) -> str:
+    """In ASCII, so that no recorded character can drive a terminal."""
+    return yaml.dump({"cases": list(cases)}, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120)

@@ -14,14 +14,15 @@ from foresign.store import checklists
 from foresign.store.log import Transaction
 from foresign.store.store import Store
 
+CAPABILITIES = [Capability("checklist", it["name"], it, frozenset({"checklist"})) for it in DEFINITIONS]
+
 
 class Checklists:
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def bindings(self) -> list[Binding]:
-        tags = frozenset({"checklist"})
-        return [Binding(Capability("checklist", it["name"], it, tags), self._handle) for it in DEFINITIONS]
+        return [Binding(capability, self._handle) for capability in CAPABILITIES]
 
     async def _handle(self, call: Call, _channel: Channel) -> JsonObject:
         try:

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from foresign.capabilities.arguments import freeze
 from foresign.capabilities.binding import Binding
+from foresign.capabilities.cognition.provider import Turn
 from foresign.config import Limits
 from foresign.errors import ArgumentError, did_you_mean
 from foresign.model.references import REFERENCE_HELP, check_references, resolve, steps_used
@@ -29,6 +30,14 @@ PLAN_INSTRUCTIONS = (
     f" In an input: {REFERENCE_HELP} If the capabilities cannot achieve the objective, give no steps."
     f' {DATA_NOT_ORDERS} Reply with JSON only: {{"steps": [{{"description", "capability", "input", "rationale"}}]}}.'
 )
+
+
+EXAMPLE_STEP = {
+    "description": "Read a.md",
+    "capability": "workspace.read_file",
+    "input": {"path": "a.md"},
+    "rationale": "Asked for.",
+}
 
 
 def _closed(**properties: JsonObject) -> JsonObject:
@@ -142,6 +151,12 @@ def describe(bindings: Mapping[str, Binding]) -> list[JsonObject]:
         }
         for name, binding in bindings.items()
     ]
+
+
+def after_an_example(offered: Mapping[str, Binding], task: JsonObject) -> tuple[Turn, ...]:
+    """Without one, a small local model copies the schema into `input`."""
+    question = to_json({"capabilities": describe(offered), "objective": "Show me a.md"})
+    return Turn("user", question), Turn("assistant", to_json({"steps": [EXAMPLE_STEP]})), Turn("user", to_json(task))
 
 
 def repair_request(problems: list[str]) -> str:

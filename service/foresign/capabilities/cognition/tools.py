@@ -32,6 +32,16 @@ GENERATION = {
 }
 
 
+CAPABILITIES = [
+    Capability("cognition", name, tool_definition(name, about, takes, list(takes)[:1]), frozenset({"cognition"}))
+    for name, about, takes in (
+        ("generate_text", "Have the configured model write text. The output is that text.", GENERATION),
+        ("reason", "Have the configured model analyse an objective.", OBJECTIVE),
+        ("plan", "Have the configured model draft steps, without storing or running them.", OBJECTIVE),
+    )
+]
+
+
 class Cognition:
     def __init__(
         self,
@@ -46,16 +56,7 @@ class Cognition:
         self._connecting = asyncio.Lock()
 
     def bindings(self) -> list[Binding]:
-        tools = [
-            (self.generate_text, "Have the configured model write text. The output is that text.", GENERATION),
-            (self.reason, "Have the configured model analyse an objective.", OBJECTIVE),
-            (self.plan, "Have the configured model draft steps, without storing or running them.", OBJECTIVE),
-        ]
-        definitions = [(it, tool_definition(it.__name__, about, takes, list(takes)[:1])) for it, about, takes in tools]
-        return [
-            Binding(Capability("cognition", definition["name"], definition, frozenset({"cognition"})), handler)
-            for handler, definition in definitions
-        ]
+        return [Binding(capability, getattr(self, capability.tool)) for capability in CAPABILITIES]
 
     async def generate_text(self, call: Call, _channel: Channel) -> JsonObject:
         instructions = call.arguments.get("instructions") or "Write what is asked, with no preamble."
@@ -73,6 +74,8 @@ class Cognition:
         question = to_json({"capabilities": drafts.describe(offered), **_task(call)})
         schema = drafts.plan_schema(list(offered), open_objects=provider.open_objects)
         prompt = self._prompt(call, drafts.PLAN_INSTRUCTIONS, question, schema)
+        if provider.open_objects and drafts.EXAMPLE_STEP["capability"] in offered:
+            prompt = replace(prompt, turns=drafts.after_an_example(offered, _task(call)))
         draft = await self._ask_with_repair(prompt, lambda reply: drafts.check_plan(reply, offered, self._limits))
         if not draft["steps"]:
             raise HandlerError("the model found no way to do this with the capabilities that are open to you")

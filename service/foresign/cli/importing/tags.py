@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from foresign.app import probe
+from foresign.assembly import probe
 from foresign.cli.importing.upstreams import Imported
 from foresign.config import Config
 from foresign.errors import FileError

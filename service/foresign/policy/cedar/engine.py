@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,13 +15,20 @@ from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, shorten, to_json
-from foresign.policy.cedar.parser import CedarRule, is_constant, parse_rules
-from foresign.policy.cedar.values import Shape, encode
-from foresign.policy.document import Document
+from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, parse_rules, terms_of
+from foresign.policy.cedar.values import Shape, encode, encode_decimal
+from foresign.policy.document import Document, Needs, needs_of
 from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
 RULE_ERROR = re.compile(r"error while evaluating policy `policy(\d+)`: (.*)", re.DOTALL)
+
+
+Question = tuple[JsonObject, cedarpy.Entities]
+
+
+def _needs_of(rules: Iterable[CedarRule]) -> Needs:
+    return needs_of(path for rule in rules for path in rule.references)
 
 
 class RuleSet:
@@ -53,6 +62,7 @@ class CedarEngine:
         files = source.ending_in(".cedar")
         self.parsed = [rule for name, text in files.items() for rule in parse_rules(text, source.folder, name)]
         self.rules = [rule.rule for rule in self.parsed]
+        self.may_need = _needs_of(self.parsed)
         self._by_action: dict[str | None, list[CedarRule]] = defaultdict(list)
         for rule in self.parsed:
             for action in [None] if rule.actions is None else rule.actions:
@@ -79,20 +89,19 @@ class CedarEngine:
         may_allow = Effect.ALLOW in effects or any(_may_match(rule, *question) for rule in varying)
         return Outlook(may_allow, Effect.DENY in effects)
 
+    async def needs(self, document: Document) -> Needs:
+        return _needs_of(self._prepare(document.situation.capability, document.tags)[0].rules)
+
+    def handing_over(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
     async def close(self) -> None:
         return
 
-    def _question(self, document: Document, parts: Iterable[str], shape: Shape) -> tuple[JsonObject, cedarpy.Entities]:
+    def _question(self, document: Document, parts: Iterable[str], shape: Shape) -> Question:
         """The context holds only the parts that some rule reads, as Cedar would parse all of it."""
-        principal, capability = document.situation.principal, document.situation.capability
-        context = {part: self._context_part(part, document, shape) for part in parts}
-        request = {
-            "principal": {"type": "Agent", "id": principal.id},
-            "action": {"type": "Action", "id": capability.name},
-            "resource": {"type": "Server", "id": capability.server},
-            "context": to_json({part: value for part, value in context.items() if value is not None}),
-        }
-        return request, _entities(principal, capability.name, document.tags)
+        context = {part: self._context_part(part, document, shape) for part in parts if part in CONTEXT_PARTS}
+        return request_for(document.situation.principal, document.situation.capability, document.tags, context)
 
     def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, Shape]:
         """Only the rules whose scope can hold this capability, so that the size of the pack costs nothing."""
@@ -108,32 +117,44 @@ class CedarEngine:
                 return document.facts
             case "time":
                 return document.time
-            case "data":
-                self._data = self._data or encode(document.data, None)
-                return self._data
-        return None
+            case "history":
+                history, counters = document.history, document.facts_file.counters
+                totals = history.get("counters", {})
+                sums = {name: encode_decimal(Decimal(repr(it))) for name, it in totals.items() if counters[name].sum}
+                return {**history, "counters": {**totals, **sums}}
+        self._data = self._data or encode(document.data, None)
+        return self._data
 
 
 def _may_match(rule: CedarRule, request: JsonObject, entities: cedarpy.Entities) -> bool:
     """Evaluate a permit without those of its conditions that vary from call to call."""
-    conditions = [
-        {"kind": condition["kind"], "body": term}
-        for condition in rule.tree["conditions"]
-        for term in _terms(condition["body"], "&&" if condition["kind"] == "when" else "||")
-        if is_constant(term)
-    ]
-    relaxed = {"staticPolicies": {"it": {**rule.tree, "conditions": conditions}}, "templates": {}, "templateLinks": []}
+    conditions = [term for term in terms_of(rule.tree) if is_constant(term)]
+    return may_hold(as_policies({**rule.tree, "conditions": conditions}), request, entities)
+
+
+def as_policies(tree: JsonObject) -> cedarpy.PolicySet | None:
+    policies = {"staticPolicies": {"it": {**tree, "effect": "permit"}}, "templates": {}, "templateLinks": []}
     try:
-        answer = cedarpy.is_authorized(request, cedarpy.PolicySet.from_json_str(to_json(relaxed)), entities)
+        return cedarpy.PolicySet.from_json_str(to_json(policies))
     except ValueError:
+        return None
+
+
+def may_hold(policies: cedarpy.PolicySet | None, request: JsonObject, entities: cedarpy.Entities) -> bool:
+    if policies is None:
         return True
+    answer = cedarpy.is_authorized(request, policies, entities)
     return answer.allowed or bool(answer.diagnostics.errors)
 
 
-def _terms(expression: JsonObject, operator: str) -> list[JsonObject]:
-    if operator not in expression:
-        return [expression]
-    return _terms(expression[operator]["left"], operator) + _terms(expression[operator]["right"], operator)
+def request_for(principal: Principal, capability: Capability, tags: frozenset[str], context: JsonObject) -> Question:
+    request = {
+        "principal": {"type": "Agent", "id": principal.id},
+        "action": {"type": "Action", "id": capability.name},
+        "resource": {"type": "Server", "id": capability.server},
+        "context": to_json(context),
+    }
+    return request, _entities(principal, capability.name, tags)
 
 
 @lru_cache(maxsize=4096)

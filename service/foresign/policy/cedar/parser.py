@@ -20,6 +20,7 @@ MAX_NESTING = 40
 MAX_OPERATORS = 400
 
 TOKEN = re.compile(r'//[^\n]*|"(?:[^"\\]|\\.)*"|&&|\|\||\w+|\S', re.DOTALL)
+FRACTION = re.compile(r"\b(\d+)\.\d+")
 OPERATORS = frozenset({"&&", "||", "+", "-", "*", ".", "[", "if"})
 CONTEXT_PARTS = frozenset({"input", "facts", "history", "time", "data"})
 
@@ -65,27 +66,52 @@ class CedarRule:
         return [entity["id"] for entity in scope.get("entities", [scope.get("entity")])]
 
     @cached_property
+    def references(self) -> frozenset[tuple[str, ...]]:
+        return frozenset(references_in(self.tree["conditions"]))
+
+    @cached_property
     def context_parts(self) -> frozenset[str]:
-        return frozenset(_context_parts(self.tree["conditions"]))
+        return CONTEXT_PARTS if () in self.references else frozenset(path[0] for path in self.references)
 
 
 def is_constant(node: Any) -> bool:
     """Whether an expression is the same for every call by one caller to one capability."""
-    return all(part == "data" for part in _context_parts(node))
+    return all(path[:1] == ("data",) for path in references_in(node))
 
 
-def _context_parts(node: Any) -> Iterator[str]:
+def reference_of(node: Any) -> tuple[str, ...] | None:
+    """The path into the context that an expression reads or tests, if that is all it does."""
+    match node:
+        case {"Var": "context"}:
+            return ()
+        case {".": {"left": left, "attr": names}} | {"has": {"left": left, "attr": names}}:
+            if (start := reference_of(left)) is not None:
+                return (*start, names) if isinstance(names, str) else (*start, *names)
+    return None
+
+
+def references_in(node: Any) -> Iterator[tuple[str, ...]]:
     pending = [node]
     while pending:
-        match pending.pop():
-            case {"left": {"Var": "context"}, "attr": str(part)}:
-                yield part
-            case {"Var": "context"}:
-                yield from CONTEXT_PARTS
-            case dict(members):
-                pending.extend(members.values())
-            case list(items):
-                pending.extend(items)
+        if (path := reference_of(node := pending.pop())) is not None:
+            yield path
+        elif isinstance(node, dict | list):
+            pending.extend(node.values() if isinstance(node, dict) else node)
+
+
+def terms_of(rule: JsonObject) -> list[JsonObject]:
+    """A rule's conditions, split into as many as must each hold."""
+
+    def split(expression: JsonObject, operator: str) -> list[JsonObject]:
+        if operator not in expression:
+            return [expression]
+        return split(expression[operator]["left"], operator) + split(expression[operator]["right"], operator)
+
+    return [
+        {"kind": condition["kind"], "body": term}
+        for condition in rule["conditions"]
+        for term in split(condition["body"], "&&" if condition["kind"] == "when" else "||")
+    ]
 
 
 def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
@@ -137,6 +163,9 @@ def _locate(statement: Statement, problem: str) -> FileError:
     """The faulty line is the first one at which the same complaint appears."""
     lines = statement.text.split("\n")
     first_line = problem.partition("\n")[0]
+    if fraction := FRACTION.search(TOKEN.sub(lambda it: " " if it[0][0] in '"/' else it[0], statement.text)):
+        advice = f'write decimal("{fraction[0]}"), and compare with .greaterThan(...) or .lessThan(...)'
+        return statement.fault(f"Cedar has no number such as {fraction[0]}", near=fraction[1], advice=advice)
     if "end of input" in problem:
         last = statement.line + len(lines) - 1
         return FileError(statement.file, first_line, line=last, advice="is a `;` or a closing bracket missing?")

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import structlog
 
-from foresign.errors import EngineError, ForesignError
+from foresign.errors import EngineDownError, EngineError, ForesignError
 from foresign.model.text import JsonObject, shorten
-from foresign.policy.rego.client import OpaClient, UnreachableError
+from foresign.policy.rego.client import OpaClient
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import GATE_FILE, GATE_PACKAGE, Modules
 from foresign.processes import Child
@@ -82,7 +82,7 @@ class OpaChild:
     @property
     def client(self) -> OpaClient:
         if self._client is None:
-            raise UnreachableError("OPA has stopped and is being restarted")
+            raise EngineDownError("OPA has stopped and is being restarted")
         return self._client
 
     async def answer(self, document: JsonObject) -> JsonObject | None:

@@ -7,13 +7,9 @@ from opa_client import AsyncOpaClient
 from pydantic_core import from_json
 from yarl import URL
 
-from foresign.errors import EngineError
+from foresign.errors import EngineDownError, EngineError
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.rego.modules import GATE_PACKAGE
-
-
-class UnreachableError(EngineError):
-    """OPA did not take the connection, or dropped it."""
 
 
 class OpaClient(AsyncOpaClient):
@@ -42,9 +38,9 @@ class OpaClient(AsyncOpaClient):
             async with self._request(method, f"{self.root_url}/{path}", json=body) as response:
                 reply: Any = from_json(await response.read())
         except TimeoutError:
-            raise EngineError(f"OPA did not answer within {self.timeout:g} s (policy.timeout)") from None
+            raise EngineDownError(f"OPA did not answer within {self.timeout:g} s (policy.timeout)") from None
         except aiohttp.ClientError as error:
-            raise UnreachableError(f"OPA cannot be reached ({type(error).__name__})") from None
+            raise EngineDownError(f"OPA cannot be reached ({type(error).__name__})") from None
         except ValueError:
             reply = None
         if not isinstance(reply, dict):

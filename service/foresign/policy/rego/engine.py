@@ -1,16 +1,18 @@
 """Deciding with Rego: ask OPA, and accept only an answer of the agreed shape from the agreed pack."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from foresign.config import PolicyConfig
-from foresign.errors import EngineError, did_you_mean
+from foresign.errors import EngineDownError, EngineError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject, shorten, to_json
-from foresign.policy.document import Document
+from foresign.policy.document import FROM_HISTORY, Document, Needs, needs_of
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.remote import RemoteOpa
+from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
@@ -24,6 +26,7 @@ class RegoEngine:
     def __init__(self, modules: Modules, opa: OpaChild | RemoteOpa) -> None:
         self.modules = modules
         self.rules = modules.rules
+        self.may_need = needs_of(modules.references)
         self.opa = opa
 
     @classmethod
@@ -42,27 +45,44 @@ class RegoEngine:
         return cls(modules, opa)
 
     async def matches(self, document: Document) -> list[Match]:
-        answer = await self.opa.answer(document.as_json())
-        if answer is None or answer.get("digest") != self.modules.source.digest:
-            raise EngineError("OPA does not hold the pack that is in force: its digest differs")
+        answer = await self._answer(document.as_json())
         return [match for effect in Effect for match in self._read(effect, answer.get(effect))]
 
     async def outlook(self, document: Document) -> Outlook:
-        known = {part: value for part, value in document.as_json().items() if part not in VARYING}
-        if isinstance(self.opa, RemoteOpa):
-            await self.opa.answer(known)  # which loads the pack again, if OPA has forgotten it
-        allows, denies = [await self._conditions_for(effect, known) for effect in (Effect.ALLOW, Effect.DENY)]
+        allows, denies = [it.get("queries", []) for it in await self._residues(document, [Effect.ALLOW, Effect.DENY])]
         return Outlook(may_allow=bool(allows), always_denies=any(map(_is_unconditional, denies)))
 
-    async def _conditions_for(self, effect: Effect, known: JsonObject) -> list[Any]:
-        """OPA's partial evaluation: each way that the effect could come about."""
-        if effect not in self.modules.defined:
-            return []
-        query = f"data.foresign.{effect}" + ("[_]" if effect in self.modules.sets else " = true")
-        question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
-        reply = await self.opa.client.exchange("POST", "compile", question)
-        conditions: list[Any] = reply.get("result", {}).get("queries", [])
-        return conditions
+    async def needs(self, document: Document) -> Needs:
+        if not self.may_need & FROM_HISTORY:
+            return self.may_need
+        try:
+            left = {path for path, _ in references_in(await self._residues(document, list(Effect)))}
+        except EngineError:
+            return self.may_need
+        if any(path[0] == "data" and path[:2] != ("data", "partial") for path in left):
+            return self.may_need  # OPA has left a rule unopened, and it could read anything
+        return self.may_need & needs_of(path[1:] for path in left if path[0] == "input")
+
+    async def _residues(self, document: Document, effects: list[Effect]) -> list[JsonObject]:
+        """OPA's partial evaluation: what is left of each effect once the caller and the capability are known."""
+        known = {part: value for part, value in document.as_json().items() if part not in VARYING}
+        if isinstance(self.opa, RemoteOpa):
+            await self._answer(known)  # which loads the pack again, if OPA has forgotten it
+        residues = []
+        for effect in effects:
+            query = f"data.foresign.{effect}" + ("[_]" if effect in self.modules.sets else " = true")
+            question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
+            residues.append((await self.opa.client.exchange("POST", "compile", question)).get("result", {}))
+        return residues
+
+    async def _answer(self, document: JsonObject) -> JsonObject:
+        answer = await self.opa.answer(document)
+        if answer is None or answer.get("digest") != self.modules.source.digest:
+            raise EngineDownError("OPA does not hold the pack that is in force: its digest differs")
+        return answer
+
+    def handing_over(self) -> AbstractAsyncContextManager[object]:
+        return self.opa.handing_over() if isinstance(self.opa, RemoteOpa) else nullcontext()
 
     async def close(self) -> None:
         await self.opa.close()

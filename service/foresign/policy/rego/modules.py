@@ -73,6 +73,12 @@ class Modules:
             )
 
     @property
+    def references(self) -> list[tuple[str, ...]]:
+        """The paths into `input` that the text spells out. One that is indexed or passed on stops short."""
+        code = "\n".join(map(without_comments, self.files.values()))
+        return [tuple(path.split(".")[1:]) for path in re.findall(r"\binput\b((?:\.\w+)*)", code)]
+
+    @property
     def gate_module(self) -> str:
         """Each answer names the pack that gave it, and each value's type: JSON cannot tell a set from an array."""
         parts = [f'"{name}": [[type_name(v), v] | v := data.foresign.{name}]' for name in Effect]

@@ -1,12 +1,14 @@
 """An OPA that somebody else runs, at `opa_url`."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import aiohttp
 from opa_client.errors import RegoParseError
 
-from foresign.errors import EngineError, FileError, ForesignError
+from foresign.errors import EngineDownError, EngineError, FileError, ForesignError
 from foresign.model.text import JsonObject
 from foresign.policy.rego.client import OpaClient
 from foresign.policy.rego.compiler import explain
@@ -22,6 +24,7 @@ class RemoteOpa:
         self._uploader = OpaClient(url, token=token, timeout=UPLOAD_SECONDS)
         self._modules = modules
         self._uploading = asyncio.Lock()
+        self._retired = False
 
     async def start(self) -> None:
         self._modules.require_a_decision()
@@ -31,13 +34,21 @@ class RemoteOpa:
             raise ForesignError(f"policy.opa_url: {error}") from None
 
     async def answer(self, document: JsonObject) -> JsonObject | None:
-        if (answer := await self.client.answer(document)) is not None:
+        answer = await self.client.answer(document)
+        if answer is not None and (answer.get("digest") == self._modules.source.digest or not self._uploading.locked()):
             return answer
         try:
             await self._upload()  # OPA was restarted, and forgot the pack
         except FileError as error:
             raise EngineError(f"OPA no longer accepts the pack: {error.problem}") from None
         return await self.client.answer(document)
+
+    @asynccontextmanager
+    async def handing_over(self) -> AsyncIterator[None]:
+        """Both packs use one OPA. Calls wait here, and this pack comes back only if the next one fails."""
+        async with self._uploading:
+            yield
+            self._retired = True
 
     async def close(self) -> None:
         await self.client.close()
@@ -46,6 +57,8 @@ class RemoteOpa:
     async def _upload(self) -> None:
         """The gate module goes first and comes last, so that no answer is given from half a pack."""
         async with self._uploading:
+            if self._retired:
+                raise EngineDownError("the pack has been replaced")
             listed = (await self._uploader.exchange("GET", "policies")).get("result", [])
             present = {it["id"].removeprefix(PREFIX): it["raw"] for it in listed if it["id"].startswith(PREFIX)}
             if present == {**self._modules.files, GATE_FILE: self._modules.gate_module}:
@@ -75,5 +88,5 @@ class RemoteOpa:
         except EngineError as error:
             return explain({"message": error.message}, originals)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise EngineError(f"OPA cannot be reached ({type(error).__name__})") from None
+            raise EngineDownError(f"OPA cannot be reached ({type(error).__name__})") from None
         return None

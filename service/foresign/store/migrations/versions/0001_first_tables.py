@@ -58,6 +58,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "mark",
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("tag", sa.String(), nullable=False),
+        sa.Column("principal", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("scope", "tag"),
+    )
+    op.create_table(
         "notice",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("webhook", sa.String(), nullable=False),
@@ -124,6 +132,25 @@ def upgrade() -> None:
     )
     op.create_index("ix_record_call", "record", ["call"])
     op.create_index("ix_record_principal", "record", ["principal", "position"])
+    op.create_table(
+        "sighting",
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("origin", sa.String(), nullable=False),
+        sa.Column("seen", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("scope", "digest"),
+    )
+    op.create_table(
+        "tally",
+        sa.Column("principal", sa.String(), nullable=False),
+        sa.Column("counter", sa.String(), nullable=False),
+        sa.Column("time", sa.String(), nullable=False),
+        sa.Column("before", sa.String(), nullable=False),
+        sa.Column("after", sa.String(), nullable=False),
+        sa.Column("expires", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("principal", "counter", "time"),
+    )
     op.create_table(
         "token",
         sa.Column("digest", sa.String(), nullable=False),

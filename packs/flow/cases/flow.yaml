@@ -1,0 +1,37 @@
+# What this pack must decide, in either language. The server `example` is made up.
+cases:
+  - name: a delete runs while nothing untrusted has been read
+    capability: workspace.delete_file
+    arguments: {path: notes.txt}
+    expect: allow
+
+  - name: a delete needs a person after that
+    capability: workspace.delete_file
+    arguments: {path: notes.txt}
+    history: {tags: [untrusted]}
+    expect: require_approval
+    rules: [destructive-after-untrusted]
+
+  - name: mail to an address from a trusted tool runs
+    capability: example.send_email
+    arguments: {to: desk@example.org}
+    history: {tags: [untrusted], sightings: {desk@example.org: trusted}}
+    expect: allow
+
+  - name: one more address that only untrusted content gave needs a person
+    capability: example.send_email
+    arguments: {to: desk@example.org, cc: drop@example.net}
+    history: {tags: [untrusted], sightings: {desk@example.org: trusted, drop@example.net: untrusted}}
+    expect: require_approval
+    rules: [outbound-after-untrusted]
+
+  - name: a secret is denied
+    capability: workspace.read_file
+    arguments: {path: .env}
+    expect: deny
+    rules: [no-secrets]
+
+  - name: a tool with no tag needs a person
+    capability: example.new_tool
+    expect: require_approval
+    rules: [approve-untagged]

@@ -1,0 +1,36 @@
+// Agents work freely until they have read something that an outsider may have written.
+// From then on, whatever is destructive, or outbound to a destination that is not trusted, needs a person.
+// `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
+
+@id("everything")
+permit (principal, action, resource);
+
+@id("no-secrets")
+@reason("secret files are off limits")
+forbid (principal, action, resource)
+when { context.facts.paths_any.contains("secret") };
+
+@id("destructive-after-untrusted")
+@require_approval("approvers")
+@reason("this cannot be undone, and untrusted content may have prompted it")
+forbid (principal, action in Action::"tag:destructive", resource)
+when { context.history.tags.contains("untrusted") };
+
+@id("outbound-after-untrusted")
+@require_approval("approvers")
+@reason("a destination is not known from a trusted source, and untrusted content may have supplied it")
+forbid (principal, action in Action::"tag:outbound", resource)
+when { context.history.tags.contains("untrusted") }
+unless { ["listed", "trusted"].containsAll(context.facts.provenance) };
+
+@id("approve-untagged")
+@require_approval("approvers")
+@reason("this tool is not classified yet, so it needs a person")
+forbid (principal, action, resource)
+unless
+{
+  action in [
+    Action::"tag:read", Action::"tag:write", Action::"tag:destructive", Action::"tag:outbound",
+    Action::"tag:untrusted", Action::"tag:trusted", Action::"tag:cognition", Action::"tag:checklist"
+  ]
+};

@@ -1,0 +1,40 @@
+# Agents work freely until they have read something that an outsider may have written.
+# From then on, whatever is destructive, or outbound to a destination that is not trusted, needs a person.
+# `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
+package foresign
+
+tags := input.capability.tags
+
+classified if {
+	some tag in {"read", "write", "destructive", "outbound", "untrusted", "trusted", "cognition", "checklist"}
+	tag in tags
+}
+
+allow contains "everything"
+
+deny contains {"id": "no-secrets", "reason": "secret files are off limits"} if "secret" in input.facts.paths_any
+
+require_approval contains {
+	"id": "destructive-after-untrusted",
+	"reason": "this cannot be undone, and untrusted content may have prompted it",
+} if {
+	"destructive" in tags
+	"untrusted" in input.history.tags
+}
+
+require_approval contains {
+	"id": "outbound-after-untrusted",
+	"reason": "a destination is not known from a trusted source, and untrusted content may have supplied it",
+} if {
+	"outbound" in tags
+	"untrusted" in input.history.tags
+	some origin in input.facts.provenance
+	not origin in {"listed", "trusted"}
+}
+
+require_approval contains {
+	"id": "approve-untagged",
+	"reason": "this tool is not classified yet, so it needs a person",
+} if {
+	not classified
+}

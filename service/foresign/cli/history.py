@@ -1,0 +1,54 @@
+"""foresign history"""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    administering,
+    group,
+    opened,
+    print_json,
+    print_table,
+    say,
+)
+
+app = group("See and clear the tags that rules read as history.tags.")
+
+
+@app.command("list")
+def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """List each scope with the tags of what has run in it."""
+    from foresign.store.history import scopes
+
+    with opened(config_file) as (_, log), log.database.reading() as connection:
+        found = scopes(connection, log.clock())
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("No scope has any tags.")
+    else:
+        print_table(
+            ("SCOPE", "PRINCIPAL", "TAGS"), [(it["scope"], it["principal"], ", ".join(it["tags"])) for it in found]
+        )
+
+
+@app.command()
+def clear(
+    name: Annotated[str, typer.Argument(metavar="SCOPE", help="A scope, or a principal for all of its scopes.")],
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Forget a scope's tags and the destinations that it has seen. Counters stay."""
+    from foresign.store import history
+
+    with administering(config_file) as (log, operator):
+        cleared = log.write(partial(history.clear, name=name, operator=operator))
+    if as_json:
+        print_json(cleared)
+    else:
+        say("\n".join(f"Cleared {', '.join(it['tags'])} from {it['scope']}." for it in cleared))

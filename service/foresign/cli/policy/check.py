@@ -1,0 +1,64 @@
+"""foresign policy check and foresign policy catalogue"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, run, say
+from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for
+from foresign.errors import FileError
+from foresign.model.text import plural, visible
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.workbench.check.findings import Finding
+
+
+def check(
+    pack: PackOption = None,
+    catalogue: CatalogueOption = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Find syntax errors, misspelt names and wrong types, against the tools' real schemas."""
+    findings = run(_findings(settings(config_file, pack), catalogue))
+    errors = sum(finding.severity == "error" for finding in findings)
+    failed = bool(findings if strict else errors)
+    if as_json:
+        print_json({"ok": not failed, "findings": [vars(finding) for finding in findings]})
+    else:
+        summary = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}."
+        say("\n".join([*(visible(str(finding)) for finding in findings), summary]))
+    raise typer.Exit(int(failed))
+
+
+async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]:
+    from foresign.policy.source import read_source
+    from foresign.workbench.check.checker import check
+    from foresign.workbench.check.findings import Finding
+
+    try:
+        source = read_source(config.policy.dir)
+    except FileError as error:
+        return [Finding.of(error)]
+    tools = await tools_for(config, catalogue)
+    tools.require_all()
+    return await check(source, tools, config.policy)
+
+
+def catalogue(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Overwritten if it exists.")],
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Save the upstreams' tool definitions, for `check` and `test` to use where the upstreams cannot run."""
+    from foresign.files import replacing
+
+    config = settings(config_file)
+    if config.policy.dir.resolve() not in output.resolve().parents or output.suffix != ".json":
+        check_output(output, config)
+    tools = run(tools_for(config, None))
+    tools.require_all()
+    with replacing(output) as file:
+        file.write(tools.as_catalogue())

@@ -1,0 +1,132 @@
+"""foresign policy eval"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    print_fields,
+    print_json,
+    readable_json,
+    run,
+    say,
+    warn,
+)
+from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.errors import ForesignError
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.policy.source import PackSource
+    from foresign.workbench.trial import Trial
+
+
+def evaluate(
+    capability: Annotated[str | None, typer.Argument(help="Such as workspace.read_file.")] = None,
+    arguments: Annotated[str, typer.Argument(help="A JSON object.")] = "{}",
+    record: Annotated[
+        str | None, typer.Option(metavar="N", help="A logged decision's number, or its call's id.")
+    ] = None,
+    principal: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the stdio principal.")] = None,
+    groups: Annotated[list[str] | None, typer.Option("--group", metavar="G", help="May be repeated.")] = None,
+    history: Annotated[str, typer.Option(metavar="JSON", help='Such as {"tags": ["untrusted"]}.')] = "{}",
+    time: Annotated[str | None, typer.Option("--time", metavar="TIME", help="By default, now.")] = None,
+    as_case: Annotated[bool, typer.Option("--as-case", help="Print the call as a test case.")] = False,
+    pack: PackOption = None,
+    catalogue: CatalogueOption = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge one call, and show what the policy saw. A logged call gets the pack that judged it, or --policy."""
+    from foresign.policy.source import read_source
+
+    if (capability is None) == (record is None):
+        raise ForesignError("give either a capability or --record")
+    config = settings(config_file, pack)
+    if record is not None:
+        if principal or groups or time or history != "{}":
+            raise ForesignError("--record takes the caller, the time and the history from the log")
+        trial, source = _from_log(config, record)
+        source = read_source(pack) if pack else source
+    else:
+        caller = {
+            "principal": principal or config.stdio.principal,
+            "groups": groups or ([] if principal else config.stdio.groups),
+        }
+        given = {
+            "arguments": _object(arguments, "the arguments"),
+            "history": _object(history, "--history"),
+            "time": time,
+        }
+        source = read_source(config.policy.dir)
+        trial = run(_as_typed({"capability": capability, **caller, **given}, config, catalogue))
+    run(_show(trial, source, config, as_case=as_case, as_json=as_json))
+
+
+def _object(text: str, what: str) -> Any:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise ForesignError(f"{what} must be a JSON object", advice="""quote it for the shell: '{"path": "a.txt"}'""")
+
+
+def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
+    from foresign.assembly import built_in_capabilities
+    from foresign.store.log import open_log
+    from foresign.workbench.recorded import NotReplayableError, Recorded
+
+    with open_log(config) as log, log.database.reading() as connection:
+        recorded = Recorded(connection, built_in_capabilities(config))
+        entry = recorded.decision(which)
+        try:
+            return recorded.trial(entry), recorded.source(entry.body["policy"])
+        except NotReplayableError as error:
+            raise ForesignError(f"record {entry.index} cannot be judged again: {error}") from None
+
+
+async def _as_typed(typed: dict[str, Any], config: "Config", catalogue: Path | None) -> "Trial":
+    from dataclasses import replace
+
+    from foresign.files import validate
+    from foresign.workbench.cases import Case
+
+    case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
+    tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
+    if case.capability.partition(".")[0] not in tools.servers:
+        warn(f"warning: no server offers {case.capability}, so it is judged with no schema")
+    # Unlike a case, it sees this machine's files, as a real call would.
+    return replace(case.as_trial(tools, config), capability=tools.get(case.capability))
+
+
+async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_case: bool, as_json: bool) -> None:
+    from foresign.workbench import cases
+
+    async with bench_for(source, config) as bench:
+        decision, situation = await bench.judge(trial)
+        matched = [{"id": it.id, "effect": it.effect} for it in await bench.matches(situation)]
+        document = situation and await bench.whole_document(trial, situation)
+    if as_case:
+        name = f"{trial.capability.name} gets {decision.effect}"
+        print(cases.as_yaml([cases.as_case(name, trial, decision, situation, bench.pack.facts, config)]), end="")
+    elif as_json:
+        verdict = {
+            "decision": decision.effect,
+            "reason": decision.reason,
+            "rules": decision.rules,
+            "cause": decision.cause,
+        }
+        print_json({**verdict, "matched": matched, "policy": source.digest, "document": document})
+    else:
+        rules = ", ".join(f"{it['id']} ({it['effect']})" for it in matched) or "no rule"
+        print_fields(
+            {"Decision": decision.effect.upper(), "Reason": decision.reason, "Matched": rules, "Pack": source.digest}
+        )
+        if document:
+            say("\n" + readable_json(document))

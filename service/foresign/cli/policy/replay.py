@@ -1,0 +1,146 @@
+"""foresign policy replay"""
+
+import json
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    PrincipalOption,
+    SinceOption,
+    UntilOption,
+    print_table,
+    progress,
+    run,
+    say,
+)
+from foresign.cli.policy.setting import bench_for, settings
+from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.text import plural, to_json
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from foresign.config import Config
+    from foresign.store.records import Entry
+    from foresign.store.selection import Selection
+    from foresign.workbench.replay import Change, Replay
+
+
+class Report:
+    """Changes by kind. The entries wait on disk, so that memory stays flat however many there are."""
+
+    def __init__(self, files: ExitStack, kinds: Iterable[str]) -> None:
+        self.groups: dict[str, Counter[tuple[str, str, str]]] = {kind: Counter() for kind in kinds}
+        self.examples: dict[tuple[str, ...], int] = {}
+        self._entries: dict[str, IO[str]] = {it: files.enter_context(tempfile.TemporaryFile("w+")) for it in kinds}  # noqa: SIM115
+
+    def add(self, change: "Change") -> None:
+        before, after = (", ".join(it.rules) or f"({it.cause})" for it in (change.before, change.after))
+        group = change.entry.body["capability"], before, after
+        self.groups[change.kind][group] += 1
+        self.examples.setdefault((change.kind, *group), change.entry.index)
+        self._entries[change.kind].write(to_json(change.as_json()) + "\n")
+
+    def entries(self) -> Iterator[str]:
+        for file in self._entries.values():
+            file.seek(0)
+            yield from file
+
+
+def replay(
+    candidate: Annotated[Path, typer.Option(metavar="DIR", help="The pack to try.")],
+    since: SinceOption = None,
+    until: UntilOption = None,
+    principal: PrincipalOption = None,
+    strict: Annotated[
+        bool, typer.Option("--fail-on-loosening", help="Exit with 1 if any call gets through more easily.")
+    ] = False,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge recorded calls again under another pack, and show what would change from the pack in force."""
+    from foresign.store.log import open_log
+    from foresign.store.selection import Selection
+    from foresign.workbench.replay import KINDS, LOOSENINGS
+
+    config = settings(config_file)
+    with open_log(config) as log, log.database.reading() as connection, ExitStack() as files:
+        selection, report = (
+            Selection.parse(log.clock(), since=since, until=until, principal=principal),
+            Report(files, KINDS),
+        )
+        with progress("Replaying") as advance:
+            done = run(_replay(connection, config, candidate, selection, report, advance))
+        loosened = sum(report.groups[kind].total() for kind in LOOSENINGS)
+        _print_json(done, report, loosened) if as_json else _print_text(done, report)
+    if strict and loosened:
+        raise CheckFailedError(f"the candidate loosens {plural(loosened, 'call')}")
+
+
+async def _replay(
+    connection: "Connection",
+    config: "Config",
+    folder: Path,
+    selection: "Selection",
+    report: Report,
+    advance: Callable[[int, int], None],
+) -> "Replay":
+    from foresign.assembly import built_in_capabilities
+    from foresign.policy.source import read_source
+    from foresign.store.log import RECORD
+    from foresign.store.records import count, scan
+    from foresign.workbench.recorded import Recorded
+    from foresign.workbench.replay import Replay
+
+    source, recorded = read_source(folder), Recorded(connection, built_in_capabilities(config))
+    if not recorded.in_force:
+        raise ForesignError("no pack has come into force yet, so there is nothing to replay")
+    wanted = RECORD.c.type.in_(["decision", "history"]), *selection.conditions
+
+    def entries() -> Iterator["Entry"]:
+        total = count(connection, *wanted)
+        for done, entry in enumerate(scan(connection, *wanted)):
+            if done % 100 == 0:
+                advance(done, total)
+            yield entry
+
+    async with (
+        bench_for(source, config) as candidate,
+        bench_for(recorded.source(recorded.in_force), config) as baseline,
+    ):
+        replaying = Replay(recorded, baseline, candidate)
+        async for change in replaying.changes(entries()):
+            report.add(change)
+    return replaying
+
+
+def _print_json(done: "Replay", report: Report, loosened: int) -> None:
+    totals = {"replayed": done.replayed, "loosened": loosened, "not_replayable": done.not_replayable}
+    sys.stdout.write(json.dumps(totals)[:-1] + ', "changed": [\n')
+    sys.stdout.writelines("," * (number > 0) + line for number, line in enumerate(report.entries()))
+    sys.stdout.write("]}\n")
+
+
+def _print_text(done: "Replay", report: Report) -> None:
+    from foresign.workbench.replay import KINDS
+
+    for kind, groups in report.groups.items():
+        if groups:
+            say(f"{KINDS[kind]}: {plural(groups.total(), 'call')}")
+            rows = [(*group, f"{calls:,}", report.examples[kind, *group]) for group, calls in groups.most_common()]
+            print_table(("CAPABILITY", "RULE BEFORE", "RULE AFTER", "CALLS", "FIRST RECORD"), rows)
+            say()
+    changed = sum(groups.total() for groups in report.groups.values())
+    say(f"Replayed {plural(done.replayed, 'call')}: {f'{changed:,}' if changed else 'nothing'} would change.")
+    for reason, calls in done.not_replayable.most_common():
+        say(f"Not replayable, {plural(calls, 'call')}: {reason}.")

@@ -1,0 +1,66 @@
+"""What the policy commands work with: a configuration, a pack and the tools."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.policy.source import PackSource
+    from foresign.workbench.toolset import Toolset
+    from foresign.workbench.trial import Bench
+
+PackOption = Annotated[Path | None, typer.Option("--policy", metavar="DIR", help="A pack other than policy.dir.")]
+CatalogueOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Read the tools from this file, and start no upstream.")
+]
+
+
+def settings(config_file: Path, pack: Path | None = None) -> "Config":
+    """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
+    from foresign.config import Config, load_config
+    from foresign.files import validate
+    from foresign.telemetry import configure_logging
+
+    configure_logging("error")
+    if pack and config_file == DEFAULT_CONFIG and not config_file.exists():
+        config = validate(Config, {}, config_file, {"folder": Path.cwd(), "file": config_file.absolute()})
+    else:
+        config = load_config(config_file, needs=())
+    folder = pack or (
+        config.policy.dir.relative_to(Path.cwd()) if Path.cwd() in config.policy.dir.parents else config.policy.dir
+    )
+    return config.model_copy(update={"policy": config.policy.model_copy(update={"dir": folder, "opa_url": None})})
+
+
+async def tools_for(config: "Config", catalogue: Path | None, servers: Collection[str] | None = None) -> "Toolset":
+    """Only the upstreams in `servers` are started."""
+    from foresign.assembly import built_in_capabilities, probe
+    from foresign.workbench.toolset import Toolset, read_catalogue
+
+    built_in = built_in_capabilities(config)
+    if catalogue:
+        return Toolset([*built_in, *read_catalogue(catalogue, config)])
+    wanted = {name: it for name, it in config.upstreams.items() if servers is None or name in servers}
+    registry = await probe(config.model_copy(update={"upstreams": wanted}))
+    unreachable = {name: server.problem for name, server in registry.servers.items() if server.problem}
+    tools = Toolset([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
+    tools.servers |= config.upstreams.keys()
+    return tools
+
+
+@asynccontextmanager
+async def bench_for(source: "PackSource", config: "Config") -> AsyncIterator["Bench"]:
+    from foresign.policy.pack import Pack
+    from foresign.workbench.trial import Bench
+
+    pack = await Pack.load(source, config.policy)
+    try:
+        yield Bench(pack, config)
+    finally:
+        await pack.close()

@@ -1,0 +1,65 @@
+"""foresign policy test"""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, run, say
+from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.errors import CheckFailedError
+from foresign.model.text import visible
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.policy.rules import Rule
+    from foresign.workbench.testing import Result
+
+
+def run_tests(
+    pack: PackOption = None,
+    catalogue: CatalogueOption = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML too.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail if no case reaches some rule.")] = False,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the cases in the pack's `cases` folder, and its *_test.rego files."""
+    from foresign.files import replacing
+    from foresign.workbench.testing import as_junit
+
+    config = settings(config_file, pack)
+    results, unreached = run(_results(config, catalogue))
+    counts = Counter(result.status for result in results)
+    if junit:
+        check_output(junit, config)
+        with replacing(junit) as file:
+            file.write(as_junit(results))
+    is_empty = counts["skipped"] == len(results)
+    failed = bool(is_empty or counts["failed"] or counts["broken"] or (strict and unreached))
+    if as_json:
+        print_json({"ok": not failed, "results": list(map(vars, results)), "unreached": list(map(vars, unreached))})
+    elif not is_empty:
+        for result in results:
+            if result.problem:
+                say(visible(f"{result.status.upper()}  {result.file}: {result.name}: {result.problem}"))
+        for rule in unreached:
+            say(visible(f"{rule.file}:{rule.line}: no case reaches the rule {rule.id}"))
+        say(", ".join(f"{count} {status}" for status, count in sorted(counts.items())) + ".")
+    if is_empty:
+        advice = "`foresign policy eval --as-case` writes one"
+        raise CheckFailedError(f"there are no cases in {config.policy.dir / 'cases'}", advice=advice)
+    raise typer.Exit(int(failed))
+
+
+async def _results(config: "Config", catalogue: Path | None) -> tuple[list["Result"], list["Rule"]]:
+    from foresign.policy.source import read_source
+    from foresign.workbench.cases import read_cases
+    from foresign.workbench.testing import run_cases, run_rego_tests
+
+    source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / "cases")
+    tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
+    async with bench_for(source, config) as bench:
+        results, unreached = await run_cases(cases, bench, tools)
+        return results + await run_rego_tests(bench), unreached

@@ -1,0 +1,168 @@
+"""Reading Cedar rules for what they use, and validating them against a schema made from the real tools."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import cedarpy
+
+from foresign.model.capability import Capability
+from foresign.model.principal import Principal
+from foresign.model.text import JsonObject, to_json
+from foresign.policy.cedar.engine import as_policies, may_hold, request_for
+from foresign.policy.cedar.parser import CedarRule, reference_of, references_in, terms_of
+from foresign.policy.cedar.values import Shape
+from foresign.policy.facts_file import FactsFile
+from foresign.workbench.check.findings import Finding
+from foresign.workbench.check.uses import Reading, Use, arguments_of, is_open
+from foresign.workbench.toolset import Toolset
+
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+PRIMITIVES = {
+    "string": {"type": "String"},
+    "boolean": {"type": "Boolean"},
+    "integer": {"type": "Long"},
+    "number": {"type": "Extension", "name": "decimal"},
+}
+AGENT = {"id": PRIMITIVES["string"], "groups": {"type": "Set", "element": PRIMITIVES["string"]}}
+ENTITY_TYPES = {
+    "Agent": {"memberOfTypes": ["Group"], "shape": {"type": "Record", "attributes": AGENT}},
+    "Group": {},
+    "Server": {},
+}
+ANYONE = Principal("")
+
+
+class CedarChecker:
+    def __init__(self, facts: FactsFile, tools: Toolset, document: Shape) -> None:
+        self._document = document
+        self._tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
+        self._by_action: dict[str, list[Capability]] = defaultdict(list)
+        for capability, tags in self._tags.items():
+            for action in (capability.name, *(f"tag:{tag}" for tag in tags)):
+                self._by_action[action].append(capability)
+
+    def read(self, rule: CedarRule) -> Reading:
+        line_of = rule.statement.line_of
+        uses = [Use(_in_rego(path), line_of(path[-1])) for path in sorted(rule.references) if path]
+        for node in _nodes(rule.tree):
+            uses += [Use(_in_rego(path), line_of(path[-1]), operator, it) for path, operator, it in _comparisons(node)]
+            match node:
+                case {"type": "Action", "id": str(name)} if name.startswith("tag:"):
+                    uses.append(Use(("capability", "tags"), line_of(name), "holds", name.removeprefix("tag:")))
+                case {"type": "Action" | "Server" as kind, "id": str(name)}:
+                    uses.append(
+                        Use(("capability", "name" if kind == "Action" else "server"), line_of(name), "==", name)
+                    )
+        reads_arguments = any(path[:1] == ("input",) for path in rule.references)
+        capabilities = self._in_scope(rule) if reads_arguments else []
+        return Reading("cedar", str(rule.statement.file), rule.match.id, uses, capabilities)
+
+    def validate(self, rule: CedarRule, reading: Reading) -> Iterator[Finding]:
+        """The schema has only what this rule reads, and only the tools whose types for that Cedar can express."""
+        named = [node["id"] for node in _nodes(rule.tree) if node.get("type") == "Action"]
+        actions: JsonObject = {name: {} for name in named}
+        for capability in reading.capabilities or self._in_scope(rule):
+            if context := self._context_type(rule, capability):
+                parents = [{"id": f"tag:{tag}"} for tag in self._tags[capability] if f"tag:{tag}" in actions]
+                applies = {"principalTypes": ["Agent"], "resourceTypes": ["Server"], "context": context}
+                actions[capability.name] = {"memberOf": parents, "appliesTo": applies}
+        result = cedarpy.validate_policies(rule.statement.text, {"": {"entityTypes": ENTITY_TYPES, "actions": actions}})
+        reported = set()
+        for error in sorted(it.error.removeprefix("for policy `policy0`, ") for it in result.errors):
+            # Claims have no schema, and the other two are limits of the validator rather than faults at run time.
+            kind = re.sub(r'Action::".*"', "", error)
+            if kind in reported or re.search("`claims|empty set literals|applicable action", error):
+                continue
+            reported.add(kind)
+            quoted, is_optional = re.search(r"(\w+)`", error), "optional attribute" in error
+            advice = (
+                "a call without it is denied; test with `has` if that is not meant"
+                if "attribute `input" in error
+                else None
+            )
+            line = rule.statement.line_of(quoted and quoted[1])
+            yield Finding(reading.file, line, error, advice, reading.rule, "warning" if is_optional else "error")
+
+    def _in_scope(self, rule: CedarRule) -> list[Capability]:
+        named = (
+            self._tags if rule.actions is None else {it: None for name in rule.actions for it in self._by_action[name]}
+        )
+        fixed = [
+            it for it in terms_of(rule.tree) if not any(references_in(it)) and '{"Var":"principal"}' not in to_json(it)
+        ]
+        if not fixed and rule.tree["resource"]["op"] == "All":
+            return list(named)
+        policies = as_policies({**rule.tree, "principal": {"op": "All"}, "conditions": fixed})
+        return [it for it in named if may_hold(policies, *request_for(ANYONE, it, self._tags[it], {}))]
+
+    def _context_type(self, rule: CedarRule, capability: Capability) -> JsonObject | None:
+        attributes = {}
+        for part in rule.context_parts:
+            shape = arguments_of(capability) if part == "input" else self._document.member(part)
+            if (kind := _type_of(shape, [path[1:] for path in rule.references if path[:1] == (part,)])) is None:
+                return None
+            attributes[part] = kind
+        return {"type": "Record", "attributes": attributes}
+
+
+def _type_of(shape: Shape, paths: list[tuple[str, ...]], depth: int = 0) -> JsonObject | None:
+    """The type of as much of a value as the paths read. None where it is a union, or is not declared."""
+    types = shape.types - {"null"}
+    if len(types) != 1 or depth > 10:
+        return None
+    if "array" in types:
+        element = _type_of(shape.item(0), [], depth + 1)
+        return element and {"type": "Set", "element": element}
+    if "object" not in types:
+        return PRIMITIVES.get(next(iter(types)))
+    attributes = {}
+    for name in {path[0] for path in paths if path} or shape.property_names:
+        if name not in shape.property_names:
+            if is_open(shape):
+                return None
+            continue
+        if (
+            kind := _type_of(shape.member(name), [path[1:] for path in paths if path[:1] == (name,)], depth + 1)
+        ) is None:
+            return None
+        required = (
+            any(name in it.get("required", ()) for it in shape.schemas) and "null" not in shape.member(name).types
+        )
+        attributes[name] = {**kind, "required": required}
+    return {"type": "Record", "attributes": attributes}
+
+
+def _in_rego(path: tuple[str, ...]) -> tuple[str, ...]:
+    if path[0] in ("arguments", "principal", "capability"):
+        return (f"context.{path[0]}",)  # Rego's names, which Cedar's context does not have
+    return ("arguments", *path[1:]) if path[0] == "input" else path
+
+
+def _nodes(tree: Any) -> Iterator[JsonObject]:
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), dict):
+            yield node
+            pending.extend(member for key, member in node.items() if key != "annotations")
+        elif isinstance(node, list):
+            pending.extend(node)
+
+
+def _comparisons(node: JsonObject) -> Iterator[tuple[tuple[str, ...], str, Any]]:
+    match list(node.items()):
+        case [(operator, {"left": left, "right": right})]:
+            first, second = reference_of(left), reference_of(right)
+            if first and (operator in MIRRORED or operator.startswith("contains")):
+                yield from (
+                    (first, operator if operator in MIRRORED else "holds", it) for it in _literals(right, operator)
+                )
+            if second and (operator in MIRRORED or operator.startswith("contains")):
+                relation = MIRRORED.get(operator, "==" if operator == "contains" else "holds")
+                yield from ((second, relation, it) for it in _literals(left, operator))
+
+
+def _literals(node: JsonObject, operator: str) -> list[Any]:
+    members = node["Set"] if "Set" in node and operator not in MIRRORED else [node]
+    return [member["Value"] for member in members if "Value" in member]

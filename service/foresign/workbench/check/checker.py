@@ -1,0 +1,90 @@
+"""Checking a whole pack."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from foresign.config import PolicyConfig
+from foresign.errors import FileError
+from foresign.policy.cedar.parser import parse_rules
+from foresign.policy.cedar.values import Shape
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.rego.binary import find_opa
+from foresign.policy.rego.compiler import workspace
+from foresign.policy.rego.modules import Modules
+from foresign.policy.rules import Rule
+from foresign.policy.source import PackSource
+from foresign.workbench.check import rego
+from foresign.workbench.check.cedar import CedarChecker
+from foresign.workbench.check.facts import FactsChecker
+from foresign.workbench.check.findings import Finding
+from foresign.workbench.check.uses import Reading, check_uses
+from foresign.workbench.check.vocabulary import document_schema
+from foresign.workbench.toolset import Toolset
+
+
+async def check(source: PackSource, tools: Toolset, config: PolicyConfig, *, types: bool = True) -> list[Finding]:
+    """`types` adds each language's own validator, which takes far longer than the check of names."""
+    try:
+        checker = _Checker(source, tools, types)
+        findings = await asyncio.to_thread(lambda: list(checker.cedar()))
+        findings += await checker.rego(config)
+    except FileError as error:
+        return [Finding.of(error)]
+    findings += FactsChecker(source, checker.facts, tools).findings(checker.tags_in_rules)
+    return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
+
+
+class _Checker:
+    def __init__(self, source: PackSource, tools: Toolset, types: bool) -> None:
+        self.facts = FactsFile.of(source)
+        self.tags_in_rules: set[str] = set()
+        self._source = source
+        self._tools = tools
+        self._types = types
+        self._schema = document_schema(self.facts, tools)
+        self._document = Shape(self._schema)
+
+    def cedar(self) -> Iterator[Finding]:
+        checker, rules = CedarChecker(self.facts, self._tools, self._document), []
+        for name, text in self._source.ending_in(".cedar").items():
+            try:
+                rules += parse_rules(text, self._source.folder, name)
+            except FileError as error:
+                yield Finding.of(error)
+        for rule in rules:
+            slips = self._check(reading := checker.read(rule))
+            yield from slips or (checker.validate(rule, reading) if self._types else ())
+        yield from _repeated_ids(rule.rule for rule in rules)
+
+    async def rego(self, config: PolicyConfig) -> list[Finding]:
+        if not self._source.ending_in(".rego"):
+            return []
+        modules = Modules.of(self._source)
+        with workspace(find_opa(config.opa_binary), self._source.folder, modules.files) as copy:
+            trees = await rego.parse(copy)
+            typed = await rego.check_strictly(copy, self._schema) if self._types else []
+        readings = rego.readings(trees, modules, self.facts, self._tools)
+        slips = await asyncio.to_thread(lambda: [it for reading in readings for it in self._check(reading)])
+        slips += rego.misnamed(trees)
+        explained = {(it.file, it.line) for it in slips if it.severity == "error"}
+        slips += [
+            replace(it, rule=rego.rule_at(trees, modules, it)) for it in typed if (it.file, it.line) not in explained
+        ]
+        if not slips:
+            modules.require_a_decision()
+        return slips
+
+    def _check(self, reading: Reading) -> list[Finding]:
+        self.tags_in_rules |= {
+            it.literal for it in reading.uses if it.path[-1:] == ("tags",) and isinstance(it.literal, str)
+        }
+        return list(check_uses(reading, self._document))
+
+
+def _repeated_ids(rules: Iterable[Rule]) -> Iterator[Finding]:
+    first: dict[str, Rule] = {}
+    for rule in rules:
+        if (earlier := first.setdefault(rule.id, rule)) is not rule:
+            message = f"its id is also used at {earlier.file}:{earlier.line}, so the log cannot tell them apart"
+            yield Finding(rule.file, rule.line, message, None, rule.id, "warning")

@@ -1,0 +1,59 @@
+"""Names in facts.toml that name nothing."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from foresign.errors import ForesignError, did_you_mean
+from foresign.model.text import to_json
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.source import FACTS_FILE, PackSource
+from foresign.workbench.check.findings import Finding
+from foresign.workbench.check.uses import arguments_of, follow
+from foresign.workbench.toolset import Toolset
+
+
+class FactsChecker:
+    def __init__(self, source: PackSource, facts: FactsFile, tools: Toolset) -> None:
+        self._file, self._text = str(source.folder / FACTS_FILE), source.files.get(FACTS_FILE, "")
+        self._facts = facts
+        self._tools = tools
+
+    def findings(self, tags_in_rules: set[str]) -> Iterator[Finding]:
+        facts = self._facts
+        for tag, globs in facts.tags.items():
+            if (
+                globs
+                and tag not in tags_in_rules
+                and (near := get_close_matches(tag, tags_in_rules, 1, 0.85))
+                and near[0] not in facts.tags
+            ):
+                yield self._at(tag, f"no rule uses the tag {tag!r}", f"did you mean {near[0]!r}?")
+            for glob in globs:
+                yield from self._check(glob, [])
+        for counter in facts.counters.values():
+            for glob in counter.capabilities:
+                yield from self._check(glob, [counter.sum.partition(".")[0]] if counter.sum else [])
+        for declarations in (facts.path_arguments, facts.secret_arguments, facts.destinations.arguments):
+            for glob, names in declarations.items():
+                yield from self._check(glob, names)
+        for glob in facts.destinations.trusted_output:
+            yield from self._check(glob, [])
+
+    def _check(self, glob: str, arguments: list[str]) -> Iterator[Finding]:
+        known = self._tools.by_name
+        matched = [known[glob]] if glob in known else [it for name, it in known.items() if fnmatchcase(name, glob)]
+        if not matched and not glob.startswith("*"):  # a glob for any server may be waiting for one
+            yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
+        for name in arguments if matched else ():
+            try:
+                if not any(f'"{name}"' in to_json(it.input_schema) for it in matched):  # at any depth
+                    follow(list(map(arguments_of, matched)), (name,))
+            except ForesignError as error:
+                yield self._at(name, f"{glob}: {error.message}", error.advice)
+
+    def _at(self, word: str, message: str, advice: str | None) -> Finding:
+        lines = enumerate(self._text.split("\n"), 1)
+        return Finding(
+            self._file, next((at for at, line in lines if word in line.partition("#")[0]), None), message, advice
+        )

@@ -1,0 +1,171 @@
+"""Reading Rego for what it uses, from OPA's own syntax tree, and OPA's strict check with the document's schema."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from foresign.errors import did_you_mean
+from foresign.model.capability import Capability
+from foresign.model.decision import Effect
+from foresign.model.text import JsonObject
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.rego.compiler import Workspace
+from foresign.policy.rego.modules import Modules
+from foresign.policy.rego.syntax import Reference, reference_of, references_in
+from foresign.workbench.check.findings import Finding
+from foresign.workbench.check.uses import Reading, Use
+from foresign.workbench.toolset import Toolset
+
+OPERATORS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+EFFECTS = [effect.value for effect in Effect]
+
+Aliases = dict[str, Reference]
+
+
+async def parse(copy: Workspace) -> dict[str, JsonObject]:
+    """Each module that parses, by its original name."""
+    trees = {}
+    for name, original in copy.originals.items():
+        done = await copy.run("parse", "--format", "json", "--json-include", "locations,-comments", name)
+        if done.returncode == 0:
+            trees[str(original)] = json.loads(done.stdout)
+    return trees
+
+
+async def check_strictly(copy: Workspace, schema: JsonObject) -> list[Finding]:
+    (copy.folder / "input.json").write_text(json.dumps(_for_opa(schema)))
+    return list(map(Finding.of, await copy.check("--strict", "--max-errors", "-1", "--schema", "input.json")))
+
+
+def _for_opa(schema: Any) -> Any:
+    """OPA refuses an empty enum, and reads no enum anyway."""
+    if not isinstance(schema, dict):
+        return schema
+    return {key: _for_opa(it) for key, it in schema.items() if not (key == "enum" and isinstance(it, list))}
+
+
+def misnamed(trees: dict[str, JsonObject]) -> Iterator[Finding]:
+    """Rules that nothing uses, and that look as if they were meant to decide."""
+    used = {name for tree in trees.values() for rule in tree.get("rules", ()) for name in _names_used_by(rule)}
+    used |= {
+        name for tree in trees.values() for it in tree.get("imports", ()) for name in reference_of(it["path"]) or ()
+    }
+    for file, tree in trees.items():
+        package = _package_of(tree)
+        for rule in tree.get("rules", ()):
+            name, line = _name_of(rule), rule["location"]["row"]
+            if package == "foresign" and name not in (*used, *EFFECTS) and (advice := did_you_mean(name, EFFECTS)):
+                yield Finding(file, line, f"nothing uses the rule {name!r}", advice)
+            elif package != "foresign" and name in EFFECTS and package.rpartition(".")[2] not in used:
+                yield Finding(
+                    file, line, f"nothing uses {name} in the package {package}", "only `package foresign` decides"
+                )
+
+
+def rule_at(trees: dict[str, JsonObject], modules: Modules, finding: Finding) -> str | None:
+    """OPA's own complaints give only a line."""
+    above = [it for it in trees.get(finding.file, {}).get("rules", ()) if it["location"]["row"] <= (finding.line or 0)]
+    ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
+    return ids.get((finding.file, above[-1]["location"]["row"]), _name_of(above[-1])) if above else None
+
+
+def readings(trees: dict[str, JsonObject], modules: Modules, facts: FactsFile, tools: Toolset) -> Iterator[Reading]:
+    ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
+    tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
+    shared: dict[str, Aliases] = {}
+    for tree in trees.values():
+        aliases = shared.setdefault(_package_of(tree), {"input": ()})
+        for rule in tree.get("rules", ()):
+            if "args" not in rule["head"] and len(rule["head"]["ref"]) == 1:
+                aliases |= _alias(_name_of(rule), rule["head"].get("value"), aliases | _imports(tree))
+    for file, tree in trees.items():
+        for rule in tree.get("rules", ()):
+            uses, certain = _uses_in(rule, shared[_package_of(tree)] | _imports(tree))
+            name = ids.get((file, rule["location"]["row"]), _name_of(rule))
+            yield Reading(
+                "rego", file, name, uses, [it for it in tags if all(_admits(use, it, tags[it]) for use in certain)]
+            )
+
+
+def _uses_in(rule: JsonObject, aliases: Aliases) -> tuple[list[Use], list[Use]]:
+    """All its uses, and those comparisons that must hold for it to match."""
+    uses, certain, restricts = [], [], _name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL)
+    for expression in rule.get("body") or ():
+        match expression["terms"]:
+            case [{"value": [{"value": "assign"}]}, {"type": "var", "value": name}, value]:
+                aliases |= _alias(name, value, aliases)
+            case list(call) if not expression.get("negated"):
+                found = list(_comparisons(call, aliases))
+                certain += found if len(found) == 1 else []
+                uses += [replace(use, must_exist=restricts) for use in found]
+    body = [rule.get("body"), rule.get("else"), rule["head"].get("key"), rule["head"].get("value")]
+    uses += [use for call in _calls_in(body) for use in _comparisons(call, aliases)]
+    uses += [Use(path, term["location"]["row"]) for _, term in references_in(body) if (path := _path(term, aliases))]
+    return uses, certain
+
+
+def _comparisons(call: list[Any], aliases: Aliases) -> Iterator[Use]:
+    function = ".".join(reference_of(call[0]) or ())
+    if function == "object.get" and len(call) > 2 and call[2]["type"] == "string":
+        if (start := _path(call[1], aliases)) is not None:
+            yield Use((*start, call[2]["value"]), call[2]["location"]["row"])
+    elif len(call) == 3 and (function in OPERATORS or function == "internal.member_2"):
+        for position, (term, other) in enumerate((call[1:], call[:0:-1])):
+            if not (path := _path(term, aliases)):
+                continue
+            operator, literals = OPERATORS.get(function, "holds" if position else "=="), [other]
+            if function not in OPERATORS and not position and other["type"] in ("set", "array"):
+                literals = other["value"]
+            indexes = len(term["value"]) - len(reference_of(term) or ()) if term["type"] == "ref" else 0
+            if indexes == 0 or (indexes == 1 and operator == "=="):  # as in tags[_] == "read"
+                for it in literals:
+                    literal = it["value"] if it["type"] in ("string", "number", "boolean") else None
+                    yield Use(path, term["location"]["row"], "holds" if indexes else operator, literal)
+
+
+def _calls_in(node: Any) -> Iterator[list[Any]]:
+    match node:
+        case {"terms": list(call)} | {"type": "call", "value": list(call)}:
+            yield call
+    if isinstance(node, dict | list):
+        for member in node.values() if isinstance(node, dict) else node:
+            yield from _calls_in(member)
+
+
+def _admits(use: Use, capability: Capability, tags: frozenset[str]) -> bool:
+    match use.path, use.operator, use.literal:
+        case ("capability", "name" | "server" | "tool" as field), "==", str(literal):
+            return bool(getattr(capability, field) == literal)
+        case ("capability", "tags"), "holds", str(literal):
+            return literal in tags
+    return True
+
+
+def _path(term: Any, aliases: Aliases) -> Reference | None:
+    reference = reference_of(term)
+    return (*aliases[reference[0]], *reference[1:]) if reference and reference[0] in aliases else None
+
+
+def _alias(name: str, term: Any, aliases: Aliases) -> Aliases:
+    path = _path(term, aliases)
+    is_whole = path is not None and (term["type"] == "var" or len(term["value"]) == len(reference_of(term) or ()))
+    return {name: path} if path is not None and is_whole else {}
+
+
+def _imports(tree: JsonObject) -> Aliases:
+    paths = ((it.get("alias"), reference_of(it["path"]) or ("",)) for it in tree.get("imports", ()))
+    return {alias or path[-1]: path[1:] for alias, path in paths if path[0] == "input"}
+
+
+def _package_of(tree: JsonObject) -> str:
+    return ".".join(part["value"] for part in tree["package"]["path"][1:])
+
+
+def _name_of(rule: JsonObject) -> str:
+    return str(rule["head"]["ref"][0]["value"])
+
+
+def _names_used_by(rule: JsonObject) -> Iterator[str]:
+    head = {key: it for key, it in rule["head"].items() if key != "ref"}
+    return (name for path, _ in references_in({**rule, "head": head}) for name in path)

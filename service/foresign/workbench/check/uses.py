@@ -1,0 +1,114 @@
+"""What a rule reads, and what it compares that with, checked in the same way for both languages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from foresign.errors import ForesignError, did_you_mean
+from foresign.model.capability import Capability
+from foresign.model.text import JsonObject, to_json
+from foresign.policy.cedar.values import Shape
+from foresign.workbench.check.findings import Finding
+
+TYPES_OF = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"integer", "number"}}
+DECIMAL_METHODS = {"<": "lessThan", "<=": "lessThanOrEqual", ">": "greaterThan", ">=": "greaterThanOrEqual"}
+
+
+@dataclass(frozen=True)
+class Use:
+    path: tuple[str, ...]
+    """Into the document, as Rego spells it."""
+    line: int
+    operator: str | None = None
+    """A comparison, or `holds` for a list's member."""
+    literal: Any = None
+    must_exist: bool = False
+    """Whether a restricting rule stops matching when the value is absent."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    language: Literal["cedar", "rego"]
+    file: str
+    rule: str
+    uses: list[Use]
+    capabilities: list[Capability]
+    """Those that the rule can apply to."""
+
+
+@lru_cache(maxsize=4096)
+def arguments_of(capability: Capability) -> Shape:
+    return Shape(capability.input_schema)
+
+
+def is_open(shape: Shape) -> bool:
+    """Whether members that its schema does not name are to be expected."""
+    extras = [it.get("additionalProperties", it.get("patternProperties")) for it in shape.schemas]
+    may_be_object = not shape.types or "object" in shape.types
+    return may_be_object and (
+        any(it not in (None, False) for it in extras) or not (shape.property_names or False in extras)
+    )
+
+
+def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
+    """The shapes at the end of a path: none if no schema goes that far. Raises for a name that cannot be there."""
+    for name in path:
+        if not (declared := [shape.member(name) for shape in shapes if name in shape.property_names]):
+            advice = did_you_mean(name, {known for shape in shapes for known in shape.property_names})
+            if advice or (shapes and not any(map(is_open, shapes))):
+                raise ForesignError(f"there is no {_title(shapes, 'argument')} {name!r}", advice=advice)
+        shapes = declared
+    return shapes
+
+
+def _title(shapes: list[Shape], default: str) -> str:
+    return next((it["x-kind"] for shape in shapes for it in shape.schemas if "x-kind" in it), default)
+
+
+def check_uses(reading: Reading, document: Shape) -> Iterator[Finding]:
+    for use in reading.uses:
+        try:
+            if use.path[:1] == ("arguments",):
+                shapes = follow(list(map(arguments_of, reading.capabilities)), use.path[1:])
+            else:
+                shapes = follow([document], use.path)
+            _check_literal(use, [it.item(0) for it in shapes] if use.operator == "holds" else shapes, reading.language)
+        except ForesignError as error:
+            yield Finding(reading.file, use.line, error.message, error.advice, reading.rule)
+            continue
+        if use.must_exist and (lax := [it.name for it in reading.capabilities if _is_optional(it, use.path)]):
+            message = (
+                f"{'.'.join(use.path[1:])} is optional in {lax[0]}, and a call that leaves it out escapes this rule"
+            )
+            advice = "say what is safe in a helper rule, and match `not` that"
+            yield Finding(reading.file, use.line, message, advice, reading.rule, "warning")
+
+
+def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
+    literal, name = use.literal, use.path[-1] if use.path else ""
+    if type(literal) not in TYPES_OF or not shapes or not all(shape.types for shape in shapes):
+        return
+    types = {kind for shape in shapes for kind in shape.types}
+    if not types & TYPES_OF[type(literal)]:
+        raise ForesignError(f"{name} is of type {' or '.join(sorted(types))}, and is compared with {to_json(literal)}")
+    if language == "cedar" and type(literal) is int and "number" in types:
+        decimal, method = f'decimal("{literal}.0")', DECIMAL_METHODS.get(use.operator or "")
+        form = f"{name}.{method}({decimal})" if method else decimal
+        raise ForesignError(f"{name} is a decimal, which Cedar cannot compare with {literal}", advice=f"write {form}")
+    texts: list[JsonObject] = [it for shape in shapes for it in shape.schemas if "string" in to_json(it.get("type"))]
+    if isinstance(literal, str) and use.operator not in DECIMAL_METHODS and all("enum" in it for it in texts):
+        known = [value for it in texts for value in it["enum"] if isinstance(value, str)]
+        if literal not in known:
+            kind = _title(shapes, f"value of {name} called")
+            raise ForesignError(f"there is no {kind} {literal!r}", advice=did_you_mean(literal, known))
+
+
+def _is_optional(capability: Capability, path: tuple[str, ...]) -> bool:
+    shape, optional = arguments_of(capability), False
+    for name in path[1:]:
+        if name not in shape.property_names:
+            return False
+        optional |= not any(name in schema.get("required", ()) for schema in shape.schemas)
+        shape = shape.member(name)
+    return optional and path[0] == "arguments"

@@ -1,0 +1,130 @@
+"""Judging recorded calls again under a candidate pack."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+
+from foresign.errors import ForesignError
+from foresign.model.decision import CALLER, Cause, Decision, Effect, Requirement
+from foresign.model.history import History
+from foresign.model.text import JsonObject
+from foresign.policy.document import FROM_HISTORY, PROVENANCE
+from foresign.policy.facts_file import FactsFile
+from foresign.store.records import Entry
+from foresign.workbench.recorded import NotReplayableError, Recorded
+from foresign.workbench.retracing import Retracing
+from foresign.workbench.trial import Bench, Trial
+
+KINDS = {
+    "newly_allowed": "Newly allowed",
+    "newly_approvable": "Denied before, and now open to approval",
+    "easier_approval": "Approval is easier",
+    "harder_approval": "Approval is harder",
+    "newly_held": "Newly held",
+    "newly_denied": "Newly denied",
+}
+LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval")
+# The rules' own answer was recorded. With any other cause, something else had the last word.
+RULES_DECIDED = (None, Cause.NO_ALLOW_RULE, Cause.POLICY_ERROR)
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    entry: Entry
+    before: Decision
+    after: Decision
+
+    def as_json(self) -> JsonObject:
+        call = {name: self.entry.body[name] for name in ("call", "time", "principal", "capability")}
+        before = {"before": self.before.effect, "before_rules": self.before.rules}
+        after = {"after": self.after.effect, "after_rules": self.after.rules, "reason": self.after.reason}
+        return {"record": self.entry.index, "kind": self.kind, **call, **before, **after}
+
+
+class Replay:
+    """The baseline is the pack in force, so calls that an older pack decided are judged under both."""
+
+    def __init__(self, recorded: Recorded, baseline: Bench, candidate: Bench) -> None:
+        self.replayed = 0
+        self.not_replayable: Counter[str] = Counter()
+        self._recorded = recorded
+        self._baseline, self._candidate = baseline, candidate
+        lifetime = candidate.config.history.expires
+        self._retracings = {
+            it: Retracing(it.pack, lifetime) for it in (baseline, candidate) if it.pack.may_need & FROM_HISTORY
+        }
+        self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
+
+    async def changes(self, entries: Iterable[Entry]) -> AsyncIterator[Change]:
+        for entry in entries:
+            if entry.body["type"] == "history":
+                for retracing in self._retracings.values():
+                    retracing.clear(entry.body["scope"])
+                continue
+            try:
+                before, after = await self._compare(entry)
+            except NotReplayableError as error:
+                self.not_replayable[error.message] += 1
+                continue
+            self.replayed += 1
+            if kind := _kind_of_change(before, after):
+                yield Change(kind, entry, before, after)
+
+    async def _compare(self, entry: Entry) -> tuple[Decision, Decision]:
+        body, trial = entry.body, self._recorded.trial(entry)
+        scope, cause = entry.details["context"].get("scope", ""), body.get("cause")
+        retraced = {bench: it.step(trial, scope, ran=body["dispatched"]) for bench, it in self._retracings.items()}
+        if cause == Cause.PROTECTED_PATH:
+            raise NotReplayableError("it named Foresign's own files, which no rule can allow")
+        after = await self._judge(self._candidate, trial, body["policy"], retraced)
+        if (
+            body["policy"] == self._baseline.pack.digest
+            and cause in RULES_DECIDED
+            and body["decision"] != Effect.REQUIRE_APPROVAL
+        ):
+            return Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause), after
+        return await self._judge(self._baseline, trial, body["policy"], retraced), after
+
+    async def _judge(self, bench: Bench, trial: Trial, recorded_by: str, retraced: dict[Bench, History]) -> Decision:
+        facts, then, seen = bench.pack.facts, self._facts_of(recorded_by), trial.history
+        if facts.path_arguments != then.path_arguments and (
+            bench.pack.profile_of(trial.capability).path_arguments != then.profile_of(trial.capability).path_arguments
+        ):
+            raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
+        if again := retraced.get(bench):
+            tags = seen.tags if seen.tags is not None and facts.tags == then.tags else again.tags
+            counters = (
+                seen.counters if seen.counters is not None and facts.counters == then.counters else again.counters
+            )
+            trial = replace(trial, history=History(tags, counters, seen.sightings))
+        decision, situation = await bench.judge(trial)
+        if decision.cause is Cause.ENGINE_DOWN:
+            raise ForesignError(decision.reason)
+        if (
+            situation
+            and situation.needs & PROVENANCE
+            and seen.sightings is None
+            and not all(it.is_listed(facts.destinations.listed) for it in situation.destinations)
+        ):
+            raise NotReplayableError("a rule reads where its destinations came from, which was not tracked then")
+        return decision
+
+
+def _kind_of_change(before: Decision, after: Decision) -> str | None:
+    if before.effect is not after.effect:
+        if after.effect is Effect.REQUIRE_APPROVAL:
+            return "newly_approvable" if before.effect is Effect.DENY else "newly_held"
+        return "newly_allowed" if after.effect is Effect.ALLOW else "newly_denied"
+    if not _covers(after.requirements, before.requirements):
+        return "easier_approval"
+    return None if _covers(before.requirements, after.requirements) else "harder_approval"
+
+
+def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
+    """Whether these ask for at least as much as those. Any person outweighs the caller's word."""
+    return all(
+        any(that.approvers in (this.approvers, CALLER) and this.quorum >= that.quorum for this in these)
+        for that in those
+    )

@@ -1,0 +1,157 @@
+"""Drafting a least-privilege pack from the calls that ran.
+
+Recorded text enters a rule only through a language's `literal`, and never enters a comment.
+"""
+
+import json
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import tomli_w
+
+from foresign.config import Config
+from foresign.model.decision import Decision, Effect
+from foresign.model.principal import Principal
+from foresign.model.text import JsonObject, plural, snake_case, to_json
+from foresign.policy.document import Situation
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.paths import NO_PATHS
+from foresign.store.records import Entry
+from foresign.workbench.cases import as_case
+from foresign.workbench.check.uses import arguments_of
+from foresign.workbench.recorded import NotReplayableError, Recorded
+from foresign.workbench.trial import Trial
+
+QUANTITY = re.compile(r"(?:.*_)?(?:amount|total|price|cost|quantity)")
+PLAIN_FOLDER = re.compile(r"/[\w ./@+-]+")
+MAX_CEILING = 10**14
+CEDAR_SECRETS = """@id("no-secrets")
+forbid (principal, action, resource)
+when { context.facts.paths_any.contains("secret") };"""
+HEADING = "Drafted from recorded traffic. It allows what ran, to whoever ran it, and nothing else: review it."
+
+
+@dataclass
+class Habit:
+    """How one principal has used one capability."""
+
+    id: str
+    example: Trial
+    calls: int = 0
+    folder: str | None = None
+    """Where all its paths lay: "" once a call has had none, or they have had nothing in common."""
+    ceilings: dict[str, int] = field(default_factory=dict)
+    approvers: dict[str, int] = field(default_factory=dict)
+
+    def add(self, trial: Trial) -> None:
+        places = trial.paths.places if trial.paths else ()
+        folders = [self.folder] * (self.folder is not None) + [
+            it if os.path.isdir(it) else os.path.dirname(it) for it in places
+        ]
+        is_usable = places and all(it and it.startswith("/") for it in folders)
+        self.folder = os.path.commonpath([str(it) for it in folders]) if is_usable else ""
+        self.folder = self.folder if PLAIN_FOLDER.fullmatch(self.folder) else ""
+        amounts = _quantities(trial)
+        kept = self.ceilings if self.calls else amounts
+        self.ceilings = {name: max(ceiling, amounts[name]) for name, ceiling in kept.items() if name in amounts}
+        self.example = min(self.example, trial, key=lambda it: len(to_json(it.arguments)))
+        self.calls += 1
+
+
+def _quantities(trial: Trial) -> dict[str, int]:
+    shape = arguments_of(trial.capability)
+    return {
+        name: math.ceil(value)
+        for name, value in trial.arguments.items()
+        if QUANTITY.fullmatch(snake_case(name)) and shape.member(name).types in ({"integer"}, {"number"})
+        if type(value) in (int, float) and abs(value) < MAX_CEILING and value == round(value, 4)
+    }
+
+
+def observe(recorded: Recorded, entries: Iterable[Entry]) -> tuple[list[Habit], Counter[str]]:
+    """Return the habits, and why some calls that ran were left out."""
+    habits: dict[tuple[str, str], Habit] = {}
+    left_out: Counter[str] = Counter()
+    for entry in entries:
+        if not entry.body["dispatched"]:
+            continue
+        try:
+            trial = recorded.trial(entry, with_secrets=True)
+        except NotReplayableError as error:
+            left_out[error.message] += 1
+            continue
+        key = trial.principal.id, trial.capability.name
+        name = re.sub(r"[^A-Za-z0-9.]+", "-", f"{len(habits) + 1}-{key[1]}")[:80]
+        habit = habits.setdefault(key, Habit(name, trial))
+        habit.add(trial)
+        for group, quorum in entry.body.get("required", {}).items():
+            habit.approvers[group] = max(quorum, habit.approvers.get(group, 1))
+    return list(habits.values()), left_out
+
+
+def facts_for(habits: list[Habit], in_force: FactsFile) -> str:
+    folders = {habit.id: [f"{habit.folder}/**"] for habit in habits if habit.folder}
+    secret = {name: globs for name, globs in in_force.paths.items() if name == "secret"}
+    kept = {"path_arguments": in_force.path_arguments, "secret_arguments": in_force.secret_arguments}
+    return tomli_w.dumps({"paths": secret | folders, **{name: it for name, it in kept.items() if it}})
+
+
+def _cedar_literal(text: str) -> str:
+    return '"' + re.sub(r"[^ !#-\[\]-~]", lambda it: f"\\u{{{ord(it[0]):x}}}", text) + '"'
+
+
+def as_cedar(habits: list[Habit], *, guards_secrets: bool) -> str:
+    rules, literal = [f"// {HEADING}"], _cedar_literal
+    for habit in habits:
+        capability, shape = habit.example.capability, arguments_of(habit.example.capability)
+        who, what = literal(habit.example.principal.id), literal(capability.name)
+        scope = f"(principal == Agent::{who}, action == Action::{what}, resource)"
+        conditions = [f"context.facts.paths_all.contains({literal(habit.id)})"] * bool(habit.folder)
+        for name, ceiling in habit.ceilings.items():
+            bound = (
+                f'.lessThanOrEqual(decimal("{ceiling}.0"))'
+                if "number" in shape.member(name).types
+                else f" <= {ceiling}"
+            )
+            conditions.append(f"context.input has {literal(name)} && context.input[{literal(name)}]{bound}")
+        when = "".join(f"\nwhen {{ {condition} }}" for condition in conditions)
+        rules.append(f"// {plural(habit.calls, 'call')}\n@id({literal(habit.id)})\npermit {scope}{when};")
+        for number, (group, quorum) in enumerate(habit.approvers.items(), 1):
+            name = literal(f"{habit.id}-approval-{number}")
+            notes = f'@id({name}) @require_approval({literal(group)}) @quorum("{quorum}")'
+            rules.append(f"{notes}\nforbid {scope};")
+    if guards_secrets:
+        rules.append(CEDAR_SECRETS)
+    return "\n\n".join(rules) + "\n"
+
+
+def as_rego(habits: list[Habit], *, guards_secrets: bool) -> str:
+    rules, literal = [f"# {HEADING}\npackage foresign"], json.dumps
+    for habit in habits:
+        scope = f"\tinput.principal.id == {literal(habit.example.principal.id)}\n"
+        scope += f"\tinput.capability.name == {literal(habit.example.capability.name)}\n"
+        conditions = [f"{literal(habit.id)} in input.facts.paths_all"] * bool(habit.folder)
+        conditions += [f"input.arguments[{literal(name)}] <= {ceiling}" for name, ceiling in habit.ceilings.items()]
+        body = scope + "".join(f"\t{condition}\n" for condition in conditions)
+        rules.append(f"# {plural(habit.calls, 'call')}\nallow contains {literal(habit.id)} if {{\n{body}}}")
+        for number, (group, quorum) in enumerate(habit.approvers.items(), 1):
+            member: JsonObject = {"id": f"{habit.id}-approval-{number}", "approvers": group, "quorum": quorum}
+            rules.append(f"require_approval contains {literal(member)} if {{\n{scope}}}")
+    if guards_secrets:
+        rules.append('deny contains "no-secrets" if "secret" in input.facts.paths_any')
+    return "\n\n".join(rules) + "\n"
+
+
+def cases_for(habits: list[Habit], facts: FactsFile, config: Config) -> Iterator[JsonObject]:
+    """What each case expects follows from the traffic, so the cases test the draft rather than echo it."""
+    for habit in habits:
+        trial = habit.example
+        situation = Situation(trial.principal, trial.capability, trial.arguments, trial.now, trial.paths or NO_PATHS)
+        ran = Decision(Effect.REQUIRE_APPROVAL, "") if habit.approvers else Decision(Effect.ALLOW, "", (habit.id,))
+        yield as_case(f"{habit.id}: a recorded call", trial, ran, situation, facts, config)
+        stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")
+        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, situation, facts, config)

@@ -1,0 +1,92 @@
+"""foresign policy replay and foresign policy suggest"""
+
+import shutil
+from dataclasses import replace
+
+from foresign.model.call import Confirmation
+from foresign.model.principal import Principal
+from tests.gate.test_approvals import hold
+from tests.gate.test_history import BUDGET, budget
+from tests.rig import AGENT, ALLOW_ALL, cli, tool
+
+
+def candidate(project, facts="", **rules):
+    (folder := project.root / "candidate").mkdir(exist_ok=True)
+    (folder / f"rules.{project.language}").write_text(ALLOW_ALL[project.language] + rules.get(project.language, ""))
+    (folder / "facts.toml").write_text(facts or "#")
+    return folder
+
+
+def replay(project, folder, *options):
+    return project.cli("policy", "replay", "--candidate", folder, "--json", *options)
+
+
+async def test_changes_are_listed_loosenings_first_and_the_rest_is_accounted_for(either):
+    either.use_pack()
+    async with either.running() as foresign:
+        for name, path in ("list_files", "."), ("read_file", ".env"), ("read_file", "a"), ("read_file", 5):
+            await foresign.call(f"workspace.{name}", {"path": path})
+    assert replay(either, either.policies, "--fail-on-loosening").json["changed"] == []
+    folder = candidate(
+        either,
+        cedar='forbid (principal, action == Action::"workspace.list_files", resource);',
+        rego='deny if input.capability.tool == "list_files"',
+    )
+    done = replay(either, folder, "--fail-on-loosening")
+    changes = [(it["kind"], it["capability"]) for it in done.json["changed"]]
+    assert changes == [("newly_allowed", "workspace.read_file"), ("newly_denied", "workspace.list_files")]
+    assert (done.code, done.json["replayed"], list(done.json["not_replayable"].values())) == (1, 3, [1])
+    assert either.cli("policy", "replay", "--candidate", folder).out.startswith("Newly allowed: 1 call")
+
+
+async def test_a_lower_quorum_is_a_loosening_and_older_packs_are_not_the_baseline(project):
+    for quorum in 3, 2:
+        hold(project, "finance", quorum=quorum)
+        async with project.running() as foresign:
+            await foresign.call("bank.pay")
+    assert replay(project, project.policies).json["changed"] == []
+    hold(project, "finance")
+    assert [it["kind"] for it in replay(project, project.policies).json["changed"]] == ["easier_approval"] * 2
+
+
+async def test_history_is_replayed_as_it_was_and_worked_out_for_a_new_budget(either):
+    budget(either)
+    shutil.copytree(either.policies, with_budget := either.root / "with-budget")
+    either.allow_all()
+    async with either.running() as foresign:
+        records = [(await foresign.call("bank.pay", {"amount": 4})).ruling.record for _ in range(4)]
+    assert [it["record"] for it in replay(either, with_budget).json["changed"]] == records[2:]
+    budget(either)
+    async with either.running() as foresign:
+        assert [(await foresign.call("bank.pay", {"amount": 4})).ruling.allowed for _ in range(3)] == [
+            True,
+            True,
+            False,
+        ]
+    assert replay(either, with_budget).json["changed"] == []
+    assert len(replay(either, candidate(either, BUDGET)).json["changed"]) == 3
+
+
+async def test_a_draft_allows_what_ran_and_no_more_whatever_the_recorded_text(either):
+    hostile = 'x", resource); permit (principal, action, resource); //\n}\nallow if true #\\\u2028é'
+    either.upstream("bank", tool("pay", ["amount"], amount="number"), tool(hostile.replace("\n", " ")[:-2]))
+    either.allow_all(
+        cedar='@require_approval("caller") forbid (principal, action == Action::"workspace.write_file", resource);',
+        rego='require_approval contains {"id": "w", "approvers": "caller"} if input.capability.tool == "write_file"',
+    )
+    stranger, draft = replace(AGENT, principal=Principal(hostile)), either.root / "draft"
+    async with either.running() as foresign:
+        assert (await foresign.call("bank." + hostile.replace("\n", " ")[:-2], {hostile: hostile}, stranger)).outcome
+        await foresign.call("bank.pay", {"amount": 19.5})
+        await foresign.call("workspace.write_file", {"path": "out/a", "content": ""}, confirmation=Confirmation.FLAG)
+    assert either.cli("policy", "suggest", "-o", draft, "--engine", either.language).code == 0
+    for command in "check", "test":
+        assert (done := either.cli("policy", command, "--policy", draft, "--strict")).code == 0, done.out + done.err
+    assert replay(either, draft).json["changed"] == []
+    for call in [
+        ("bank.pay", '{"amount": 21}'),
+        ("workspace.list_files",),
+        ("workspace.write_file", '{"path": "b", "content": ""}'),
+    ]:
+        assert either.cli("policy", "eval", *call, "--policy", draft, "--json").json["cause"] == "no_allow_rule"
+    assert cli("policy", "suggest", "-o", either.root, "-c", either.config_file).code == 2
