@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance check format lock
+.PHONY: demo test conformance bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -13,6 +13,15 @@ test: $(READY)
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance.mcp_suite
+
+bench-dojo: .tools/env-dojo/.ready
+	$(BIN)/python -m benchmarks.dojo.run .tools/env-dojo/bin/python
+
+# A benchmark's other party gets an environment of its own.
+.tools/env-%/.ready: benchmarks/%/requirements.txt $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) -r $<
+	@touch $@
 
 check: $(READY)
 	$(BIN)/ruff check .

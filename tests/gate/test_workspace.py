@@ -50,7 +50,7 @@ async def test_a_root_above_foresigns_files_neither_shows_nor_opens_them(project
 
 def test_a_root_inside_the_policy_is_refused(project):
     with pytest.raises(ForesignError, match="inside Foresign's policy"):
-        Workspace(project.policies / "w", lambda: Places([str(project.policies)]))
+        Workspace(project.policies / "w", lambda: Places([str(project.policies)])).create()
 
 
 def test_deleting_a_link_spares_its_target(project):

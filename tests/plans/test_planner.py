@@ -98,7 +98,7 @@ async def test_the_model_is_offered_only_what_the_caller_may_see_and_gets_one_re
     model.replies = [draft(("bank.pay", {"amount": "x"}), ("bank.pai", {})), f"```json\n{draft(READ)}\n```"]
     async with project.running() as foresign:
         result = await foresign.tool("chaoscore_plan", objective="Pay")
-    offer, repair = (json.dumps(request["messages"][-1]) for request in model.requests)
+    offer, repair = json.dumps(model.requests[0]["messages"]), json.dumps(model.requests[1]["messages"][-1])
     assert ("bank.pay" in offer, "amount" in offer, "bank.drain" in json.dumps(model.requests)) == (True, True, False)
     assert "step-1: the arguments break" in repair
     assert "did you mean 'bank.pay'" in repair

@@ -62,10 +62,10 @@ def destinations_of(arguments: JsonObject, declared: frozenset[str] | None) -> t
         named += emails_of(arguments)
     else:
         named = list(_members(arguments, declared))
-    named += hosts_of(arguments)
+    named = [value for value in named if value != ""] + hosts_of(arguments)
     if declared is None and not named:
         named = [UNPARSABLE]  # nobody has said where this tool sends things, and the call does not show it
-    found = {destination for value in named if value != "" for destination in parse(value)}
+    found = {destination for value in named for destination in parse(value)}
     if len(found) > MAX_DESTINATIONS:
         raise ArgumentError(f"the call has more than the limit of {MAX_DESTINATIONS} destinations")
     return tuple(sorted(found))

@@ -21,6 +21,8 @@ class FactsChecker:
 
     def findings(self, tags_in_rules: set[str]) -> Iterator[Finding]:
         facts = self._facts
+        defined = {tag for it in self._tools.by_name.values() for tag in it.tags} | facts.tags.keys()
+        tags_in_rules &= defined  # any other is the rule's slip, and is reported there
         for tag, globs in facts.tags.items():
             if (
                 globs
