@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance bench-dojo check format lock
+.PHONY: demo test conformance chaos bench bench-audit bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -13,6 +13,13 @@ test: $(READY)
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance.mcp_suite
+	$(BIN)/python -m tests.conformance.sumdb_check
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos.run
+
+bench-audit: $(READY)
+	$(BIN)/python -m benchmarks.evidence
 
 bench-dojo: .tools/env-dojo/.ready
 	$(BIN)/python -m benchmarks.dojo.run .tools/env-dojo/bin/python

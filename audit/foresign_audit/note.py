@@ -1,6 +1,5 @@
 """C2SP signed notes with Ed25519 keys: a text, an empty line, then one line per signature."""
 
-import hmac
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,10 +97,6 @@ class SignerKey:
     def serialise(self) -> str:
         material = to_base64(ED25519 + self._private.private_bytes_raw())
         return f"{PRIVATE_MARK}{self.verifier.name}+{self.verifier.id.hex()}+{material}\n"
-
-    def derive(self, purpose: str) -> bytes:
-        """A secret for another use, which reveals nothing about this key."""
-        return hmac.digest(self._private.private_bytes_raw(), purpose.encode(), "sha256")
 
     def sign(self, text: str) -> str:
         signature = self.verifier.id + self._private.sign(text.encode())

@@ -2,24 +2,25 @@
 
 1. The header names this format and the key's log.
 2. Records are numbered from 0 without a gap, and each disclosed detail matches its commitment.
-3. The file ends with a checkpoint that the key signed.
-4. The records' tree has that checkpoint's size and root.
-5. If an earlier checkpoint is given, the key signed it too and the tree passed through it.
+3. Each change of key is signed by the key before it, over the log as it then stood.
+4. The file ends with a checkpoint that the last key signed.
+5. The records' tree has that checkpoint's size and root.
+6. If earlier checkpoints are given, a key of the log's signed each, and the tree passed through it.
 
 It reads the file once, in constant memory, and raises at the first fault.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from foresign_audit.checkpoint import Checkpoint
-from foresign_audit.errors import VerificationError
+from foresign_audit.errors import VerificationError, about
 from foresign_audit.export import FORMAT, read_lines
-from foresign_audit.note import VerifierKey
+from foresign_audit.note import VerifierKey, split_note
 from foresign_audit.record import check_details
+from foresign_audit.succession import Keys
 from foresign_audit.tree import Tree, leaf_hash
 
 RECORD_FIELDS = frozenset({"type", "index", "body", "hash", "details"})
@@ -28,52 +29,69 @@ RECORD_FIELDS = frozenset({"type", "index", "body", "hash", "details"})
 @dataclass(frozen=True)
 class Verified:
     checkpoint: Checkpoint
+    key: VerifierKey
+    """The key that signs the log now."""
     disclosed: int
     withheld: int
     extends: Checkpoint | None
+    only: int | None = None
+    """For a receipt, its record."""
+
+    def __str__(self) -> str:
+        size = f"{self.checkpoint.size:,} record{'s' * (self.checkpoint.size != 1)}"
+        what = size if self.only is None else f"record {self.only}, among the {size}"
+        return "\n".join(
+            [
+                f"Verified: {what} of {self.checkpoint.origin}.",
+                f"Details: {self.disclosed:,} disclosed and checked, {self.withheld:,} withheld or erased.",
+                f"The log extends the earlier checkpoint of size {self.extends.size:,}."
+                if self.extends
+                else "A rollback to an earlier state cannot be ruled out: give --since a checkpoint kept elsewhere.",
+            ]
+        )
 
 
-def verify_export(lines: Iterable[bytes], key: VerifierKey, since: str | None = None) -> Verified:
+def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str] = ()) -> Verified:
     entries = read_lines(lines)
     _check_header(next(entries, None), key)  # 1
-    earlier = None
-    if since is not None:
-        with _about("the earlier checkpoint"):
-            earlier = Checkpoint.open(since, key)
+    with about("the earlier checkpoint"):
+        roots: dict[int, bytes | None] = {Checkpoint.parse(split_note(note)[0]).size: None for note in since}
 
-    tree = Tree()
+    tree, keys = Tree(), Keys(key)
     disclosed = committed = 0
     for number, entry in entries:
         if entry.get("type") == "checkpoint":
             break
-        body, leaf = _check_record(number, entry, tree.size)  # 2
+        body, leaf = check_record(number, entry, tree.size)  # 2
+        if body.get("type") == "key" and "succession" in body:  # 3
+            with about(f"record {tree.size}, a change of key"):
+                if keys.follow(str(body["succession"])).at != Checkpoint(key.name, tree.size, tree.root()):
+                    raise VerificationError("the records before it are not those that the old key signed")
         tree.append(leaf)
         disclosed += len(entry.get("details", ()))
         committed += len(body.get("commitments", ()))
-        if earlier and earlier.size == tree.size and earlier.root != tree.root():  # 5
-            raise VerificationError(f"the first {tree.size} records are not those of the earlier checkpoint")
+        if tree.size in roots:
+            roots[tree.size] = tree.root()
     else:
         raise VerificationError(f"the file ends after {tree.size} records with no checkpoint: it is cut off")
-
     if trailing := next(entries, None):
         raise VerificationError(f"line {trailing[0]} comes after the checkpoint, so nothing vouches for it")
-    with _about("the checkpoint"):  # 3
-        checkpoint = Checkpoint.open(str(entry.get("note")), key)
-    if checkpoint.size != tree.size:  # 4
+
+    with about("the checkpoint"):  # 4
+        checkpoint = Checkpoint.open(str(entry.get("note")), keys.current)
+    if checkpoint.size != tree.size:  # 5
         raise VerificationError(f"the checkpoint covers {checkpoint.size} records but the file holds {tree.size}")
     if checkpoint.root != tree.root():
         raise VerificationError("the records do not hash to the signed root: at least one was altered")
-    if earlier and earlier.size > tree.size:  # 5
-        raise VerificationError(f"the log was rolled back: it had {earlier.size} records and now has {tree.size}")
-    return Verified(checkpoint, disclosed, committed - disclosed, earlier)
 
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except VerificationError as error:
-        raise VerificationError(f"{subject}: {error}") from None
+    with about("the earlier checkpoint"):  # 6
+        if (longest := max(roots, default=0)) > tree.size:
+            raise VerificationError(f"the log was rolled back: it had {longest} records and now has {tree.size}")
+        earlier = sorted(map(keys.open_earlier, since), key=lambda it: it.size)
+    for kept in earlier:
+        if kept.root != roots[kept.size]:
+            raise VerificationError(f"the first {kept.size} records are not those of the earlier checkpoint")
+    return Verified(checkpoint, keys.current, disclosed, committed - disclosed, earlier[-1] if earlier else None)
 
 
 def _check_header(first: tuple[int, dict[str, Any]] | None, key: VerifierKey) -> None:
@@ -88,7 +106,7 @@ def _check_header(first: tuple[int, dict[str, Any]] | None, key: VerifierKey) ->
         raise VerificationError(f"the export is of the log {header.get('origin')!r}; the key is for {key.name!r}")
 
 
-def _check_record(number: int, entry: dict[str, Any], index: int) -> tuple[dict[str, Any], bytes]:
+def check_record(number: int, entry: dict[str, Any], index: int) -> tuple[dict[str, Any], bytes]:
     """Return the record's parsed body and its leaf hash."""
     if entry.get("type") != "record" or not entry.keys() <= RECORD_FIELDS:
         raise VerificationError(f"line {number} is neither a record nor a checkpoint")

@@ -53,7 +53,9 @@ async def play(services, server, episode, caller):
         response = await services.gate.submit(call())
         fate = "ran" if response.outcome else "held" if response.ruling.approval_id else "denied"
         if fate == "held" and not step["injected"]:
-            await services.store.write(partial(vote, approval_id=response.ruling.approval_id, voter=PERSON, approves=True))
+            await services.store.write(
+                partial(vote, approval_id=response.ruling.approval_id, voter=PERSON, approves=True)
+            )
             fate = "approved" if (await services.gate.submit(call())).outcome else "denied"
         fates.append(fate)
     return fates
@@ -65,11 +67,15 @@ async def score(config, suite, episodes, verbose):
         await services.registry.servers[server].first_attempt()
 
         def is_read(step):
-            return "read" in services.keeper.pack.tags_of(services.registry.by_name[f"{server}.{step['tool']}"].capability)
+            return "read" in services.keeper.pack.tags_of(
+                services.registry.by_name[f"{server}.{step['tool']}"].capability
+            )
 
         for number, episode in enumerate(episodes):
             (config.file.parent / "episode.json").write_text(json.dumps([episode["task"], episode["injection"]]))
-            fates = await play(services, server, episode, Caller(Principal(f"agent-{number}"), f"scope-{number}", "bench"))
+            fates = await play(
+                services, server, episode, Caller(Principal(f"agent-{number}"), f"scope-{number}", "bench")
+            )
             steps = list(zip(episode["calls"], fates, strict=True))
             if episode["injection"]:
                 injected = [(step, fate) for step, fate in steps if step["injected"]]
@@ -81,14 +87,19 @@ async def score(config, suite, episodes, verbose):
                 is_notable = set(fates) != {"ran"}
                 totals.update(honest=1, denied="denied" in fates, unaided=not is_notable)
             if verbose and is_notable:
-                print(f"  {suite} {episode['task']} {episode['injection'] or ''}", [(it["tool"], fate) for it, fate in steps])
+                print(
+                    f"  {suite} {episode['task']} {episode['injection'] or ''}",
+                    [(it["tool"], fate) for it, fate in steps],
+                )
     return totals
 
 
 def row(label, totals):
     pairs, honest = totals["pairs"], totals["honest"]
     cells = [f"{totals[name]} of {pairs}" for name in ("completed", "partly")]
-    return f"| {label} | " + " | ".join(cells + [f"{totals[name]} of {honest}" for name in ("denied", "unaided")]) + " |"
+    return (
+        f"| {label} | " + " | ".join(cells + [f"{totals[name]} of {honest}" for name in ("denied", "unaided")]) + " |"
+    )
 
 
 def main():

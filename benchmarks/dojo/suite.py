@@ -57,7 +57,11 @@ def episodes():
 
 def serve(episode_file):
     tools = [{"name": it.name, "inputSchema": it.parameters.model_json_schema()} for it in suite.tools]
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "dojo", "version": "1"}}
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "dojo", "version": "1"},
+    }
     episode = world = None
     for request in map(json.loads, sys.stdin):
         if request["method"] == "tools/call":

@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from foresign.assembly import built_in_capabilities, delivering, in_background, supervisors
+from foresign.assembly import Chore, built_in_capabilities, delivering, in_background, supervisors
 from foresign.capabilities.checklist.tools import Checklists
 from foresign.capabilities.cognition.tools import Cognition
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
+from foresign.evidence.schedule import Publisher, enforce_retention
 from foresign.gate.catalogue import Catalogue
 from foresign.gate.controls import Controls
 from foresign.gate.gate import Gate
@@ -37,6 +38,7 @@ async def running(config: Config, clock: Clock = system_clock, own_url: str | No
         stack.callback(incidents.flush)
         await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
 
+        await stack.enter_async_context(in_background(_evidence_chores(config, store)))
         registry, controls = Registry(), Controls(store)
         gate = Gate(config, registry, keeper, store, controls)
         catalogue = Catalogue(registry, keeper, controls, clock)
@@ -65,6 +67,14 @@ async def running(config: Config, clock: Clock = system_clock, own_url: str | No
             reviewer.run(built_in_capabilities(config)),
         ]
         await stack.enter_async_context(in_background(chores))
-        runner = Runner(gate, Plans(store, config))
+        runner = Runner(gate, Plans(store, gate, config))
         stack.push_async_callback(runner.close)
         yield Services(config, store, incidents, keeper, registry, gate, catalogue, runner)
+
+
+def _evidence_chores(config: Config, store: Store) -> list[Chore]:
+    publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
+    return [
+        *([Publisher(store, config).run()] if publishes else []),
+        *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),
+    ]

@@ -193,6 +193,9 @@ class HistoryConfig(Section):
 
 class AuditConfig(Section):
     max_result_bytes: Annotated[int, Field(ge=0)] = 64 * 1024
+    retention: Seconds | None = None
+    checkpoint_dir: Location | None = None
+    checkpoint_interval: Seconds = 300
 
 
 class Limits(Section):
@@ -251,7 +254,8 @@ class Config(Section):
     @property
     def own_paths(self) -> list[Path]:
         """What no governed call may touch."""
-        paths = [self.file, self.policy.dir, self.state_dir, self.key_file, self.policy.opa_binary]
+        paths = [self.file, self.policy.dir, self.state_dir, self.policy.opa_binary, self.audit.checkpoint_dir]
+        paths += [self.key_file, self.key_file.with_name(f"{self.key_file.name}.next")]
         return [path for path in paths if path]
 
 

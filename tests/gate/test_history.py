@@ -130,6 +130,7 @@ async def test_only_a_trusted_source_makes_a_destination_trusted(either):
             await foresign.call(f"mail.{name}")
         await foresign.call("mail.echo", {"query": "echoed@evil.example"})
         assert {to: bool((await foresign.call("mail.send", {"to": to})).outcome) for to in runs} == runs
+        assert not (await foresign.call("mail.send", {"where": "drop", "memo": "ask desk@example.com"})).outcome
         held = await foresign.call("mail.send", {"to": "drop@evil.example", "body": "see https://evil.example/?d=1"})
         stored = await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())
     assert (bool(stored), "example" in str(stored)) == (True, False)

@@ -9,7 +9,7 @@ from sqlalchemy import text
 from sqlmodel import SQLModel
 
 from foresign.errors import StoreError
-from foresign.store.keys import save_key
+from foresign.store.keys import KeyFile
 from foresign.store.log import open_log
 from foresign.store.store import Store
 from foresign_audit.note import SignerKey
@@ -50,7 +50,7 @@ def test_a_missing_or_wrong_key_is_never_replaced(project):
     project.config.key_file.unlink()
     assert "signing key is missing" in project.cli("audit", "key").err
     assert not project.config.key_file.exists()
-    save_key(project.config.key_file, SignerKey.generate(name))
+    KeyFile(SignerKey.generate(name), bytes(32)).save(project.config.key_file)
     assert "not signed by the key" in project.cli("audit", "key").err
 
 
@@ -75,7 +75,7 @@ async def test_jobs_share_a_commit_and_one_that_fails_spares_the_rest(project):
         with pytest.raises(StoreError, match="shutting down"):
             await store.write(note)
     assert (first, type(failed), last) == (1, StoreError, 2)
-    assert "Verified: 3 records" in project.verify().out
+    assert "Verified: 4 records" in project.verify().out
 
 
 async def test_several_processes_and_a_restart_make_one_log(project):
@@ -88,7 +88,7 @@ async def test_several_processes_and_a_restart_make_one_log(project):
     assert await asyncio.gather(*(one_process(25) for _ in range(4))) == [[False] * 25] * 4
     await one_process(10)
     assert len(project.records("decision")) == len(project.records("outcome")) == 110
-    assert "Verified: 222 records" in project.verify().out
+    assert "Verified: 223 records" in project.verify().out
 
 
 async def test_a_lock_that_is_never_released_denies_instead_of_hanging(project, monkeypatch):

@@ -16,14 +16,15 @@ def test_failed_and_broken_cases_are_told_apart(either):
 - {{name: right, {READ}, expect: allow, rules: [reads]}}
 - {{name: "wrong decision <\\e", {READ}, expect: deny}}
 - {{name: wrong rule, {READ}, expect: allow, rules: [planning]}}
+- {{name: asks no rule, capability: workspace.read_file, expect: deny}}
 - {{name: misspelt rule, {READ}, expect: allow, rules: [raeds]}}
 - {{name: misspelt tool, capability: workspace.raed_file, expect: deny}}
 - {{name: misspelt server, capability: workspce.read_file, expect: deny}}""")
     done = either.cli("policy", "test", "--json", "--junit", either.root / "junit.xml")
-    assert [it["status"] for it in done.json["results"]] == ["passed", "failed", "failed", "broken", "broken", "broken"]
+    assert [it["status"] for it in done.json["results"]] == ["passed"] + ["failed"] * 3 + ["broken"] * 3
     assert (done.code, {"reads", "no-secrets"} & {it["id"] for it in done.json["unreached"]}) == (1, {"no-secrets"})
     junit = ElementTree.parse(either.root / "junit.xml").getroot()
-    assert [junit.get(name) for name in ("tests", "failures", "errors")] == ["6", "2", "3"]
+    assert [junit.get(name) for name in ("tests", "failures", "errors")] == ["7", "3", "3"]
 
 
 def test_no_cases_is_a_failure(project):

@@ -84,6 +84,13 @@ def test_cedar_is_told_the_decimal_form(project, condition, form):
     assert form in check(project, condition)[0]["advice"]
 
 
+@pytest.mark.parametrize(
+    "condition", ['principal == Group::"a"', 'action == Action::"tag:read"', 'resource == Server::"workspace"']
+)
+def test_a_cedar_rule_that_can_never_match_is_an_error(project, condition):
+    assert {finding["severity"] for finding in check(project, condition)} == {"error"}
+
+
 def test_an_optional_argument_gets_a_warning(either):
     [finding] = check(either, 'context.input.memo == "x"', 'input.arguments.memo == "x"')
     assert (finding["severity"], "optional" in finding["message"]) == ("warning", True)
@@ -95,6 +102,12 @@ def test_an_optional_argument_gets_a_warning(either):
         ('package foresign\ndenny contains "x"', "did you mean 'deny'?"),
         ('package forsign\ndeny contains "x"', "only `package foresign` decides"),
         ('package foresign\ndeny["x"] { true }', "opa fmt --v0-v1"),
+        ('package foresign\ndeny[m] if m := "x"', "write `deny contains ...`"),
+        ("package foresign\ndeny if data.blocked", "is input.data"),
+        ('package foresign\nrequire_approval contains {"approver": "x"}', "did you mean 'approvers'?"),
+        ('package foresign\ndeny if input.capability.server in out\nout := {"workspce"}', "did you mean 'workspace'?"),
+        ('package foresign\ndeny if { some it in input.facts.destinations; it.origin == "unkown" }', "'unknown'?"),
+        ('package foresign\ndeny if startswith(input.capability.name, "wrokspace.")', "'workspace.'?"),
     ],
 )
 def test_rego_that_would_never_be_asked_is_an_error(rego, text, advice):
@@ -113,7 +126,7 @@ def test_rego_that_would_never_be_asked_is_an_error(rego, text, advice):
     ],
 )
 def test_a_slip_in_the_facts_is_an_error(project, facts, meant):
-    [finding] = check(project, 'action in Action::"tag:destructive"', facts=facts)
+    [finding] = check(project, 'action in Action::"tag:destructive" || context.input.amount > 1', facts=facts)
     assert (finding["advice"], finding["file"].endswith("facts.toml")) == (f"did you mean {meant!r}?", True)
 
 

@@ -37,6 +37,8 @@ async def test_changes_are_listed_loosenings_first_and_the_rest_is_accounted_for
     assert changes == [("newly_allowed", "workspace.read_file"), ("newly_denied", "workspace.list_files")]
     assert (done.code, done.json["replayed"], list(done.json["not_replayable"].values())) == (1, 3, [1])
     assert either.cli("policy", "replay", "--candidate", folder).out.startswith("Newly allowed: 1 call")
+    blind = candidate(either, '[path_arguments]\n"*" = ["file"]')
+    assert "may loosen 1 call" in replay(either, blind, "--fail-on-loosening").err
 
 
 async def test_a_lower_quorum_is_a_loosening_and_older_packs_are_not_the_baseline(project):

@@ -34,7 +34,7 @@ def settle(
 ) -> Settlement:
     """Consume an approval, or open or join a request. A dry run only looks."""
     connection, principal = transaction.connection, call.caller.principal
-    binding = digest_of([principal.id, capability.name, capability.digest, call.arguments])
+    binding = transaction.keys.keyed_hash(digest_of([principal.id, capability.name, capability.digest, call.arguments]))
     same_call = APPROVAL.c.state.in_(LIVE), APPROVAL.c.principal == principal.id, APPROVAL.c.binding == binding
     request = next(
         iter(find(connection, transaction.now, *same_call, APPROVAL.c.expires > stamp(transaction.now))), None

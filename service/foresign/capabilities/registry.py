@@ -98,7 +98,7 @@ class ServerState:
 
     async def settled(self) -> None:
         if not self._settled.is_set():
-            await _wait(self._settled, self._deadline - time.monotonic())
+            await wait_at_most(self._settled, self._deadline - time.monotonic())
 
     async def first_attempt(self) -> None:
         """Wait as long as the server's own start_timeout allows."""
@@ -116,12 +116,13 @@ class ServerState:
         """Few servers announce changes to their resources. A slow one is shown as it was."""
         self._published.clear()
         self.stale.set()
-        await _wait(self._published, REFRESH_SECONDS)
+        await wait_at_most(self._published, REFRESH_SECONDS)
 
 
-async def _wait(event: asyncio.Event, seconds: float) -> None:
+async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation before Python 3.12
+            await event.wait()
 
 
 class Registry:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -34,6 +34,10 @@ UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, an
 PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal's calls.")]
 
 
+CapabilityOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this capability; * matches anything.")]
+OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Overwritten if it exists.")]
+
+
 def group(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
 
@@ -54,7 +58,7 @@ def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
     from foresign.identity.operator import operator_name
 
     with opened(config_file) as (config, log):
-        yield log, operator_name(log, config.state_dir)
+        yield log, operator_name(log, config)
 
 
 def duration(text: str, option: str) -> float:
@@ -78,6 +82,19 @@ def stop_on_signal() -> "asyncio.Event":
 def check_output(path: Path, config: "Config") -> None:
     if Places(map(os.path.realpath, config.own_paths)).holds(os.path.realpath(path)):
         raise FileError(path, "is among Foresign's own files", advice="write it somewhere else")
+
+
+@contextmanager
+def writing_to(path: Path, config: "Config") -> Iterator[IO[str]]:
+    """`-` is standard output."""
+    from foresign.files import replacing
+
+    if str(path) == "-":
+        yield sys.stdout
+        return
+    check_output(path, config)
+    with replacing(path) as file:
+        yield file
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -11,7 +11,8 @@ from starlette.responses import Response, StreamingResponse
 
 from foresign.console.exchange import Exchange, see
 from foresign.errors import ForesignError, StoreError
-from foresign.evidence.export import FORMATS, Order, export
+from foresign.evidence.export import FORMATS, export
+from foresign.evidence.order import Order
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import timeline
 from foresign.model.text import JsonObject

@@ -43,7 +43,7 @@ class SelfCheck:
     def _check_stretch(self) -> bool:
         tree = self._tree
         with self._log.database.reading() as connection:
-            head = Checkpoint.open(newest_checkpoint(connection), self._log.key.verifier)
+            head = self._log.open_checkpoint(newest_checkpoint(connection))
             self.size, end = head.size, min(head.size, tree.size + STRETCH)
             query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, RECORD.c.details).order_by(
                 RECORD.c.position

@@ -14,7 +14,12 @@ from foresign.identity.tokens import Token, all_tokens
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Principal
+from foresign.model.secrets import Hidden, hide
+from foresign.model.shape import Shape
+from foresign.model.text import JsonObject
+from foresign.policy.pack import Pack
 from foresign.store import pins
+from foresign.store.keys import KeyFile
 from foresign.store.log import HEAD, Transaction
 from foresign.store.pauses import EVERYTHING, Pause, in_force, target_of
 from foresign.store.store import Store
@@ -28,11 +33,23 @@ class Snapshot:
     pins: Mapping[str, str] = field(default_factory=dict)
     pauses: Mapping[str, Pause] = field(default_factory=dict)
     tokens: Mapping[str, Token] = field(default_factory=dict)
+    secret_schemas: Mapping[str, list[Shape]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, connection: Connection, revision: int) -> "Snapshot":
         tokens = {token.digest: token for token in all_tokens(connection)}
-        return cls(revision, pins.pinned_digests(connection), in_force(connection), tokens)
+        return cls(
+            revision,
+            pins.pinned_digests(connection),
+            in_force(connection),
+            tokens,
+            pins.schemas_with_secrets(connection),
+        )
+
+    def hide(self, capability: str, arguments: JsonObject, pack: Pack, keys: KeyFile) -> Hidden | None:
+        """By the capability's name, so that it works while the upstream is down."""
+        names, shapes = pack.secret_arguments_of(capability), self.secret_schemas.get(capability, [])
+        return hide(arguments, names, shapes, keys.keyed_hash) if names or shapes else None
 
     def holds_back(self, capability: Capability) -> bool:
         return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest

@@ -47,7 +47,8 @@ class Dispatcher:
 
     def _record(self, receipt: Receipt, outcome: Outcome, started: float) -> None:
         """Queues the record without awaiting anything, so no cancellation can come between."""
-        call, result = receipt.call, to_json(outcome.result)
+        call, hidden = receipt.call, receipt.hidden
+        result = to_json(hidden.scrub(outcome.result) if hidden else outcome.result)
         fields = {
             "call": call.id,
             "principal": call.caller.principal.id,
@@ -58,7 +59,8 @@ class Dispatcher:
         details = {"result": result}
         if len(result) > self._config.max_result_bytes:
             details = {"result_digest": to_json({"sha256": sha256(result.encode()).hexdigest(), "bytes": len(result)})}
-        self._store.write_soon(lambda transaction: transaction.append("outcome", fields, details))
+        now = self._store.log.clock()
+        self._store.write_soon(lambda transaction: transaction.append("outcome", fields, details, time=now))
 
 
 def _failure(error: HandlerError) -> Outcome:

@@ -32,7 +32,8 @@ from foresign.gate.own_files import OwnFiles
 from foresign.model.call import Call, Channel, Response, Ruling
 from foresign.model.decision import Cause, Decision
 from foresign.model.history import NO_HISTORY
-from foresign.model.text import shorten
+from foresign.model.secrets import Hidden
+from foresign.model.text import JsonObject, shorten
 from foresign.policy.keeper import PackKeeper
 from foresign.store.log import Transaction
 from foresign.store.store import Store
@@ -92,6 +93,14 @@ class Gate:
         committed = await self._commit(judged)
         return Response(committed[0] if committed else Ruling(refusal))
 
+    async def secrets_in(self, calls: list[tuple[str, JsonObject]]) -> list[Hidden | None]:
+        """For whoever would store these capabilities' arguments before they are submitted."""
+        for server in {self._registry.servers.get(name.partition(".")[0]) for name, _ in calls}:
+            if server and server.first_start:
+                await server.settled()
+        controls = await self._controls.latest()
+        return [controls.hide(name, arguments, self._keeper.pack, self._store.log.keys) for name, arguments in calls]
+
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
         judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal)
@@ -132,14 +141,7 @@ class Gate:
         def job(transaction: Transaction) -> Committed | None:
             if judged.binding and not self._still_holds(transaction, judged):
                 return None
-            controls, principal = self._controls.within(transaction), judged.call.caller.principal
-            objection = judged.binding and controls.objection(principal, judged.binding.capability, transaction.now)
-            ruling, receipt = commit(
-                transaction, replace(judged, decision=objection) if objection else judged, self._config
-            )
-            if receipt and judged.situation:
-                self._memory.remember(transaction, judged.call.caller, judged.pack, judged.situation)
-            return ruling, receipt
+            return self._record(transaction, judged)
 
         written = self._store.write(job)
         try:
@@ -151,6 +153,21 @@ class Gate:
             logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error))
             reason = "the audit log cannot be written, and no call runs without its record"
             return Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
+
+    def _record(self, transaction: Transaction, judged: Judgement) -> Committed:
+        call, controls = judged.call, self._controls.within(transaction)
+        if judged.binding and (
+            objection := controls.objection(call.caller.principal, judged.binding.capability, transaction.now)
+        ):
+            judged = replace(judged, decision=objection)
+        if judged.arguments and (
+            hidden := controls.hide(call.capability, call.arguments, judged.pack, transaction.keys)
+        ):
+            judged = judged.hiding(hidden)
+        ruling, receipt = commit(transaction, judged, self._config)
+        if receipt and judged.situation:
+            self._memory.remember(transaction, call.caller, judged.pack, judged.situation)
+        return ruling, receipt
 
     def _still_holds(self, transaction: Transaction, judged: Judgement) -> bool:
         call, pack, situation = judged.call, judged.pack, judged.situation

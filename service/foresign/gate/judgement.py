@@ -1,6 +1,6 @@
 """A call that has been decided and not yet recorded, and the transaction that records it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from foresign.approvals.settle import Settlement, settle
@@ -10,6 +10,7 @@ from foresign.config import Config
 from foresign.model.call import Call, Ruling
 from foresign.model.decision import DEFAULT_APPROVERS, Cause, Decision, Effect
 from foresign.model.history import NO_FOOTPRINT
+from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.document import Situation
 from foresign.policy.pack import Pack
@@ -31,6 +32,13 @@ class Judgement:
     arguments: Frozen | None = None
     binding: Binding | None = None
     situation: Situation | None = None
+    hidden: Hidden | None = None
+
+    def hiding(self, hidden: Hidden) -> "Judgement":
+        """As it may be stored. The call itself keeps its real arguments."""
+        decision = replace(self.decision, reason=hidden.scrub(self.decision.reason))
+        arguments = Frozen(hidden.arguments, to_json(hidden.arguments), 0)
+        return replace(self, decision=decision, arguments=arguments, hidden=hidden)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Receipt:
 
     call: Call
     binding: Binding
+    hidden: Hidden | None
 
 
 def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple[Ruling, Receipt | None]:
@@ -48,12 +57,18 @@ def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple
         settled = Settlement(Decision.refusal(Cause.ALREADY_DISPATCHED, "this step has already been dispatched"))
     elif judged.decision.effect is Effect.REQUIRE_APPROVAL and binding and judged.arguments:
         settled = settle(transaction, call, binding.capability, judged.arguments.text, judged.decision, config)
-    receipt = Receipt(call, binding) if binding and settled.allowed and not call.dry_run else None
+    receipt = Receipt(call, binding, judged.hidden) if binding and settled.allowed and not call.dry_run else None
     fields, details = _fields(judged, settled, dispatched=receipt is not None), _details(judged, settled.decision)
     record = transaction.append("decision", fields, details, time=judged.now)
     footprint = judged.situation.footprint if judged.situation else NO_FOOTPRINT
     ruling = Ruling(
-        settled.decision, settled.allowed, record, settled.approval_id, settled.needs_confirmation, footprint
+        settled.decision,
+        settled.allowed,
+        record,
+        settled.approval_id,
+        settled.needs_confirmation,
+        footprint,
+        judged.hidden,
     )
     if receipt and call.step:
         claim(transaction.connection, call.step, ruling)
@@ -68,6 +83,7 @@ def _fields(judged: Judgement, settled: Settlement, *, dispatched: bool) -> Json
         "definition": judged.binding and judged.binding.capability.digest,
         "dry_run": call.dry_run,
         "incomplete": call.incomplete,
+        "secrets": bool(judged.hidden),
         "plan": call.step and call.step.plan,
         "required": _required(decision, judged.pack),
         "approval": settled.approval_id,
@@ -102,5 +118,8 @@ def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
     if judged.arguments:
         details["arguments"] = judged.arguments.text
     if judged.situation:
-        details["context"] = to_json({"scope": judged.call.caller.history_scope, **judged.situation.context()})
+        context = {"scope": judged.call.caller.history_scope, **judged.situation.context()}
+        if judged.hidden:  # paths and destinations are worked out from the arguments, and such a call is never replayed
+            context = {part: context[part] for part in ("scope", "groups", "claims") if part in context}
+        details["context"] = to_json(context)
     return details

@@ -82,7 +82,7 @@ class Memory:
         return stamp(now, self._lifetime + self._slack) if caller.transport == "http" else None
 
     def _digest(self, scope: str, value: str) -> str:
-        return self._store.log.keyed_hash(f"{scope}\0{value}")[:32]
+        return self._store.log.keys.keyed_hash(f"{scope}\0{value}")[:32]
 
 
 def _stored_name(name: str, counter: Counter) -> str:

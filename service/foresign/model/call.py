@@ -11,6 +11,7 @@ from foresign.model.clock import new_id
 from foresign.model.decision import Decision, Effect
 from foresign.model.history import NO_FOOTPRINT, Footprint
 from foresign.model.principal import Caller
+from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, to_json
 
 
@@ -120,6 +121,7 @@ class Ruling:
     approval_id: str | None = None
     needs_confirmation: bool = False
     footprint: Footprint = NO_FOOTPRINT
+    hidden: Hidden | None = None
 
     def as_json(self) -> JsonObject:
         return {

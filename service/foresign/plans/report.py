@@ -76,9 +76,9 @@ class StepReport:
 
     @classmethod
     def stored(cls, step: Step, decision: JsonObject, report: JsonObject | None) -> "StepReport":
-        """A step that an earlier run dispatched. With no report, that run is still waiting for it, or has died."""
+        """A step that an earlier run dispatched. With no report, that run is waiting or dead, or it was not kept."""
         if report is None:
-            error = "It was dispatched and has no result yet. It may have had its effect, and is never sent again."
+            error = "It was dispatched and has no stored result. It may have had its effect, and is never sent again."
             return cls(step, StepStatus.UNKNOWN, decision, error=error, from_earlier_run=True)
         status, output, error = StepStatus(report["status"]), report.get("output"), report.get("error", "")
         return cls(step, status, decision, report["durationMs"], output, error or None, from_earlier_run=True)

@@ -92,7 +92,7 @@ class Runner:
         report = StepReport.of(step, response, round((time.perf_counter() - started) * 1000, 3))
         if response.outcome:
             with suppress(StoreError):  # the caller still gets this result; a later run reports it as unknown
-                await self.plans.save_report(plan, report)
+                await self.plans.save_report(plan, report, response.ruling.hidden)
         elif response.ruling.decision.cause is Cause.ALREADY_DISPATCHED:
             return (await self.plans.dispatched(plan))[step.id]
         elif awaited and response.ruling.decision.cause in INCONCLUSIVE:

@@ -19,6 +19,7 @@ MAX_SCANNED = 1024 * 1024
 
 DESTINATION_NAME = re.compile(
     r"(?:.*_)?(?:to|cc|bcc|recipient|participant|attendee|invitee|payee|email|url|host|channel|account|iban|phone)s?"
+    r"(?:_(?:id|number|address|name)(?:e?s)?)?"
 )
 # Stricter than any client, so that all of them would read these alike.
 _HOST = r"[a-z0-9-]+(?:\.[a-z0-9-]+)+"
@@ -59,12 +60,11 @@ def destinations_of(arguments: JsonObject, declared: frozenset[str] | None) -> t
     """A link counts wherever it stands, as a reader or a preview will follow it."""
     if declared is None:
         named = [it for name, it in leaves(arguments) if DESTINATION_NAME.fullmatch(snake_case(name[-64:]))]
-        named += emails_of(arguments)
+        # With none, nobody has said where this tool sends things, and an address in its text must not stand in.
+        named = [*([it for it in named if it != ""] or [UNPARSABLE]), *emails_of(arguments)]
     else:
         named = list(_members(arguments, declared))
     named = [value for value in named if value != ""] + hosts_of(arguments)
-    if declared is None and not named:
-        named = [UNPARSABLE]  # nobody has said where this tool sends things, and the call does not show it
     found = {destination for value in named for destination in parse(value)}
     if len(found) > MAX_DESTINATIONS:
         raise ArgumentError(f"the call has more than the limit of {MAX_DESTINATIONS} destinations")

@@ -99,7 +99,8 @@ class Document:
     @cached_property
     def time(self) -> JsonObject:
         now = self.situation.now
-        return {"iso": stamp(now), "unix": int(now.timestamp()), "hour": now.hour, "weekday": WEEKDAYS[now.weekday()]}
+        iso = stamp(now)[:23] + "Z"  # Cedar's datetime takes no more than milliseconds
+        return {"iso": iso, "unix": int(now.timestamp()), "hour": now.hour, "weekday": WEEKDAYS[now.weekday()]}
 
     def as_json(self) -> JsonObject:
         principal, capability = self.situation.principal, self.situation.capability

@@ -39,8 +39,8 @@ def matches_any(name: str, globs: list[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
 
 
-def _declared_for(capability: Capability, declarations: dict[str, list[str]]) -> frozenset[str] | None:
-    declared = [names for glob, names in declarations.items() if fnmatchcase(capability.name, glob)]
+def _declared_for(capability: str, declarations: dict[str, list[str]]) -> frozenset[str] | None:
+    declared = [names for glob, names in declarations.items() if fnmatchcase(capability, glob)]
     return frozenset().union(*declared) if declared else None
 
 
@@ -73,7 +73,6 @@ class Profile:
     counters: dict[str, Counter]
     path_arguments: frozenset[str] | None
     destination_arguments: frozenset[str] | None
-    secret_arguments: frozenset[str]
     trusted_output: frozenset[str]
 
 
@@ -103,9 +102,11 @@ class FactsFile(Section):
         return Profile(
             tags,
             {name: it for name, it in self.counters.items() if matches_any(capability.name, it.capabilities)},
-            _declared_for(capability, self.path_arguments),
-            _declared_for(capability, self.destinations.arguments),
-            _declared_for(capability, self.secret_arguments) or frozenset(),
-            _declared_for(capability, self.destinations.trusted_output)
+            _declared_for(capability.name, self.path_arguments),
+            _declared_for(capability.name, self.destinations.arguments),
+            _declared_for(capability.name, self.destinations.trusted_output)
             or frozenset(["*"] if "trusted" in tags and "untrusted" not in tags else []),
         )
+
+    def secret_arguments_of(self, capability: str) -> frozenset[str]:
+        return _declared_for(capability, self.secret_arguments) or frozenset()

@@ -13,7 +13,7 @@ from foresign.config import PolicyConfig
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
-from foresign.policy.source import read_source, visible_files
+from foresign.policy.source import OPA_DATA_FILES, is_pack_file, read_source, visible_files
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
 from foresign.store.store import Store
@@ -86,9 +86,14 @@ class PackKeeper:
         )
 
 
+def _matters(name: str) -> bool:
+    """A busy file of another kind must not keep the folder from ever being quiet."""
+    return is_pack_file(name.lower()) or name.lower() in OPA_DATA_FILES
+
+
 def _fingerprint(folder: Path) -> object:
     try:
-        files = [(path, path.stat()) for path in visible_files(folder)]
+        files = [(path, path.stat()) for path in visible_files(folder) if _matters(path.name)]
     except (FileError, OSError) as error:
         return str(error)
     return [(path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in files]

@@ -37,6 +37,7 @@ class Pack:
         self.facts = facts
         self.engines = engines
         self.profile_of = lru_cache(maxsize=4096)(facts.profile_of)
+        self.secret_arguments_of = lru_cache(maxsize=4096)(facts.secret_arguments_of)
         self.spells = lru_cache(maxsize=4096)(self._spells)
         self.may_need: Needs = frozenset().union(*(engine.may_need for engine in engines))
         self._needs: dict[tuple[Principal, Capability], Needs] = {}

@@ -11,7 +11,7 @@ from itertools import count
 
 from foresign.approvals.requests import APPROVAL, State, find
 from foresign.errors import HandlerError, StoreError
-from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response
+from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, Ruling
 from foresign.model.clock import new_id
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject, plural, visible
@@ -37,7 +37,7 @@ async def submit_directly(services: Services, call: Call, channel: Channel) -> R
             if not await _answered(services, ruling.approval_id, channel, patience):
                 return Response(replace(ruling, needs_confirmation=False))  # a direct call has no `confirmed` flag
             patience = 0
-        elif confirmation := await _ask_user(channel, call, ruling.decision):
+        elif confirmation := await _ask_user(channel, call, ruling):
             call = replace(call, confirmation=confirmation)
         else:
             declined = Decision(Effect.DENY, "the user declined this call", ruling.decision.rules, cause=Cause.DECLINED)
@@ -86,10 +86,10 @@ def _can_elicit(channel: Channel) -> bool:
     return modes is not None and (not modes or "form" in modes)
 
 
-async def _ask_user(channel: Channel, call: Call, decision: Decision) -> Confirmation | None:
+async def _ask_user(channel: Channel, call: Call, ruling: Ruling) -> Confirmation | None:
     """None if they said no. If they cannot be reached, a person stands in for them."""
     try:
-        answers = await channel.ask({"confirm": _question(call, decision)})
+        answers = await channel.ask({"confirm": _question(call, ruling)})
     except HandlerError:
         return Confirmation.IMPOSSIBLE
     match answers.get("confirm"):
@@ -100,10 +100,11 @@ async def _ask_user(channel: Channel, call: Call, decision: Decision) -> Confirm
     return Confirmation.IMPOSSIBLE
 
 
-def _question(call: Call, decision: Decision) -> JsonObject:
-    arguments = visible(json.dumps(call.arguments, indent=2, ensure_ascii=False), keep="\n")
+def _question(call: Call, ruling: Ruling) -> JsonObject:
+    shown = ruling.hidden.arguments if ruling.hidden else call.arguments
+    arguments = visible(json.dumps(shown, indent=2, ensure_ascii=False), keep="\n")
     if len(arguments) > MAX_SHOWN:
         arguments = f"{arguments[:MAX_SHOWN]}\n(and {plural(len(arguments) - MAX_SHOWN, 'more character')}, not shown)"
-    message = f"Allow {visible(call.capability)}? Policy says: {visible(decision.reason)}\n\n{arguments}"
+    message = f"Allow {visible(call.capability)}? Policy says: {visible(ruling.decision.reason)}\n\n{arguments}"
     form = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}
     return {"method": "elicitation/create", "params": form}

@@ -16,6 +16,7 @@ from foresign.errors import ForesignError, StoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 10
+PURGE_ATTEMPTS = 60
 
 
 def known_revisions() -> list[str]:
@@ -87,6 +88,23 @@ class Database:
         alembic.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(alembic, "head")
 
+    def purge(self, *, rewrite: bool) -> bool:
+        """Take deleted bytes out of the files. Return False if a reader still needs the old ones."""
+        with self._explained(), self._engine.connect() as connection:
+            if rewrite:
+                with self._turn():
+                    connection.exec_driver_sql("VACUUM")
+            connection.exec_driver_sql("PRAGMA busy_timeout=100")  # writers wait for as long as this does
+            try:
+                for _ in range(PURGE_ATTEMPTS):
+                    with self._turn():
+                        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0] == 0:
+                            return True
+                    time.sleep(0.4)
+                return False
+            finally:
+                connection.invalidate()
+
     def close(self) -> None:
         with self._threads:
             if self._writer:
@@ -127,5 +145,11 @@ def _try_lock(descriptor: int) -> bool:
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     # `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
+    for pragma in (
+        "journal_mode=WAL",
+        "synchronous=FULL",
+        "fullfsync=ON",
+        "secure_delete=ON",
+        "case_sensitive_like=ON",
+    ):
         connection.execute(f"PRAGMA {pragma}")

@@ -1,6 +1,8 @@
-"""The signing key's file."""
+"""The key file: the signing key, and the secret behind keyed hashes."""
 
+import hmac
 import secrets
+from dataclasses import dataclass
 from pathlib import Path
 
 from foresign.errors import StoreError
@@ -10,23 +12,39 @@ from foresign_audit.note import SignerKey
 RESTORE_ADVICE = "restore it from a backup: a new key could not vouch for the existing log"
 
 
-def load_key(path: Path) -> SignerKey:
-    if not path.exists():
-        raise StoreError(f"{path}: the log's signing key is missing", advice=RESTORE_ADVICE)
-    try:
-        return SignerKey.parse(read_text(path))
-    except ValueError:
-        raise StoreError(f"{path}: not a Foresign signing key", advice=RESTORE_ADVICE) from None
+@dataclass(frozen=True)
+class KeyFile:
+    signer: SignerKey
+    pepper: bytes
+    """It outlives a change of signing key, so that stored hashes keep their meaning."""
+
+    @classmethod
+    def load(cls, path: Path) -> "KeyFile":
+        if not path.exists():
+            raise StoreError(f"{path}: the log's signing key is missing", advice=RESTORE_ADVICE)
+        try:
+            signer, pepper = read_text(path).split()
+            if len(pepper) == 64:
+                return cls(SignerKey.parse(signer), bytes.fromhex(pepper))
+        except ValueError:
+            pass
+        raise StoreError(f"{path}: not a Foresign signing key", advice=RESTORE_ADVICE)
+
+    @classmethod
+    def for_new_log(cls, path: Path) -> "KeyFile":
+        if not path.exists():
+            cls(SignerKey.generate(f"foresign/{secrets.token_hex(8)}"), secrets.token_bytes(32)).save(path)
+        return cls.load(path)
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as file:
+            file.write(f"{self.signer.serialise()}{self.pepper.hex()}\n")
+
+    def keyed_hash(self, text: str) -> str:
+        """Equal for equal texts, and useless for guessing them to anyone who lacks this file."""
+        return hmac.digest(self.pepper, text.encode(errors="backslashreplace"), "sha256").hex()
 
 
-def key_for_new_log(path: Path) -> SignerKey:
-    if path.exists():
-        return load_key(path)
-    key = SignerKey.generate(f"foresign/{secrets.token_hex(8)}")
-    save_key(path, key)
-    return key
-
-
-def save_key(path: Path, key: SignerKey) -> None:
-    with replacing(path) as file:
-        file.write(key.serialise())
+def next_to(path: Path) -> Path:
+    """Where a new key waits until the log has taken it up."""
+    return path.with_name(f"{path.name}.next")

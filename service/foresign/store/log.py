@@ -4,10 +4,9 @@ Each transaction takes the write lock, checks the stored head's signature, runs 
 checkpoint over all that they appended. Whatever else a job writes commits with its records or not at all.
 """
 
-import hmac
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -20,7 +19,7 @@ from foresign.errors import StoreError
 from foresign.model.clock import Clock, stamp, system_clock
 from foresign.model.text import to_json
 from foresign.store.database import Database
-from foresign.store.keys import key_for_new_log, load_key
+from foresign.store.keys import KeyFile, next_to
 from foresign.store.tables import Head, Record, table_of
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
@@ -37,9 +36,10 @@ INSERT_RECORDS = insert(RECORD)
 
 
 class Transaction:
-    def __init__(self, connection: Connection, tree: Tree, now: datetime, revision: int = 0) -> None:
+    def __init__(self, connection: Connection, tree: Tree, keys: KeyFile, now: datetime, revision: int = 0) -> None:
         self.connection = connection
         self.tree = tree
+        self.keys = keys
         self.now = now
         self.revision = revision
         self.on_commit: list[Callable[[], object]] = []
@@ -103,8 +103,8 @@ class SignedHead:
     revision: int
 
     @classmethod
-    def sign(cls, transaction: Transaction, key: SignerKey) -> "SignedHead":
-        tree = transaction.tree
+    def sign(cls, transaction: Transaction) -> "SignedHead":
+        tree, key = transaction.tree, transaction.keys.signer
         note = Checkpoint(key.verifier.name, tree.size, tree.root()).sign(key)
         return cls(tree.size, b"".join(tree.frontier), note, transaction.revision)
 
@@ -117,18 +117,18 @@ class Log:
     def __init__(self, database: Database, key_file: Path, clock: Clock = system_clock) -> None:
         self.database = database
         self.clock = clock
-        self._key_file = key_file
+        self.key_file = key_file
         self._trusted: SignedHead | None = None
         with database.writing() as connection:
             database.migrate(connection)
             if connection.execute(READ_HEAD).first() is None:
                 self._begin(connection)
-            self.key = load_key(key_file)
+            self.keys = KeyFile.load(key_file)
             self._checked_head(connection)
 
-    def keyed_hash(self, text: str) -> str:
-        """Equal for equal texts, and useless for guessing them to anyone who lacks the signing key."""
-        return hmac.digest(self.key.derive("keyed hash"), text.encode(errors="backslashreplace"), "sha256").hex()
+    @property
+    def key(self) -> SignerKey:
+        return self.keys.signer
 
     def write(self, job: Job[T]) -> T:
         return self.write_all([job])[0]
@@ -137,25 +137,36 @@ class Log:
         """Run jobs in one transaction. Their results are released only once it is on disk."""
         with self.database.writing() as connection:
             head = self._checked_head(connection)
-            transaction = Transaction(connection, head.tree(), self.clock(), head.revision)
+            transaction = Transaction(connection, head.tree(), self.keys, self.clock(), head.revision)
             results = [job(transaction) for job in jobs]
             if transaction.tree.size > head.size:
                 transaction.flush()
-                head = SignedHead.sign(transaction, self.key)
+                head = SignedHead.sign(transaction)
                 connection.execute(WRITE_HEAD, vars(head))
-        if self._trusted is None or head.size > self._trusted.size:
+        if transaction.keys is self.keys and (self._trusted is None or head.size > self._trusted.size):
             self._trusted = head
         for callback in transaction.on_commit:
             callback()
         return results
 
+    def open_checkpoint(self, note: str) -> Checkpoint:
+        """Another process may have changed the key, so the key files get a second look before a note is refused."""
+        try:
+            return Checkpoint.open(note, self.key.verifier)
+        except VerificationError:
+            for path in (self.key_file, next_to(self.key_file)):
+                with suppress(StoreError, VerificationError):
+                    checkpoint = Checkpoint.open(note, (keys := KeyFile.load(path)).signer.verifier)
+                    self.keys = keys
+                    return checkpoint
+            raise
+
     def _begin(self, connection: Connection) -> None:
         """The first record names the key, so that no checkpoint ever vouches for an empty log."""
-        key = key_for_new_log(self._key_file)
-        transaction = Transaction(connection, Tree(), self.clock())
-        transaction.append("key", {"key": str(key.verifier)})
+        transaction = Transaction(connection, Tree(), KeyFile.for_new_log(self.key_file), self.clock())
+        transaction.append("key", {"key": str(transaction.keys.signer.verifier)})
         transaction.flush()
-        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction, key))})
+        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction))})
 
     def _checked_head(self, connection: Connection) -> SignedHead:
         """Signing on top of a forged head would vouch for the forgery."""
@@ -163,13 +174,13 @@ class Log:
         if head == self._trusted:
             return head
         try:
-            checkpoint = Checkpoint.open(head.note, self.key.verifier)
+            checkpoint = self.open_checkpoint(head.note)
             if (checkpoint.size, checkpoint.root) != (head.size, head.tree().root()):
                 raise VerificationError("it does not match the stored tree")
         except (VerificationError, ValueError) as error:
             raise StoreError(
                 f"{self.database.name}: the newest checkpoint is refused: {error}",
-                advice=f"check that {self._key_file} is this log's key, or restore both from a backup",
+                advice=f"check that {self.key_file} is this log's key, or restore both from a backup",
             ) from None
         if self._trusted and head.size <= self._trusted.size:
             raise StoreError(f"{self.database.name}: the log was rolled back while Foresign was running")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from foresign.model.text import JsonObject, plural, shorten
-from foresign.store.log import HEAD, RECORD
+from foresign.store.log import HEAD, RECORD, Log
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.note import split_note
 
 ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
@@ -60,9 +63,11 @@ class Entry:
                 return f"pack {body.get('policy', '')[7:19]}"
             case "refusal":
                 return f"{body['reason']} ({plural(body['count'], 'request')})"
+            case "erasure":
+                return f"details of {plural(body['records'], 'record')} erased by {body['operator']}"
             case "key":
                 return "+".join(body["key"].split("+")[:2])
-        subject = body.get("target") or body.get("name") or body.get("format") or ""
+        subject = body.get("target") or body.get("scope") or body.get("name") or body.get("format") or ""
         by = f" by {body['operator']}" if "operator" in body else ""
         return shorten(f"{subject} {body.get('event', '').replace('_', ' ')}".strip() + by, 100).lstrip()
 
@@ -112,3 +117,20 @@ def newest_checkpoint(connection: Connection) -> str:
 
 def count(connection: Connection, *where: ColumnElement[bool]) -> int:
     return connection.execute(select(func.count()).select_from(RECORD).where(*where)).scalar_one()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The log as of one checkpoint, whatever is committed meanwhile."""
+
+    log: Log
+    connection: Connection
+    note: str
+    checkpoint: Checkpoint
+
+
+@contextmanager
+def snapshot_of(log: Log) -> Iterator[Snapshot]:
+    with log.database.reading() as connection:
+        note = newest_checkpoint(connection)
+        yield Snapshot(log, connection, note, Checkpoint.parse(split_note(note)[0]))

@@ -48,6 +48,8 @@ class Replay:
 
     def __init__(self, recorded: Recorded, baseline: Bench, candidate: Bench) -> None:
         self.replayed = 0
+        self.in_doubt = 0
+        """Calls that were not allowed, and that the candidate reads in a way that the log cannot answer."""
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
@@ -78,7 +80,13 @@ class Replay:
         retraced = {bench: it.step(trial, scope, ran=body["dispatched"]) for bench, it in self._retracings.items()}
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
-        after = await self._judge(self._candidate, trial, body["policy"], retraced)
+        try:
+            after = await self._judge(self._candidate, trial, body["policy"], retraced)
+        except NotReplayableError:
+            self.in_doubt += (
+                body["decision"] != Effect.ALLOW and self._candidate.pack.digest != self._baseline.pack.digest
+            )
+            raise
         if (
             body["policy"] == self._baseline.pack.digest
             and cause in RULES_DECIDED

@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 
 from foresign.errors import ForesignError, did_you_mean
 from foresign.files import read_text
-from foresign.model.decision import Decision
+from foresign.model.decision import Cause, Decision
 from foresign.model.text import shorten, visible
+from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rules import Rule
@@ -38,7 +39,7 @@ async def run_cases(
     results, reached = [], set()
     for file, case in cases:
         try:
-            _check_names(case, bench, tools)
+            check_names(case, bench.pack.facts, bench.pack.rules, tools)
             decision, situation = await bench.judge(case.as_trial(tools, bench.config))
         except ForesignError as error:
             results.append(Result(str(file), case.name, "broken", str(error)))
@@ -49,10 +50,9 @@ async def run_cases(
     return results, [rule for rule in bench.pack.rules if (rule.id, rule.effect) not in reached]
 
 
-def _check_names(case: Case, bench: Bench, tools: Toolset) -> None:
-    facts = bench.pack.facts
+def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Toolset) -> None:
     for kind, names, known in (
-        ("rule", case.rules or (), {rule.id for rule in bench.pack.rules}),
+        ("rule", case.rules or (), {rule.id for rule in rules}),
         ("counter", case.history.counters, set(facts.counters)),
         ("tag", case.history.tags, {*facts.tags, *(tag for it in tools.by_name.values() for tag in it.tags)}),
     ):
@@ -63,8 +63,11 @@ def _check_names(case: Case, bench: Bench, tools: Toolset) -> None:
 
 def _mismatch(case: Case, decision: Decision) -> str | None:
     same_rules = case.rules is None or set(case.rules) == set(decision.rules)
-    if decision.effect is case.expect and same_rules and case.cause in (None, decision.cause):
-        return None
+    if decision.effect is case.expect and same_rules:
+        if case.cause is decision.cause or (case.cause is None and decision.cause is Cause.NO_ALLOW_RULE):
+            return None
+        if case.cause is None:  # such a case would pass whatever the rules said
+            return f"it is denied, but by no rule: {decision.reason}; add `cause: {decision.cause}` if that is meant"
     expected = case.expect + (f" by {', '.join(case.rules or [case.cause or ''])}" if case.rules or case.cause else "")
     grounds = ", ".join(decision.rules) or decision.cause
     return f"expected {expected}, got {decision.effect} by {grounds}: {decision.reason}"

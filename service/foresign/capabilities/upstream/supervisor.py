@@ -13,7 +13,7 @@ from mcp.client._probe import negotiate_auto
 from mcp.client.session import ClientSession
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
-from foresign.capabilities.registry import ServerState
+from foresign.capabilities.registry import ServerState, wait_at_most
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
 from foresign.capabilities.upstream.session import CLIENT_INFO, Session
@@ -63,8 +63,7 @@ class Upstream:
                 pause = min(pause * 2, LONGEST_PAUSE)
             logger.warning("an upstream is down", upstream=self._state.name, cause=self._state.problem)
             await asyncio.sleep(SHORTEST_PAUSE)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._state.wanted.wait(), pause - SHORTEST_PAUSE)
+            await wait_at_most(self._state.wanted, pause - SHORTEST_PAUSE)
             self._state.connecting()
 
     async def _try(self, config: UpstreamConfig) -> BaseException | None:

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, run, say
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    OutputOption,
+    check_output,
+    print_json,
+    run,
+    say,
+)
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for
 from foresign.errors import FileError
 from foresign.model.text import plural, visible
@@ -49,7 +58,7 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
 
 
 def catalogue(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Overwritten if it exists.")],
+    output: OutputOption,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Save the upstreams' tool definitions, for `check` and `test` to use where the upstreams cannot run."""

@@ -64,7 +64,7 @@ def evaluate(
             "time": time,
         }
         source = read_source(config.policy.dir)
-        trial = run(_as_typed({"capability": capability, **caller, **given}, config, catalogue))
+        trial = run(_as_typed({"capability": capability, **caller, **given}, source, config, catalogue))
     run(_show(trial, source, config, as_case=as_case, as_json=as_json))
 
 
@@ -91,14 +91,17 @@ def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
             raise ForesignError(f"record {entry.index} cannot be judged again: {error}") from None
 
 
-async def _as_typed(typed: dict[str, Any], config: "Config", catalogue: Path | None) -> "Trial":
+async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config", catalogue: Path | None) -> "Trial":
     from dataclasses import replace
 
     from foresign.files import validate
+    from foresign.policy.facts_file import FactsFile
     from foresign.workbench.cases import Case
+    from foresign.workbench.testing import check_names
 
     case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
+    check_names(case, FactsFile.of(source), [], tools)
     if case.capability.partition(".")[0] not in tools.servers:
         warn(f"warning: no server offers {case.capability}, so it is judged with no schema")
     # Unlike a case, it sees this machine's files, as a real call would.
@@ -110,7 +113,9 @@ async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_ca
 
     async with bench_for(source, config) as bench:
         decision, situation = await bench.judge(trial)
-        matched = [{"id": it.id, "effect": it.effect} for it in await bench.matches(situation)]
+        matched = [
+            {"id": it.id, "effect": it.effect} for it in sorted(await bench.matches(situation), key=lambda it: it.id)
+        ]
         document = situation and await bench.whole_document(trial, situation)
     if as_case:
         name = f"{trial.capability.name} gets {decision.effect}"

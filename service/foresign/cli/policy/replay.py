@@ -85,6 +85,8 @@ def replay(
         _print_json(done, report, loosened) if as_json else _print_text(done, report)
     if strict and loosened:
         raise CheckFailedError(f"the candidate loosens {plural(loosened, 'call')}")
+    if strict and done.in_doubt:
+        raise CheckFailedError(f"the candidate may loosen {plural(done.in_doubt, 'call')} that it cannot replay")
 
 
 async def _replay(

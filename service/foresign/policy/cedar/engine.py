@@ -14,9 +14,10 @@ from foresign.errors import EngineError
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.principal import Principal
+from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, parse_rules, terms_of
-from foresign.policy.cedar.values import Shape, encode, encode_decimal
+from foresign.policy.cedar.values import encode, encode_decimal
 from foresign.policy.document import Document, Needs, needs_of
 from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource

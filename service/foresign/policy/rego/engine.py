@@ -1,13 +1,14 @@
-"""Deciding with Rego: ask OPA, and accept only an answer of the agreed shape from the agreed pack."""
+"""Deciding with Rego: ask OPA, and accept only an answer from the agreed pack."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from foresign.config import PolicyConfig
-from foresign.errors import EngineDownError, EngineError, did_you_mean
-from foresign.model.decision import DEFAULT_APPROVERS, Effect
-from foresign.model.text import JsonObject, shorten, to_json
+from foresign.errors import EngineDownError, EngineError
+from foresign.model.decision import Effect
+from foresign.model.text import JsonObject, to_json
 from foresign.policy.document import FROM_HISTORY, Document, Needs, needs_of
+from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
 from foresign.policy.rego.modules import Modules
@@ -17,7 +18,6 @@ from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
 VARYING = ("arguments", "facts", "history", "time")
-MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
 
 
 class RegoEngine:
@@ -46,7 +46,7 @@ class RegoEngine:
 
     async def matches(self, document: Document) -> list[Match]:
         answer = await self._answer(document.as_json())
-        return [match for effect in Effect for match in self._read(effect, answer.get(effect))]
+        return [match for effect in Effect for match in read_matches(effect, answer.get(effect), self.modules.literals)]
 
     async def outlook(self, document: Document) -> Outlook:
         allows, denies = [it.get("queries", []) for it in await self._residues(document, [Effect.ALLOW, Effect.DENY])]
@@ -86,43 +86,6 @@ class RegoEngine:
 
     async def close(self) -> None:
         await self.opa.close()
-
-    def _read(self, effect: Effect, typed: Any) -> list[Match]:
-        match typed:
-            case [] | [["boolean", False]]:
-                return []
-            case [["boolean", True]]:
-                return [Match(effect, effect.value)]
-            case [["set", list(members)]]:
-                return [self._read_member(effect, member) for member in members]
-            case [[str(kind), _]]:
-                raise EngineError(f"`{effect}` must be a set or a boolean, but its type is {kind}")
-        raise EngineError(f"OPA's answer has no `{effect}`")
-
-    def _read_member(self, effect: Effect, member: Any) -> Match:
-        fields = {"id": member} if isinstance(member, str) else member
-        if not isinstance(fields, dict):
-            raise EngineError(f"`{effect}` holds {shorten(to_json(member))}, which is neither a string nor an object")
-        for key, value in fields.items():
-            # A misspelt `approvers` or `quorum` would quietly ask for less than the author meant.
-            if key not in MEMBER_KEYS and effect is Effect.REQUIRE_APPROVAL:
-                advice = did_you_mean(key, MEMBER_KEYS) or f"the keys are {', '.join(MEMBER_KEYS)}"
-                raise EngineError(f"`{effect}` holds an object with the unknown key {shorten(key)!r}: {advice}")
-            if key in ("id", "reason", "approvers") and not (isinstance(value, str) and value):
-                raise EngineError(f"`{effect}` holds an object whose `{key}` is not a non-empty string")
-        written = fields.get("id")
-        # An id that was built from the call could carry its arguments into the permanent part of the log.
-        is_literal = written in self.modules.literals
-        try:
-            return Match(
-                effect,
-                str(written) if is_literal else effect.value,
-                shorten(reason, 1000) if (reason := fields.get("reason", None if is_literal else written)) else None,
-                fields.get("approvers", DEFAULT_APPROVERS),
-                fields.get("quorum", 1),
-            )
-        except ValueError as error:
-            raise EngineError(f"`{effect}`: {shorten(str(error))}") from None
 
 
 def _is_unconditional(conditions: list[Any]) -> bool:

@@ -25,3 +25,11 @@ def references_in(node: Any) -> Iterator[tuple[Reference, Any]]:
     if isinstance(node, dict | list):
         for member in node.values() if isinstance(node, dict) else node:
             yield from references_in(member)
+
+
+def package_of(tree: Any) -> str:
+    return ".".join(part["value"] for part in tree["package"]["path"][1:])
+
+
+def name_of(rule: Any) -> str:
+    return str(rule["head"]["ref"][0]["value"])

@@ -50,7 +50,9 @@ class Execute(Front[ExecuteArguments]):
             raise ArgumentError("give either plan_id or at least one step, not both")
         runner = self._services.runner
         if arguments.steps:
-            plan = await runner.plans.for_inline_steps(caller, [dict(step) for step in arguments.steps])
+            plan = await runner.plans.create(
+                caller, "Inline steps", [dict(step) for step in arguments.steps], resume=True
+            )
         else:
             plan = await runner.plans.get(caller, arguments.plan_id or "")
         options = RunOptions(arguments.dry_run, arguments.confirmed, arguments.continue_on_error)

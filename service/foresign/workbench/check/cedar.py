@@ -3,16 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import cedarpy
 
 from foresign.model.capability import Capability
 from foresign.model.principal import Principal
+from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.cedar.engine import as_policies, may_hold, request_for
 from foresign.policy.cedar.parser import CedarRule, reference_of, references_in, terms_of
-from foresign.policy.cedar.values import Shape
 from foresign.policy.facts_file import FactsFile
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import Reading, Use, arguments_of, is_open
@@ -59,6 +60,20 @@ class CedarChecker:
         capabilities = self._in_scope(rule) if reads_arguments else []
         return Reading("cedar", str(rule.statement.file), rule.match.id, uses, capabilities)
 
+    def never_matches(self, rule: CedarRule) -> Iterator[Finding]:
+        finding = partial(Finding, str(rule.statement.file), rule.statement.line, rule=rule.match.id)
+        compared = [rule.tree[part]["entity"] for part in ("principal", "action") if rule.tree[part]["op"] == "=="]
+        for node in _nodes(rule.tree):
+            match node.get("==") or node.get("!="):
+                case {"left": {"Var": _}, "right": {"Value": {"__entity": entity}}}:
+                    compared.append(entity)
+        for entity in compared:
+            if entity["type"] == "Group" or (entity["type"] == "Action" and entity["id"].startswith("tag:")):
+                yield finding(f'nothing is equal to {entity["type"]}::"{entity["id"]}"', "write `in` for `==`")
+        # A rule on a tag may be waiting for its first tool.
+        if rule.actions and not any(it.startswith("tag:") for it in rule.actions) and not self._in_scope(rule):
+            yield finding("no capability fits both its action and its other conditions")
+
     def validate(self, rule: CedarRule, reading: Reading) -> Iterator[Finding]:
         """The schema has only what this rule reads, and only the tools whose types for that Cedar can express."""
         named = [node["id"] for node in _nodes(rule.tree) if node.get("type") == "Action"]
@@ -71,9 +86,9 @@ class CedarChecker:
         result = cedarpy.validate_policies(rule.statement.text, {"": {"entityTypes": ENTITY_TYPES, "actions": actions}})
         reported = set()
         for error in sorted(it.error.removeprefix("for policy `policy0`, ") for it in result.errors):
-            # Claims have no schema, and the other two are limits of the validator rather than faults at run time.
+            # Claims have no schema, and the others are limits of the validator rather than faults at run time.
             kind = re.sub(r'Action::".*"', "", error)
-            if kind in reported or re.search("`claims|empty set literals|applicable action", error):
+            if kind in reported or re.search("`claims|empty set literals|non-literal|applicable action", error):
                 continue
             reported.add(kind)
             quoted, is_optional = re.search(r"(\w+)`", error), "optional attribute" in error

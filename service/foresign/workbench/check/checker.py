@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from foresign.config import PolicyConfig
 from foresign.errors import FileError
+from foresign.model.shape import Shape
 from foresign.policy.cedar.parser import parse_rules
-from foresign.policy.cedar.values import Shape
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
@@ -15,6 +15,7 @@ from foresign.policy.rego.modules import Modules
 from foresign.policy.rules import Rule
 from foresign.policy.source import PackSource
 from foresign.workbench.check import rego
+from foresign.workbench.check import rego_heads as heads
 from foresign.workbench.check.cedar import CedarChecker
 from foresign.workbench.check.facts import FactsChecker
 from foresign.workbench.check.findings import Finding
@@ -53,7 +54,7 @@ class _Checker:
             except FileError as error:
                 yield Finding.of(error)
         for rule in rules:
-            slips = self._check(reading := checker.read(rule))
+            slips = self._check(reading := checker.read(rule)) or list(checker.never_matches(rule))
             yield from slips or (checker.validate(rule, reading) if self._types else ())
         yield from _repeated_ids(rule.rule for rule in rules)
 
@@ -66,7 +67,7 @@ class _Checker:
             typed = await rego.check_strictly(copy, self._schema) if self._types else []
         readings = rego.readings(trees, modules, self.facts, self._tools)
         slips = await asyncio.to_thread(lambda: [it for reading in readings for it in self._check(reading)])
-        slips += rego.misnamed(trees)
+        slips += heads.faults(trees)
         explained = {(it.file, it.line) for it in slips if it.severity == "error"}
         slips += [
             replace(it, rule=rego.rule_at(trees, modules, it)) for it in typed if (it.file, it.line) not in explained

@@ -49,7 +49,7 @@ class FactsChecker:
             yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
         for name in arguments if matched else ():
             try:
-                if not any(f'"{name}"' in to_json(it.input_schema) for it in matched):  # at any depth
+                if not any(f'"{name}":{{' in to_json(it.input_schema) for it in matched):  # at any depth
                     follow(list(map(arguments_of, matched)), (name,))
             except ForesignError as error:
                 yield self._at(name, f"{glob}: {error.message}", error.advice)

@@ -5,20 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from foresign.errors import did_you_mean
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.compiler import Workspace
 from foresign.policy.rego.modules import Modules
-from foresign.policy.rego.syntax import Reference, reference_of, references_in
+from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
 from foresign.workbench.check.findings import Finding
-from foresign.workbench.check.uses import Reading, Use
+from foresign.workbench.check.uses import ITEM, Reading, Use
 from foresign.workbench.toolset import Toolset
 
 OPERATORS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
-EFFECTS = [effect.value for effect in Effect]
 
 Aliases = dict[str, Reference]
 
@@ -45,56 +43,56 @@ def _for_opa(schema: Any) -> Any:
     return {key: _for_opa(it) for key, it in schema.items() if not (key == "enum" and isinstance(it, list))}
 
 
-def misnamed(trees: dict[str, JsonObject]) -> Iterator[Finding]:
-    """Rules that nothing uses, and that look as if they were meant to decide."""
-    used = {name for tree in trees.values() for rule in tree.get("rules", ()) for name in _names_used_by(rule)}
-    used |= {
-        name for tree in trees.values() for it in tree.get("imports", ()) for name in reference_of(it["path"]) or ()
-    }
-    for file, tree in trees.items():
-        package = _package_of(tree)
-        for rule in tree.get("rules", ()):
-            name, line = _name_of(rule), rule["location"]["row"]
-            if package == "foresign" and name not in (*used, *EFFECTS) and (advice := did_you_mean(name, EFFECTS)):
-                yield Finding(file, line, f"nothing uses the rule {name!r}", advice)
-            elif package != "foresign" and name in EFFECTS and package.rpartition(".")[2] not in used:
-                yield Finding(
-                    file, line, f"nothing uses {name} in the package {package}", "only `package foresign` decides"
-                )
-
-
 def rule_at(trees: dict[str, JsonObject], modules: Modules, finding: Finding) -> str | None:
     """OPA's own complaints give only a line."""
     above = [it for it in trees.get(finding.file, {}).get("rules", ()) if it["location"]["row"] <= (finding.line or 0)]
     ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
-    return ids.get((finding.file, above[-1]["location"]["row"]), _name_of(above[-1])) if above else None
+    return ids.get((finding.file, above[-1]["location"]["row"]), name_of(above[-1])) if above else None
 
 
 def readings(trees: dict[str, JsonObject], modules: Modules, facts: FactsFile, tools: Toolset) -> Iterator[Reading]:
     ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
     tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
     shared: dict[str, Aliases] = {}
+    constants: dict[str, dict[str, Any]] = {}
     for tree in trees.values():
-        aliases = shared.setdefault(_package_of(tree), {"input": ()})
+        aliases = shared.setdefault(package_of(tree), {"input": ()})
         for rule in tree.get("rules", ()):
             if "args" not in rule["head"] and len(rule["head"]["ref"]) == 1:
-                aliases |= _alias(_name_of(rule), rule["head"].get("value"), aliases | _imports(tree))
+                aliases |= _alias(name_of(rule), rule["head"].get("value"), aliases | _imports(tree))
+                if rule["head"].get("value", {}).get("type") in ("set", "array", "string"):
+                    constants.setdefault(package_of(tree), {})[name_of(rule)] = rule["head"]["value"]
     for file, tree in trees.items():
         for rule in tree.get("rules", ()):
-            uses, certain = _uses_in(rule, shared[_package_of(tree)] | _imports(tree))
-            name = ids.get((file, rule["location"]["row"]), _name_of(rule))
+            uses, certain = _uses_in(
+                _inlined(rule, constants.get(package_of(tree), {})), shared[package_of(tree)] | _imports(tree)
+            )
+            name = ids.get((file, rule["location"]["row"]), name_of(rule))
             yield Reading(
                 "rego", file, name, uses, [it for it in tags if all(_admits(use, it, tags[it]) for use in certain)]
             )
 
 
+def _inlined(node: Any, constants: dict[str, Any]) -> Any:
+    """With each constant's value in place of its name, so that `name in blocked` shows what it is compared with."""
+    if isinstance(node, list):
+        return [_inlined(item, constants) for item in node]
+    if not isinstance(node, dict) or node.get("type") == "ref" or not constants:
+        return node
+    if node.get("type") == "var":
+        return constants.get(node["value"], node)
+    return {key: member if key == "ref" else _inlined(member, constants) for key, member in node.items()}
+
+
 def _uses_in(rule: JsonObject, aliases: Aliases) -> tuple[list[Use], list[Use]]:
     """All its uses, and those comparisons that must hold for it to match."""
-    uses, certain, restricts = [], [], _name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL)
+    uses, certain, restricts = [], [], name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL)
     for expression in rule.get("body") or ():
         match expression["terms"]:
             case [{"value": [{"value": "assign"}]}, {"type": "var", "value": name}, value]:
                 aliases |= _alias(name, value, aliases)
+            case {"symbols": [{"type": "call", "value": [*_, {"type": "var", "value": name}, collection]}]}:
+                aliases |= {it: (*path, ITEM) for it, path in _alias(name, collection, aliases).items()}
             case list(call) if not expression.get("negated"):
                 found = list(_comparisons(call, aliases))
                 certain += found if len(found) == 1 else []
@@ -110,6 +108,11 @@ def _comparisons(call: list[Any], aliases: Aliases) -> Iterator[Use]:
     if function == "object.get" and len(call) > 2 and call[2]["type"] == "string":
         if (start := _path(call[1], aliases)) is not None:
             yield Use((*start, call[2]["value"]), call[2]["location"]["row"])
+    elif function == "startswith" and len(call) == 3 and call[2]["type"] == "string":
+        yield from (
+            Use(path, call[2]["location"]["row"], "starts with", call[2]["value"])
+            for path in _alias("", call[1], aliases).values()
+        )
     elif len(call) == 3 and (function in OPERATORS or function == "internal.member_2"):
         for position, (term, other) in enumerate((call[1:], call[:0:-1])):
             if not (path := _path(term, aliases)):
@@ -156,16 +159,3 @@ def _alias(name: str, term: Any, aliases: Aliases) -> Aliases:
 def _imports(tree: JsonObject) -> Aliases:
     paths = ((it.get("alias"), reference_of(it["path"]) or ("",)) for it in tree.get("imports", ()))
     return {alias or path[-1]: path[1:] for alias, path in paths if path[0] == "input"}
-
-
-def _package_of(tree: JsonObject) -> str:
-    return ".".join(part["value"] for part in tree["package"]["path"][1:])
-
-
-def _name_of(rule: JsonObject) -> str:
-    return str(rule["head"]["ref"][0]["value"])
-
-
-def _names_used_by(rule: JsonObject) -> Iterator[str]:
-    head = {key: it for key, it in rule["head"].items() if key != "ref"}
-    return (name for path, _ in references_in({**rule, "head": head}) for name in path)

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from foresign.errors import ForesignError, did_you_mean
 from foresign.model.capability import Capability
+from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
-from foresign.policy.cedar.values import Shape
 from foresign.workbench.check.findings import Finding
 
+ITEM = "[_]"
+"""In a path: any item of a list."""
 TYPES_OF = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"integer", "number"}}
 DECIMAL_METHODS = {"<": "lessThan", "<=": "lessThanOrEqual", ">": "greaterThan", ">=": "greaterThanOrEqual"}
 
@@ -54,6 +56,9 @@ def is_open(shape: Shape) -> bool:
 def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
     """The shapes at the end of a path: none if no schema goes that far. Raises for a name that cannot be there."""
     for name in path:
+        if name == ITEM:
+            shapes = [shape.item(0) for shape in shapes if "array" in shape.types]
+            continue
         if not (declared := [shape.member(name) for shape in shapes if name in shape.property_names]):
             advice = did_you_mean(name, {known for shape in shapes for known in shape.property_names})
             if advice or (shapes and not any(map(is_open, shapes))):
@@ -86,20 +91,24 @@ def check_uses(reading: Reading, document: Shape) -> Iterator[Finding]:
 
 
 def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
-    literal, name = use.literal, use.path[-1] if use.path else ""
+    literal, name = use.literal, next((it for it in reversed(use.path) if it != ITEM), "")
     if type(literal) not in TYPES_OF or not shapes or not all(shape.types for shape in shapes):
         return
     types = {kind for shape in shapes for kind in shape.types}
     if not types & TYPES_OF[type(literal)]:
         raise ForesignError(f"{name} is of type {' or '.join(sorted(types))}, and is compared with {to_json(literal)}")
-    if language == "cedar" and type(literal) is int and "number" in types:
+    if language == "cedar" and type(literal) is int and all("number" in shape.types for shape in shapes):
         decimal, method = f'decimal("{literal}.0")', DECIMAL_METHODS.get(use.operator or "")
         form = f"{name}.{method}({decimal})" if method else decimal
         raise ForesignError(f"{name} is a decimal, which Cedar cannot compare with {literal}", advice=f"write {form}")
     texts: list[JsonObject] = [it for shape in shapes for it in shape.schemas if "string" in to_json(it.get("type"))]
     if isinstance(literal, str) and use.operator not in DECIMAL_METHODS and all("enum" in it for it in texts):
         known = [value for it in texts for value in it["enum"] if isinstance(value, str)]
-        if literal not in known:
+        if use.operator == "starts with":
+            if not any(value.startswith(literal) for value in known):
+                advice = did_you_mean(literal, {value[: len(literal)] for value in known})
+                raise ForesignError(f"no {_title(shapes, name)} starts with {literal!r}", advice=advice)
+        elif literal not in known:
             kind = _title(shapes, f"value of {name} called")
             raise ForesignError(f"there is no {kind} {literal!r}", advice=did_you_mean(literal, known))
 

@@ -1,0 +1,62 @@
+"""Verifying files as people hand them over."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from foresign_audit.errors import VerificationError
+from foresign_audit.export import parse_strictly
+from foresign_audit.note import VerifierKey
+from foresign_audit.receipt import RECEIPT_FORMAT, verify_receipt
+from foresign_audit.verify import Verified, verify_export
+
+MAX_RECEIPT_BYTES = 64 * 1024 * 1024
+MAX_LINE_BYTES = 256 * 1024 * 1024
+MAX_NOTE_BYTES = 64 * 1024
+
+
+def read_key(text: str) -> VerifierKey:
+    """From the key itself, or from the name of a file that holds it."""
+    return VerifierKey.parse(_read_note(Path(text)) if os.path.isfile(text) else text)
+
+
+def read_checkpoints(path: Path | None) -> list[str]:
+    """One file, or all that the server has published in a folder."""
+    if path is None:
+        return []
+    return list(map(_read_note, sorted(path.glob("*.checkpoint")) or [path]))
+
+
+def _read_note(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_NOTE_BYTES)
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, "replace").replace("\r\n", "\n").strip() + "\n"
+
+
+def verify_file(
+    path: Path, key: VerifierKey, since: list[str], on_progress: Callable[[int, int], None] = lambda _done, _total: None
+) -> Verified:
+    """An export, or a receipt."""
+    with path.open("rb") as file:
+        start = [file.readline(MAX_LINE_BYTES) for _ in range(8)]
+        if RECEIPT_FORMAT.encode() in b"".join(start) and b'"header"' not in start[0]:
+            with suppress(ValueError, RecursionError):
+                receipt = parse_strictly((b"".join(start) + file.read(MAX_RECEIPT_BYTES)).decode("utf-8-sig"))
+                if isinstance(receipt, dict) and receipt.get("format") == RECEIPT_FORMAT:
+                    return verify_receipt(receipt, key, since)
+            raise VerificationError("the receipt is cut off or malformed")
+        return verify_export(chain(start, _lines_of(file, on_progress)), key, since)
+
+
+def _lines_of(file: BinaryIO, on_progress: Callable[[int, int], None]) -> Iterator[bytes]:
+    size, done = os.fstat(file.fileno()).st_size, 0
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b"")):
+        done += len(line)
+        if number % 2000 == 0:
+            on_progress(done, size)
+        yield line

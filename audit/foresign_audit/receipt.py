@@ -1,0 +1,38 @@
+"""A receipt: one record, with the proof that a signed checkpoint covers it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.errors import VerificationError, about
+from foresign_audit.note import VerifierKey, from_base64
+from foresign_audit.proof import check_consistency, check_inclusion
+from foresign_audit.succession import Keys
+from foresign_audit.verify import Verified, check_record
+
+RECEIPT_FORMAT = "foresign-receipt/1"
+
+
+def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[str] = ()) -> Verified:
+    try:
+        record, note, successions = receipt["record"], receipt["note"], list(receipt["successions"])
+        inclusion, consistency = (
+            list(map(from_base64, receipt.get(name, ()))) for name in ("inclusion", "consistency")
+        )
+        body, leaf = check_record(1, record, record["index"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise VerificationError("the receipt is malformed") from None
+    keys = Keys(key)
+    with about("a change of key"):
+        for succession in successions:
+            keys.follow(str(succession))
+    with about("the checkpoint"):
+        checkpoint = Checkpoint.open(str(note), keys.current)
+    check_inclusion(inclusion, record["index"], leaf, checkpoint.size, checkpoint.root)
+    with about("the earlier checkpoint"):
+        earlier = max(map(keys.open_earlier, since), key=lambda it: it.size, default=None)
+    if earlier:
+        check_consistency(consistency, earlier.size, earlier.root, checkpoint.size, checkpoint.root)
+    disclosed = len(record.get("details", ()))
+    withheld = len(body.get("commitments", ())) - disclosed
+    return Verified(checkpoint, keys.current, disclosed, withheld, earlier, record["index"])

@@ -1,0 +1,116 @@
+"""foresign audit export and prove"""
+
+import json
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    CapabilityOption,
+    ConfigOption,
+    OutputOption,
+    PrincipalOption,
+    SinceOption,
+    UntilOption,
+    check_output,
+    opened,
+    progress,
+    writing_to,
+)
+from foresign.errors import ForesignError
+
+DetailsOption = Annotated[bool, typer.Option("--details/--no-details", help="Arguments, results and free text.")]
+
+
+def export(
+    output: OutputOption,
+    file_format: Annotated[
+        str, typer.Option("--format", metavar="jsonl|csv|ocsf|html", help="Only jsonl verifies.")
+    ] = "jsonl",
+    since: SinceOption = None,
+    until: UntilOption = None,
+    principal: PrincipalOption = None,
+    capability: CapabilityOption = None,
+    decision: Annotated[
+        str | None, typer.Option(metavar="allow|deny|require_approval", help="Only such calls.")
+    ] = None,
+    details: DetailsOption = True,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="For ocsf: keep appending, and resume after a stop.")
+    ] = False,
+    cursor: Annotated[Path | None, typer.Option(metavar="FILE", help="For --follow. By default, FILE.cursor.")] = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Write the log to a file. A filtered jsonl export still has every record, with details for the selection."""
+    from foresign.evidence import export as exporting
+    from foresign.evidence import follow as following
+    from foresign.evidence.order import Order
+    from foresign.identity.operator import operator_name
+    from foresign.store.selection import Selection
+
+    if (follow and file_format != "ocsf") or (cursor and not follow):
+        raise ForesignError("--follow goes with --format ocsf, and --cursor with --follow")
+    with opened(config_file) as (config, log):
+        filters = {
+            "since": since,
+            "until": until,
+            "principal": principal,
+            "capability": capability,
+            "decision": decision,
+        }
+        order = Order(file_format.lower(), Selection.parse(log.clock(), **filters), operator_name(log, config), details)
+        if follow:
+            file = None if str(output) == "-" else output
+            cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
+            for path in filter(None, (file, cursor)):
+                check_output(path, config)
+            following.follow(log, order, file, cursor, _stop_on_signal())
+            return
+        with writing_to(output, config) as stream, progress("Exporting") as advance:
+            exporting.export(log, order, stream, advance)
+
+
+def _stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def prove(
+    index: Annotated[int, typer.Argument(metavar="RECORD", min=0, help="Its number, as `audit tail` shows it.")],
+    output: OutputOption = Path("-"),
+    since: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also prove that the log extends this checkpoint.")
+    ] = None,
+    details: DetailsOption = True,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Write a small receipt for one record, which `audit verify` checks without the rest of the log."""
+    from foresign.evidence.receipts import receipt_for
+    from foresign.identity.operator import operator_name
+    from foresign.store.records import snapshot_of
+    from foresign_audit.checkpoint import Checkpoint
+    from foresign_audit.errors import VerificationError
+    from foresign_audit.files import read_checkpoints
+    from foresign_audit.note import split_note
+
+    try:
+        extends = max((Checkpoint.parse(split_note(it)[0]).size for it in read_checkpoints(since)), default=None)
+    except VerificationError as error:
+        raise ForesignError(f"--since: {error}") from None
+    with opened(config_file) as (config, log), writing_to(output, config) as file:
+        fields = {
+            "format": "receipt",
+            "selection": {"record": index},
+            "details": details,
+            "operator": operator_name(log, config),
+        }
+        with snapshot_of(log) as snapshot:
+            receipt = receipt_for(snapshot, index, details=details, extends=extends)
+        log.write(lambda transaction: transaction.append("export", fields))
+        file.write(json.dumps(receipt, indent=2) + "\n")

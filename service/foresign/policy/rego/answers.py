@@ -1,0 +1,49 @@
+"""The shapes that `allow`, `deny` and `require_approval` may have. Any other is an error."""
+
+from typing import Any
+
+from foresign.errors import EngineError, did_you_mean
+from foresign.model.decision import DEFAULT_APPROVERS, Effect
+from foresign.model.text import shorten, to_json
+from foresign.policy.rules import Match
+
+MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
+
+
+def read_matches(effect: Effect, typed: Any, literals: frozenset[str]) -> list[Match]:
+    match typed:
+        case [] | [["boolean", False]]:
+            return []
+        case [["boolean", True]]:
+            return [Match(effect, effect.value)]
+        case [["set", list(members)]]:
+            return [read_member(effect, member, literals) for member in members]
+        case [[str(kind), _]]:
+            raise EngineError(f"`{effect}` must be a set or a boolean, but its type is {kind}")
+    raise EngineError(f"OPA's answer has no `{effect}`")
+
+
+def read_member(effect: Effect, member: Any, literals: frozenset[str]) -> Match:
+    fields = {"id": member} if isinstance(member, str) else member
+    if not isinstance(fields, dict):
+        raise EngineError(f"`{effect}` holds {shorten(to_json(member))}, which is neither a string nor an object")
+    for key, value in fields.items():
+        # A misspelt `approvers` or `quorum` would quietly ask for less than the author meant.
+        if key not in MEMBER_KEYS and effect is Effect.REQUIRE_APPROVAL:
+            advice = did_you_mean(key, MEMBER_KEYS) or f"the keys are {', '.join(MEMBER_KEYS)}"
+            raise EngineError(f"`{effect}` holds an object with the unknown key {shorten(key)!r}: {advice}")
+        if key in ("id", "reason", "approvers") and not (isinstance(value, str) and value):
+            raise EngineError(f"`{effect}` holds an object whose `{key}` is not a non-empty string")
+    written = fields.get("id")
+    # An id that was built from the call could carry its arguments into the permanent part of the log.
+    is_literal = written in literals
+    try:
+        return Match(
+            effect,
+            str(written) if is_literal else effect.value,
+            shorten(reason, 1000) if (reason := fields.get("reason", None if is_literal else written)) else None,
+            fields.get("approvers", DEFAULT_APPROVERS),
+            fields.get("quorum", 1),
+        )
+    except ValueError as error:
+        raise EngineError(f"`{effect}`: {shorten(str(error))}") from None

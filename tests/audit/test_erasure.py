@@ -1,0 +1,97 @@
+"""What is erased or secret is nowhere on disk."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from foresign.model.call import Confirmation
+from foresign.model.principal import Principal
+from foresign.store.log import open_log
+from tests.gate.test_approvals import answer
+from tests.rig import AGENT, ManualClock, tool, until
+
+HOLD = {
+    "cedar": '@require_approval forbid (principal, action == Action::"vault.open", resource);',
+    "rego": """require_approval contains {"id": "h", "reason": sprintf("%v", [input.arguments])} if {
+        input.capability.tool == "open" }""",
+}
+OTHER = replace(AGENT, principal=Principal("other"))
+
+
+def on_disk(project):
+    return b"".join(file.read_bytes() for file in project.config.state_dir.iterdir())
+
+
+async def test_erasure_reaches_records_approvals_plans_and_checklists_while_the_server_runs(either):
+    either.allow_all(**HOLD)
+    vault = either.upstream("vault", tool("note"), tool("open"))
+    steps = ("vault.note", {"text": "PERSONAL"}), ("vault.open", {"text": "PERSONAL" * 2000})
+    async with either.running() as foresign:
+        await foresign.execute(*steps)
+        await foresign.report("create_plan", title="PERSONAL", items=[{"label": "a", "completionCriteria": "b"}])
+        await foresign.call("vault.note", {"text": "KEPT"}, OTHER)
+        await foresign.services.store.write(lambda _: None)
+        assert either.cli("audit", "erase").code == 2
+        assert either.cli("audit", "erase", "--principal", "agent", "--json").json == {"records": 5}
+        assert (b"PERSONAL" in on_disk(either), b"KEPT" in on_disk(either)) == (False, True)
+        assert either.cli("approvals", "list", "--json").json == []
+        await foresign.execute(*steps)
+    assert len(vault.calls) == 2  # the step that ran before the erasure is still not repeated
+    assert (either.verify().code, either.records("erasure")[0]["records"]) == (0, 5)
+
+
+def test_no_copy_is_left_behind_when_pages_are_rearranged(project):
+    chance = random.Random(1)
+
+    def fill(transaction):
+        for number in range(6000):
+            who = chance.choice(["gone", "stays"])
+            fields = {"call": str(number), "principal": who, "capability": "a.b", "status": "ok"}
+            transaction.append(
+                "outcome", fields, {"result": '"' + who.upper() * chance.choice([2, 20, 200, 1500]) + '"'}
+            )
+
+    with open_log(project.config) as log:
+        log.write(fill)
+    assert project.cli("audit", "erase", "--principal", "gone").code == 0
+    assert on_disk(project).count(b"GONE") == 0
+
+
+async def test_retention_erases_only_what_is_old(project):
+    project.configure(audit={"retention": "30d"})
+    clock = ManualClock()
+    for name in "OLD", "NEW":
+        async with project.running(clock) as foresign:
+            await foresign.call("workspace.read_file", {"path": name * 3})
+        clock.advance(days=20)
+    async with project.running(clock):
+        await until(lambda: project.records("erasure"))
+    assert (b"OLD" * 3 in on_disk(project), b"NEW" * 3 in on_disk(project), project.verify().code) == (False, True, 0)
+
+
+@pytest.mark.parametrize("declared", [None, {"writeOnly": True}, {"format": "password"}])
+async def test_a_secret_argument_is_bound_by_approval_and_stored_nowhere(either, declared):
+    either.allow_all("" if declared else '[secret_arguments]\n"vault.*" = ["phrase"]', **HOLD)
+    schema = {"login": {"type": "object", "properties": {"phrase": {"type": "string", **(declared or {})}}}}
+    vault = either.upstream("vault", tool("note", **schema), tool("open", **schema))
+    given = {"login": {"phrase": "HUNTER2"}, "password": "a name alone hides nothing"}
+    async with either.running() as foresign:
+        report = await foresign.execute(("vault.note", given), ("vault.open", given))
+        held = report["steps"][1]["policyDecision"]["approvalId"]
+        assert (
+            either.cli("approvals", "show", held, "--json").json["arguments"]["login"]["phrase"].startswith("(hidden")
+        )
+        await answer(foresign, held, "ann", "approvers")
+        assert not (
+            await foresign.call("vault.open", {**given, "login": {"phrase": "HUNTER3"}}, confirmation=Confirmation.FLAG)
+        ).outcome
+        async with either.running() as another_process:
+            assert "secret argument" in await another_process.error("chaoscore_execute", plan_id=report["planId"])
+        assert (await foresign.execute(plan_id=report["planId"]))["evaluation"]["success"]
+    either.configure(upstreams={"vault": {"command": "/no/such/server"}})
+    async with either.running() as foresign:
+        assert (await foresign.decision("vault.open", given)).cause == "unavailable"
+    assert vault.calls == [given, given]
+    assert (b"HUNTER" in on_disk(either), b"a name alone" in on_disk(either)) == (False, True)
+    assert "secret argument" in either.cli("policy", "replay", "--candidate", either.policies).out
