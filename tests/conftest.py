@@ -3,7 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.rig import Project
+from tests.postgres import running_postgres
+from tests.rig import Project, free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -14,15 +15,35 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres(free_port()) as server:
+        yield server
+
+
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def database():
+    """Tests marked `each_database` run on both. FORESIGN_TEST_DATABASE=postgres moves the others there."""
+    return os.environ.get("FORESIGN_TEST_DATABASE", "sqlite")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("each_database") and "database" in metafunc.fixturenames:
+        metafunc.parametrize("database", ["sqlite", "postgres"])
+
+
+@pytest.fixture
+def project(request, tmp_path, database):
+    project = Project(tmp_path)
+    return project.on(request.getfixturevalue("postgres")) if database == "postgres" else project
 
 
 @pytest.fixture(params=["cedar", "rego"])
-def either(request, tmp_path):
+def either(request, project):
     """A project in each policy language."""
-    return Project(tmp_path, request.param)
+    project.language = request.param
+    project.allow_all()
+    return project
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from foresign.cli.init import pack_folder
 from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
+from foresign.server.http.signals import PrometheusMeter
 from foresign.server.tools import Tools
 from foresign.sites import serve_http
 from foresign.store.log import open_log
@@ -103,9 +104,9 @@ async def listening(port):
 
 
 @asynccontextmanager
-async def serving(port, *command):
+async def serving(port, *command, stderr=subprocess.DEVNULL):
     """Another process, from when it listens on the port until the block ends."""
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(list(map(str, command)), stderr=stderr) as process:
         try:
             await until(lambda: listening(port))
             yield process
@@ -168,6 +169,21 @@ class Project:
             self.settings[key] = {**self.settings.get(key, {}), **value} if isinstance(value, dict) else value
         self.config_file.write_text("".join(f"{key} = {toml(value)}\n" for key, value in self.settings.items()))
 
+    def on(self, postgres):
+        self.configure(database=postgres.new_schema(), signing_key="signing.key")
+        return self
+
+    @asynccontextmanager
+    async def replica(self, **options):
+        """The installed command, over HTTP."""
+        port = free_port()
+        async with serving(
+            port, FORESIGN, "serve", "-c", self.config_file, "--http", f"127.0.0.1:{port}", **options
+        ) as process:
+            replica = Running(None)
+            replica.url, replica.process = f"http://127.0.0.1:{port}", process
+            yield replica
+
     def policy(self, facts="", **by_language):
         """Replace the pack with the text given for this project's language."""
         self.policies.mkdir(exist_ok=True)
@@ -218,7 +234,7 @@ class Project:
     async def over_http(self, *clock):
         """The HTTP server, in this process."""
         listener, stop = listen_on("127.0.0.1:0"), asyncio.Event()
-        async with self.running(*clock, own_url=url_of(listener)) as foresign:
+        async with self.running(*clock, own_url=url_of(listener), meter=PrometheusMeter()) as foresign:
             foresign.url = url_of(listener)
             serving = asyncio.create_task(serve_http(foresign.services, listener, stop))
             try:

@@ -13,6 +13,7 @@ from foresign.evidence.schedule import Publisher, enforce_retention
 from foresign.gate.catalogue import Catalogue
 from foresign.gate.controls import Controls
 from foresign.gate.gate import Gate
+from foresign.gate.janitor import Janitor
 from foresign.model.clock import Clock, system_clock
 from foresign.plans.plans import Plans
 from foresign.plans.runner import Runner
@@ -23,11 +24,15 @@ from foresign.server.services import Services
 from foresign.store.incidents import Incidents
 from foresign.store.log import open_log
 from foresign.store.store import Store
+from foresign.telemetry import Meter
 from foresign.workbench.reviewer import Reviewer
 
 
 @asynccontextmanager
-async def running(config: Config, clock: Clock = system_clock, own_url: str | None = None) -> AsyncIterator[Services]:
+async def running(
+    config: Config, clock: Clock = system_clock, own_url: str | None = None, meter: Meter | None = None
+) -> AsyncIterator[Services]:
+    meter = meter or Meter()
     async with AsyncExitStack() as stack:
         keeper = PackKeeper(await Pack.load(read_source(config.policy.dir), config.policy), config.policy)
         stack.push_async_callback(keeper.close)
@@ -40,7 +45,10 @@ async def running(config: Config, clock: Clock = system_clock, own_url: str | No
 
         await stack.enter_async_context(in_background(_evidence_chores(config, store)))
         registry, controls = Registry(), Controls(store)
-        gate = Gate(config, registry, keeper, store, controls)
+        gate = Gate(config, registry, keeper, store, controls, incidents, meter)
+        janitor = Janitor(store, gate.traffic.process, gate.traffic.unsettled)
+        await janitor.start()
+        stack.push_async_callback(janitor.close)
         catalogue = Catalogue(registry, keeper, controls, clock)
         if config.workspace.enabled:
             workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack))
@@ -63,13 +71,14 @@ async def running(config: Config, clock: Clock = system_clock, own_url: str | No
         chores = [
             *supervisors(config, registry, controls.pin),
             controls.watch(lambda: registry.announce("tools")),
+            janitor.run(),
             keeper.watch(store, on_reload),
             reviewer.run(built_in_capabilities(config)),
         ]
         await stack.enter_async_context(in_background(chores))
         runner = Runner(gate, Plans(store, gate, config))
         stack.push_async_callback(runner.close)
-        yield Services(config, store, incidents, keeper, registry, gate, catalogue, runner)
+        yield Services(config, store, incidents, keeper, registry, gate, catalogue, runner, meter)
 
 
 def _evidence_chores(config: Config, store: Store) -> list[Chore]:

@@ -43,6 +43,12 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _postgres_url(url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        raise ValueError("must start with postgresql://; leave it out for SQLite in state_dir")
+    return url
+
+
 Location = Annotated[Path, AfterValidator(_from_config_folder)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -153,6 +159,7 @@ class HttpConfig(Section):
     allowed_hosts: list[Name] = Field(default_factory=list)
     allowed_origins: list[Url] = Field(default_factory=list)
     session_idle: Seconds = 1800
+    metrics: Literal["open", "token", "off"] = "open"
 
     @property
     def base_url(self) -> str | None:
@@ -205,12 +212,16 @@ class Limits(Section):
     steps: Count = 50
     body_bytes: Count = 8 * MIB
     requests_per_minute: Count = 60_000
+    calls_in_flight: Count = 2048
+    calls_per_server: Count = 512
 
 
 class Config(Section):
     state_dir: Location = Path(".foresign")
+    database: Annotated[str, AfterValidator(_postgres_url)] | None = Field(default=None, repr=False)
     signing_key: Location | None = None
     direct_tools: bool = True
+    drain: Seconds = 25
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     policy: PolicyConfig = _section()
     stdio: StdioConfig = _section()
@@ -238,6 +249,12 @@ class Config(Section):
     def _leave_a_way_to_call(self) -> Self:
         if not self.direct_tools and not self.planning.enabled:
             raise ValueError("with direct_tools and planning.enabled both false, nothing could be called")
+        return self
+
+    @model_validator(mode="after")
+    def _share_one_key(self) -> Self:
+        if self.database and not self.signing_key:
+            raise ValueError("with `database`, set `signing_key` too: every replica must use the same key file")
         return self
 
     @property

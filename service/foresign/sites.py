@@ -16,14 +16,20 @@ from foresign.web.listener import serve_routes, url_of
 
 async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:
     from foresign.server.http.endpoint import McpEndpoint
+    from foresign.server.http.signals import Signals
 
     config, store, incidents = services.config, services.store, services.incidents
     authenticator = Authenticator(store, config.oidc)
     endpoint = McpEndpoint(services, authenticator)
     console = Console(config, store, incidents, authenticator).routes if config.console.enabled else []
+
+    async def drain() -> None:
+        await endpoint.server.drain()
+        endpoint.server.end_streams()
+
     async with endpoint.sessions.run():
-        routes = [*endpoint.routes, *console]
-        await serve_routes(routes, listener, config.http, incidents, stop, endpoint.server.end_streams)
+        routes = [*endpoint.routes, *Signals(services, authenticator).routes, *console]
+        await serve_routes(routes, listener, config.http, incidents, stop, drain)
         await endpoint.server.close()
 
 

@@ -1,13 +1,66 @@
-"""Operational logs. They go to standard error and never hold arguments, results or secrets."""
+"""Operational logs and measurements. Logs go to standard error and never hold arguments, results or secrets."""
 
+import atexit
+import io
 import logging
+import os
 import sys
+import threading
 import traceback
+from collections import deque
+from contextlib import suppress
+from typing import TextIO
 
 import structlog
 
+SPOOL_SECONDS = 0.1
+MAX_SPOOLED = 10_000
 
-def configure_logging(level: str = "info") -> None:
+
+class Meter:
+    """Where measurements go. This one drops them; over HTTP, Prometheus has them."""
+
+    def decided(self, server: str, decision: str, cause: str) -> None:
+        return
+
+    def finished(self, server: str, status: str) -> None:
+        return
+
+    def timed(self, stage: str, seconds: float) -> None:
+        return
+
+
+class _Spool(io.StringIO):
+    """Keeps a standard error that is full, or that nobody reads, from stalling calls. The oldest lines are dropped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._lines: deque[str] = deque(maxlen=MAX_SPOOLED)
+        self._descriptor = stream.fileno()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._drain, name="log-spool", daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def write(self, line: str) -> int:
+        self._lines.append(line)
+        return len(line)
+
+    def flush(self) -> None:
+        return
+
+    def _drain(self) -> None:
+        while not self._closing.wait(SPOOL_SECONDS) or self._lines:
+            data = "".join(self._lines.popleft() for _ in range(len(self._lines))).encode(errors="replace")
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+
+    def _finish(self) -> None:
+        self._closing.set()
+        self._thread.join(1)
+
+
+def configure_logging(level: str = "info", *, spooled: bool = False) -> None:
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[
@@ -16,7 +69,7 @@ def configure_logging(level: str = "info") -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(_Spool(sys.stderr) if spooled else sys.stderr),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)

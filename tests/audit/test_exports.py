@@ -88,6 +88,7 @@ def test_a_failed_export_keeps_the_earlier_file(busy, monkeypatch):
     assert (busy.root / "out").read_text() == before
 
 
+@pytest.mark.each_database
 async def test_an_export_is_consistent_while_the_server_writes(project):
     async with project.running() as foresign:
         verifying = asyncio.get_running_loop().run_in_executor(None, lambda: [project.verify().code for _ in range(3)])

@@ -42,6 +42,7 @@ def test_every_proof_holds_and_no_corruption_of_one_does(size):
                     check(wrong, *stated, size, root_of(size))
 
 
+@pytest.mark.each_database
 async def test_any_key_of_the_logs_verifies_all_of_it_and_a_running_server_follows(project):
     keys, kept, receipt = [project.cli("audit", "key").out], project.root / "kept", project.root / "receipt.json"
     kept.write_text(project.cli("audit", "checkpoint").out)

@@ -1,4 +1,4 @@
-"""Have Go's sumdb packages check an export, checkpoints and proofs. It needs Debian's Go and golang-golang-x-mod-dev."""
+"""Have Go's sumdb packages check an export, checkpoints and proofs."""
 
 import os
 import shutil

@@ -131,6 +131,7 @@ async def test_long_arguments_must_be_opened_before_they_can_be_approved(project
         assert "the end" in (await ann.get(f"/console/requests/{held}")).text
 
 
+@pytest.mark.each_database
 async def test_activity_filters_tells_a_calls_story_and_notices_tampering(project):
     hold(project, "auditors")
     async with project.over_http() as foresign, visiting(foresign.url, person(project, "ann", "auditors")) as ann:

@@ -12,6 +12,8 @@ from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
 from tests.rig import AGENT, ManualClock, tool
 
+pytestmark = pytest.mark.each_database
+
 PAYMENT = {"amount": 5, "to": "bob"}
 
 

@@ -68,6 +68,7 @@ async def test_a_budget_of_ten_admits_exactly_ten_across_processes_and_a_restart
     assert seen[:10] == list(range(1, 11))
 
 
+@pytest.mark.each_database
 async def test_sums_are_exact_slide_with_the_window_and_refuse_what_cannot_be_counted(either):
     budget(either)
     clock = ManualClock()
@@ -138,6 +139,7 @@ async def test_only_a_trusted_source_makes_a_destination_trusted(either):
     assert [(it["kind"], it["origin"]) for it in facts["destinations"]] == [("email", "untrusted"), ("host", "unknown")]
 
 
+@pytest.mark.each_database
 async def test_sightings_are_bounded_and_the_trusted_ones_outlast_a_flood(project, monkeypatch):
     monkeypatch.setattr(history, "MAX_SIGHTINGS", 2)
     flow(project)
@@ -148,6 +150,7 @@ async def test_sightings_are_bounded_and_the_trusted_ones_outlast_a_flood(projec
         assert len(await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())) == 2
 
 
+@pytest.mark.each_database
 async def test_over_http_tags_outlive_a_session_until_they_expire_or_a_person_clears_them(project):
     flow(project)
     clock = ManualClock()

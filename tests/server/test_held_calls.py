@@ -80,6 +80,7 @@ async def test_a_wait_that_runs_out_leaves_the_request_open(project):
     assert [it["id"] for it in project.cli("approvals", "list", "--json").json] == [held["approvalId"]]
 
 
+@pytest.mark.each_database
 async def test_a_webhook_is_signed_has_no_arguments_and_is_retried_across_a_restart(project):
     hold(project, "finance")
     received, clock = [], ManualClock()

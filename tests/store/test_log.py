@@ -13,6 +13,9 @@ from foresign.store.keys import KeyFile
 from foresign.store.log import open_log
 from foresign.store.store import Store
 from foresign_audit.note import SignerKey
+from tests.rig import Project
+
+pytestmark = pytest.mark.each_database
 
 
 def note(transaction):
@@ -29,7 +32,8 @@ def test_the_migrations_build_the_declared_tables(project):
         assert compare_metadata(MigrationContext.configure(connection), SQLModel.metadata) == []
 
 
-def test_state_is_owner_only(project):
+def test_state_is_owner_only(tmp_path):
+    project = Project(tmp_path)
     with open_log(project.config):
         state = project.config.state_dir
         assert {path.stat().st_mode & 0o077 for path in [state, *state.iterdir()]} == {0}
@@ -91,8 +95,9 @@ async def test_several_processes_and_a_restart_make_one_log(project):
     assert "Verified: 223 records" in project.verify().out
 
 
-async def test_a_lock_that_is_never_released_denies_instead_of_hanging(project, monkeypatch):
-    monkeypatch.setattr("foresign.store.database.BUSY_SECONDS", 0.1)
+async def test_a_lock_that_is_never_released_denies_instead_of_hanging(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    monkeypatch.setattr("foresign.store.sqlite.BUSY_SECONDS", 0.1)
     async with project.running() as foresign:
         with (project.config.state_dir / "write.lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

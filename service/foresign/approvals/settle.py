@@ -10,7 +10,7 @@ from foresign.model.call import Call, Confirmation
 from foresign.model.capability import Capability
 from foresign.model.clock import new_id, stamp
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
-from foresign.model.text import digest_of
+from foresign.model.text import digest_of, visible
 from foresign.store import outbox
 from foresign.store.log import Transaction
 
@@ -60,7 +60,7 @@ def settle(
         replace(request, state=State.USED).save(connection)
         return Settlement(decision, True, request.id, tuple(vote.voter for vote in votes))
     if needs_people:
-        replace(request, state=State.PENDING, requirements=for_people, reason=decision.reason).save(connection)
+        replace(request, state=State.PENDING, requirements=for_people, reason=visible(decision.reason)).save(connection)
     return Settlement(decision, False, request.id if needs_people else None, needs_confirmation=needs_confirmation)
 
 
@@ -94,7 +94,7 @@ def _open(
         owner=principal.owner,
         capability=call.capability,
         arguments=arguments,
-        reason=decision.reason,
+        reason=visible(decision.reason),
         requirements=requirements,
         votes=[],
         call=call.id,

@@ -102,7 +102,7 @@ class Examination:
         from foresign.store import pins
         from foresign.store.log import open_log
 
-        if not os.path.exists(self._config.state_dir / "foresign.db"):  # opening it would begin one
+        if not (self._config.database or os.path.exists(self._config.state_dir / "foresign.db")):  # or one would begin
             return Finding("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
@@ -168,7 +168,9 @@ def _unset_variables(file: Path) -> dict[tuple[str, ...], list[str]]:
 def _permissions(config: "Config") -> Iterator[Finding]:
     folder = config.state_dir
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+    if config.database:
+        yield Finding("state", "ok", "it is kept in PostgreSQL")
+    elif not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         advice = "set state_dir to a folder that this user can write to"
         yield Finding("state", "fail", f"{nearest} is not a folder that can be written to", advice)
     elif nearest != folder:

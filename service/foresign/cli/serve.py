@@ -16,7 +16,7 @@ def serve(
     from foresign.telemetry import configure_logging
 
     config = load_config(config_file)
-    configure_logging(config.log_level)
+    configure_logging(config.log_level, spooled=True)
 
     from foresign.app import running
 
@@ -27,11 +27,12 @@ def serve(
             await serve_stdio(services, stop_on_signal())
 
     async def over_http(address: str) -> None:
+        from foresign.server.http.signals import PrometheusMeter
         from foresign.sites import serve_http
         from foresign.web.listener import listen_on, url_of
 
         listener = listen_on(address)
-        async with running(config, own_url=url_of(listener)) as services:
+        async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
             await serve_http(services, listener, stop_on_signal())
 
     run(over_http(http) if http else over_stdio())
@@ -48,7 +49,7 @@ def console(
     from foresign.web.listener import listen_on, url_of
 
     config = load_config(config_file, needs={"oidc", "webhooks"})
-    configure_logging(config.log_level)
+    configure_logging(config.log_level, spooled=True)
     listener = listen_on(http or config.console.address)
     print(f"The console is at {url_of(listener)}/console/")
     print(

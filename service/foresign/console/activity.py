@@ -72,7 +72,8 @@ class Activity:
         selection = Selection.parse(self._store.log.clock(), **{name: exchange.form.get(name) for name in FILTERS})
         order = Order(exchange.form.get("format", ""), selection, exchange.viewer.person.id)
         # Written whole before a byte is sent, so that a failure never looks like a short log.
-        file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=exchange.config.state_dir)  # noqa: SIM115
+        folder = None if exchange.config.database else exchange.config.state_dir
+        file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=folder)  # noqa: SIM115
         await asyncio.to_thread(export, self._store.log, order, file)
         headers = {"content-disposition": f'attachment; filename="foresign-audit.{order.suffix}"'}
         return StreamingResponse(_chunks(file), headers=headers, media_type="application/octet-stream")

@@ -49,8 +49,8 @@ def erase(
     return erased
 
 
-def purge(log: Log, *, rewrite: bool) -> None:
-    if not log.database.purge(rewrite=rewrite):
+def purge(log: Log, *, thorough: bool) -> None:
+    if not log.database.purge(thorough=thorough):
         problem = "the details are erased, but a long read, such as an export, keeps their old bytes on disk"
         raise StoreError(problem, advice="run the same command again when it has finished")
 

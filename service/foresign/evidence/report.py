@@ -12,11 +12,9 @@ from foresign.evidence.statistics import REAL_DECISION, timeline
 from foresign.model.clock import stamp
 from foresign.model.text import shorten
 from foresign.store.log import RECORD
-from foresign.store.records import Entry, Snapshot, count, newest
+from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, Snapshot, count, newest
 
 MAX_ROWS = 500
-# A quote inside a body's strings is escaped, so these match only the fields themselves.
-DISPATCHED = RECORD.c.body.contains('"dispatched":true')
 UNKNOWN = RECORD.c.body.contains('"status":"unknown"')
 ADMINISTRATIVE = ("key", "token", "pause", "history", "erasure", "export", "refusal")
 
@@ -47,8 +45,6 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
         query = select(column, *counts).where(REAL_DECISION, order.chosen).group_by(column)
         return [tuple(row) for row in connection.execute(query.order_by(func.count().desc()).limit(MAX_ROWS))]
 
-    later = RECORD.alias()
-    closed = select(later.c.position).where(later.c.call == RECORD.c.call, later.c.type == "outcome").exists()
     is_pack, system = RECORD.c.type == "policy", [RECORD.c.call.is_(None), *selection.period]
     at_start = (
         newest(connection, RECORD.c.call.is_(None), is_pack, RECORD.c.time < selection.since, limit=1, details=False)
@@ -68,7 +64,7 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
         approved=listing(order.chosen, RECORD.c.decision == "require_approval", DISPATCHED),
         votes=listing(order.chosen, RECORD.c.type == "vote", detail="reason"),
         unknown=listing(
-            order.chosen, ((RECORD.c.type == "outcome") & UNKNOWN) | (REAL_DECISION & DISPATCHED & ~closed)
+            order.chosen, ((RECORD.c.type == "outcome") & UNKNOWN) | (REAL_DECISION & DISPATCHED & ~HAS_OUTCOME)
         ),
         packs=listing(*system, RECORD.c.type.in_(["policy", "policy_refused"]), detail="problem"),
         pack_at_start=next(iter(at_start), None),

@@ -81,7 +81,7 @@ async def enforce_retention(log: Log, seconds: float) -> None:
     def sweep() -> None:
         with suppress(InterruptedError):
             if erase(log, Selection(until=stamp(log.clock(), -seconds)), "retention", on_progress=stop_if_asked):
-                purge(log, rewrite=False)
+                purge(log, thorough=False)
 
     while True:
         sweeping = asyncio.ensure_future(asyncio.to_thread(sweep))

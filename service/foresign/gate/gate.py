@@ -13,6 +13,7 @@ A call refused at any step is recorded too. If 5 fails, there is no receipt, and
 """
 
 import asyncio
+import time
 from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
@@ -29,15 +30,18 @@ from foresign.gate.examiner import Examiner
 from foresign.gate.judgement import Judgement, Receipt, commit
 from foresign.gate.memory import Memory
 from foresign.gate.own_files import OwnFiles
+from foresign.gate.traffic import Traffic
 from foresign.model.call import Call, Channel, Response, Ruling
-from foresign.model.decision import Cause, Decision
+from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import NO_HISTORY
+from foresign.model.principal import Caller
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.keeper import PackKeeper
+from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
 from foresign.store.store import Store
-from foresign.telemetry import describe_bug
+from foresign.telemetry import Meter, describe_bug
 
 Committed = tuple[Ruling, Receipt | None]
 
@@ -49,34 +53,59 @@ logger = structlog.get_logger()
 
 class Gate:
     def __init__(
-        self, config: Config, registry: Registry, keeper: PackKeeper, store: Store, controls: Controls
+        self,
+        config: Config,
+        registry: Registry,
+        keeper: PackKeeper,
+        store: Store,
+        controls: Controls,
+        incidents: Incidents,
+        meter: Meter,
     ) -> None:
         self.own_files = OwnFiles(config)
+        self.traffic = Traffic(config.limits)
         self._config = config
         self._registry = registry
         self._keeper = keeper
         self._store = store
         self._controls = controls
+        self._incidents = incidents
+        self._meter = meter
         self._memory = Memory(store, config.history)
         self._examiner = Examiner(self.own_files, self._memory.recall)
-        self._dispatcher = Dispatcher(store, config.audit)
+        self._dispatcher = Dispatcher(store, config.audit, self.traffic, meter)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
+        server = self._server_of(call)
+        if reason := self.traffic.admit(call.id, server):  # 1
+            return self.turn_away(call.caller, reason)
+        receipt = None
+        try:
+            ruling, receipt = await self._decide(call, channel.trace.get("traceparent"))  # 1 to 5
+            if receipt is None:
+                return Response(ruling)
+            outcome = await self._dispatcher.dispatch(receipt, channel)  # 6, 7
+            self._memory.learn(receipt.call, self._keeper.pack, receipt.binding.capability, outcome.result)
+            return Response(ruling, outcome)
+        finally:
+            self.traffic.release(server)
+            if receipt is None:
+                self.traffic.unsettled.discard(call.id)
+
+    async def _decide(self, call: Call, traceparent: str | None) -> Committed:
         try:
             arguments = freeze(call.arguments, self._config.limits)  # 1
         except ArgumentError as error:
-            return await self.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
-        call = replace(call, arguments=arguments.value)
-        committed = await self._commit(await self._judge(call, arguments)) or await self._again(call, arguments)  # 1-5
-        if committed is None:
-            return await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
-        ruling, receipt = committed
-        if receipt is None:
-            return Response(ruling)
-        outcome = await self._dispatcher.dispatch(receipt, channel)  # 6, 7
-        self._memory.learn(call, self._keeper.pack, receipt.binding.capability, outcome.result)
-        return Response(ruling, outcome)
+            return (await self.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))).ruling, None
+        call, started = replace(call, arguments=arguments.value, traceparent=traceparent), time.perf_counter()
+        judged = await self._judge(call, arguments)  # 1 to 3
+        self._meter.timed("decide", time.perf_counter() - started)
+        if committed := await self._commit(judged) or await self._again(call, arguments):  # 4, 5
+            return committed
+        return (
+            await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
+        ).ruling, None
 
     async def _again(self, call: Call, arguments: Frozen) -> Committed | None:
         """A principal's calls take turns here, or each would keep changing the history that the others rest on."""
@@ -101,10 +130,16 @@ class Gate:
         controls = await self._controls.latest()
         return [controls.hide(name, arguments, self._keeper.pack, self._store.log.keys) for name, arguments in calls]
 
+    def turn_away(self, caller: Caller, reason: str) -> Response:
+        """Refuse at once for want of room. Such refusals are counted in the log, which may be what is overloaded."""
+        self._incidents.report("overload", reason, caller.principal.id)
+        self._meter.decided("", Effect.DENY, Cause.LIMIT)
+        return Response(Ruling(Decision.refusal(Cause.LIMIT, reason)))
+
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
         judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal)
-        self._store.write_soon(lambda transaction: commit(transaction, judged, self._config))
+        self._store.write_soon(partial(self._record, judged=judged))
 
     async def _judge(self, call: Call, arguments: Frozen) -> Judgement:
         server = self._registry.servers.get(call.capability.partition(".")[0])
@@ -143,16 +178,30 @@ class Gate:
                 return None
             return self._record(transaction, judged)
 
-        written = self._store.write(job)
+        written, started = self._store.write(job), time.perf_counter()
         try:
-            return await asyncio.shield(written)
+            committed = await asyncio.shield(written)
         except asyncio.CancelledError:
             written.add_done_callback(self._abandon)
             raise
         except StoreError as error:
             logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error))
             reason = "the audit log cannot be written, and no call runs without its record"
-            return Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
+            committed = Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
+        self._meter.timed("commit", time.perf_counter() - started)
+        if committed:
+            self._signal(judged, committed[0])
+        return committed
+
+    def _signal(self, judged: Judgement, ruling: Ruling) -> None:
+        call, decision = judged.call, ruling.decision
+        if not call.dry_run:
+            self._meter.decided(self._server_of(call), decision.effect, decision.cause or "")
+        names = {"principal": call.caller.principal.id, "capability": call.capability if judged.registered else None}
+        logger.info("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
+
+    def _server_of(self, call: Call) -> str:
+        return name if (name := call.capability.partition(".")[0]) in self._registry.servers else ""
 
     def _record(self, transaction: Transaction, judged: Judgement) -> Committed:
         call, controls = judged.call, self._controls.within(transaction)
@@ -164,7 +213,7 @@ class Gate:
             hidden := controls.hide(call.capability, call.arguments, judged.pack, transaction.keys)
         ):
             judged = judged.hiding(hidden)
-        ruling, receipt = commit(transaction, judged, self._config)
+        ruling, receipt = commit(transaction, judged, self._config, self.traffic.process)
         if receipt and judged.situation:
             self._memory.remember(transaction, call.caller, judged.pack, judged.situation)
         return ruling, receipt

@@ -50,7 +50,7 @@ class Receipt:
     hidden: Hidden | None
 
 
-def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple[Ruling, Receipt | None]:
+def commit(transaction: Transaction, judged: Judgement, config: Config, process: str) -> tuple[Ruling, Receipt | None]:
     call, binding = judged.call, judged.binding
     settled = Settlement(judged.decision, allowed=judged.decision.effect is Effect.ALLOW)
     if call.step and not call.dry_run and is_claimed(transaction.connection, call.step):
@@ -59,6 +59,8 @@ def commit(transaction: Transaction, judged: Judgement, config: Config) -> tuple
         settled = settle(transaction, call, binding.capability, judged.arguments.text, judged.decision, config)
     receipt = Receipt(call, binding, judged.hidden) if binding and settled.allowed and not call.dry_run else None
     fields, details = _fields(judged, settled, dispatched=receipt is not None), _details(judged, settled.decision)
+    if receipt:
+        fields["process"] = process
     record = transaction.append("decision", fields, details, time=judged.now)
     footprint = judged.situation.footprint if judged.situation else NO_FOOTPRINT
     ruling = Ruling(
@@ -113,6 +115,8 @@ def _details(judged: Judgement, decision: Decision) -> dict[str, str]:
     details = {"reason": to_json(decision.reason)}
     if not judged.registered:
         details["requested"] = to_json(shorten(judged.call.capability))
+    if judged.call.traceparent:
+        details["trace"] = to_json(judged.call.traceparent)
     if judged.call.step:
         details["step"] = to_json(judged.call.step.step)
     if judged.arguments:

@@ -14,13 +14,13 @@ TOKEN_VARIABLE = "FORESIGN_TOKEN"  # noqa: S105
 
 
 def operator(log: Log, config: Config) -> Principal:
-    """The holder of FORESIGN_TOKEN or, without one, the user who owns the state folder, in `approvers` only."""
+    """The holder of FORESIGN_TOKEN or, without one, the user who owns the state folder or key, in `approvers` only."""
     if (secret := os.environ.get(TOKEN_VARIABLE)) is not None:
         with log.database.reading() as connection:
             return tokens.by_digest(connection, tokens.digest_of_secret(secret.strip())).principal(log.clock())
-    user, state_dir = os.geteuid(), config.state_dir
-    if state_dir.stat().st_uid != user:
-        raise CheckFailedError(f"you do not own {state_dir}", advice=f"set {TOKEN_VARIABLE} to your own token")
+    user, owned = os.geteuid(), config.key_file if config.database else config.state_dir
+    if owned.stat().st_uid != user:
+        raise CheckFailedError(f"you do not own {owned}", advice=f"set {TOKEN_VARIABLE} to your own token")
     try:
         name = pwd.getpwuid(user).pw_name
     except KeyError:

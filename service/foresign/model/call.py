@@ -46,6 +46,7 @@ class Call:
     """A dry run that lacks the arguments which earlier steps have yet to produce."""
     assumed: Footprint = NO_FOOTPRINT
     """For a dry run: what the plan's earlier steps would have added to history."""
+    traceparent: str | None = None
     id: str = field(default_factory=lambda: new_id("call"))
 
     def __post_init__(self) -> None:

@@ -48,7 +48,7 @@ class Pack:
         facts = FactsFile.of(source)
         engines: list[Engine] = []
         if source.ending_in(".cedar"):
-            engines.append(await asyncio.to_thread(CedarEngine, source))
+            engines.append(await asyncio.to_thread(CedarEngine, source, config.timeout))
         if source.ending_in(".rego"):
             from foresign.policy.rego.engine import RegoEngine  # OPA's client is slow to import
 

@@ -57,6 +57,8 @@ class Engine(Protocol):
     async def needs(self, document: Document) -> Needs:
         """What the rules for this caller and capability may read, whatever the arguments."""
 
+    async def is_healthy(self) -> bool: ...
+
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         """Held while the next pack is loaded and put in force."""
 

@@ -14,6 +14,7 @@ from pydantic import RootModel, ValidationError
 from foresign.errors import HandlerError
 from foresign.model.call import Channel
 from foresign.model.text import JsonObject
+from foresign.model.trace import trace_in
 
 Context = ServerRequestContext[Any, Any]
 
@@ -33,6 +34,7 @@ class ClientChannel(Channel):
         self.client = client
         self.wants_progress = bool(context.meta and "progress_token" in context.meta)
         self.log_level = connection_of(context).state.get("log_level", "debug")
+        self.trace = trace_in(context.meta or {}, getattr(context.request, "headers", {}))
         self._sending = asyncio.Lock()
 
     @cached_property

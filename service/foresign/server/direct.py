@@ -74,6 +74,8 @@ async def _answered(services: Services, approval_id: str, channel: _AfterWaiting
                 if request.state is not State.PENDING:
                     # If it has lapsed, or a twin of this call has used it, asking again is up to the agent.
                     return request.state in (State.APPROVED, State.REJECTED)
+                if services.draining.is_set():
+                    return False
                 if turn % PROGRESS_EVERY == 0:
                     await channel.waiting(f"Waiting for approval {approval_id}: {request.needs}")
                 await asyncio.sleep(POLL_SECONDS)

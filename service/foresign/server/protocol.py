@@ -1,5 +1,7 @@
 """The SDK's server, with Foresign's handlers. Every transport serves this."""
 
+import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -15,6 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from foresign import __version__
+from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Channel
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
@@ -22,6 +25,7 @@ from foresign.model.text import JsonObject
 from foresign.server.changes import Changes, watched_by
 from foresign.server.channel import ClientChannel, Context, connection_of
 from foresign.server.features import Features
+from foresign.server.refusals import DECISION_META
 from foresign.server.rounds import Rounds, Work
 from foresign.server.services import Services
 from foresign.server.tools import Tools
@@ -54,6 +58,7 @@ class ForesignServer(Server[Any]):
         self._features = Features(services)
         self._changes = Changes(services.registry)
         self._rounds = Rounds()
+        self._under_way = 0
         self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
 
         page = types.PaginatedRequestParams
@@ -78,6 +83,13 @@ class ForesignServer(Server[Any]):
 
     def end_streams(self) -> None:
         self._changes.listen.close()
+
+    async def drain(self) -> None:
+        """Take no new call, and give those under way their time to finish."""
+        self._services.draining.set()
+        deadline = time.monotonic() + self._services.config.drain
+        while self._under_way and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
     async def close(self) -> None:
         await self._rounds.close()
@@ -125,7 +137,7 @@ class ForesignServer(Server[Any]):
         self, context: Context, handle: Callable[..., Any], envelope: Mapping[str, Any] = COMPLETE
     ) -> JsonObject:
         caller = self._caller_of(context)
-        work: Work = partial(handle, caller)
+        work: Work = partial(self._counted, handle, caller)
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             # Without a session, two requests over HTTP may come from two clients that share a principal.
             result = await self._rounds.run(
@@ -140,6 +152,17 @@ class ForesignServer(Server[Any]):
                 result = {name: value for name, value in result.items() if name != "structuredContent"}
         _verbatim.set({name: value for name, value in result.items() if name != "_meta"})
         return {**envelope, **result}
+
+    async def _counted(self, handle: Callable[..., Any], caller: Caller, channel: Channel) -> JsonObject:
+        if self._services.draining.is_set():
+            ruling = self._services.gate.turn_away(caller, "Foresign is shutting down").ruling
+            raise MCPError(types.INTERNAL_ERROR, explain_refusal(ruling), {DECISION_META: ruling.as_json()})
+        self._under_way += 1
+        try:
+            result: JsonObject = await handle(caller, channel)
+            return result
+        finally:
+            self._under_way -= 1
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> None:
         await self._features.about_resource(context.method, params.uri, self._caller_of(context), Channel())

@@ -1,6 +1,7 @@
 """The running parts that the server is given."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from foresign.capabilities.registry import Registry
 from foresign.config import Config
@@ -10,6 +11,7 @@ from foresign.plans.runner import Runner
 from foresign.policy.keeper import PackKeeper
 from foresign.store.incidents import Incidents
 from foresign.store.store import Store
+from foresign.telemetry import Meter
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,5 @@ class Services:
     gate: Gate
     catalogue: Catalogue
     runner: Runner
+    meter: Meter
+    draining: asyncio.Event = field(default_factory=asyncio.Event)

@@ -18,7 +18,6 @@ from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 from mcp_types import PROTOCOL_VERSION_META_KEY
 
 from foresign.model.call import Call
-from foresign.model.clock import new_id
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
@@ -31,7 +30,7 @@ DRAIN_SECONDS = 5
 
 async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
     """Return when the client closes standard input, or `stop` is set."""
-    caller = Caller(services.config.stdio.as_principal(), new_id("stdio"), "stdio")
+    caller = Caller(services.config.stdio.as_principal(), services.gate.traffic.process, "stdio")
 
     def record_unreadable(problem: str) -> None:
         services.gate.refuse_soon(Call(caller, "", {}), Decision.refusal(Cause.INVALID_ARGUMENTS, problem))
@@ -41,14 +40,20 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
             *pipes,
             max_bytes=services.config.limits.message_bytes,
             drain_seconds=DRAIN_SECONDS,
-            ended=stop,
             on_unreadable=record_unreadable,
         )
         server = ForesignServer(services, lambda _: caller)
         eras = _Eras(server, dispatcher)
-        ending = asyncio.ensure_future(stop.wait())
+
+        async def drain_when_told() -> None:
+            await stop.wait()
+            await server.drain()
+            dispatcher.end()
+
+        draining, ending = asyncio.create_task(drain_when_told()), asyncio.create_task(dispatcher.ended.wait())
         ending.add_done_callback(lambda _: server.end_streams())
         await dispatcher.run(eras.on_request, eras.handshake.on_notify)
+        draining.cancel()
         await server.close()
         await eras.handshake.connection.exit_stack.aclose()
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, insert, select, update
 
 from foresign.errors import ForesignError
 from foresign.model.clock import stamp
@@ -107,3 +107,8 @@ def clear(transaction: Transaction, name: str, operator: str) -> list[JsonObject
 def forget(connection: Connection, scope: str) -> None:
     for table in (MARK, SIGHTING):
         connection.execute(delete(table).where(table.c.scope == scope))
+
+
+def set_expiry(connection: Connection, scope: str, expires: str | None) -> None:
+    for table in (MARK, SIGHTING):
+        connection.execute(update(table).where(table.c.scope == scope).values(expires=expires))

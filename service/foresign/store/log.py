@@ -20,6 +20,8 @@ from foresign.model.clock import Clock, stamp, system_clock
 from foresign.model.text import to_json
 from foresign.store.database import Database
 from foresign.store.keys import KeyFile, next_to
+from foresign.store.postgres import Postgres
+from foresign.store.sqlite import Sqlite
 from foresign.store.tables import Head, Record, table_of
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
@@ -166,7 +168,7 @@ class Log:
         transaction = Transaction(connection, Tree(), KeyFile.for_new_log(self.key_file), self.clock())
         transaction.append("key", {"key": str(transaction.keys.signer.verifier)})
         transaction.flush()
-        connection.execute(insert(HEAD), {"id": 1, **vars(SignedHead.sign(transaction))})
+        connection.execute(insert(HEAD), {"id": 1, "probes": 0, **vars(SignedHead.sign(transaction))})
 
     def _checked_head(self, connection: Connection) -> SignedHead:
         """Signing on top of a forged head would vouch for the forgery."""
@@ -190,5 +192,5 @@ class Log:
 
 @contextmanager
 def open_log(config: Config, clock: Clock = system_clock) -> Iterator[Log]:
-    with closing(Database(config.state_dir)) as database:
+    with closing(Postgres(config.database) if config.database else Sqlite(config.state_dir)) as database:
         yield Log(database, config.key_file, clock)

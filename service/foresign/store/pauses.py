@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from foresign.errors import CheckFailedError
 from foresign.model.clock import stamp
-from foresign.model.text import shorten, to_json
+from foresign.model.text import shorten, to_json, visible
 from foresign.store import tables
 from foresign.store.log import Transaction
 
@@ -32,7 +32,7 @@ def in_force(connection: Connection) -> dict[str, Pause]:
 
 
 def pause(transaction: Transaction, target: str, reason: str | None, operator: str) -> None:
-    stop = Pause(target, shorten(reason, 1000) if reason else None, operator, stamp(transaction.now))
+    stop = Pause(target, visible(shorten(reason, 1000)) if reason else None, operator, stamp(transaction.now))
     transaction.connection.execute(delete(PAUSE).where(PAUSE.c.target == target))
     transaction.connection.execute(insert(PAUSE), vars(stop))
     _record(transaction, "paused", target, stop.reason, operator)

@@ -17,6 +17,10 @@ from foresign_audit.note import split_note
 ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
+# A quote inside a body's strings is escaped, so this matches only the field itself.
+DISPATCHED = RECORD.c.body.contains('"dispatched":true')
+_later = RECORD.alias("later")
+HAS_OUTCOME = select(_later.c.position).where(_later.c.call == RECORD.c.call, _later.c.type == "outcome").exists()
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Entry:
                 ]
                 return "; ".join(note for note in notes if note)
             case "outcome":
-                return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else "its process ended first"
+                return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else "it was left open"
             case "vote":
                 return f"by {body['voter']}"
             case "policy" | "policy_refused":

@@ -10,6 +10,7 @@ import structlog
 from sqlalchemy import Connection
 
 from foresign.errors import ForesignError, StoreError
+from foresign.store.database import RejectedRowError
 from foresign.store.log import Job, Log
 from foresign.telemetry import describe_bug
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 Queued = tuple[Job[Any], "asyncio.Future[Any]"]
 
 MAX_BATCH = 256
+MAX_QUEUED = 10_000
 
 logger = structlog.get_logger()
 
@@ -44,6 +46,8 @@ class Store:
         future: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             future.set_exception(StoreError("Foresign is shutting down"))
+        elif self._queue.qsize() >= MAX_QUEUED:
+            future.set_exception(StoreError(f"more than the limit of {MAX_QUEUED} writes are waiting for the database"))
         else:
             self._queue.put((job, future))
         return future
@@ -74,9 +78,9 @@ class Store:
         """Return each job's result or exception."""
         try:
             return self.log.write_all(jobs)
-        except StoreError as error:
-            return [error] * len(jobs)
         except Exception as error:
+            if isinstance(error, StoreError) and not isinstance(error, RejectedRowError):
+                return [error] * len(jobs)
             if len(jobs) > 1:  # one job's fault must not fail its neighbours
                 return [self._commit([job])[0] for job in jobs]
             if isinstance(error, ForesignError):

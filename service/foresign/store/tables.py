@@ -19,6 +19,8 @@ class Head(SQLModel, table=True):
     note: str
     revision: int = Field(sa_type=WideInteger)
     """Changes along with a pin, a pause or a token, which tells every process to read them again."""
+    probes: int = Field(sa_type=WideInteger)
+    """Something for a readiness check to write."""
 
 
 class Record(SQLModel, table=True):
@@ -137,7 +139,7 @@ class Sighting(SQLModel, table=True):
     digest: str = Field(primary_key=True)
     origin: str
     seen: str
-    expires: str | None
+    expires: str | None = Field(index=True)
 
 
 class Tally(SQLModel, table=True):
@@ -148,7 +150,15 @@ class Tally(SQLModel, table=True):
     time: str = Field(primary_key=True)
     before: str
     after: str
-    expires: str
+    expires: str = Field(index=True)
+
+
+class Process(SQLModel, table=True):
+    """A process that serves calls, or did until it died."""
+
+    id: str = Field(primary_key=True)
+    open_from: int = Field(sa_type=WideInteger)
+    """Every call of its own before this position has an outcome."""
 
 
 class Pause(SQLModel, table=True):

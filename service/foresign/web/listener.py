@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -18,7 +18,8 @@ from foresign.errors import ForesignError
 from foresign.store.incidents import Incidents
 from foresign.web.origins import Origins
 
-DRAIN_SECONDS = 5
+LAST_REPLIES_SECONDS = 2
+PROBES = ("/healthz", "/readyz", "/metrics")
 
 logger = structlog.get_logger()
 
@@ -68,12 +69,12 @@ async def serve_routes(
     config: HttpConfig,
     incidents: Incidents,
     stop: asyncio.Event,
-    on_stop: Callable[[], None] = lambda: None,
+    drain: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     router, origins = Router(routes), Origins(config, listener.getsockname()[0])
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
-        if objection := origins.objection(Headers(scope=scope)):
+        if objection := origins.objection(Headers(scope=scope), by_address=scope["path"] in PROBES):
             refusal = Refusal(objection[0], "forbidden", objection[1])
             return await refusal.respond(incidents, scope)(scope, receive, send)
         return await router(scope, receive, send)
@@ -87,7 +88,7 @@ async def serve_routes(
             access_log=False,
             server_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_graceful_shutdown=LAST_REPLIES_SECONDS,
         )
     )
     serving = asyncio.create_task(server.serve([listener]))
@@ -96,6 +97,7 @@ async def serve_routes(
     try:
         await stop.wait()
     finally:
-        on_stop()
+        if drain:
+            await drain()
         server.should_exit = True
         await serving

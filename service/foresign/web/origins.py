@@ -1,5 +1,6 @@
 """Host and Origin checks, which stop a web page from reaching Foresign through a visitor's browser."""
 
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -16,6 +17,13 @@ def _host_of(authority: str) -> str | None:
         return None
 
 
+def _is_address(host: str | None) -> bool:
+    try:
+        return bool(ip_address(host or ""))
+    except ValueError:
+        return False
+
+
 class Origins:
     def __init__(self, config: HttpConfig, bound_host: str) -> None:
         public = urlsplit(config.public_url or "")
@@ -25,9 +33,10 @@ class Origins:
         if config.public_url:
             self._origins.add(f"{public.scheme}://{public.netloc}".lower())
 
-    def objection(self, headers: Headers) -> tuple[int, str] | None:
+    def objection(self, headers: Headers, *, by_address: bool = False) -> tuple[int, str] | None:
+        """Probes come `by_address`, which is safe: rebinding works only on a name."""
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
-        if _host_of(host) not in self._hosts:
+        if _host_of(host) not in self._hosts and not (by_address and _is_address(_host_of(host))):
             return 421, "the Host header is not allowed (http.public_url, http.allowed_hosts)"
         if origin and origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
             return 403, "the Origin header is not allowed (http.allowed_origins)"

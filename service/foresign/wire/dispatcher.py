@@ -71,8 +71,19 @@ class _Awaited:
 
 
 class _Flushed(asyncio.Protocol):
+    """Also stops reading requests from a peer that has long stopped reading the replies."""
+
     def __init__(self) -> None:
         self.event = asyncio.Event()
+        self.requests: asyncio.ReadTransport | None = None
+
+    def pause_writing(self) -> None:
+        if self.requests:
+            self.requests.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self.requests:
+            self.requests.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.event.set()
@@ -86,10 +97,9 @@ class PipeDispatcher:
         *,
         max_bytes: int,
         drain_seconds: float = 0,
-        ended: asyncio.Event | None = None,
         on_unreadable: Callable[[str], None] | None = None,
     ) -> None:
-        """Once the input ends or `ended` is set, requests being served get `drain_seconds` to finish.
+        """Once the input ends or `end` is called, requests being served get `drain_seconds` to finish.
 
         With `on_unreadable` this is the serving side: it answers and reports a request that it cannot read.
         """
@@ -102,7 +112,7 @@ class PipeDispatcher:
         self._awaited: dict[RequestId, _Awaited] = {}
         self._serving: dict[RequestId, tuple[Inbound, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self.ended = ended or asyncio.Event()
+        self.ended = asyncio.Event()
 
     async def run(
         self,
@@ -117,6 +127,8 @@ class PipeDispatcher:
         self._output, flushed = await self._loop.connect_write_pipe(_Flushed, sink)
         reader = LineReader(self._max_bytes, self._receive, self.end)
         incoming, _ = await self._loop.connect_read_pipe(lambda: reader, source)
+        self._output.set_write_buffer_limits(high=self._max_bytes)
+        flushed.requests = incoming if self._on_unreadable else None
         try:
             task_status.started()
             await self.ended.wait()

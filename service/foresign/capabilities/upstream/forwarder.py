@@ -63,6 +63,7 @@ class Forwarder:
             self.lose(session, "it forgot its session")
             raise
         except RequestTimeoutError:
+            session.in_doubt.set()
             raise OutcomeUnknownError(f"{upstream} did not answer within {self._timeout:g} s") from None
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):

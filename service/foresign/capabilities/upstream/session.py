@@ -15,6 +15,7 @@ from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError, OutcomeUnknownError
 from foresign.model.call import Channel
 from foresign.model.text import JsonObject
+from foresign.model.trace import trace_in
 
 CLIENT_INFO = {"name": "foresign", "version": __version__}
 MAX_PAGES = 1000
@@ -30,6 +31,8 @@ class Session:
         self.modern = self.version in MODERN_PROTOCOL_VERSIONS
         offers = negotiated.server_capabilities
         self.offers: JsonObject = offers.model_dump(by_alias=True, exclude_none=True) if offers else {}
+        self.in_doubt = asyncio.Event()
+        """Set when a call has timed out."""
         self._config = config
 
     async def request(
@@ -85,6 +88,7 @@ class Session:
 
     def _headers(self, method: str, params: JsonObject, schema: JsonObject | None) -> dict[str, str]:
         headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}
+        headers |= trace_in(params.get("_meta", {}))
         if self.modern:
             headers[inbound.MCP_METHOD_HEADER] = method
             if key := inbound.NAME_BEARING_METHODS.get(method):

@@ -25,6 +25,7 @@ from foresign.model.clock import new_id
 from foresign.model.text import shorten
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 30
+PING_SECONDS = 2
 LIST_CHANGES = (
     types.ToolListChangedNotification | types.PromptListChangedNotification | types.ResourceListChangedNotification
 )
@@ -98,6 +99,7 @@ class Upstream:
                     await self._publish(session)
                     self._connected, starting.deadline = True, float("inf")
                     helpers.start_soon(self._follow_changes, session)
+                    helpers.start_soon(self._restart_if_hung, session)
                     helpers.start_soon(self._listen if session.modern else self._subscribe_again, session)
                     await wire.ended.wait()
                 finally:
@@ -123,6 +125,21 @@ class Upstream:
                     "an upstream's lists could not be read", upstream=self._state.name, cause=_explain(error)
                 )
             await asyncio.sleep(0.05)
+
+    async def _restart_if_hung(self, session: Session) -> None:
+        """One slow call proves nothing. An upstream that cannot even answer a ping is started afresh."""
+        while await session.in_doubt.wait():
+            try:
+                await session.request(
+                    "server/discover" if session.modern else "ping",
+                    {},
+                    {"timeout": max(self._config.timeout, PING_SECONDS)},
+                )
+            except RequestTimeoutError:
+                self._forwarder.lose(session, "it stopped answering")
+            except MCPError:
+                pass  # any answer will do
+            session.in_doubt.clear()
 
     async def _listen(self, session: Session) -> None:
         """Since 2026-07-28, changes arrive only on a request that is kept open."""

@@ -70,5 +70,5 @@ def erase(
         if everything == bool(calls or selection.as_json()):
             raise ForesignError("say what to erase: either some filters, or --all")
         erased = erasure.erase(log, selection, operator, calls, advance)
-        erasure.purge(log, rewrite=True)
+        erasure.purge(log, thorough=True)
     print_json({"records": erased}) if as_json else say(f"Erased the details of {plural(erased, 'record')}.")

@@ -1,5 +1,6 @@
 """Deciding with Cedar."""
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,10 +19,13 @@ from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, parse_rules, terms_of
 from foresign.policy.cedar.values import encode, encode_decimal
+from foresign.policy.cedar.worker import Answer, Worker, evaluate
 from foresign.policy.document import Document, Needs, needs_of
 from foresign.policy.rules import Match, Outlook
 from foresign.policy.source import PackSource
 
+# Bytes of the arguments that rules read. Between the two, it depends on how many rules there are.
+SMALL, LARGE = 2048, 64 * 1024
 RULE_ERROR = re.compile(r"error while evaluating policy `policy(\d+)`: (.*)", re.DOTALL)
 
 
@@ -38,17 +42,33 @@ class RuleSet:
     def __init__(self, rules: Sequence[CedarRule]) -> None:
         self.rules = rules
         self.context_parts = frozenset().union(*(rule.context_parts for rule in rules))
+        paths = {path[:2] for rule in rules for path in rule.references}
+        self._argument_names = None if paths & {(), ("input",)} else {path[1] for path in paths if path[0] == "input"}
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(rule.as_permit for rule in self.rules)
 
     @cached_property
     def _policies(self) -> cedarpy.PolicySet:
-        return cedarpy.PolicySet.from_str("\n".join(rule.as_permit for rule in self.rules))
+        return cedarpy.PolicySet.from_str(self.text)
+
+    def arguments_read(self, arguments: JsonObject) -> JsonObject:
+        names = self._argument_names
+        return (
+            arguments
+            if names is None
+            else {name: it for name, it in arguments.items() if name in names or f"escaped:{name}" in names}
+        )
 
     def matching(self, request: JsonObject, entities: cedarpy.Entities) -> list[CedarRule]:
-        answer = cedarpy.is_authorized(request, self._policies, entities)
-        # Cedar skips a rule that errors, which for a forbid would mean letting the call through.
-        if answer.diagnostics.errors or answer.decision is cedarpy.Decision.NoDecision:
-            raise EngineError("; ".join(sorted(map(self._explain, answer.diagnostics.errors))) or "no decision")
-        return [self.rules[int(name.removeprefix("policy"))] for name in answer.diagnostics.reasons]
+        return self.rules_in(evaluate(request, self._policies, entities))
+
+    def rules_in(self, answer: Answer) -> list[CedarRule]:
+        matched, errors = answer
+        if errors:  # Cedar skips a rule that errors, which for a forbid would mean letting the call through
+            raise EngineError("; ".join(sorted(map(self._explain, errors))))
+        return [self.rules[int(name.removeprefix("policy"))] for name in matched]
 
     def _explain(self, error: str) -> str:
         if match := RULE_ERROR.fullmatch(error):
@@ -59,7 +79,8 @@ class RuleSet:
 class CedarEngine:
     language = "cedar"
 
-    def __init__(self, source: PackSource) -> None:
+    def __init__(self, source: PackSource, timeout: float = 2) -> None:
+        self._worker = Worker(timeout)
         files = source.ending_in(".cedar")
         self.parsed = [rule for name, text in files.items() for rule in parse_rules(text, source.folder, name)]
         self.rules = [rule.rule for rule in self.parsed]
@@ -74,11 +95,19 @@ class CedarEngine:
 
     async def matches(self, document: Document) -> list[Match]:
         rule_set, shape = self._prepare(document.situation.capability, document.tags)
-        return [rule.match for rule in rule_set.matching(*self._question(document, rule_set.context_parts, shape))]
+        arguments = rule_set.arguments_read(document.situation.arguments)
+        size = len(to_json(arguments)) if arguments else 0
+        if size < SMALL or (size < LARGE and size * len(rule_set.rules) < LARGE * 32):
+            matched = rule_set.matching(*self._question(document, rule_set.context_parts, arguments, shape))
+        else:
+            request, _ = await asyncio.to_thread(self._question, document, rule_set.context_parts, arguments, shape)
+            entities = _describe(document.situation.principal, document.situation.capability.name, document.tags)
+            matched = rule_set.rules_in(await self._worker.evaluate(request, rule_set.text, entities))
+        return [rule.match for rule in matched]
 
     async def outlook(self, document: Document) -> Outlook:
         rule_set, shape = self._prepare(document.situation.capability, document.tags)
-        question = self._question(document, {"data"}, shape)
+        question = self._question(document, {"data"}, {}, shape)
         constant = tuple(rule for rule in rule_set.rules if rule.context_parts <= {"data"})
         try:
             effects = {rule.match.effect for rule in self._rule_set(constant).matching(*question)}
@@ -96,12 +125,19 @@ class CedarEngine:
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
 
-    async def close(self) -> None:
-        return
+    async def is_healthy(self) -> bool:
+        return True
 
-    def _question(self, document: Document, parts: Iterable[str], shape: Shape) -> Question:
+    async def close(self) -> None:
+        await self._worker.close()
+
+    def _question(self, document: Document, parts: Iterable[str], arguments: JsonObject, shape: Shape) -> Question:
         """The context holds only the parts that some rule reads, as Cedar would parse all of it."""
-        context = {part: self._context_part(part, document, shape) for part in parts if part in CONTEXT_PARTS}
+        context = {
+            part: encode(arguments, shape) if part == "input" else self._context_part(part, document)
+            for part in parts
+            if part in CONTEXT_PARTS
+        }
         return request_for(document.situation.principal, document.situation.capability, document.tags, context)
 
     def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, Shape]:
@@ -110,10 +146,8 @@ class CedarEngine:
         rules = dict.fromkeys(rule for action in actions for rule in self._by_action.get(action, ()))
         return self._rule_set(tuple(rules)), Shape(capability.input_schema)
 
-    def _context_part(self, part: str, document: Document, shape: Shape) -> Any:
+    def _context_part(self, part: str, document: Document) -> Any:
         match part:
-            case "input":
-                return encode(document.situation.arguments, shape)
             case "facts":
                 return document.facts
             case "time":
@@ -158,8 +192,7 @@ def request_for(principal: Principal, capability: Capability, tags: frozenset[st
     return request, _entities(principal, capability.name, tags)
 
 
-@lru_cache(maxsize=4096)
-def _entities(principal: Principal, action: str, tags: frozenset[str]) -> cedarpy.Entities:
+def _describe(principal: Principal, action: str, tags: frozenset[str]) -> str:
     agent = {
         "uid": {"type": "Agent", "id": principal.id},
         "attrs": {"id": principal.id, "groups": sorted(principal.groups), "claims": encode(dict(principal.claims))},
@@ -170,7 +203,12 @@ def _entities(principal: Principal, action: str, tags: frozenset[str]) -> cedarp
         "attrs": {},
         "parents": [{"type": "Action", "id": f"tag:{tag}"} for tag in tags],
     }
+    return to_json([agent, tagged])
+
+
+@lru_cache(maxsize=4096)
+def _entities(principal: Principal, action: str, tags: frozenset[str]) -> cedarpy.Entities:
     try:
-        return cedarpy.Entities.from_json_str(to_json([agent, tagged]))
+        return cedarpy.Entities.from_json_str(_describe(principal, action, tags))
     except ValueError as error:
         raise EngineError(f"the caller cannot be described to Cedar: {shorten(str(error))}") from None

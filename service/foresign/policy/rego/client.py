@@ -19,7 +19,8 @@ class OpaClient(AsyncOpaClient):
         self.root_url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
         self._session = aiohttp.ClientSession(
             headers=self.headers,
-            connector=aiohttp.UnixConnector(socket) if socket else None,
+            # No limit, or a hundred slow questions would hold up the quick ones.
+            connector=aiohttp.UnixConnector(socket, limit=0) if socket else aiohttp.TCPConnector(limit=0),
             # Without the threshold, aiohttp rounds longer time-outs up to a whole second.
             timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=float("inf")),
         )

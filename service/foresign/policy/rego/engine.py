@@ -81,6 +81,12 @@ class RegoEngine:
             raise EngineDownError("OPA does not hold the pack that is in force: its digest differs")
         return answer
 
+    async def is_healthy(self) -> bool:
+        try:
+            return await self.opa.client.is_healthy()
+        except EngineError:
+            return False
+
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return self.opa.handing_over() if isinstance(self.opa, RemoteOpa) else nullcontext()
 

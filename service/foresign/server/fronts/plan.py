@@ -6,7 +6,7 @@ from pydantic import Field
 
 from foresign.config import Effort
 from foresign.model.advice import explain_refusal
-from foresign.model.call import Call, Channel, Response, Status, text_result
+from foresign.model.call import Call, Channel, RelayChannel, Response, Status, text_result
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
 from foresign.plans.report import text_of
@@ -51,7 +51,7 @@ class Reason(Front[Objective]):
     arguments = Objective
 
     async def run(self, arguments: Objective, caller: Caller, channel: Channel) -> JsonObject:
-        response = await self._services.gate.submit(arguments.call(caller, "cognition.reason"))
+        response = await self._services.gate.submit(arguments.call(caller, "cognition.reason"), RelayChannel(channel))
         if not response.outcome or response.outcome.status is not Status.OK:
             return _failure(response)
         report = response.outcome.result["structuredContent"]
@@ -71,7 +71,7 @@ class Plan(Front[Objective]):
     arguments = Objective
 
     async def run(self, arguments: Objective, caller: Caller, channel: Channel) -> JsonObject:
-        response = await self._services.gate.submit(arguments.call(caller, "cognition.plan"))
+        response = await self._services.gate.submit(arguments.call(caller, "cognition.plan"), RelayChannel(channel))
         if not response.outcome or response.outcome.status is not Status.OK:
             return _failure(response)
         draft, runner = response.outcome.result["structuredContent"], self._services.runner

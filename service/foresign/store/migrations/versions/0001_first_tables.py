@@ -55,6 +55,7 @@ def upgrade() -> None:
         sa.Column("frontier", sa.LargeBinary(), nullable=False),
         sa.Column("note", sa.String(), nullable=False),
         sa.Column("revision", WIDE_INTEGER, nullable=False),
+        sa.Column("probes", WIDE_INTEGER, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -108,6 +109,12 @@ def upgrade() -> None:
     op.create_index("ix_plan_expires", "plan", ["expires"])
     op.create_index("ix_plan_retry", "plan", ["scope", "digest"])
     op.create_table(
+        "process",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("open_from", WIDE_INTEGER, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "record",
         sa.Column("position", WIDE_INTEGER, autoincrement=False, nullable=False),
         sa.Column("type", sa.String(), nullable=False),
@@ -141,6 +148,7 @@ def upgrade() -> None:
         sa.Column("expires", sa.String(), nullable=True),
         sa.PrimaryKeyConstraint("scope", "digest"),
     )
+    op.create_index("ix_sighting_expires", "sighting", ["expires"])
     op.create_table(
         "tally",
         sa.Column("principal", sa.String(), nullable=False),
@@ -151,6 +159,7 @@ def upgrade() -> None:
         sa.Column("expires", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("principal", "counter", "time"),
     )
+    op.create_index("ix_tally_expires", "tally", ["expires"])
     op.create_table(
         "token",
         sa.Column("digest", sa.String(), nullable=False),

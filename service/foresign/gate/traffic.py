@@ -1,0 +1,31 @@
+"""The calls that are under way in this process, and the limits on them."""
+
+from collections import Counter
+
+from foresign.config import Limits
+from foresign.model.clock import new_id
+
+
+class Traffic:
+    def __init__(self, limits: Limits) -> None:
+        self.process = new_id("proc")
+        self.unsettled: set[str] = set()
+        """Calls from before their decision until their outcome is on disk."""
+        self.in_flight = 0
+        self._limits = limits
+        self._by_server: Counter[str] = Counter()
+
+    def admit(self, call: str, server: str) -> str | None:
+        """Return why not, if there is no room. One server that is slow can fill only its own share."""
+        if self._by_server[server] >= self._limits.calls_per_server:
+            return "too many calls are waiting for that server (limits.calls_per_server)"
+        if self.in_flight >= self._limits.calls_in_flight:
+            return "too many calls are under way (limits.calls_in_flight)"
+        self.unsettled.add(call)
+        self.in_flight += 1
+        self._by_server[server] += 1
+        return None
+
+    def release(self, server: str) -> None:
+        self.in_flight -= 1
+        self._by_server[server] -= 1

@@ -1,0 +1,108 @@
+"""PostgreSQL, shared by replicas. Advisory locks give writers their turns, and show which processes are alive."""
+
+import threading
+from contextlib import AbstractContextManager
+from typing import Any
+
+from sqlalchemy import Connection, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from foresign.errors import ForesignError, StoreError
+from foresign.store.database import BUSY_SECONDS, Database
+
+# A peer that vanishes without a word is noticed within about 20 s, from either end.
+CLIENT_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+    "client_encoding": "utf8",
+    "application_name": "foresign",
+}
+SESSION = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+# A replica that freezes in its turn is cut off before the others tire of waiting for it.
+WRITER = f"""SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_session_timeout = '{BUSY_SECONDS * 800}ms';
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
+TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtextextended('foresign log in ' || current_schema(), 0))"
+HOLD = text("SELECT pg_advisory_lock(hashtextextended(:process, 0))")
+IS_FREE = text("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(:process, 0))")
+
+
+class Postgres(Database):
+    absence_seconds = 4  # a restart of the server drops every lock, and the living need a moment to take theirs back
+
+    def __init__(self, address: str) -> None:
+        try:
+            url = make_url(address).set(drivername="postgresql+psycopg")
+            defaults = {name: value for name, value in CLIENT_DEFAULTS.items() if name not in url.query}
+            engine = create_engine(
+                url, connect_args=defaults, hide_parameters=True, pool_pre_ping=True, pool_timeout=BUSY_SECONDS
+            )
+        except ImportError:
+            raise ForesignError(
+                "PostgreSQL needs the `postgres` extra", advice="install Foresign with `[postgres]`"
+            ) from None
+        except (ArgumentError, ValueError):
+            raise ForesignError("database: not an address such as postgresql://user@host/name") from None
+        super().__init__(f"the database {url.database or url.username}", engine)
+        event.listen(engine, "connect", self._configure)
+        self._threads = threading.Lock()
+        self._presence: Connection | None = None
+
+    def purge(self, *, thorough: bool) -> bool:
+        return True  # old row versions and the write-ahead log are the server's to recycle
+
+    def be_present(self, process: str) -> None:
+        with self._explained():
+            try:
+                if self._presence is None:
+                    self._presence = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                    self._presence.execute(HOLD, {"process": process})
+                self._presence.exec_driver_sql("SELECT 1")
+            except DBAPIError:
+                self._leave()
+                raise
+
+    def is_present(self, process: str) -> bool:
+        with self.reading() as connection:
+            return not connection.scalar(IS_FREE, {"process": process})
+
+    def close(self) -> None:
+        with self._threads:
+            self._leave()
+            super().close()
+
+    def _leave(self) -> None:
+        presence, self._presence = self._presence, None
+        if presence:
+            presence.invalidate()
+            presence.close()
+
+    def _turn(self) -> AbstractContextManager[object]:
+        return self._threads
+
+    def _begin_reading(self, connection: Connection) -> None:
+        connection.execution_options(isolation_level="REPEATABLE READ")
+
+    def _begin_writing(self) -> Connection:
+        if self._writer:
+            try:
+                self._writer.exec_driver_sql(TAKE_TURN)
+                return self._writer
+            except OperationalError as error:
+                if not error.connection_invalidated:
+                    raise
+                self._drop_writer()  # it was lost while idle, with nothing written, so a new one is as good
+        self._writer = self._engine.connect()
+        self._writer.exec_driver_sql(WRITER)
+        self._writer.commit()
+        self._writer.exec_driver_sql(TAKE_TURN)
+        return self._writer
+
+    def _configure(self, connection: Any, _record: object) -> None:
+        if connection.info.parameter_status("server_encoding") != "UTF8":
+            raise StoreError(f"{self.name}: its encoding must be UTF8")
+        connection.execute(SESSION)
+        connection.commit()
