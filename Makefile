@@ -18,6 +18,9 @@ conformance: $(READY)
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos.run
 
+bench: .tools/env-gateway/.ready
+	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
+
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence
 

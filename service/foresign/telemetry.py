@@ -9,10 +9,10 @@ import threading
 import traceback
 from collections import deque
 from contextlib import suppress
-from typing import TextIO
 
 import structlog
 
+STANDARD_ERROR = 2
 SPOOL_SECONDS = 0.1
 MAX_SPOOLED = 10_000
 
@@ -33,9 +33,8 @@ class Meter:
 class _Spool(io.StringIO):
     """Keeps a standard error that is full, or that nobody reads, from stalling calls. The oldest lines are dropped."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self) -> None:
         self._lines: deque[str] = deque(maxlen=MAX_SPOOLED)
-        self._descriptor = stream.fileno()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._drain, name="log-spool", daemon=True)
         self._thread.start()
@@ -53,7 +52,7 @@ class _Spool(io.StringIO):
             data = "".join(self._lines.popleft() for _ in range(len(self._lines))).encode(errors="replace")
             with suppress(OSError):
                 while data:
-                    data = data[os.write(self._descriptor, data) :]
+                    data = data[os.write(STANDARD_ERROR, data) :]
 
     def _finish(self) -> None:
         self._closing.set()
@@ -69,7 +68,7 @@ def configure_logging(level: str = "info", *, spooled: bool = False) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(_Spool(sys.stderr) if spooled else sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(_Spool() if spooled else sys.stderr),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)

@@ -1,8 +1,5 @@
 """Who gets into the console, and what they can do there."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from foresign.web.markup import marked
@@ -10,6 +7,7 @@ from tests.console.visitor import person, visiting
 from tests.gate.test_approvals import hold, request
 from tests.identity_provider import identity_provider
 from tests.rig import FORESIGN, ManualClock, free_port, serving
+from tests.store.test_log import run_sql
 
 PAGES = ["/console/", "/console/activity", "/console/records/0", "/console/plans", "/console/policy", "/console/stop"]
 HOSTILE = '<img src=x onerror="alert(1)">\u202e'
@@ -152,8 +150,7 @@ async def test_activity_filters_tells_a_calls_story_and_notices_tampering(projec
         assert "2 calls" in (await ann.get("/console/policy")).text
         assert "The log verifies" in (await ann.get("/console/integrity")).text
         assert '"checkpoint"' in (await ann.submit("/console/", "/console/export", format="jsonl")).text
-        with closing(sqlite3.connect(project.config.state_dir / "foresign.db")) as database, database:
-            database.execute("UPDATE record SET body = replace(body, 'deny', 'allow')")
+        run_sql(project, "UPDATE record SET body = replace(body, 'deny', 'allow')")
         assert "does not verify" in (await ann.submit("/console/", "/console/integrity")).text
 
 

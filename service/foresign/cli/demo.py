@@ -21,7 +21,8 @@ def demo() -> None:
     """Watch Foresign allow, deny and hold calls, then verify its log. It leaves nothing behind."""
     with tempfile.TemporaryDirectory(prefix="foresign-demo-") as name:
         folder = Path(name)
-        create_project(folder, Engine.CEDAR, "starter")
+        config_file = create_project(folder, Engine.CEDAR, "starter")
+        config_file.write_text('log_level = "warning"\n' + config_file.read_text())
         (folder / "workspace/notes.txt").write_text("Ship on Friday.")
         (folder / "workspace/.env").write_text("API_KEY=not-for-agents")
         run(_play_the_agent(folder))
