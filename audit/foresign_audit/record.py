@@ -1,7 +1,7 @@
 """A record: a body that the tree covers, and details that the body commits to."""
 
 import json
-import os
+import ssl
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, TypedDict
@@ -27,7 +27,7 @@ def seal(fields: Mapping[str, Any], values: Mapping[str, str]) -> tuple[str, dic
     details: dict[str, Detail] = {}
     commitments = {}
     for name, value in values.items():
-        salt = os.urandom(SALT_SIZE)
+        salt = ssl.RAND_bytes(SALT_SIZE)  # as strong as os.urandom, which gives up the GIL at every call
         details[name] = {"salt": salt.hex(), "value": value}
         commitments[name] = commitment(salt, value)
     return compact_json({**fields, "commitments": commitments} if commitments else fields), details

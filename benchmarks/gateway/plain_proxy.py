@@ -1,4 +1,7 @@
-"""fastmcp's proxy, with no policy and no log, on one upstream session that it keeps. Usage: plain_proxy.py ECHO [PORT]"""
+"""fastmcp's proxy, with no policy and no log, on one upstream session that it keeps.
+
+Usage: plain_proxy.py ECHO [PORT]
+"""
 
 import asyncio
 import sys

@@ -105,9 +105,8 @@ async def on_postgres(project, turns):
 
 def target(name, ratio, *, at_least=0, at_most=None):
     is_met = ratio <= at_most if at_most else ratio >= at_least
-    print(
-        f"| {name} | {f'at most {at_most}' if at_most else f'at least {at_least}'} | {ratio:.2f} | {'met' if is_met else 'MISSED'} |"
-    )
+    wanted = f"at most {at_most}" if at_most else f"at least {at_least}"
+    print(f"| {name} | {wanted} | {ratio:.2f} | {'met' if is_met else 'MISSED'} |")
 
 
 async def run(python, folder, turns):

@@ -14,7 +14,8 @@ from tests.rig import FORESIGN, Project, free_port, listening, until
 
 ECHO, PROXY = (str(Path(__file__).with_name(name)) for name in ("echo.py", "plain_proxy.py"))
 RULES = {
-    "cedar": '@id("r{0}") forbid (principal, action == Action::"up.{1}", resource) when {{ context.input.text == "bad{0}" }};\n',
+    "cedar": '@id("r{0}") forbid (principal, action == Action::"up.{1}", resource)'
+    ' when {{ context.input.text == "bad{0}" }};\n',
     "rego": 'deny contains "r{0}" if {{ input.capability.name == "up.{1}"; input.arguments.text == "bad{0}" }}\n',
 }
 STARTER_RULES = 7

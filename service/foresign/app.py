@@ -9,7 +9,6 @@ from foresign.capabilities.cognition.tools import Cognition
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
-from foresign.evidence.schedule import Publisher, enforce_retention
 from foresign.gate.catalogue import Catalogue
 from foresign.gate.controls import Controls
 from foresign.gate.gate import Gate
@@ -83,6 +82,10 @@ async def running(
 
 def _evidence_chores(config: Config, store: Store) -> list[Chore]:
     publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
+    if not publishes and not config.audit.retention:
+        return []
+    from foresign.evidence.schedule import Publisher, enforce_retention
+
     return [
         *([Publisher(store, config).run()] if publishes else []),
         *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),

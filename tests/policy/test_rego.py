@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -8,7 +9,7 @@ import pytest
 
 from foresign.errors import EngineError, ForesignError
 from tests.programs import bin_of
-from tests.rig import free_port, serving, until
+from tests.rig import free_port, serving, tool, until
 
 LIST = "workspace.list_files"
 
@@ -125,3 +126,15 @@ async def test_an_outside_opa_is_loaded_reloaded_and_checked_by_digest(rego):
         urllib.request.urlopen(urllib.request.Request(address, forged, method="PUT")).close()
         assert "digest differs" in (await foresign.decision(LIST)).reason
         await context.__aexit__(None, None, None)
+
+
+async def test_questions_asked_together_keep_their_own_answers_and_errors(rego):
+    rego.allow_all(rego='deny contains "odd" if (10 / input.arguments.n) * input.arguments.n + input.arguments.n > 15')
+    rego.upstream("up", tool("go"))
+    async with rego.running() as foresign:
+        await foresign.call("up.go", {"n": 1})
+        for numbers in [1, 10] * 20, [1, 0, 10]:
+            decisions = await asyncio.gather(*(foresign.decision("up.go", {"n": n}) for n in numbers))
+            assert [it.cause or it.rules[0] for it in decisions] == [
+                {1: "all", 10: "odd", 0: "policy_error"}[n] for n in numbers
+            ]

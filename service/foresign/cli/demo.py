@@ -68,7 +68,9 @@ def _play_the_auditor(folder: Path) -> None:
     (folder / "key.txt").write_text(_run(folder, "audit", "key").stdout)
     _run(folder, "audit", "export", "-o", "log.jsonl")
     _command(folder, "audit", "verify", "log.jsonl", "--key", "key.txt")
-    (folder / "altered.jsonl").write_text((folder / "log.jsonl").read_text().replace(r"\"deny\"", r"\"allow\""))
+    (folder / "altered.jsonl").write_text(
+        (folder / "log.jsonl").read_text().replace(r"decision\":\"deny", r"decision\":\"allow")
+    )
     _command(folder, "audit", "verify", "altered.jsonl", "--key", "key.txt", expected=1)
 
 

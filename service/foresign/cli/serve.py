@@ -1,5 +1,9 @@
 """foresign serve"""
 
+import ctypes
+import gc
+import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -12,6 +16,8 @@ def serve(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve MCP, on standard input and output unless --http is given."""
+    # structlog and httpx2 import rich wherever it is installed, and a server has no use for its 10 MB.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
@@ -24,6 +30,7 @@ def serve(
         from foresign.server.stdio import serve_stdio
 
         async with running(config) as services:
+            _settle_memory()
             await serve_stdio(services, stop_on_signal())
 
     async def over_http(address: str) -> None:
@@ -33,6 +40,7 @@ def serve(
 
         listener = listen_on(address)
         async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
+            _settle_memory()
             await serve_http(services, listener, stop_on_signal())
 
     run(over_http(http) if http else over_stdio())
@@ -60,3 +68,11 @@ def console(
         await serve_console(config, listener, stop_on_signal())
 
     run(until_stopped())
+
+
+def _settle_memory() -> None:
+    """Give back what start-up used, and keep what it loaded out of every later collection, which pauses calls."""
+    gc.collect()
+    gc.freeze()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from foresign.errors import StoreError
 from foresign.identity.tokens import Token, all_tokens
@@ -20,7 +20,7 @@ from foresign.model.text import JsonObject
 from foresign.policy.pack import Pack
 from foresign.store import pins
 from foresign.store.keys import KeyFile
-from foresign.store.log import HEAD, Transaction
+from foresign.store.log import READ_REVISION, Transaction
 from foresign.store.pauses import EVERYTHING, Pause, in_force, target_of
 from foresign.store.store import Store
 
@@ -80,7 +80,8 @@ class Controls:
 
     async def latest(self) -> Snapshot:
         with suppress(StoreError):
-            return await self._store.read(lambda it: self._at(it, it.execute(select(HEAD.c.revision)).scalar_one()))
+            if await self._store.revision() != self._snapshot.revision:
+                return await self._store.read(lambda it: self._at(it, it.execute(READ_REVISION).scalar_one()))
         return self._snapshot
 
     async def pin(self, capabilities: list[Capability]) -> None:

@@ -85,7 +85,7 @@ class Dispatcher:
                 logger.error("an outcome could not be recorded yet", call=call, cause=str(written.exception()))
             asyncio.get_running_loop().call_later(RETRY_SECONDS, partial(self._write, call, job, again=True))
 
-        self._store.write(unless_written if again else job).add_done_callback(done)
+        self._store.write(unless_written if again else job, urgent=False).add_done_callback(done)
 
 
 def _failure(error: HandlerError) -> Outcome:

@@ -198,7 +198,9 @@ class Gate:
         if not call.dry_run:
             self._meter.decided(self._server_of(call), decision.effect, decision.cause or "")
         names = {"principal": call.caller.principal.id, "capability": call.capability if judged.registered else None}
-        logger.info("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
+        # Over stdio these lines end up in a desktop client's files, where the calls that ran are only noise.
+        log = logger.debug if ruling.allowed and call.caller.transport == "stdio" else logger.info
+        log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
 
     def _server_of(self, call: Call) -> str:
         return name if (name := call.capability.partition(".")[0]) in self._registry.servers else ""

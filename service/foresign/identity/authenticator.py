@@ -14,6 +14,7 @@ class Authenticator:
     def __init__(self, store: Store, oidc: OidcConfig | None) -> None:
         self.oidc = Oidc(oidc) if oidc else None
         self._store = store
+        self._known: dict[str, tuple[int, tokens.Token]] = {}
 
     async def authenticate(self, authorization: str | None) -> Principal:
         scheme, _, credential = (authorization or "").partition(" ")
@@ -24,5 +25,10 @@ class Authenticator:
         return await self.holder_of(tokens.digest_of_secret(credential))
 
     async def holder_of(self, digest: str) -> Principal:
-        token = await self._store.read(lambda connection: tokens.by_digest(connection, digest))
+        """Every change to a token is a new revision, so one that is revoked never comes from the cache."""
+        revision = await self._store.revision()
+        read_at, token = self._known.get(digest, (None, None))
+        if token is None or read_at != revision:
+            token = await self._store.read(lambda connection: tokens.by_digest(connection, digest))
+            self._known[digest] = revision, token
         return token.principal(self._store.log.clock())

@@ -1,6 +1,6 @@
 """Time: UTC throughout, stored as RFC 3339 text of one length so that text order is time order."""
 
-import os
+import random
 import re
 import time
 from collections.abc import Callable
@@ -37,8 +37,8 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 
 
 def new_id(prefix: str) -> str:
-    """A unique id that sorts by age, which keeps database indexes append-only."""
-    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
+    """A unique id that sorts by age, which keeps database indexes append-only. It is never a credential."""
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{random.getrandbits(56):014x}"
 
 
 def parse_moment(text: str, now: datetime) -> datetime:

@@ -39,8 +39,11 @@ class ClientChannel(Channel):
 
     @cached_property
     def offers(self) -> JsonObject:  # type: ignore[override]
-        declared = self.context.session.client_capabilities
-        return declared.model_dump(by_alias=True, mode="json", exclude_none=True) if declared else {}
+        state, declared = connection_of(self.context).state, self.context.session.client_capabilities
+        if "offers" not in state:
+            state["offers"] = declared.model_dump(by_alias=True, mode="json", exclude_none=True) if declared else {}
+        offers: JsonObject = state["offers"]
+        return offers
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         async with self._sending:

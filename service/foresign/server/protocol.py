@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
+from mcp.server.connection import Connection
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
@@ -50,7 +51,7 @@ class ForesignServer(Server[Any]):
             title="Foresign",
             version=__version__,
             instructions=INSTRUCTIONS,
-            get_tool_input_schema=self._schema_of,
+            get_tool_input_schema=self.schema_of,
         )
         self._services = services
         self._caller_of = caller_of
@@ -59,6 +60,8 @@ class ForesignServer(Server[Any]):
         self._changes = Changes(services.registry)
         self._rounds = Rounds()
         self._under_way = 0
+        self.on_session: Callable[[Connection, str], None] | None = None
+        """Told of each session that has been initialised, with its principal."""
         self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
 
         page = types.PaginatedRequestParams
@@ -185,8 +188,10 @@ class ForesignServer(Server[Any]):
 
     async def _initialized(self, context: Context, _params: types.NotificationParams) -> None:
         self._changes.add_session(connection_of(context))
+        if self.on_session:
+            self.on_session(connection_of(context), self._caller_of(context).principal.id)
 
-    def _schema_of(self, name: str) -> JsonObject | None:
+    def schema_of(self, name: str) -> JsonObject | None:
         binding = self._services.registry.by_tool_name.get(name)
         return binding.capability.input_schema if binding else None
 

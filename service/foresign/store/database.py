@@ -1,12 +1,13 @@
 """What the log needs from a database: snapshots, one writer at a time, and a way to tell who is alive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, Engine, inspect, text
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy import ClauseElement, Connection, Engine, Table, inspect, text
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from foresign.errors import ForesignError, StoreError
 
@@ -31,6 +32,8 @@ class Database(ABC):
         self.name = name
         self._engine = engine
         self._writer: Connection | None = None
+        self._cursor: Any = None
+        self._compiled: dict[ClauseElement, str] = {}
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -54,6 +57,18 @@ class Database(ABC):
             except BaseException:
                 self._drop_writer()  # after a failed commit, nothing is known about the connection
                 raise
+
+    def run(self, statement: ClauseElement, values: Mapping[str, Any] | None = None) -> Any:
+        """For the few statements in every commit: straight to the driver, in the write transaction that is open."""
+        return self._cursor.execute(self._text_of(statement), values or {})
+
+    @abstractmethod
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Likewise. Every row has the same columns, in the same order."""
+
+    def peek(self, query: ClauseElement) -> Any:
+        """One value, if it can be had at once and without waiting for anyone. Otherwise None."""
+        return None
 
     def migrate(self, connection: Connection) -> None:
         revisions = known_revisions()
@@ -96,6 +111,16 @@ class Database(ABC):
     @abstractmethod
     def _begin_writing(self) -> Connection: ...
 
+    def _text_of(self, statement: ClauseElement) -> str:
+        if statement not in self._compiled:
+            self._compiled[statement] = str(statement.compile(dialect=self._engine.dialect))
+        return self._compiled[statement]
+
+    def _connect_writer(self) -> Connection:
+        self._writer = self._engine.connect()
+        self._cursor = self._writer.connection.cursor()
+        return self._writer
+
     def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
@@ -104,9 +129,10 @@ class Database(ABC):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        driver: Any = self._engine.dialect.loaded_dbapi
         try:
             yield
-        except SQLAlchemyError as error:
+        except (SQLAlchemyError, driver.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            kind = RejectedRowError if isinstance(error, DataError | IntegrityError) else StoreError
+            kind = RejectedRowError if isinstance(cause, (driver.DataError, driver.IntegrityError)) else StoreError
             raise kind(f"{self.name}: " + str(cause).partition("\n")[0]) from error

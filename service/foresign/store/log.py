@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from foresign.config import Config
 from foresign.errors import StoreError
@@ -33,18 +33,21 @@ T = TypeVar("T")
 
 HEAD, RECORD = table_of(Head), table_of(Record)
 READ_HEAD = select(HEAD.c.size, HEAD.c.frontier, HEAD.c.note, HEAD.c.revision)
-WRITE_HEAD = update(HEAD)
-INSERT_RECORDS = insert(RECORD)
+READ_REVISION = select(HEAD.c.revision)
+WRITE_HEAD = update(HEAD).values({name: bindparam(name) for name in ("size", "frontier", "note", "revision")})
 
 
 class Transaction:
-    def __init__(self, connection: Connection, tree: Tree, keys: KeyFile, now: datetime, revision: int = 0) -> None:
+    def __init__(
+        self, database: Database, connection: Connection, tree: Tree, keys: KeyFile, now: datetime, revision: int = 0
+    ) -> None:
         self.connection = connection
         self.tree = tree
         self.keys = keys
         self.now = now
         self.revision = revision
         self.on_commit: list[Callable[[], object]] = []
+        self._database = database
         self._rows: list[dict[str, Any]] = []
 
     def append(
@@ -89,7 +92,7 @@ class Transaction:
     def flush(self) -> None:
         """Make what was appended visible to this transaction's own queries."""
         if self._rows:
-            self.connection.execute(INSERT_RECORDS, self._rows)
+            self._database.insert(RECORD, self._rows)
             self._rows = []
 
 
@@ -126,7 +129,7 @@ class Log:
             if connection.execute(READ_HEAD).first() is None:
                 self._begin(connection)
             self.keys = KeyFile.load(key_file)
-            self._checked_head(connection)
+            self._checked_head()
 
     @property
     def key(self) -> SignerKey:
@@ -138,13 +141,13 @@ class Log:
     def write_all(self, jobs: Sequence[Job[T]]) -> list[T]:
         """Run jobs in one transaction. Their results are released only once it is on disk."""
         with self.database.writing() as connection:
-            head = self._checked_head(connection)
-            transaction = Transaction(connection, head.tree(), self.keys, self.clock(), head.revision)
+            head = self._checked_head()
+            transaction = Transaction(self.database, connection, head.tree(), self.keys, self.clock(), head.revision)
             results = [job(transaction) for job in jobs]
             if transaction.tree.size > head.size:
                 transaction.flush()
                 head = SignedHead.sign(transaction)
-                connection.execute(WRITE_HEAD, vars(head))
+                self.database.run(WRITE_HEAD, vars(head))
         if transaction.keys is self.keys and (self._trusted is None or head.size > self._trusted.size):
             self._trusted = head
         for callback in transaction.on_commit:
@@ -165,14 +168,14 @@ class Log:
 
     def _begin(self, connection: Connection) -> None:
         """The first record names the key, so that no checkpoint ever vouches for an empty log."""
-        transaction = Transaction(connection, Tree(), KeyFile.for_new_log(self.key_file), self.clock())
+        transaction = Transaction(self.database, connection, Tree(), KeyFile.for_new_log(self.key_file), self.clock())
         transaction.append("key", {"key": str(transaction.keys.signer.verifier)})
         transaction.flush()
         connection.execute(insert(HEAD), {"id": 1, "probes": 0, **vars(SignedHead.sign(transaction))})
 
-    def _checked_head(self, connection: Connection) -> SignedHead:
+    def _checked_head(self) -> SignedHead:
         """Signing on top of a forged head would vouch for the forgery."""
-        head = SignedHead(*connection.execute(READ_HEAD).one())
+        head = SignedHead(*self.database.run(READ_HEAD).fetchall()[0])
         if head == self._trusted:
             return head
         try:

@@ -1,10 +1,11 @@
 """PostgreSQL, shared by replicas. Advisory locks give writers their turns, and show which processes are alive."""
 
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, make_url, text
+from sqlalchemy import Connection, Table, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from foresign.errors import ForesignError, StoreError
@@ -51,6 +52,11 @@ class Postgres(Database):
         self._threads = threading.Lock()
         self._presence: Connection | None = None
 
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        with self._cursor.copy(f"COPY {table.name} ({', '.join(rows[0])}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(list(row.values()))
+
     def purge(self, *, thorough: bool) -> bool:
         return True  # old row versions and the write-ahead log are the server's to recycle
 
@@ -95,11 +101,11 @@ class Postgres(Database):
                 if not error.connection_invalidated:
                     raise
                 self._drop_writer()  # it was lost while idle, with nothing written, so a new one is as good
-        self._writer = self._engine.connect()
-        self._writer.exec_driver_sql(WRITER)
-        self._writer.commit()
-        self._writer.exec_driver_sql(TAKE_TURN)
-        return self._writer
+        writer = self._connect_writer()
+        writer.exec_driver_sql(WRITER)
+        writer.commit()
+        writer.exec_driver_sql(TAKE_TURN)
+        return writer
 
     def _configure(self, connection: Any, _record: object) -> None:
         if connection.info.parameter_status("server_encoding") != "UTF8":

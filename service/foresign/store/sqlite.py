@@ -5,15 +5,17 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Table, create_engine, event
 
 from foresign.errors import StoreError
 from foresign.store.database import BUSY_SECONDS, Database
 
+ROWS_PER_INSERT = 48
 PURGE_ATTEMPTS = 60
 MAX_REWRITTEN_BYTES = 128 * 1024 * 1024
 
@@ -25,12 +27,16 @@ class Sqlite(Database):
         name = str(state_dir / "foresign.db")
         options = {"timeout": BUSY_SECONDS, "isolation_level": None}
         super().__init__(
-            name, create_engine(URL.create("sqlite", database=name), connect_args=options, hide_parameters=True)
+            name,
+            create_engine(
+                URL.create("sqlite", database=name), connect_args=options, hide_parameters=True, paramstyle="named"
+            ),
         )
         event.listen(self._engine, "connect", _configure)
         self._folder = state_dir
         self._threads = threading.Lock()
         self._presences: dict[str, int] = {}
+        self._peeker: sqlite3.Connection | None = None
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = _open(state_dir / "write.lock")
@@ -58,6 +64,23 @@ class Sqlite(Database):
             finally:
                 connection.invalidate()
 
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Many rows to a statement: `executemany` gives up the GIL for each, and must wait to get it back."""
+        names, marks = ", ".join(rows[0]), f"({', '.join('?' * len(rows[0]))})"
+        for start in range(0, len(rows), ROWS_PER_INSERT):
+            some = rows[start : start + ROWS_PER_INSERT]
+            statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))}"  # noqa: S608
+            self._cursor.execute(statement, [value for row in some for value in row.values()])
+
+    def peek(self, query: ClauseElement) -> Any:
+        """It takes microseconds, which is far less than handing it to a thread."""
+        with suppress(sqlite3.Error):
+            self._peeker = self._peeker or sqlite3.connect(
+                self.name, timeout=0, isolation_level=None, check_same_thread=False
+            )
+            return self._peeker.execute(self._text_of(query)).fetchall()[0][0]
+        return None
+
     def be_present(self, process: str) -> None:
         if process not in self._presences:
             self._presences[process] = _open(self._folder / f"{process}.lock")
@@ -72,6 +95,8 @@ class Sqlite(Database):
 
     def close(self) -> None:
         with self._threads:
+            if self._peeker:
+                self._peeker.close()
             super().close()
             os.close(self._lock)
             for process, descriptor in self._presences.items():
@@ -82,9 +107,10 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN")
 
     def _begin_writing(self) -> Connection:
-        self._writer = self._writer or self._engine.connect()
-        self._writer.exec_driver_sql("BEGIN IMMEDIATE")
-        return self._writer
+        writer = self._writer or self._connect_writer()
+        writer.begin()
+        self._cursor.execute("BEGIN IMMEDIATE")
+        return writer
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -121,5 +147,6 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
         "fullfsync=ON",
         "secure_delete=ON",
         "case_sensitive_like=ON",
+        "cache_size=-256",
     ):
         connection.execute(f"PRAGMA {pragma}")

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import structlog
@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from foresign.errors import ForesignError, StoreError
 from foresign.store.database import RejectedRowError
-from foresign.store.log import Job, Log
+from foresign.store.log import READ_REVISION, Job, Log
 from foresign.telemetry import describe_bug
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ Queued = tuple[Job[Any], "asyncio.Future[Any]"]
 
 MAX_BATCH = 256
 MAX_QUEUED = 10_000
+HOLD_SECONDS = 0.005
 
 logger = structlog.get_logger()
 
@@ -29,8 +30,11 @@ class Store:
     def __init__(self, log: Log) -> None:
         self.log = log
         self._loop = asyncio.get_running_loop()
-        self._queue: SimpleQueue[Queued | None] = SimpleQueue()
-        self._closed = False
+        self._queue: SimpleQueue[list[Queued] | None] = SimpleQueue()
+        self._held: list[Queued] = []
+        self._handed_over = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_due = self._closed = False
         self._thread = threading.Thread(target=self._commit_until_closed, name="log-writer", daemon=True)
         self._thread.start()
 
@@ -41,15 +45,27 @@ class Store:
 
         return await asyncio.to_thread(run)
 
-    def write(self, job: Job[T]) -> "asyncio.Future[T]":
-        """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it."""
+    async def revision(self) -> int:
+        revision: int | None = self.log.database.peek(READ_REVISION)
+        return await self.read(lambda it: it.execute(READ_REVISION).scalar_one()) if revision is None else revision
+
+    def write(self, job: Job[T], *, urgent: bool = True) -> "asyncio.Future[T]":
+        """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it.
+
+        One that is not urgent rides with the next that is, or goes alone a few milliseconds later. Order is kept.
+        """
         future: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             future.set_exception(StoreError("Foresign is shutting down"))
-        elif self._queue.qsize() >= MAX_QUEUED:
+        elif self._handed_over + len(self._held) >= MAX_QUEUED:
             future.set_exception(StoreError(f"more than the limit of {MAX_QUEUED} writes are waiting for the database"))
         else:
-            self._queue.put((job, future))
+            self._held.append((job, future))
+            if urgent and not self._is_due:
+                self._is_due = True
+                self._loop.call_soon(self._hand_over)  # so that calls which arrived together commit together
+            elif not urgent and self._timer is None:
+                self._timer = self._loop.call_later(HOLD_SECONDS, self._hand_over)
         return future
 
     def write_soon(self, job: Job[Any]) -> None:
@@ -58,21 +74,27 @@ class Store:
 
     async def close(self) -> None:
         """Commit what is queued, and stop."""
+        self._hand_over()
         self._closed = True
         self._queue.put(None)
         await asyncio.to_thread(self._thread.join)
 
+    def _hand_over(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        held, self._held, self._timer, self._is_due = self._held, [], None, False
+        if held:
+            self._handed_over += len(held)
+            self._queue.put(held)
+
     def _commit_until_closed(self) -> None:
-        while (first := self._queue.get()) is not None:
-            batch = [first]
-            try:
-                while len(batch) < MAX_BATCH and (queued := self._queue.get_nowait()) is not None:
-                    batch.append(queued)
-                if len(batch) < MAX_BATCH:
+        while (batch := self._queue.get()) is not None:
+            while len(batch) < MAX_BATCH and not self._queue.empty():
+                if (more := self._queue.get()) is None:
                     self._queue.put(None)
-            except Empty:
-                pass
-            self._loop.call_soon_threadsafe(_resolve, batch, self._commit([job for job, _ in batch]))
+                    break
+                batch += more
+            self._loop.call_soon_threadsafe(self._resolve, batch, self._commit([job for job, _ in batch]))
 
     def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
         """Return each job's result or exception."""
@@ -88,15 +110,15 @@ class Store:
             logger.error("a write failed unexpectedly", **describe_bug(error))
             return [StoreError("an internal error stopped the write")]
 
-
-def _resolve(batch: list[Queued], results: list[Any]) -> None:
-    for (_, future), result in zip(batch, results, strict=True):
-        if future.cancelled():
-            continue
-        if isinstance(result, Exception):
-            future.set_exception(result)
-        else:
-            future.set_result(result)
+    def _resolve(self, batch: list[Queued], results: list[Any]) -> None:
+        self._handed_over -= len(batch)
+        for (_, future), result in zip(batch, results, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
 
 
 def _report_failure(future: "asyncio.Future[Any]") -> None:

@@ -28,7 +28,7 @@ class Record(SQLModel, table=True):
 
     __table_args__ = (
         Index("ix_record_principal", "principal", "position"),
-        Index("ix_record_approval", "approval", sqlite_where=HAS_APPROVAL, postgresql_where=HAS_APPROVAL),
+        Index("ix_record_approval", "approval", sqlite_where=HAS_APPROVAL),
     )
 
     position: int = Field(primary_key=True, sa_type=WideInteger, sa_column_kwargs={"autoincrement": False})

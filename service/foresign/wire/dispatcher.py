@@ -56,8 +56,12 @@ class Inbound:
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         if self.progress_token is not None:
-            fields = {"progressToken": self.progress_token, "progress": progress, "total": total, "message": message}
-            await self.notify("notifications/progress", {key: it for key, it in fields.items() if it is not None})
+            await self.notify("notifications/progress", progress_params(self.progress_token, progress, total, message))
+
+
+def progress_params(token: RequestId, progress: float, total: float | None, message: str | None) -> JsonObject:
+    fields = {"progressToken": token, "progress": progress, "total": total, "message": message}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 @dataclass(slots=True)

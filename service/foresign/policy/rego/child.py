@@ -14,7 +14,8 @@ from pathlib import Path
 import structlog
 
 from foresign.errors import EngineDownError, EngineError, ForesignError
-from foresign.model.text import JsonObject, shorten
+from foresign.model.text import JsonObject, shorten, to_json
+from foresign.policy.rego.batches import Batches
 from foresign.policy.rego.client import OpaClient
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import GATE_FILE, GATE_PACKAGE, Modules
@@ -23,13 +24,14 @@ from foresign.processes import Child
 START_SECONDS = 60
 CHECK_SECONDS = 0.5
 
+REQUESTS = ("GET health", "POST v1/compile", *(f"POST v1/data/{GATE_PACKAGE}/{it}" for it in ("answer", "answers")))
 AUTHORISATION = """package system.authz
 
 default allow := false
 
 allow if {
 	input.identity == "%s"
-	concat("/", [input.method, concat("/", input.path)]) in {"GET/health", "POST/v1/compile", "POST/v1/data/%s/answer"}
+	concat(" ", [input.method, concat("/", input.path)]) in %s
 }
 """
 
@@ -41,6 +43,7 @@ class OpaChild:
         self._opa = opa
         self._modules = modules
         self._timeout = timeout
+        self._batches = Batches(lambda documents: self.client.answers(documents))
         self._files = ExitStack()
         self._child: Child | None = None
         self._client: OpaClient | None = None
@@ -55,7 +58,7 @@ class OpaChild:
         await self._stop()
         token = secrets.token_hex(16)
         files = {**self._modules.files, GATE_FILE: self._modules.gate_module}
-        files["foresign_authz.rego"] = AUTHORISATION % (token, GATE_PACKAGE)
+        files["foresign_authz.rego"] = AUTHORISATION % (token, to_json(REQUESTS))
         copy = self._files.enter_context(workspace(self._opa, self._modules.source.folder, files))
         if faults := await copy.check():
             raise faults[0]
@@ -86,7 +89,7 @@ class OpaChild:
         return self._client
 
     async def answer(self, document: JsonObject) -> JsonObject | None:
-        return await self.client.answer(document)
+        return await self._batches.answer(document) or await self.client.answer(document)
 
     async def close(self) -> None:
         if self._supervisor:

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from yarl import URL
 
 from foresign.errors import EngineDownError, EngineError
-from foresign.model.text import JsonObject, shorten
+from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.rego.modules import GATE_PACKAGE
 
 
@@ -19,6 +19,9 @@ class OpaClient(AsyncOpaClient):
         self.root_url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
         self._session = aiohttp.ClientSession(
             headers=self.headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+            json_serialize=to_json,
             # No limit, or a hundred slow questions would hold up the quick ones.
             connector=aiohttp.UnixConnector(socket, limit=0) if socket else aiohttp.TCPConnector(limit=0),
             # Without the threshold, aiohttp rounds longer time-outs up to a whole second.
@@ -30,6 +33,11 @@ class OpaClient(AsyncOpaClient):
         # By default a built-in that fails is merely undefined, which would switch a deny rule off.
         reply = await self.exchange("POST", f"data/{GATE_PACKAGE}/answer?strict-builtin-errors", {"input": document})
         return reply["result"] if isinstance(reply.get("result"), dict) else None
+
+    async def answers(self, documents: list[JsonObject]) -> list[JsonObject]:
+        reply = await self.exchange("POST", f"data/{GATE_PACKAGE}/answers?strict-builtin-errors", {"input": documents})
+        answers: list[JsonObject] = reply.get("result", [])
+        return answers
 
     async def is_healthy(self) -> bool:
         return await self.exchange("GET", "../health") == {}

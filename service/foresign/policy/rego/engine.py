@@ -27,6 +27,10 @@ class RegoEngine:
         self.modules = modules
         self.rules = modules.rules
         self.may_need = needs_of(modules.references)
+        named = {path[:1] for path in modules.references}
+        self._unread = (
+            set() if () in named else {part for part in (*VARYING, "principal", "data") if (part,) not in named}
+        )
         self.opa = opa
 
     @classmethod
@@ -45,7 +49,7 @@ class RegoEngine:
         return cls(modules, opa)
 
     async def matches(self, document: Document) -> list[Match]:
-        answer = await self._answer(document.as_json())
+        answer = await self._answer({part: it for part, it in document.as_json().items() if part not in self._unread})
         return [match for effect in Effect for match in read_matches(effect, answer.get(effect), self.modules.literals)]
 
     async def outlook(self, document: Document) -> Outlook:

@@ -82,7 +82,9 @@ class Modules:
     def gate_module(self) -> str:
         """Each answer names the pack that gave it, and each value's type: JSON cannot tell a set from an array."""
         parts = [f'"{name}": [[type_name(v), v] | v := data.foresign.{name}]' for name in Effect]
-        return f'package {GATE_PACKAGE}\n\nanswer := {{"digest": "{self.source.digest}", {", ".join(parts)}}}\n'
+        answer = f'answer := {{"digest": "{self.source.digest}", {", ".join(parts)}}}'
+        answers = "answers := [one | some question in input; one := answer with input as question]"
+        return f"package {GATE_PACKAGE}\n\n{answer}\n\n{answers}\n"
 
 
 def _rules_in(code: str, file: str) -> Iterator[Rule]:

@@ -5,8 +5,9 @@ import math
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic_core import from_json
 from starlette.datastructures import Headers
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
@@ -15,6 +16,7 @@ from foresign.errors import AuthenticationError, StoreError
 from foresign.identity.authenticator import Authenticator
 from foresign.model.principal import Caller, Principal
 from foresign.server.channel import Context, connection_of
+from foresign.server.http.calls import Calls
 from foresign.server.http.rate import RateLimit
 from foresign.server.protocol import ForesignServer
 from foresign.server.services import Services
@@ -38,6 +40,8 @@ class McpEndpoint:
             self.server, max_request_body_size=config.limits.body_bytes, session_idle_timeout=config.http.session_idle
         )
 
+        self._calls = Calls(self.server, self.sessions)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         principal = await self._admit(scope)
         if isinstance(principal, Refusal):
@@ -45,6 +49,16 @@ class McpEndpoint:
         scope["foresign.principal"] = principal
         # By this the SDK ties a session to the principal that opened it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.id, scopes=[]))
+
+        request, length = Request(scope, receive), Headers(scope=scope).get("content-length", "")
+        if scope["method"] == "POST" and length.isdecimal() and int(length) <= self._config.limits.body_bytes:
+            try:
+                body = await request.body()
+            except ClientDisconnect:
+                return None
+            if await self._calls.handle(request, send, _parsed(body), principal.id):
+                return None
+            receive = _replaying(body, receive)
 
         async def watch(message: Message) -> None:
             if known := TRANSPORT_REFUSALS.get(message.get("status", 0)):
@@ -81,6 +95,22 @@ class McpEndpoint:
 
     def _base_url(self, request: Request) -> str:
         return self._config.http.base_url or str(request.base_url).rstrip("/")
+
+
+def _parsed(body: bytes) -> object:
+    try:
+        return from_json(body)
+    except ValueError:
+        return None
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again
 
 
 def _caller_of(context: Context) -> Caller:

@@ -130,13 +130,7 @@ def upgrade() -> None:
         sa.Column("details", sa.String(), nullable=True),
         sa.PrimaryKeyConstraint("position"),
     )
-    op.create_index(
-        "ix_record_approval",
-        "record",
-        ["approval"],
-        sqlite_where=sa.text("approval IS NOT NULL"),
-        postgresql_where=sa.text("approval IS NOT NULL"),
-    )
+    op.create_index("ix_record_approval", "record", ["approval"], sqlite_where=sa.text("approval IS NOT NULL"))
     op.create_index("ix_record_call", "record", ["call"])
     op.create_index("ix_record_principal", "record", ["principal", "position"])
     op.create_table(
