@@ -1,3 +1,4 @@
+import io
 import os
 
 import pytest
@@ -13,6 +14,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _no_spool(monkeypatch):
+    """A server command that runs in this process must not leave a thread writing to the real standard error."""
+    monkeypatch.setattr("foresign.telemetry._Spool", io.StringIO)
 
 
 @pytest.fixture(scope="session")

@@ -72,8 +72,8 @@ async def test_a_commit_that_only_seemed_to_fail_is_closed_as_unknown(project, m
         log = foresign.services.store.log
         commit = log.write_all
 
-        def lose_the_reply(jobs):
-            results = commit(jobs)
+        def lose_the_reply(jobs, **options):
+            results = commit(jobs, **options)
             if any(isinstance(result, tuple) for result in results):
                 raise StoreError("the connection was lost")
             return results

@@ -16,8 +16,9 @@ def serve(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve MCP, on standard input and output unless --http is given."""
-    # structlog and httpx2 import rich wherever it is installed, and a server has no use for its 10 MB.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    # Our libraries import these wherever they are installed. A server has no use for their 10 MB.
+    for unused in ("rich",) if http else ("rich", "uvicorn", "click"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 

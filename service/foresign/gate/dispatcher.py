@@ -16,7 +16,7 @@ from foresign.model.call import Channel, Outcome, Status, text_result
 from foresign.model.text import to_json
 from foresign.store.log import Job, Transaction
 from foresign.store.processes import has_outcome
-from foresign.store.store import Store
+from foresign.store.store import Store, Urgency
 from foresign.telemetry import Meter, describe_bug
 
 RETRY_SECONDS = 0.5
@@ -85,7 +85,7 @@ class Dispatcher:
                 logger.error("an outcome could not be recorded yet", call=call, cause=str(written.exception()))
             asyncio.get_running_loop().call_later(RETRY_SECONDS, partial(self._write, call, job, again=True))
 
-        self._store.write(unless_written if again else job, urgent=False).add_done_callback(done)
+        self._store.write(unless_written if again else job, Urgency.LATER).add_done_callback(done)
 
 
 def _failure(error: HandlerError) -> Outcome:

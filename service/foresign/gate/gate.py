@@ -40,7 +40,7 @@ from foresign.model.text import JsonObject, shorten
 from foresign.policy.keeper import PackKeeper
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
-from foresign.store.store import Store
+from foresign.store.store import Store, Urgency
 from foresign.telemetry import Meter, describe_bug
 
 Committed = tuple[Ruling, Receipt | None]
@@ -178,7 +178,8 @@ class Gate:
                 return None
             return self._record(transaction, judged)
 
-        written, started = self._store.write(job), time.perf_counter()
+        urgency = Urgency.ALONE if self.traffic.in_flight == 1 else Urgency.NOW
+        written, started = self._store.write(job, urgency), time.perf_counter()
         try:
             committed = await asyncio.shield(written)
         except asyncio.CancelledError:

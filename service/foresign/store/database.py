@@ -19,6 +19,10 @@ class RejectedRowError(StoreError):
     """The fault lies with one job, not with the database."""
 
 
+class WouldWaitError(StoreError):
+    """A writer that would not wait has been turned away, with nothing done."""
+
+
 def known_revisions() -> list[str]:
     """Oldest first. Read from the file names, as importing Alembic would slow every start."""
     return sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
@@ -43,11 +47,11 @@ class Database(ABC):
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, wait: bool = True) -> Iterator[Connection]:
         """The only write transaction among all processes. It is on disk when the block ends."""
-        with self._explained(), self._turn():
+        with self._explained(), self._turn(wait=wait):
             try:
-                connection = self._begin_writing()
+                connection = self._begin_writing(wait=wait)
                 yield connection
                 connection.commit()
             except ForesignError:
@@ -103,13 +107,13 @@ class Database(ABC):
         self._engine.dispose()
 
     @abstractmethod
-    def _turn(self) -> AbstractContextManager[object]: ...
+    def _turn(self, *, wait: bool = True) -> AbstractContextManager[object]: ...
 
     @abstractmethod
     def _begin_reading(self, connection: Connection) -> None: ...
 
     @abstractmethod
-    def _begin_writing(self) -> Connection: ...
+    def _begin_writing(self, *, wait: bool) -> Connection: ...
 
     def _text_of(self, statement: ClauseElement) -> str:
         if statement not in self._compiled:

@@ -138,9 +138,9 @@ class Log:
     def write(self, job: Job[T]) -> T:
         return self.write_all([job])[0]
 
-    def write_all(self, jobs: Sequence[Job[T]]) -> list[T]:
+    def write_all(self, jobs: Sequence[Job[T]], *, wait: bool = True) -> list[T]:
         """Run jobs in one transaction. Their results are released only once it is on disk."""
-        with self.database.writing() as connection:
+        with self.database.writing(wait=wait) as connection:
             head = self._checked_head()
             transaction = Transaction(self.database, connection, head.tree(), self.keys, self.clock(), head.revision)
             results = [job(transaction) for job in jobs]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from foresign.errors import ForesignError, StoreError
-from foresign.store.database import BUSY_SECONDS, Database
+from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
 
 # A peer that vanishes without a word is noticed within about 20 s, from either end.
 CLIENT_DEFAULTS = {
@@ -86,13 +86,15 @@ class Postgres(Database):
             presence.invalidate()
             presence.close()
 
-    def _turn(self) -> AbstractContextManager[object]:
+    def _turn(self, *, wait: bool = True) -> AbstractContextManager[object]:
+        if not wait:
+            raise WouldWaitError("the database is across a network")
         return self._threads
 
     def _begin_reading(self, connection: Connection) -> None:
         connection.execution_options(isolation_level="REPEATABLE READ")
 
-    def _begin_writing(self) -> Connection:
+    def _begin_writing(self, *, wait: bool) -> Connection:
         if self._writer:
             try:
                 self._writer.exec_driver_sql(TAKE_TURN)

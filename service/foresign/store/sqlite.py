@@ -5,15 +5,15 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import URL, ClauseElement, Connection, Table, create_engine, event
 
 from foresign.errors import StoreError
-from foresign.store.database import BUSY_SECONDS, Database
+from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
 
 ROWS_PER_INSERT = 48
 PURGE_ATTEMPTS = 60
@@ -106,25 +106,49 @@ class Sqlite(Database):
     def _begin_reading(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
-    def _begin_writing(self) -> Connection:
-        writer = self._writer or self._connect_writer()
+    def _begin_writing(self, *, wait: bool) -> Connection:
+        if self._writer is None:
+            if not wait:
+                raise WouldWaitError("there is no connection yet")
+            self._connect_writer()
+            self._cursor.execute("PRAGMA busy_timeout=0")
+        writer = cast(Connection, self._writer)
         writer.begin()
-        self._cursor.execute("BEGIN IMMEDIATE")
+        self._keep_trying(self._try_to_begin, wait=wait)
         return writer
 
+    def _try_to_begin(self) -> bool:
+        """Only a program other than Foresign can be in the way by now."""
+        try:
+            self._cursor.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            return False
+        return True
+
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        # SQLite backs off for up to 100 ms between tries for its own lock, which starves writers under load.
-        with self._threads:
-            deadline = time.monotonic() + BUSY_SECONDS
-            while not _try_lock(self._lock):
-                if time.monotonic() > deadline:
-                    raise StoreError(f"{self.name}: another process has held the write lock for {BUSY_SECONDS} s")
-                time.sleep(0.0005)
+    def _turn(self, *, wait: bool = True) -> Iterator[None]:
+        if not self._threads.acquire(blocking=wait):
+            raise WouldWaitError("another thread is writing")
+        try:
+            self._keep_trying(lambda: _try_lock(self._lock), wait=wait)
             try:
                 yield
             finally:
                 fcntl.flock(self._lock, fcntl.LOCK_UN)
+        finally:
+            self._threads.release()
+
+    def _keep_trying(self, attempt: Callable[[], bool], *, wait: bool) -> None:
+        # SQLite backs off for up to 100 ms between tries for its own lock, which starves writers under load.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not attempt():
+            if not wait:
+                raise WouldWaitError("another process is writing")
+            if time.monotonic() > deadline:
+                raise StoreError(f"{self.name}: another process has held the write lock for {BUSY_SECONDS} s")
+            time.sleep(0.0005)
 
 
 def _open(path: Path | str) -> int:

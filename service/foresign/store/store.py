@@ -1,8 +1,11 @@
 """The store as asynchronous code uses it: reads off the event loop, and group commit."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Callable
+from enum import Enum, auto
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -10,7 +13,7 @@ import structlog
 from sqlalchemy import Connection
 
 from foresign.errors import ForesignError, StoreError
-from foresign.store.database import RejectedRowError
+from foresign.store.database import RejectedRowError, WouldWaitError
 from foresign.store.log import READ_REVISION, Job, Log
 from foresign.telemetry import describe_bug
 
@@ -20,8 +23,19 @@ Queued = tuple[Job[Any], "asyncio.Future[Any]"]
 MAX_BATCH = 256
 MAX_QUEUED = 10_000
 HOLD_SECONDS = 0.005
+QUICK_SECONDS = 0.002
 
 logger = structlog.get_logger()
+
+
+class Urgency(Enum):
+    """Jobs commit in the order that they were queued, whatever their urgency."""
+
+    LATER = auto()
+    """It rides with the next commit, or goes by itself a few milliseconds later."""
+    NOW = auto()
+    ALONE = auto()
+    """Nothing else is under way. While the disk is quick and free, waking the thread would cost as much as the sync."""
 
 
 class Store:
@@ -34,7 +48,9 @@ class Store:
         self._held: list[Queued] = []
         self._handed_over = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._is_due = self._closed = False
+        self._due: Urgency | None = None
+        self._last_commit_seconds = math.inf
+        self._closed = False
         self._thread = threading.Thread(target=self._commit_until_closed, name="log-writer", daemon=True)
         self._thread.start()
 
@@ -49,11 +65,8 @@ class Store:
         revision: int | None = self.log.database.peek(READ_REVISION)
         return await self.read(lambda it: it.execute(READ_REVISION).scalar_one()) if revision is None else revision
 
-    def write(self, job: Job[T], *, urgent: bool = True) -> "asyncio.Future[T]":
-        """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it.
-
-        One that is not urgent rides with the next that is, or goes alone a few milliseconds later. Order is kept.
-        """
+    def write(self, job: Job[T], urgency: Urgency = Urgency.NOW) -> "asyncio.Future[T]":
+        """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it."""
         future: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             future.set_exception(StoreError("Foresign is shutting down"))
@@ -61,11 +74,13 @@ class Store:
             future.set_exception(StoreError(f"more than the limit of {MAX_QUEUED} writes are waiting for the database"))
         else:
             self._held.append((job, future))
-            if urgent and not self._is_due:
-                self._is_due = True
+            if urgency is Urgency.LATER:
+                self._timer = self._timer or self._loop.call_later(HOLD_SECONDS, self._hand_over)
+            elif self._due:
+                self._due = Urgency.NOW
+            else:
+                self._due = urgency
                 self._loop.call_soon(self._hand_over)  # so that calls which arrived together commit together
-            elif not urgent and self._timer is None:
-                self._timer = self._loop.call_later(HOLD_SECONDS, self._hand_over)
         return future
 
     def write_soon(self, job: Job[Any]) -> None:
@@ -82,10 +97,14 @@ class Store:
     def _hand_over(self) -> None:
         if self._timer:
             self._timer.cancel()
-        held, self._held, self._timer, self._is_due = self._held, [], None, False
-        if held:
-            self._handed_over += len(held)
-            self._queue.put(held)
+        held, is_alone = self._held, self._due is Urgency.ALONE and not self._handed_over
+        self._held, self._timer, self._due = [], None, None
+        self._handed_over += len(held)
+        if is_alone and self._last_commit_seconds < QUICK_SECONDS:
+            results = self._commit([job for job, _ in held], wait=False)
+            if not isinstance(results[0], WouldWaitError):
+                return self._resolve(held, results)
+        return self._queue.put(held) if held else None
 
     def _commit_until_closed(self) -> None:
         while (batch := self._queue.get()) is not None:
@@ -96,10 +115,11 @@ class Store:
                 batch += more
             self._loop.call_soon_threadsafe(self._resolve, batch, self._commit([job for job, _ in batch]))
 
-    def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
+    def _commit(self, jobs: list[Job[Any]], *, wait: bool = True) -> list[Any]:
         """Return each job's result or exception."""
+        started = time.perf_counter()
         try:
-            return self.log.write_all(jobs)
+            results = self.log.write_all(jobs, wait=wait)
         except Exception as error:
             if isinstance(error, StoreError) and not isinstance(error, RejectedRowError):
                 return [error] * len(jobs)
@@ -109,6 +129,8 @@ class Store:
                 return [error]
             logger.error("a write failed unexpectedly", **describe_bug(error))
             return [StoreError("an internal error stopped the write")]
+        self._last_commit_seconds = time.perf_counter() - started
+        return results
 
     def _resolve(self, batch: list[Queued], results: list[Any]) -> None:
         self._handed_over -= len(batch)

@@ -1,0 +1,71 @@
+"""What the SDK's HTTP transport would have done for a tool call, now that those go around it."""
+
+import asyncio
+import json
+
+import httpx2
+
+from tests.rig import tool, until
+from tests.server.test_http import post
+
+
+class Session:
+    def __init__(self, http, token):
+        self.http = http
+        self.headers = {"authorization": f"Bearer {token}", "accept": "application/json, text/event-stream"}
+
+    async def open(self):
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        self.headers["mcp-session-id"] = (await self.send("initialize", hello, id=0)).headers["mcp-session-id"]
+        await self.send("notifications/initialized", {})
+        await self.send("ping", {}, id=0)
+        return self
+
+    async def send(self, method, params, **envelope):
+        message = {"jsonrpc": "2.0", **envelope, "method": method, "params": params}
+        return await self.http.post("/mcp", json=message, headers=self.headers)
+
+    async def sleep(self, seconds, request_id=1):
+        return await self.send("tools/call", {"name": "up__sleep", "arguments": {"seconds": seconds}}, id=request_id)
+
+
+async def test_a_session_keeps_its_calls_apart_and_to_its_owner(project):
+    upstream = project.upstream("up", tool("sleep"))
+    async with project.over_http() as foresign, httpx2.AsyncClient(base_url=foresign.url, timeout=60) as http:
+        session = await Session(http, project.token("bot")).open()
+        twins = await asyncio.gather(session.sleep(0.2), session.sleep(0))
+        assert [json.loads(it.json()["result"]["content"][0]["text"]) for it in twins] == [
+            {"seconds": 0.2},
+            {"seconds": 0},
+        ]
+
+        cancelled, ended = (asyncio.create_task(session.sleep(60, request_id)) for request_id in (2, 3))
+        await until(lambda: len(upstream.calls) == 4)
+        stranger = Session(http, project.token("other"))
+        stranger.headers["mcp-session-id"] = session.headers["mcp-session-id"]
+        assert (await stranger.sleep(0)).status_code == 404
+        assert (await stranger.send("notifications/cancelled", {"requestId": 3})).status_code == 404
+
+        await session.send("notifications/cancelled", {"requestId": 2})
+        assert ((await cancelled).text, ended.done()) == ("", False)
+        await http.delete("/mcp", headers=session.headers)
+        assert ((await ended).text, (await session.sleep(0)).status_code) == ("", 404)
+
+
+async def test_a_call_keeps_its_session_from_idling_out(project):
+    project.upstream("up", tool("sleep"))
+    project.configure(http={"session_idle": 1.5})
+    async with project.over_http() as foresign, httpx2.AsyncClient(base_url=foresign.url, timeout=60) as http:
+        session = await Session(http, project.token("bot")).open()
+        assert "result" in (await session.sleep(2)).json()
+        await asyncio.sleep(2)
+        assert (await session.sleep(0)).status_code == 404
+
+
+async def test_without_a_session_hanging_up_cancels(project):
+    upstream = project.upstream("up", tool("sleep"))
+    async with project.over_http() as foresign:
+        calling = asyncio.create_task(post(foresign, project.token("bot"), "up__sleep", {"seconds": 60}))
+        await until(lambda: upstream.calls)
+        calling.cancel()
+        await until(lambda: "cancelled" in upstream.journal[-1])
