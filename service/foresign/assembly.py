@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
+import structlog
+
 from foresign.capabilities.checklist import tools as checklist
 from foresign.capabilities.cognition import tools as cognition
 from foresign.capabilities.registry import Registry
@@ -13,6 +15,7 @@ from foresign.config import Config
 from foresign.model.capability import Capability
 from foresign.model.places import Places
 from foresign.store.store import Store
+from foresign.telemetry import describe_bug
 
 Chore = Coroutine[Any, Any, None]
 
@@ -60,9 +63,16 @@ def supervisors(
 @asynccontextmanager
 async def in_background(chores: list[Chore]) -> AsyncIterator[None]:
     tasks = [asyncio.create_task(chore) for chore in chores]
+    for task in tasks:
+        task.add_done_callback(_report_bug)
     try:
         yield
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _report_bug(task: "asyncio.Task[None]") -> None:
+    if not task.cancelled() and (error := task.exception()):
+        structlog.get_logger().error("background work has stopped", **describe_bug(error))

@@ -1,6 +1,8 @@
 """A bad configuration or policy stops start-up, naming the file and the cause."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -79,3 +81,12 @@ def test_init_writes_one_language_and_never_overwrites(tmp_path, engine):
     assert load_config(tmp_path / "foresign.toml").workspace.root.is_dir()
     assert "already exists" in cli("init", tmp_path).err
     assert cli("init", tmp_path / "other", "--pack", "nope").code == 2
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["audit", "verify", "missing", "--key", "missing"]])
+def test_a_quick_command_does_not_load_the_server(arguments):
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "foresign", *arguments], capture_output=True, text=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert loaded & {"typer", "mcp", "sqlalchemy", "cedarpy", "starlette"} == {"typer"}

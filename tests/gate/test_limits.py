@@ -8,6 +8,7 @@ import pytest
 from foresign.errors import FileError, StoreError
 from foresign.policy.cedar.parser import parse_rules
 from foresign.policy.source import read_source
+from tests.gate.test_approvals import hold
 from tests.gate.test_history import flow
 from tests.rig import tool
 
@@ -86,3 +87,14 @@ async def test_a_stalled_database_gets_a_bounded_queue(project):
         release.set()
         results = await asyncio.gather(*queued, return_exceptions=True)
     assert (results[9_990], type(results[-1])) == (None, StoreError)
+
+
+async def test_only_so_many_calls_wait_for_a_person(project):
+    hold(project, "approvers")
+    project.configure(approvals={"wait": "1h"})
+    async with project.running() as foresign:
+        calls = [asyncio.create_task(foresign.tool("bank__pay")) for _ in range(257)]
+        returned, waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+        foresign.services.draining.set()
+        await asyncio.wait(waiting)
+    assert len(returned) == 1

@@ -66,6 +66,11 @@ def test_a_wrong_type_an_unknown_function_and_bad_syntax_are_errors(either):
         assert {(it["severity"], it["line"]) for it in check(either, cedar, rego)} == {("error", 4)}
 
 
+def test_a_misspelt_function_names_its_rule(either):
+    [finding] = check(either, 'context.facts.paths.contians("a")', 'contians("a", "b")')
+    assert finding["rule"] == "r" or finding["message"].startswith("rule r: ")
+
+
 def test_what_no_schema_describes_is_left_alone(either):
     cedar = 'context.input has extra && context.input.extra.anything > 1 && principal.claims.team == "blue"'
     assert check(either, cedar, 'not input.arguments.extra.anything > 1; input.principal.claims.team == "blue"') == []

@@ -141,6 +141,10 @@ class Registry:
     def add_built_in(self, name: str, bindings: list[Binding], *, prefixed: bool = True) -> None:
         self.add_server(name, prefixed=prefixed).publish(Offer(bindings))
 
+    def server_of(self, capability: str) -> str:
+        """Empty if there is no such server."""
+        return name if (name := capability.partition(".")[0]) in self.servers else ""
+
     def announce(self, kind: str, uri: str | None = None) -> None:
         for listener in self.listeners:
             listener(kind, uri)

@@ -27,23 +27,20 @@ from foresign.errors import ArgumentError, StoreError
 from foresign.gate.controls import Controls
 from foresign.gate.dispatcher import Dispatcher
 from foresign.gate.examiner import Examiner
-from foresign.gate.judgement import Judgement, Receipt, commit
+from foresign.gate.judgement import Judgement
 from foresign.gate.memory import Memory
 from foresign.gate.own_files import OwnFiles
+from foresign.gate.recorder import Committed, Recorder
 from foresign.gate.traffic import Traffic
 from foresign.model.call import Call, Channel, Response, Ruling
 from foresign.model.decision import Cause, Decision, Effect
-from foresign.model.history import NO_HISTORY
 from foresign.model.principal import Caller
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.keeper import PackKeeper
 from foresign.store.incidents import Incidents
-from foresign.store.log import Transaction
-from foresign.store.store import Store, Urgency
+from foresign.store.store import Store
 from foresign.telemetry import Meter, describe_bug
-
-Committed = tuple[Ruling, Receipt | None]
 
 MAX_ATTEMPTS = 100
 NO_CHANNEL = Channel()
@@ -74,10 +71,13 @@ class Gate:
         self._memory = Memory(store, config.history)
         self._examiner = Examiner(self.own_files, self._memory.recall)
         self._dispatcher = Dispatcher(store, config.audit, self.traffic, meter)
+        self._recorder = Recorder(
+            config, registry, keeper, store, controls, self._memory, self.traffic, meter, self._dispatcher.abandon
+        )
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
-        server = self._server_of(call)
+        server = self._registry.server_of(call.capability)
         if reason := self.traffic.admit(call.id, server):  # 1
             return self.turn_away(call.caller, reason)
         receipt = None
@@ -93,34 +93,19 @@ class Gate:
             if receipt is None:
                 self.traffic.unsettled.discard(call.id)
 
-    async def _decide(self, call: Call, traceparent: str | None) -> Committed:
-        try:
-            arguments = freeze(call.arguments, self._config.limits)  # 1
-        except ArgumentError as error:
-            return (await self.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))).ruling, None
-        call, started = replace(call, arguments=arguments.value, traceparent=traceparent), time.perf_counter()
-        judged = await self._judge(call, arguments)  # 1 to 3
-        self._meter.timed("decide", time.perf_counter() - started)
-        if committed := await self._commit(judged) or await self._again(call, arguments):  # 4, 5
-            return committed
-        return (
-            await self.refuse(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
-        ).ruling, None
-
-    async def _again(self, call: Call, arguments: Frozen) -> Committed | None:
-        """A principal's calls take turns here, or each would keep changing the history that the others rest on."""
-        async with self._turns.setdefault(call.caller.principal.id, asyncio.Lock()):
-            for _ in range(MAX_ATTEMPTS):
-                if committed := await self._commit(await self._judge(call, arguments)):
-                    return committed
-        return None
-
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
-        registered = registered or call.capability in self._registry.by_name
-        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal, registered)
-        committed = await self._commit(judged)
-        return Response(committed[0] if committed else Ruling(refusal))
+        return Response((await self._refused(call, refusal, registered=registered))[0])
+
+    def refuse_soon(self, call: Call, refusal: Decision) -> None:
+        """Record a message that never became a call, without waiting for the disk."""
+        self._recorder.commit_soon(Judgement(call, self._keeper.pack, self._store.log.clock(), refusal))
+
+    def turn_away(self, caller: Caller, reason: str) -> Response:
+        """Refuse at once for want of room. Such refusals are counted in the log, which may be what is overloaded."""
+        self._incidents.report("overload", reason, caller.principal.id)
+        self._meter.decided("", Effect.DENY, Cause.LIMIT)
+        return Response(Ruling(Decision.refusal(Cause.LIMIT, reason)))
 
     async def secrets_in(self, calls: list[tuple[str, JsonObject]]) -> list[Hidden | None]:
         """For whoever would store these capabilities' arguments before they are submitted."""
@@ -130,16 +115,31 @@ class Gate:
         controls = await self._controls.latest()
         return [controls.hide(name, arguments, self._keeper.pack, self._store.log.keys) for name, arguments in calls]
 
-    def turn_away(self, caller: Caller, reason: str) -> Response:
-        """Refuse at once for want of room. Such refusals are counted in the log, which may be what is overloaded."""
-        self._incidents.report("overload", reason, caller.principal.id)
-        self._meter.decided("", Effect.DENY, Cause.LIMIT)
-        return Response(Ruling(Decision.refusal(Cause.LIMIT, reason)))
+    async def _decide(self, call: Call, traceparent: str | None) -> Committed:
+        try:
+            arguments = freeze(call.arguments, self._config.limits)  # 1
+        except ArgumentError as error:
+            return await self._refused(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
+        call = replace(call, arguments=arguments.value, traceparent=traceparent)
+        if committed := await self._attempt(call, arguments):
+            return committed
+        # A principal's calls take turns from here, or each would keep changing the history that the others rest on.
+        async with self._turns.setdefault(call.caller.principal.id, asyncio.Lock()):
+            for _ in range(MAX_ATTEMPTS):
+                if committed := await self._attempt(call, arguments):
+                    return committed
+        return await self._refused(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
 
-    def refuse_soon(self, call: Call, refusal: Decision) -> None:
-        """Record a message that never became a call, without waiting for the disk."""
-        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal)
-        self._store.write_soon(partial(self._record, judged=judged))
+    async def _attempt(self, call: Call, arguments: Frozen) -> Committed | None:
+        started = time.perf_counter()
+        judged = await self._judge(call, arguments)  # 1 to 3
+        self._meter.timed("decide", time.perf_counter() - started)
+        return await self._recorder.commit(judged)  # 4, 5
+
+    async def _refused(self, call: Call, refusal: Decision, *, registered: bool = False) -> Committed:
+        registered = registered or call.capability in self._registry.by_name
+        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal, registered)
+        return await self._recorder.commit(judged) or (Ruling(refusal), None)
 
     async def _judge(self, call: Call, arguments: Frozen) -> Judgement:
         server = self._registry.servers.get(call.capability.partition(".")[0])
@@ -169,66 +169,3 @@ class Gate:
         if server and tool in server.rejected:
             return Decision.refusal(Cause.UNAVAILABLE, f"{capability} is unavailable: {server.rejected[tool]}")
         return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
-
-    async def _commit(self, judged: Judgement) -> Committed | None:
-        """Return None if the judgement has gone stale."""
-
-        def job(transaction: Transaction) -> Committed | None:
-            if judged.binding and not self._still_holds(transaction, judged):
-                return None
-            return self._record(transaction, judged)
-
-        urgency = Urgency.ALONE if self.traffic.in_flight == 1 else Urgency.NOW
-        written, started = self._store.write(job, urgency), time.perf_counter()
-        try:
-            committed = await asyncio.shield(written)
-        except asyncio.CancelledError:
-            written.add_done_callback(self._abandon)
-            raise
-        except StoreError as error:
-            logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error))
-            reason = "the audit log cannot be written, and no call runs without its record"
-            committed = Ruling(Decision.refusal(Cause.NOT_RECORDED, reason)), None
-        self._meter.timed("commit", time.perf_counter() - started)
-        if committed:
-            self._signal(judged, committed[0])
-        return committed
-
-    def _signal(self, judged: Judgement, ruling: Ruling) -> None:
-        call, decision = judged.call, ruling.decision
-        if not call.dry_run:
-            self._meter.decided(self._server_of(call), decision.effect, decision.cause or "")
-        names = {"principal": call.caller.principal.id, "capability": call.capability if judged.registered else None}
-        # Over stdio these lines end up in a desktop client's files, where the calls that ran are only noise.
-        log = logger.debug if ruling.allowed and call.caller.transport == "stdio" else logger.info
-        log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
-
-    def _server_of(self, call: Call) -> str:
-        return name if (name := call.capability.partition(".")[0]) in self._registry.servers else ""
-
-    def _record(self, transaction: Transaction, judged: Judgement) -> Committed:
-        call, controls = judged.call, self._controls.within(transaction)
-        if judged.binding and (
-            objection := controls.objection(call.caller.principal, judged.binding.capability, transaction.now)
-        ):
-            judged = replace(judged, decision=objection)
-        if judged.arguments and (
-            hidden := controls.hide(call.capability, call.arguments, judged.pack, transaction.keys)
-        ):
-            judged = judged.hiding(hidden)
-        ruling, receipt = commit(transaction, judged, self._config, self.traffic.process)
-        if receipt and judged.situation:
-            self._memory.remember(transaction, call.caller, judged.pack, judged.situation)
-        return ruling, receipt
-
-    def _still_holds(self, transaction: Transaction, judged: Judgement) -> bool:
-        call, pack, situation = judged.call, judged.pack, judged.situation
-        if pack is not self._keeper.pack or judged.binding is not self._registry.by_name.get(call.capability):
-            return False
-        if situation is None or situation.history is NO_HISTORY:
-            return True
-        return situation.history == self._memory.read(transaction.connection, call, pack, situation)
-
-    def _abandon(self, written: "asyncio.Future[Committed | None]") -> None:
-        if not written.exception() and (committed := written.result()) and committed[1]:
-            self._dispatcher.abandon(committed[1])

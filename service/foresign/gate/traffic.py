@@ -1,9 +1,12 @@
 """The calls that are under way in this process, and the limits on them."""
 
+import asyncio
 from collections import Counter
 
 from foresign.config import Limits
 from foresign.model.clock import new_id
+
+MAX_WAITING = 256
 
 
 class Traffic:
@@ -12,6 +15,8 @@ class Traffic:
         self.unsettled: set[str] = set()
         """Calls from before their decision until their outcome is on disk."""
         self.in_flight = 0
+        self.waiting = asyncio.Semaphore(MAX_WAITING)
+        """Held by each call that waits for a person."""
         self._limits = limits
         self._by_server: Counter[str] = Counter()
 

@@ -64,10 +64,12 @@ class _AfterWaiting(RelayChannel):
 
 
 async def _answered(services: Services, approval_id: str, channel: _AfterWaiting, seconds: float) -> bool:
-    store = services.store
+    store, room = services.store, services.gate.traffic.waiting
+    if not seconds or room.locked():
+        return False
     with suppress(StoreError, TimeoutError):
-        async with asyncio.timeout(seconds):
-            for turn in count() if seconds else ():
+        async with room, asyncio.timeout(seconds):
+            for turn in count():
                 [request] = await store.read(
                     lambda it: find(it, store.log.clock(), APPROVAL.c.id == approval_id, cut_at=1)
                 )

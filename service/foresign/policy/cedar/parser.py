@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -117,8 +117,15 @@ def terms_of(rule: JsonObject) -> list[JsonObject]:
 def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
     rules = []
     for statement in _split(text, folder / name):
-        tree = _parse(statement)
-        rules.append(CedarRule(statement, tree, _as_match(statement, tree, f"{name}:{statement.line}")))
+        try:
+            tree = _parse(statement)
+            rules.append(CedarRule(statement, tree, _as_match(statement, tree, f"{name}:{statement.line}")))
+        except FileError as error:
+            if named := re.search(r'@id\("([^"\n]+)"\)', statement.text):
+                raise FileError(
+                    error.file, f"rule {named[1]}: {error.problem}", line=error.line, advice=error.advice
+                ) from None
+            raise
     return rules
 
 
@@ -146,9 +153,15 @@ def _split(text: str, file: Path) -> Iterator[Statement]:
         yield Statement(file, line, text[start:].rstrip(), effect_at or 0)
 
 
+@lru_cache(maxsize=32_768)
+def _as_json(text: str) -> Any:
+    """Remembered, so that reloading a large pack costs only the rules that changed."""
+    return json.loads(cedarpy.policies_to_json_str(text))
+
+
 def _parse(statement: Statement) -> JsonObject:
     try:
-        parsed = json.loads(cedarpy.policies_to_json_str(statement.text))
+        parsed = _as_json(statement.text)
     except ValueError as error:
         raise _locate(statement, str(error)) from None
     except RecursionError:
