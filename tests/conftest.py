@@ -4,11 +4,13 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from foresign.telemetry import configure_logging
 from tests.postgres import running_postgres
 from tests.rig import Project, free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+configure_logging("error")  # or the log would go to standard output, where commands' results are read
 
 
 @pytest.fixture(scope="session")

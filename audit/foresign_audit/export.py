@@ -2,7 +2,7 @@
 
 import json
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from foresign_audit.errors import VerificationError
@@ -11,8 +11,8 @@ from foresign_audit.record import compact_json
 FORMAT = "foresign-audit/1"
 
 
-def header_line(origin: str, description: Mapping[str, Any]) -> str:
-    return compact_json({"type": "header", "format": FORMAT, "origin": origin, **description}) + "\n"
+def header_line(origin: str) -> str:
+    return compact_json({"type": "header", "format": FORMAT, "origin": origin}) + "\n"
 
 
 def record_line(index: int, body: str, leaf: bytes, details_json: str | None) -> str:

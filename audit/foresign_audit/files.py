@@ -35,7 +35,7 @@ def _read_note(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(MAX_NOTE_BYTES)
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\r\n", "\n").strip() + "\n"
+    return "".join(f"{line.strip()}\n" for line in data.decode(encoding, "replace").strip().splitlines())
 
 
 def verify_file(

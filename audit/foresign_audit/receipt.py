@@ -11,6 +11,7 @@ from foresign_audit.succession import Keys
 from foresign_audit.verify import Verified, check_record
 
 RECEIPT_FORMAT = "foresign-receipt/1"
+RECEIPT_FIELDS = frozenset({"format", "record", "inclusion", "since", "consistency", "note", "successions"})
 
 
 def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[str] = ()) -> Verified:
@@ -19,6 +20,8 @@ def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[st
         inclusion, consistency = (
             list(map(from_base64, receipt.get(name, ()))) for name in ("inclusion", "consistency")
         )
+        if not receipt.keys() <= RECEIPT_FIELDS:
+            raise KeyError
         body, leaf = check_record(1, record, record["index"])
     except (AttributeError, KeyError, TypeError, ValueError):
         raise VerificationError("the receipt is malformed") from None
@@ -30,7 +33,9 @@ def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[st
         checkpoint = Checkpoint.open(str(note), keys.current)
     check_inclusion(inclusion, record["index"], leaf, checkpoint.size, checkpoint.root)
     with about("the earlier checkpoint"):
-        earlier = max(map(keys.open_earlier, since), key=lambda it: it.size, default=None)
+        earlier = next((it for it in map(keys.open_earlier, since) if it.size == receipt.get("since")), None)
+        if since and not earlier:
+            raise VerificationError("the receipt has no proof from it; make one with `audit prove --since`")
     if earlier:
         check_consistency(consistency, earlier.size, earlier.root, checkpoint.size, checkpoint.root)
     disclosed = len(record.get("details", ()))

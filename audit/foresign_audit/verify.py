@@ -78,6 +78,8 @@ def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str]
         raise VerificationError(f"line {trailing[0]} comes after the checkpoint, so nothing vouches for it")
 
     with about("the checkpoint"):  # 4
+        if entry.keys() != {"type", "note"}:
+            raise VerificationError("its line has fields other than type and note")
         checkpoint = Checkpoint.open(str(entry.get("note")), keys.current)
     if checkpoint.size != tree.size:  # 5
         raise VerificationError(f"the checkpoint covers {checkpoint.size} records but the file holds {tree.size}")
@@ -86,7 +88,10 @@ def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str]
 
     with about("the earlier checkpoint"):  # 6
         if (longest := max(roots, default=0)) > tree.size:
-            raise VerificationError(f"the log was rolled back: it had {longest} records and now has {tree.size}")
+            raise VerificationError(
+                f"it has {longest} records and the export only {tree.size}: the log was rolled back,"
+                " unless the export was simply made first"
+            )
         earlier = sorted(map(keys.open_earlier, since), key=lambda it: it.size)
     for kept in earlier:
         if kept.root != roots[kept.size]:

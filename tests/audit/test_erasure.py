@@ -7,6 +7,7 @@ import pytest
 
 from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
+from foresign.model.secrets import Hidden
 from foresign.store.log import open_log
 from tests.gate.test_approvals import answer
 from tests.rig import AGENT, ManualClock, tool, until
@@ -92,6 +93,29 @@ async def test_a_secret_argument_is_bound_by_approval_and_stored_nowhere(either,
     either.configure(upstreams={"vault": {"command": "/no/such/server"}})
     async with either.running() as foresign:
         assert (await foresign.decision("vault.open", given)).cause == "unavailable"
+        await foresign.execute(("vault__open", given))
     assert vault.calls == [given, given]
     assert (b"HUNTER" in on_disk(either), b"a name alone" in on_disk(either)) == (False, True)
     assert "secret argument" in either.cli("policy", "replay", "--candidate", either.policies).out
+
+
+@pytest.mark.parametrize(
+    ("secret", "text", "scrubbed"),
+    [
+        ("987", '{"cvv": "987", "id": 19870}', '{"cvv": "(hidden)", "id": 19870}'),
+        ('a"b\ncdef', 'got "a\\"b\\ncdef"', 'got "(hidden)"'),
+        ("k" * 3000, "why: " + "k" * 900 + "…", "why: (hidden)"),
+    ],
+)
+def test_a_repeat_of_a_secret_is_found_when_short_escaped_or_cut_off(secret, text, scrubbed):
+    assert Hidden({}, (secret,)).scrub(text) == scrubbed
+
+
+async def test_an_erased_plan_is_gone_from_memory_too(project):
+    project.allow_all('[secret_arguments]\n"vault.*" = ["phrase"]')
+    vault = project.upstream("vault", tool("note"))
+    async with project.running() as foresign:
+        plan = await foresign.execute(("vault.note", {"phrase": "HUNTER2", "text": "PERSONAL"}), dry_run=True)
+        project.cli("audit", "erase", "--all")
+        assert "erased" in (await foresign.execute(plan_id=plan["planId"]))["steps"][0]["error"]
+    assert (vault.calls, b"PERSONAL" in on_disk(project)) == ([], False)

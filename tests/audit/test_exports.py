@@ -14,6 +14,7 @@ from foresign.evidence import export as exporting
 from foresign.model.principal import Principal
 from tests.gate.test_approvals import answer
 from tests.rig import AGENT, FORESIGN, ManualClock, Project, cli, tool, until
+from tests.store.test_log import run_sql
 
 FORMULA = replace(AGENT, principal=Principal("=1+1"))
 
@@ -145,3 +146,10 @@ async def test_following_resumes_after_a_kill_with_no_gap_and_no_repeat(project)
             with output.open("a") as file:
                 file.write('{"half a line')
     assert sequence == list(range(record + 2))
+
+
+async def test_the_report_notices_a_denial_that_was_hidden_from_its_queries(project):
+    async with project.running() as foresign:
+        await foresign.call("no.such")
+    run_sql(project, "UPDATE record SET decision = 'allow' WHERE decision = 'deny'")
+    assert "does not verify" in exported(project, "--format", "html")

@@ -8,6 +8,7 @@ import pytest
 
 from foresign.model.principal import Caller, Principal
 from foresign.store import history
+from foresign.store.expiry import clear_expired
 from tests.rig import AGENT, ManualClock, tool
 
 BUDGET = '[counters.paid]\ncapabilities = ["bank.pay"]\nsum = "amount"\nwindow = "1h"'
@@ -90,7 +91,14 @@ async def test_a_call_that_touches_no_history_looks_none_up(either):
 
 @pytest.mark.parametrize(
     "rule",
-    ['deny if object.get(input, ["history", "tags"], []) != []', "h := input\ndeny if count(h.history.tags) > 0"],
+    [
+        'deny if object.get(input, ["history", "tags"], []) != []',
+        "h := input\ndeny if count(h.history.tags) > 0",
+        'default deny := false\ndeny := {"t"} if "read" in input.history.tags',
+        'deny contains {"reason": $"{concat("#", [])}"} if "read" in input.history.tags',
+        "deny if not clean\nclean if every tag in input.history.tags { tag == 1 }",
+        "f(x) := count(x.tags)\ndeny := true if { f(input.history) > 0 } else := false",
+    ],
 )
 async def test_history_is_given_to_rego_that_reaches_it_indirectly(rego, rule):
     rego.allow_all(rego=rule)
@@ -170,3 +178,15 @@ async def test_over_http_tags_outlive_a_session_until_they_expire_or_a_person_cl
         clock.advance(hours=25)
         assert await is_free(second)
     assert [(it["event"], it["tags"]) for it in project.records("history")] == [("cleared", ["untrusted"])]
+
+
+async def test_a_window_that_grows_keeps_what_it_still_held(project):
+    budget(project)
+    clock = ManualClock()
+    async with project.running(clock) as foresign:
+        assert await pays(foresign, 10)
+    (project.policies / "facts.toml").write_text(BUDGET.replace("1h", "24h"))
+    async with project.running(clock) as foresign:
+        clock.advance(hours=2)
+        await foresign.services.store.write(clear_expired)
+        assert not await pays(foresign, 1)

@@ -106,6 +106,7 @@ async def test_a_lock_that_is_never_released_denies_instead_of_hanging(tmp_path,
 
 def test_an_export_never_replaces_the_key_or_a_link(project):
     assert "own files" in project.cli("audit", "export", "-o", project.config.key_file).err
+    assert "own files" in project.cli("audit", "verifier", "-o", project.config.key_file).err
     (project.root / "export.jsonl").symlink_to("real.jsonl")
     assert project.verify().code == 0
     assert (project.root / "export.jsonl").is_symlink()

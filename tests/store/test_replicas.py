@@ -1,6 +1,7 @@
 """Several processes on one database, and what happens when one of them, or the database, goes away."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack
 
 import pytest
@@ -9,10 +10,11 @@ from sqlmodel import SQLModel
 
 from foresign.errors import StoreError
 from foresign.model.principal import Caller
+from foresign.store import history
 from foresign.store.expiry import clear_expired
 from tests.console.visitor import person, visiting
-from tests.gate.test_approvals import PAYMENT, hold
-from tests.gate.test_history import BUDGET
+from tests.gate.test_approvals import PAYMENT, answer, hold, request
+from tests.gate.test_history import BUDGET, flow
 from tests.postgres import running_postgres
 from tests.rig import AGENT, ManualClock, Project, free_port, tool, until
 
@@ -109,3 +111,31 @@ def test_a_database_that_cannot_be_reached_is_named_without_its_password(project
     project.configure(signing_key="signing.key")
     done = project.cli("audit", "key")
     assert (done.code, "the database logs" in done.err, "hunter2" in done.err) == (2, True, False)
+
+
+async def test_a_frozen_database_refuses_a_call_and_keeps_its_approval(project, monkeypatch):
+    bank, thaw = hold(project, "approvers"), threading.Event()
+    async with project.running() as foresign:
+        await answer(foresign, (await request(foresign)).approval_id, "ann", "approvers")
+        foresign.services.store.write_soon(lambda _: thaw.wait())
+        with monkeypatch.context() as patch:
+            patch.setattr("foresign.gate.recorder.PATIENCE_SECONDS", 0.05)
+            assert (await request(foresign)).decision.cause == "not_recorded"
+        thaw.set()
+        assert (await request(foresign)).allowed
+    assert bank.calls == [PAYMENT]
+
+
+async def test_a_result_waits_until_its_sightings_are_stored(project, monkeypatch):
+    flow(project)
+    failures, sight = [StoreError("down")] * 2, history.sight
+
+    def sight_at_last(*arguments):
+        if failures:
+            raise failures.pop()
+        sight(*arguments)
+
+    monkeypatch.setattr(history, "sight", sight_at_last)
+    async with project.running() as foresign:
+        await foresign.call("mail.read")
+        assert await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+LAST_RESORT_SECONDS = 15
 DEFAULT_CONFIG = Path("foresign.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
 LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many.")]
@@ -70,12 +71,22 @@ def duration(text: str, option: str) -> float:
         raise ForesignError(f"{option}: {error}") from None
 
 
-def stop_on_signal() -> "asyncio.Event":
+def stop_on_signal(drain: float) -> "asyncio.Event":
     import asyncio
+    import threading
 
     stop = asyncio.Event()
+    # A database that has frozen would hold up the shutdown for ever. Nothing acknowledged is lost by leaving.
+    last_resort = threading.Timer(drain + LAST_RESORT_SECONDS, os._exit, [1])
+    last_resort.daemon = True
+
+    def on_signal() -> None:
+        if not stop.is_set():
+            last_resort.start()
+        stop.set()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
     return stop
 
 

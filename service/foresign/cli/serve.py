@@ -32,7 +32,7 @@ def serve(
 
         async with running(config) as services:
             _settle_memory()
-            await serve_stdio(services, stop_on_signal())
+            await serve_stdio(services, stop_on_signal(config.drain))
 
     async def over_http(address: str) -> None:
         from foresign.server.http.signals import PrometheusMeter
@@ -42,7 +42,7 @@ def serve(
         listener = listen_on(address)
         async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
             _settle_memory()
-            await serve_http(services, listener, stop_on_signal())
+            await serve_http(services, listener, stop_on_signal(config.drain))
 
     run(over_http(http) if http else over_stdio())
 
@@ -66,7 +66,7 @@ def console(
     )
 
     async def until_stopped() -> None:
-        await serve_console(config, listener, stop_on_signal())
+        await serve_console(config, listener, stop_on_signal(config.drain))
 
     run(until_stopped())
 

@@ -20,7 +20,7 @@ from foresign.store.selection import Selection
 BATCH = 2000
 ERASED = "(erased)"
 # The text of a pack or of a tool's definition is the organisation's own, and explains every decision.
-ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(["decision", "outcome", "vote", "refusal"])
+ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause"])
 
 
 def erase(
@@ -32,7 +32,7 @@ def erase(
 ) -> int:
     """Return how many records lost their details. Each batch is one short transaction, with a record of its own."""
     wanted = [*ERASABLE, *selection.conditions, *([RECORD.c.call.in_(calls)] if calls else [])]
-    cause = {"selection": selection.as_json(), "operator": operator}
+    cause = {"selection": {**selection.as_json(), **({"calls": sorted(calls)} if calls else {})}, "operator": operator}
     with log.database.reading() as connection:
         end = connection.scalar(select(RECORD.c.position).order_by(RECORD.c.position.desc()).limit(1)) or 0
     erased, after = 0, -1

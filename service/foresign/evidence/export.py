@@ -15,7 +15,7 @@ from foresign_audit.export import checkpoint_line, header_line, record_line
 
 def native_lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
     """Every record is there whatever the selection, which is what shows that nothing was left out."""
-    yield header_line(snapshot.checkpoint.origin, {"selection": order.selection.as_json(), "details": order.details})
+    yield header_line(snapshot.checkpoint.origin)
     explains_decisions = RECORD.c.type.in_(["policy", "tool"])
     details = case((order.chosen | explains_decisions, RECORD.c.details)) if order.details else null()
     query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, details).order_by(RECORD.c.position)

@@ -35,7 +35,7 @@ def receipt_for(snapshot: Snapshot, index: int, *, details: bool, extends: int |
             "details": json.loads(found[0].details_text or "{}"),
         },
         "inclusion": proof(inclusion_spans(index, size)),
-        **({"consistency": proof(consistency_spans(extends, size))} if extends else {}),
+        **({"since": extends, "consistency": proof(consistency_spans(extends, size))} if extends else {}),
         "note": snapshot.note,
         "successions": [entry.body["succession"] for entry in keys if "succession" in entry.body],
     }

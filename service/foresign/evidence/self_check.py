@@ -4,7 +4,7 @@ import json
 
 from sqlalchemy import select
 
-from foresign.store.log import RECORD, Log
+from foresign.store.log import RECORD, Log, look_up_columns
 from foresign.store.records import PAGE, newest_checkpoint
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
@@ -36,7 +36,7 @@ class SelfCheck:
         """Return whether there is more to check."""
         try:
             return self.fault is None and self._check_stretch()
-        except (VerificationError, ValueError, AttributeError) as error:
+        except (VerificationError, ValueError, AttributeError, KeyError) as error:
             self.fault = f"At record {self.checked:,}: {error}."
             return False
 
@@ -45,17 +45,18 @@ class SelfCheck:
         with self._log.database.reading() as connection:
             head = self._log.open_checkpoint(newest_checkpoint(connection))
             self.size, end = head.size, min(head.size, tree.size + STRETCH)
-            query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, RECORD.c.details).order_by(
-                RECORD.c.position
-            )
-            stretch = query.where(RECORD.c.position >= tree.size, RECORD.c.position < end)
-            for position, body, leaf, details in connection.execute(stretch.execution_options(yield_per=PAGE)):
-                if position != tree.size:
+            stretch = select(RECORD).where(RECORD.c.position.between(tree.size, end - 1)).order_by(RECORD.c.position)
+            for row in connection.execute(stretch.execution_options(yield_per=PAGE)).mappings():
+                if row["position"] != tree.size:
                     break
-                if leaf != leaf_hash(body.encode()):
+                body = json.loads(row["body"])
+                # Filters and totals rest on the columns, which no signature covers.
+                if row["leaf"] != leaf_hash(row["body"].encode()) or any(
+                    row[name] != it for name, it in look_up_columns(body).items()
+                ):
                     raise VerificationError("it was altered")
-                check_details(json.loads(body), json.loads(details or "{}"))
-                tree.append(leaf)
+                check_details(body, json.loads(row["details"] or "{}"))
+                tree.append(row["leaf"])
         if tree.size != end:
             raise VerificationError("it is missing")
         if tree.size == head.size:

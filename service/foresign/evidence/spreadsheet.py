@@ -50,7 +50,7 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
 def _row(entry: Entry) -> list[object]:
     body, sealed = entry.body, json.loads(entry.details_text or "{}")
     reason, arguments, result = (sealed[name]["value"] if name in sealed else "" for name in DETAILS)
-    cells = [*(body.get(name, "") for name in NAMES), entry.grounds, reason and json.loads(reason)]
+    cells = [*(body.get(name, "") for name in NAMES), entry.summary, reason and json.loads(reason)]
     as_json = (BEFORE_FORMULA.sub(r"\\u003b", text) for text in (arguments, result))  # which means the same in JSON
     return [entry.index, body["time"], *map(_as_text, (*cells, *as_json))]
 

@@ -48,6 +48,9 @@ class Snapshot:
 
     def hide(self, capability: str, arguments: JsonObject, pack: Pack, keys: KeyFile) -> Hidden | None:
         """By the capability's name, so that it works while the upstream is down."""
+        if "." not in capability:  # a plan's step that gives a tool's MCP name is refused, but must not leak
+            meant = capability.replace("__", ".", 1)
+            capability = next((name for name in self.pins if name.endswith(f".{meant}")), meant)
         names, shapes = pack.secret_arguments_of(capability), self.secret_schemas.get(capability, [])
         return hide(arguments, names, shapes, keys.keyed_hash) if names or shapes else None
 

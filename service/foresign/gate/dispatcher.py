@@ -49,8 +49,8 @@ class Dispatcher:
         return outcome
 
     def abandon(self, receipt: Receipt) -> None:
-        """Close a call whose caller left between its commit and its dispatch."""
-        self._record(receipt, _failure(HandlerError("the caller left, so the call was not sent")), time.perf_counter())
+        """Close a call that was given up between its commit and its dispatch."""
+        self._record(receipt, _failure(HandlerError("the call was given up, and not sent")), time.perf_counter())
 
     def _record(self, receipt: Receipt, outcome: Outcome, started: float) -> None:
         """Queues the record without awaiting anything, so no cancellation can come between."""

@@ -86,7 +86,7 @@ class Gate:
             if receipt is None:
                 return Response(ruling)
             outcome = await self._dispatcher.dispatch(receipt, channel)  # 6, 7
-            self._memory.learn(receipt.call, self._keeper.pack, receipt.binding.capability, outcome.result)
+            await self._memory.learn(receipt.call, self._keeper.pack, receipt.binding.capability, outcome.result)
             return Response(ruling, outcome)
         finally:
             self.traffic.release(server)

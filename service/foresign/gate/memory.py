@@ -1,11 +1,14 @@
 """History: recalled before a decision, checked again and added to in that decision's own transaction."""
 
+import asyncio
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 from sqlalchemy import Connection
 
 from foresign.config import HistoryConfig
+from foresign.errors import StoreError
 from foresign.model.call import Call
 from foresign.model.capability import Capability
 from foresign.model.clock import stamp
@@ -14,13 +17,13 @@ from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
 from foresign.policy.destinations import sightings_in
 from foresign.policy.document import PROVENANCE, Situation
-from foresign.policy.facts_file import Counter
 from foresign.policy.pack import Pack
 from foresign.store import history
 from foresign.store.log import Transaction
 from foresign.store.store import Store
 
 MAX_REMEMBERED = 10_000
+RETRY_SECONDS = 0.5
 
 
 class Memory:
@@ -44,7 +47,7 @@ class Memory:
                 partial(history.total, connection, situation.principal.id),
             )
             counters = {
-                name: pending.on_top_of(name, total(_stored_name(name, it), stamp(now, -it.window)))
+                name: pending.on_top_of(name, total(it.stored_as(name), stamp(now, -it.window)))
                 for name, it in pack.facts.counters.items()
             }
         if situation.needs & PROVENANCE:
@@ -58,7 +61,7 @@ class Memory:
         """Add a call that is about to run."""
         for name, amount in situation.footprint.amounts.items():
             counter = pack.facts.counters[name]
-            history.count(transaction, caller.principal.id, _stored_name(name, counter), amount, counter.window)
+            history.count(transaction, caller.principal.id, counter.stored_as(name), amount, counter.window)
         if not (tags := situation.footprint.tags):
             return
         key, now = (caller.history_scope, tags), transaction.now
@@ -69,22 +72,23 @@ class Memory:
                 self._marked.clear()
             transaction.on_commit.append(partial(self._marked.__setitem__, key, (transaction.revision, now)))
 
-    def learn(self, call: Call, pack: Pack, capability: Capability, result: JsonObject) -> None:
-        """Note the destinations that a result makes known. The next decision's transaction comes after this one."""
+    async def learn(self, call: Call, pack: Pack, capability: Capability, result: JsonObject) -> None:
+        """Note the destinations that a result makes known. The caller must not see it before they are stored."""
         if not pack.may_need & PROVENANCE:
-            return
+            return None
         profile, scope = pack.profile_of(capability), call.caller.history_scope
         if seen := sightings_in(result, call.arguments, profile.trusted_output, untrusted="untrusted" in profile.tags):
             origins = {self._digest(scope, value): origin for value, origin in seen.items()}
-            self._store.write_soon(lambda it: history.sight(it, scope, origins, self._expiry(call.caller, it.now)))
+            while True:
+                with suppress(StoreError):
+                    return await self._store.write(
+                        lambda it: history.sight(it, scope, origins, self._expiry(call.caller, it.now))
+                    )
+                await asyncio.sleep(RETRY_SECONDS)
+        return None
 
     def _expiry(self, caller: Caller, now: datetime) -> str | None:
         return stamp(now, self._lifetime + self._slack) if caller.transport == "http" else None
 
     def _digest(self, scope: str, value: str) -> str:
         return self._store.log.keys.keyed_hash(f"{scope}\0{value}")[:32]
-
-
-def _stored_name(name: str, counter: Counter) -> str:
-    """A counter that comes to sum something else starts afresh."""
-    return f"{name} of {counter.sum}" if counter.sum else name

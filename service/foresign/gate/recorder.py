@@ -20,7 +20,7 @@ from foresign.model.decision import Cause, Decision
 from foresign.model.history import NO_HISTORY
 from foresign.policy.keeper import PackKeeper
 from foresign.store.log import Transaction
-from foresign.store.store import Store, Urgency
+from foresign.store.store import PATIENCE_SECONDS, Store, Urgency
 from foresign.telemetry import Meter
 
 Committed = tuple[Ruling, Receipt | None]
@@ -48,14 +48,18 @@ class Recorder:
     async def commit(self, judged: Judgement) -> Committed | None:
         """Return None if the judgement has gone stale."""
         urgency = Urgency.ALONE if self.traffic.in_flight == 1 else Urgency.NOW
-        written, started = self.store.write(partial(self._record, judged), urgency), time.perf_counter()
+        started, given_up = time.perf_counter(), False
+        written = self.store.write(lambda transaction: None if given_up else self._record(judged, transaction), urgency)
         try:
-            committed = await asyncio.shield(written)
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                committed = await asyncio.shield(written)
         except asyncio.CancelledError:
             written.add_done_callback(self._abandon)
             raise
-        except StoreError as error:
-            logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error))
+        except (StoreError, TimeoutError) as error:
+            given_up = True  # if its turn comes after all, it must not use up an approval or a budget
+            written.add_done_callback(self._abandon)
+            logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error) or "no answer")
             committed = Ruling(NOT_RECORDED), None
         self.meter.timed("commit", time.perf_counter() - started)
         if committed:

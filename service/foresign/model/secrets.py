@@ -12,8 +12,8 @@ from foresign.model.text import JsonObject, digest_of, leaves, to_json
 
 HIDDEN = "(hidden)"
 SCHEMA_WORDS = ("writeOnly", "password")
-# A shorter secret is looked for only as a whole value, or it would be found in every text.
-MIN_SEARCHED = 4
+# A shorter secret is looked for only as a whole word, or it would be found in every text.
+LONG = 6
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,11 @@ class Hidden:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        texts = [text for it in self.values if len(text := str(it)) >= MIN_SEARCHED]
-        spellings = {spelling for it in texts for spelling in (it, to_json(it)[1:-1], repr(it)[1:-1])}
-        return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)", re.IGNORECASE)
+        spellings = {it for text in map(str, self.values) for it in (text, to_json(text)[1:-1], repr(text)[1:-1])}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        whole = [re.escape(it) if len(it) >= LONG else rf"(?<!\w){re.escape(it)}(?!\w)" for it in longest_first]
+        cut_short = [rf"{re.escape(it[:LONG])}[^…]{{0,{len(it)}}}…" for it in longest_first if len(it) > LONG]
+        return re.compile("|".join(whole + cut_short) or "(?!)", re.IGNORECASE)
 
 
 def hide(

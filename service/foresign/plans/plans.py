@@ -69,6 +69,8 @@ class Plans:
         if plan_id.isprintable() and (
             plan := await self._store.read(lambda connection: self._find(connection, caller, PLAN.c.id == plan_id))
         ):
+            if all(step.fault != SECRET_FAULT for step in plan.steps):  # it had no secret, or it has been erased
+                self._secret_steps.pop(plan.id, None)
             steps = self._secret_steps.get(plan.id, plan.steps)
             if any(step.fault == SECRET_FAULT for step in steps):
                 raise HandlerError(SECRET_FAULT)

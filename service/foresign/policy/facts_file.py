@@ -49,6 +49,10 @@ class Counter(Section):
     sum: str | None = None
     window: Seconds
 
+    def stored_as(self, name: str) -> str:
+        """A counter that comes to sum something else starts afresh."""
+        return f"{name} of {self.sum}" if self.sum else name
+
     def amount_in(self, arguments: JsonObject) -> Decimal | None:
         """None if the call has no amount that can be counted."""
         if self.sum is None:

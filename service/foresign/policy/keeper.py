@@ -14,6 +14,7 @@ from foresign.errors import FileError, ForesignError, StoreError
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
 from foresign.policy.source import OPA_DATA_FILES, is_pack_file, read_source, visible_files
+from foresign.store.history import keep_counts
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
 from foresign.store.store import Store
@@ -104,6 +105,8 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
     previous, is_mended = last_of(transaction.connection, "policy"), standing_refusal(transaction.connection)
     if not is_mended and (only_if_mended or (previous and previous.body["policy"] == pack.digest)):
         return
+    for name, counter in pack.facts.counters.items():
+        keep_counts(transaction, counter.stored_as(name), counter.window)
     rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
     removed = {rule["id"] for rule in (previous.details.get("rules", []) if previous else [])} - {
         it["id"] for it in rules

@@ -13,6 +13,7 @@ from foresign.errors import ForesignError, StoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 10
+ROWS_PER_INSERT = 48
 
 
 class RejectedRowError(StoreError):
@@ -29,6 +30,7 @@ def known_revisions() -> list[str]:
 
 
 class Database(ABC):
+    _placeholder: str
     absence_seconds: float
     """How long a process must seem absent before it is taken for dead. Zero where absence is certain."""
 
@@ -66,9 +68,13 @@ class Database(ABC):
         """For the few statements in every commit: straight to the driver, in the write transaction that is open."""
         return self._cursor.execute(self._text_of(statement), values or {})
 
-    @abstractmethod
     def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Likewise. Every row has the same columns, in the same order."""
+        """Likewise. `executemany` would give up the GIL for each row, and no time-out ends a COPY that freezes."""
+        names, marks = ", ".join(rows[0]), f"({', '.join([self._placeholder] * len(rows[0]))})"
+        for start in range(0, len(rows), ROWS_PER_INSERT):
+            some = rows[start : start + ROWS_PER_INSERT]
+            statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))}"  # noqa: S608
+            self._cursor.execute(statement, [value for row in some for value in row.values()])
 
     def peek(self, query: ClauseElement) -> Any:
         """One value, if it can be had at once and without waiting for anyone. Otherwise None."""

@@ -83,6 +83,13 @@ def count(transaction: Transaction, principal: str, counter: str, amount: Decima
     transaction.connection.execute(insert(TALLY), {**row, **totals})
 
 
+def keep_counts(transaction: Transaction, counter: str, window: float) -> None:
+    """For a window that may have grown."""
+    transaction.connection.execute(
+        update(TALLY).where(TALLY.c.counter == counter).values(expires=stamp(transaction.now, window))
+    )
+
+
 def scopes(connection: Connection, now: datetime) -> list[JsonObject]:
     found: dict[str, JsonObject] = {}
     for row in connection.execute(select(MARK).where(_live(MARK, now)).order_by(MARK.c.scope, MARK.c.tag)):

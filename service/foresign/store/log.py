@@ -32,9 +32,16 @@ from foresign_audit.tree import HASH_SIZE, Tree, leaf_hash
 T = TypeVar("T")
 
 HEAD, RECORD = table_of(Head), table_of(Record)
+COPIED_FIELDS = ("type", "time", "call", "principal", "capability", "decision", "approval")
 READ_HEAD = select(HEAD.c.size, HEAD.c.frontier, HEAD.c.note, HEAD.c.revision)
 READ_REVISION = select(HEAD.c.revision)
 WRITE_HEAD = update(HEAD).values({name: bindparam(name) for name in ("size", "frontier", "note", "revision")})
+
+
+def look_up_columns(body: Mapping[str, Any]) -> dict[str, Any]:
+    columns = {name: body.get(name) for name in COPIED_FIELDS}
+    columns["rules"] = to_json(body["rules"]) if body["type"] == "decision" and not body.get("dry_run") else None
+    return columns
 
 
 class Transaction:
@@ -63,25 +70,11 @@ class Transaction:
         `fields` are permanent, so they hold only registered names. Anything an agent or a person typed
         belongs in `details`, as JSON text.
         """
-        when = stamp(time or self.now)
-        body, sealed = seal({"type": kind, "time": when, **fields}, details or {})
+        fields = {"type": kind, "time": stamp(time or self.now), **fields}
+        body, sealed = seal(fields, details or {})
         leaf = leaf_hash(body.encode())
-        self._rows.append(
-            {
-                "position": self.tree.size,
-                "type": kind,
-                "time": when,
-                "call": fields.get("call"),
-                "principal": fields.get("principal"),
-                "capability": fields.get("capability"),
-                "decision": fields.get("decision"),
-                "rules": to_json(fields["rules"]) if kind == "decision" and not fields.get("dry_run") else None,
-                "approval": fields.get("approval"),
-                "leaf": leaf,
-                "body": body,
-                "details": to_json(sealed) if sealed else None,
-            }
-        )
+        stored = {"leaf": leaf, "body": body, "details": to_json(sealed) if sealed else None}
+        self._rows.append({"position": self.tree.size, **look_up_columns(fields), **stored})
         self.tree.append(leaf)
         return self.tree.size - 1
 

@@ -1,11 +1,10 @@
 """PostgreSQL, shared by replicas. Advisory locks give writers their turns, and show which processes are alive."""
 
 import threading
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import Connection, Table, create_engine, event, make_url, text
+from sqlalchemy import Connection, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from foresign.errors import ForesignError, StoreError
@@ -32,6 +31,7 @@ IS_FREE = text("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(:proces
 
 
 class Postgres(Database):
+    _placeholder = "%s"
     absence_seconds = 4  # a restart of the server drops every lock, and the living need a moment to take theirs back
 
     def __init__(self, address: str) -> None:
@@ -51,11 +51,6 @@ class Postgres(Database):
         event.listen(engine, "connect", self._configure)
         self._threads = threading.Lock()
         self._presence: Connection | None = None
-
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        with self._cursor.copy(f"COPY {table.name} ({', '.join(rows[0])}) FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(list(row.values()))
 
     def purge(self, *, thorough: bool) -> bool:
         return True  # old row versions and the write-ahead log are the server's to recycle

@@ -5,23 +5,23 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import URL, ClauseElement, Connection, Table, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, create_engine, event
 
 from foresign.errors import StoreError
 from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
 
-ROWS_PER_INSERT = 48
 PURGE_ATTEMPTS = 60
 MAX_REWRITTEN_BYTES = 128 * 1024 * 1024
 
 
 class Sqlite(Database):
     absence_seconds = 0
+    _placeholder = "?"
 
     def __init__(self, state_dir: Path) -> None:
         name = str(state_dir / "foresign.db")
@@ -63,14 +63,6 @@ class Sqlite(Database):
                 return False
             finally:
                 connection.invalidate()
-
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Many rows to a statement: `executemany` gives up the GIL for each, and must wait to get it back."""
-        names, marks = ", ".join(rows[0]), f"({', '.join('?' * len(rows[0]))})"
-        for start in range(0, len(rows), ROWS_PER_INSERT):
-            some = rows[start : start + ROWS_PER_INSERT]
-            statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))}"  # noqa: S608
-            self._cursor.execute(statement, [value for row in some for value in row.values()])
 
     def peek(self, query: ClauseElement) -> Any:
         """It takes microseconds, which is far less than handing it to a thread."""

@@ -23,6 +23,7 @@ Queued = tuple[Job[Any], "asyncio.Future[Any]"]
 MAX_BATCH = 256
 MAX_QUEUED = 10_000
 HOLD_SECONDS = 0.005
+PATIENCE_SECONDS = 15
 QUICK_SECONDS = 0.002
 
 logger = structlog.get_logger()
@@ -59,7 +60,11 @@ class Store:
             with self.log.database.reading() as connection:
                 return query(connection)
 
-        return await asyncio.to_thread(run)
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await asyncio.to_thread(run)
+        except TimeoutError:
+            raise StoreError(f"{self.log.database.name}: no answer within {PATIENCE_SECONDS} s") from None
 
     async def revision(self) -> int:
         revision: int | None = self.log.database.peek(READ_REVISION)

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, OutputOption, print_json, progress, say
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    OutputOption,
+    check_output,
+    print_json,
+    progress,
+    say,
+)
 from foresign.errors import CheckFailedError, FileError, ForesignError
 
 
@@ -45,10 +54,13 @@ def verify(
             say(f"The key that you gave has vouched for the log's present key, {verified.key}")
 
 
-def verifier(output: OutputOption = Path("-"), _config_file: ConfigOption = DEFAULT_CONFIG) -> None:
+def verifier(output: OutputOption = Path("-"), config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     """Write the verifier as one Python file, which needs only the `cryptography` package."""
+    from foresign.config import load_config
     from foresign.evidence.single_file import verifier_source
 
+    if config_file.exists():
+        check_output(output, load_config(config_file, needs=()))
     if str(output) == "-":
         print(verifier_source(), end="")
     else:

@@ -1,6 +1,7 @@
 """Deciding with Rego: ask OPA, and accept only an answer from the agreed pack."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext
+import re
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from foresign.config import PolicyConfig
@@ -11,7 +12,7 @@ from foresign.policy.document import FROM_HISTORY, Document, Needs, needs_of
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
-from foresign.policy.rego.modules import Modules
+from foresign.policy.rego.modules import Modules, without_comments
 from foresign.policy.rego.remote import RemoteOpa
 from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
@@ -26,11 +27,17 @@ class RegoEngine:
     def __init__(self, modules: Modules, opa: OpaChild | RemoteOpa) -> None:
         self.modules = modules
         self.rules = modules.rules
-        self.may_need = needs_of(modules.references)
-        named = {path[:1] for path in modules.references}
-        self._unread = (
-            set() if () in named else {part for part in (*VARYING, "principal", "data") if (part,) not in named}
+        self._is_shared = isinstance(opa, RemoteOpa)
+        # A shared OPA may hold other modules and data, which can read any part and change at any time.
+        reaches_out = self._is_shared and any(
+            re.search(r"(?<![.\w])data\b", without_comments(it)) for it in modules.files.values()
         )
+        references = [()] if reaches_out else modules.references
+        self.may_need = needs_of(references)
+        named = {path[:1] for path in references}
+        self._unread = {
+            part for part in (*VARYING, "principal", "data") if not (self._is_shared or named & {(), (part,)})
+        }
         self.opa = opa
 
     @classmethod
@@ -53,31 +60,37 @@ class RegoEngine:
         return [match for effect in Effect for match in read_matches(effect, answer.get(effect), self.modules.literals)]
 
     async def outlook(self, document: Document) -> Outlook:
-        allows, denies = [it.get("queries", []) for it in await self._residues(document, [Effect.ALLOW, Effect.DENY])]
-        return Outlook(may_allow=bool(allows), always_denies=any(map(_is_unconditional, denies)))
+        async def conditions(effect: Effect, form: str) -> list[Any]:
+            queries: list[Any] = (await self._residue(document, f"data.foresign.{effect}{form}")).get("queries", [])
+            return queries
+
+        allow, deny = ("[_]" if effect in self.modules.sets else " = true" for effect in (Effect.ALLOW, Effect.DENY))
+        allows = await conditions(Effect.ALLOW, allow)
+        if not allows and allow != "[_]":
+            with suppress(EngineError):  # a whole set may be assigned to it; a boolean cannot be indexed
+                allows = await conditions(Effect.ALLOW, "[_]")
+        return Outlook(bool(allows), always_denies=any(map(_is_unconditional, await conditions(Effect.DENY, deny))))
 
     async def needs(self, document: Document) -> Needs:
-        if not self.may_need & FROM_HISTORY:
+        if self._is_shared or not self.may_need & FROM_HISTORY:
             return self.may_need
+        queries = [f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in Effect]
         try:
-            left = {path for path, _ in references_in(await self._residues(document, list(Effect)))}
+            left = {path for path, _ in references_in([await self._residue(document, query) for query in queries])}
         except EngineError:
             return self.may_need
         if any(path[0] == "data" and path[:2] != ("data", "partial") for path in left):
             return self.may_need  # OPA has left a rule unopened, and it could read anything
         return self.may_need & needs_of(path[1:] for path in left if path[0] == "input")
 
-    async def _residues(self, document: Document, effects: list[Effect]) -> list[JsonObject]:
-        """OPA's partial evaluation: what is left of each effect once the caller and the capability are known."""
+    async def _residue(self, document: Document, query: str) -> JsonObject:
+        """OPA's partial evaluation: what is left of a query once the caller and the capability are known."""
         known = {part: value for part, value in document.as_json().items() if part not in VARYING}
-        if isinstance(self.opa, RemoteOpa):
+        if self._is_shared:
             await self._answer(known)  # which loads the pack again, if OPA has forgotten it
-        residues = []
-        for effect in effects:
-            query = f"data.foresign.{effect}" + ("[_]" if effect in self.modules.sets else " = true")
-            question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
-            residues.append((await self.opa.client.exchange("POST", "compile", question)).get("result", {}))
-        return residues
+        question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
+        residue: JsonObject = (await self.opa.client.exchange("POST", "compile", question)).get("result", {})
+        return residue
 
     async def _answer(self, document: JsonObject) -> JsonObject:
         answer = await self.opa.answer(document)

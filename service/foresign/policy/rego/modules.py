@@ -75,7 +75,8 @@ class Modules:
     @property
     def references(self) -> list[tuple[str, ...]]:
         """The paths into `input` that the text spells out. One that is indexed or passed on stops short."""
-        code = "\n".join(map(without_comments, self.files.values()))
+        # In a template string, what looks like a comment may not be one.
+        code = "\n".join(text if re.search('\\$["`]', text) else without_comments(text) for text in self.files.values())
         return [tuple(path.split(".")[1:]) for path in re.findall(r"\binput\b((?:\.\w+)*)", code)]
 
     @property
