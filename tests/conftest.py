@@ -32,8 +32,8 @@ def postgres():
 
 @pytest.fixture
 def database():
-    """Tests marked `each_database` run on both. FORESIGN_TEST_DATABASE=postgres moves the others there."""
-    return os.environ.get("FORESIGN_TEST_DATABASE", "sqlite")
+    """Tests marked `each_database` run on PostgreSQL too."""
+    return "sqlite"
 
 
 def pytest_generate_tests(metafunc):

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from sqlmodel import SQLModel
 
 from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
@@ -21,9 +22,16 @@ OTHER = replace(AGENT, principal=Principal("other"))
 
 
 def on_disk(project):
+    """On PostgreSQL, the promise covers only the rows."""
+    if project.config.database:
+        with open_log(project.config) as log, log.database.reading() as db:
+            return str(
+                [tuple(row) for it in SQLModel.metadata.sorted_tables for row in db.execute(it.select())]
+            ).encode()
     return b"".join(file.read_bytes() for file in project.config.state_dir.iterdir())
 
 
+@pytest.mark.each_database
 async def test_erasure_reaches_records_approvals_plans_and_checklists_while_the_server_runs(either):
     either.allow_all(**HOLD)
     vault = either.upstream("vault", tool("note"), tool("open"))

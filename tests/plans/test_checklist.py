@@ -79,6 +79,7 @@ async def test_an_illegal_change_is_explained_and_changes_nothing(foresign, name
     assert (await foresign.report("get_active_plan"))["plan"] == before
 
 
+@pytest.mark.each_database
 async def test_one_plan_is_active_even_under_a_race(project, foresign):
     async with project.running() as other:
         results = await asyncio.gather(*(it.report("create_plan", **PLAN) for it in [foresign, other] * 5))
