@@ -1,13 +1,10 @@
 """foresign serve"""
 
-import ctypes
-import gc
-import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from foresign.cli import footprint
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, stop_on_signal
 
 
@@ -16,9 +13,7 @@ def serve(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve MCP, on standard input and output unless --http is given."""
-    # Our libraries import these wherever they are installed. A server has no use for their 10 MB.
-    for unused in ("rich",) if http else ("rich", "uvicorn", "click"):
-        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    footprint.start_small(over_http=bool(http))
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
@@ -31,7 +26,7 @@ def serve(
         from foresign.server.stdio import serve_stdio
 
         async with running(config) as services:
-            _settle_memory()
+            footprint.settle()
             await serve_stdio(services, stop_on_signal(config.drain))
 
     async def over_http(address: str) -> None:
@@ -41,7 +36,7 @@ def serve(
 
         listener = listen_on(address)
         async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
-            _settle_memory()
+            footprint.settle()
             await serve_http(services, listener, stop_on_signal(config.drain))
 
     run(over_http(http) if http else over_stdio())
@@ -69,11 +64,3 @@ def console(
         await serve_console(config, listener, stop_on_signal(config.drain))
 
     run(until_stopped())
-
-
-def _settle_memory() -> None:
-    """Give back what start-up used, and keep what it loaded out of every later collection, which pauses calls."""
-    gc.collect()
-    gc.freeze()
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
