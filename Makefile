@@ -19,6 +19,7 @@ chaos: $(READY)
 	$(BIN)/python -m tests.chaos.run
 
 bench: .tools/env-gateway/.ready
+	$(BIN)/python -m compileall -q service audit
 	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
 
 bench-audit: $(READY)
@@ -27,10 +28,10 @@ bench-audit: $(READY)
 bench-dojo: .tools/env-dojo/.ready
 	$(BIN)/python -m benchmarks.dojo.run .tools/env-dojo/bin/python
 
-# A benchmark's other party gets an environment of its own.
+# A benchmark's other party gets an environment of its own. Both start from bytecode, as after `pip install`.
 .tools/env-%/.ready: benchmarks/%/requirements.txt $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) -r $<
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -r $<
 	@touch $@
 
 check: $(READY)
