@@ -82,6 +82,7 @@ async def test_sigterm_lets_a_call_finish_and_takes_no_new_one(project, mode):
     upstream, token = project.upstream("up", tool("sleep")), project.token("bot")
     async with project.replica() as replica, httpx2.AsyncClient(base_url=replica.url) as probe:
         async with replica.client(token, mode=mode) as client:
+            await client.list_tools()  # or the SDK would list them after the reply, when the replica has gone
             under_way = asyncio.create_task(client.call_tool("up__sleep", {"seconds": 3}))
             await until(lambda: upstream.calls)
             replica.process.terminate()
