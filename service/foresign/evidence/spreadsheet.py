@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from foresign.evidence.order import Order, Progress
 from foresign.model.text import shorten, visible
@@ -50,15 +51,22 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
 def _row(entry: Entry) -> list[object]:
     body, sealed = entry.body, json.loads(entry.details_text or "{}")
     reason, arguments, result = (sealed[name]["value"] if name in sealed else "" for name in DETAILS)
-    cells = [*(body.get(name, "") for name in NAMES), entry.summary, reason and json.loads(reason)]
-    as_json = (BEFORE_FORMULA.sub(r"\\u003b", text) for text in (arguments, result))  # which means the same in JSON
-    return [entry.index, body["time"], *map(_as_text, (*cells, *as_json))]
+    fields = [_field(body[name]) if name in body else "" for name in NAMES]
+    # In JSON, the escape means the same as the semicolon.
+    as_json = [text and _as_text(BEFORE_FORMULA.sub(r"\\u003b", text)) for text in (arguments, result)]
+    prose = _as_text(entry.summary), reason and _as_text(json.loads(reason))
+    return [entry.index, body["time"], *fields, *prose, *as_json]
 
 
-def _as_text(value: object) -> str:
+def _field(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if not (text := ", ".join(value) if isinstance(value, list) else str(value)):
-        return text
+    return _as_name(", ".join(value) if isinstance(value, list) else str(value))
+
+
+def _as_text(text: str) -> str:
     text = BEFORE_FORMULA.sub(";'", shorten(visible(text), MAX_CELL))
     return f"'{text}" if READ_AS_VALUE.match(text) else text
+
+
+_as_name = lru_cache(maxsize=1024)(_as_text)  # a few names fill most cells
