@@ -1,4 +1,4 @@
-"""Keeping a server's memory small, since every stdio client starts its own."""
+"""Keeping a server small and quick to start, since every stdio client starts its own."""
 
 import ctypes
 import gc
@@ -14,6 +14,7 @@ def start_small(*, over_http: bool) -> None:
     """Call this before importing the server."""
     for name in NEVER_USED if over_http else NEVER_USED + USED_OVER_HTTP:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    _defer_wire_validators()
 
 
 def settle() -> None:
@@ -22,3 +23,10 @@ def settle() -> None:
     gc.freeze()
     with suppress(AttributeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _defer_wire_validators() -> None:
+    """The SDK has a validator for every message of every revision. Build each when a peer first needs it."""
+    from mcp_types._wire_base import WireModel
+
+    WireModel.model_config["defer_build"] = True
