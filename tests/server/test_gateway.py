@@ -147,6 +147,18 @@ async def test_cancellation_reaches_the_upstream_and_exit_leaves_no_process(proj
         os.kill(upstream.journal[0]["pid"], 0)
 
 
+async def test_an_upstream_may_still_write_once_its_input_is_closed(project):
+    inner = project.upstream("up", tool("go"))
+    settings = project.settings["upstreams"]["up"]
+    script = '"$@"; sleep 0.1; echo "{}" && touch ended-well'
+    settings |= {"command": "sh", "args": ["-c", script, "sh", settings["command"], *settings["args"]]}
+    project.configure()
+    async with project.raw_client() as client:
+        await client.call("up__go", {})
+    assert len(inner.calls) == 1
+    assert (project.folder / "ended-well").exists()
+
+
 async def test_an_upstream_gets_its_own_environment_only(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "foresigns-own")
     project.upstream("up", tool("environment"), env={"MINE": "1"})

@@ -6,7 +6,7 @@ import shutil
 import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
 
 from mcp.server.connection import Connection, NotifyOnlyOutbound
@@ -52,7 +52,8 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
 
         draining, ending = asyncio.create_task(drain_when_told()), asyncio.create_task(dispatcher.ended.wait())
         ending.add_done_callback(lambda _: server.end_streams())
-        await dispatcher.run(eras.on_request, eras.handshake.on_notify)
+        with closing(dispatcher):
+            await dispatcher.run(eras.on_request, eras.handshake.on_notify)
         draining.cancel()
         await server.close()
         await eras.handshake.connection.exit_stack.aclose()

@@ -116,6 +116,7 @@ class PipeDispatcher:
         self._awaited: dict[RequestId, _Awaited] = {}
         self._serving: dict[RequestId, tuple[Inbound, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._input: asyncio.ReadTransport | None = None
         self.ended = asyncio.Event()
 
     async def run(
@@ -130,9 +131,9 @@ class PipeDispatcher:
         source, sink = self._pipes
         self._output, flushed = await self._loop.connect_write_pipe(_Flushed, sink)
         reader = LineReader(self._max_bytes, self._receive, self.end)
-        incoming, _ = await self._loop.connect_read_pipe(lambda: reader, source)
+        self._input, _ = await self._loop.connect_read_pipe(lambda: reader, source)
         self._output.set_write_buffer_limits(high=self._max_bytes)
-        flushed.requests = incoming if self._on_unreadable else None
+        flushed.requests = self._input if self._on_unreadable else None
         try:
             task_status.started()
             await self.ended.wait()
@@ -150,7 +151,6 @@ class PipeDispatcher:
             self.end()
             for task in self._tasks:
                 task.cancel()
-            incoming.close()
             self._output.close()
 
     def end(self) -> None:
@@ -158,6 +158,11 @@ class PipeDispatcher:
         self.ended.set()
         for awaited in self._awaited.values():
             awaited.fail(ConnectionClosedError(CONNECTION_CLOSED, "Connection closed"))
+
+    def close(self) -> None:
+        """Stop reading. Until then, a peer that is winding down can write its last words without a broken pipe."""
+        if self._input:
+            self._input.close()
 
     async def send_raw_request(self, method: str, params: Params, opts: CallOptions | None = None) -> JsonObject:
         if self.ended.is_set():

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +55,7 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
         yield Wire(dispatcher, dispatcher.ended)
     finally:
         watcher.cancel()
-        with anyio.CancelScope(shield=True):
+        with closing(dispatcher), anyio.CancelScope(shield=True):
             await child.stop(patient=True)
 
 
