@@ -21,7 +21,11 @@ MAX_NOTE_BYTES = 64 * 1024
 
 def read_key(text: str) -> VerifierKey:
     """From the key itself, or from the name of a file that holds it."""
-    return VerifierKey.parse(_read_note(Path(text)) if os.path.isfile(text) else text)
+    if os.path.isfile(text):
+        return VerifierKey.parse(_read_note(Path(text)))
+    if "+" not in text:
+        raise VerificationError("there is no such file, and it is not a key of the form NAME+ID+BASE64")
+    return VerifierKey.parse(text)
 
 
 def read_checkpoints(path: Path | None) -> list[str]:

@@ -13,15 +13,15 @@ from foresign.files import Section, parse_toml, read_text, validate
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.clock import Seconds, parse_duration
 from foresign.model.principal import Principal
+from foresign.variables import Variables, is_within
 
-VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
 WEBHOOK_SECRET = re.compile(r"(?:whsec_)?(?:[A-Za-z0-9+/]{4}){7,}[A-Za-z0-9+/]{2,4}={0,2}|\$\{.*")
 MIB = 1024 * 1024
 DEFAULT_MODELS = {"openai": "gpt-5.5", "anthropic": "claude-sonnet-5-5"}
 
-# Only a running server needs the secrets in these sections, so an approver's shell may lack them.
-SERVING_SECTIONS = frozenset({"upstreams", "planning", "oidc", "webhooks"})
+# Only the commands that use these need their secrets, so an approver's shell or a pull request's CI may lack them.
+SECRET_SECTIONS = ("upstreams", "planning", "oidc", "webhooks", "database", "policy.opa_url", "policy.opa_token")
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
@@ -44,7 +44,7 @@ def _http_url(url: str) -> str:
 
 
 def _postgres_url(url: str) -> str:
-    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://", "${")):
         raise ValueError("must start with postgresql://; leave it out for SQLite in state_dir")
     return url
 
@@ -239,10 +239,12 @@ class Config(Section):
     limits: Limits = _section()
 
     _file: Path = PrivateAttr()
+    _variables: Variables = PrivateAttr(default_factory=Variables)
 
     @model_validator(mode="after")
-    def _remember_file(self, info: ValidationInfo) -> Self:
-        self._file = (info.context or {})["file"]
+    def _remember_source(self, info: ValidationInfo) -> Self:
+        context = info.context or {}
+        self._file, self._variables = context["file"], context.get("variables", self._variables)
         return self
 
     @model_validator(mode="after")
@@ -265,6 +267,15 @@ class Config(Section):
     def key_file(self) -> Path:
         return self.signing_key or self.state_dir / "signing.key"
 
+    def lacking(self, section: str = "") -> list[str]:
+        """A sentence for each variable that this part needs and that is not set."""
+        return list(self._variables.problems(section))
+
+    def require(self, *sections: str) -> None:
+        for section in sections:
+            for problem in self.lacking(section):
+                raise FileError(self.file, problem)
+
     def webhooks_for(self, event: str) -> list[str]:
         return [name for name, webhook in self.webhooks.items() if event in webhook.events]
 
@@ -276,31 +287,14 @@ class Config(Section):
         return [path for path in paths if path]
 
 
-def load_config(file: Path, *, needs: Collection[str] = SERVING_SECTIONS) -> Config:
+def load_config(file: Path, *, needs: Collection[str] = SECRET_SECTIONS) -> Config:
     if not os.path.exists(file):
         raise FileError(file, "no such file", advice="run `foresign init`, or name the file with --config")
-    data = {
-        key: _expand(value, key, file, required=key in needs or key not in SERVING_SECTIONS)
-        for key, value in parse_toml(read_text(file), file).items()
-    }
-    return validate(Config, data, file, {"folder": file.absolute().parent, "file": file.absolute()})
-
-
-def _expand(value: Any, key: str, file: Path, *, required: bool) -> Any:
-    def substitute(match: re.Match[str]) -> str:
-        name, default = match["name"], match["default"]
-        if name is None:
-            return "${"
-        if default is not None:
-            return os.environ.get(name) or default
-        if required and name not in os.environ:
-            raise FileError(file, f"{key} needs the environment variable {name}, which is not set")
-        return os.environ.get(name, match[0])
-
-    if isinstance(value, str):
-        return VARIABLE.sub(substitute, value)
-    if isinstance(value, list):
-        return [_expand(item, key, file, required=required) for item in value]
-    if isinstance(value, dict):
-        return {name: _expand(item, f"{key}.{name}", file, required=required) for name, item in value.items()}
-    return value
+    variables = Variables()
+    data = variables.expand(parse_toml(read_text(file), file))
+    spared = [section for section in SECRET_SECTIONS if section not in needs]
+    for key, _ in variables.unset:
+        if not any(is_within(key, section) for section in spared):
+            raise FileError(file, next(variables.problems(key)))
+    path = file.absolute()
+    return validate(Config, data, file, {"folder": path.parent, "file": path, "variables": variables})

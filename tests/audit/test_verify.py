@@ -173,3 +173,8 @@ def test_the_single_file_verifier_runs_without_foresign(signed, tmp_path):
             [sys.executable, "verify.py", "log", "--key", signed[1]], cwd=tmp_path, capture_output=True
         )
         assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
+
+
+def test_a_missing_key_file_is_named_as_that():
+    done = cli("audit", "verify", "log", "--key", "no-such-key.txt")
+    assert (done.code, "--key: there is no such file" in done.err) == (2, True)

@@ -32,7 +32,7 @@ def test_one_fault_does_not_hide_the_others(project):
     project.policy(cedar="permit (")
     faults = examine(project)
     assert faults.keys() == {"variables", "policy", "upstream", "tools"}
-    assert "upstreams.locked needs FORESIGN_TEST_UNSET" in faults["variables"]
+    assert "upstreams.locked.env.KEY needs the environment variable FORESIGN_TEST_UNSET" in faults["variables"]
     assert "mixed.bad" in faults["tools"]
     assert "FAIL  upstream: gone" in project.cli("doctor").out
 
@@ -82,3 +82,9 @@ def test_an_untagged_tool_is_a_note_and_not_a_fault(project):
     project.upstream("a", tool("peek"), tool("poke"))
     project.allow_all('[tags]\nread = ["a.peek"]\n')
     assert "covers: a.poke;" in examine(project, "note")["tags"]
+
+
+def test_an_unset_address_is_one_fault_and_is_not_tried(rego):
+    rego.configure(database="${FORESIGN_UNSET}", signing_key="key", policy={"opa_url": "${FORESIGN_UNSET}"})
+    assert examine(rego).keys() == {"variables"}
+    assert examine(rego, "note").keys() >= {"policy", "log"}

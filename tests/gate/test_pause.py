@@ -26,7 +26,9 @@ async def test_a_pause_stops_the_very_next_call_that_it_covers(project, options,
         assert project.cli("pause", *options, "--reason", "drill").code == 0
         assert [bool((await foresign.call(*call)).outcome) for call in calls] == still_run
         assert "drill" in (await foresign.execute(("a.go", {})))["steps"][0]["error"]
-        assert project.cli("resume", *options).code == 0
+        assert project.cli("pause", "--list").out.endswith(": drill\n")
+        resumed = project.cli("resume", *options)
+        assert (resumed.code, resumed.out.startswith("Resumed: ")) == (0, True)
         assert all([(await foresign.call(*call)).outcome for call in calls])
     assert [record["event"] for record in project.records("pause")] == ["paused", "resumed"]
 

@@ -145,3 +145,21 @@ def test_a_saved_catalogue_stands_in_for_the_upstreams(project):
     project.configure(upstreams={"bank": {"command": "/no/such/server"}})
     assert (project.cli("policy", "check").code, live.code, bank.calls) == (2, 1, [])
     assert project.cli("policy", "check", "--catalogue", saved) == live
+
+
+def test_a_pull_request_needs_none_of_the_secrets(either):
+    catalogue, secret = either.catalogue(), "${FORESIGN_UNSET}"
+    either.use_pack()
+    either.configure(database=secret, signing_key="key", policy={"opa_url": secret, "opa_token": secret})
+    for command in "check", "test":
+        done = either.cli("policy", command, "--catalogue", catalogue)
+        assert done.code == 0, done.out + done.err
+    for command in ("audit", "tail"), ("policy", "replay", "--candidate", either.policies), ("serve",):
+        assert "needs the environment variable FORESIGN_UNSET" in either.cli(*command).err
+
+
+def test_an_upstream_is_not_started_without_its_secret(project):
+    bank = project.upstream("bank", PAY, env={"KEY": "${FORESIGN_UNSET}"})
+    done = project.cli("policy", "check")
+    assert (done.code, bank.journal) == (2, [])
+    assert "upstreams.bank.env.KEY needs the environment variable FORESIGN_UNSET" in done.err

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, run, say
-from foresign.errors import ForesignError
+from foresign.errors import FileError, ForesignError
 from foresign.model.places import Places
 from foresign.model.text import visible
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from foresign.config import Config, UpstreamConfig
     from foresign.policy.facts_file import FactsFile
 
+NOT_TRIED = "{} was not tried, as a variable is not set"
 MAX_NAMES_SHOWN = 8
 
 
@@ -60,7 +61,6 @@ class Examination:
 
     def __init__(self, config: "Config") -> None:
         self._config = config
-        self._unset = _unset_variables(config.file)
         self._facts: FactsFile | None = None
         self._pinned: dict[str, str] = {}
         self._held_back: set[str] = set()
@@ -79,14 +79,14 @@ class Examination:
 
     def _variables(self) -> Iterator[Finding]:
         advice = "set it in this shell, and in the `env` of the client entry that starts Foresign"
-        for key, names in self._unset.items():
-            for name in names:
-                yield Finding("variables", "fail", f"{'.'.join(key)} needs {name}, which is not set", advice)
+        return (Finding("variables", "fail", problem, advice) for problem in self._config.lacking())
 
     async def _policy(self) -> list[Finding]:
         from foresign.policy.pack import Pack
         from foresign.policy.source import read_source
 
+        if self._config.lacking("policy"):
+            return [Finding("policy", "note", NOT_TRIED.format("it"))]
         settings = self._config.policy
         try:
             source = read_source(settings.dir)
@@ -102,26 +102,32 @@ class Examination:
         from foresign.store import pins
         from foresign.store.log import open_log
 
+        if self._config.lacking("database"):
+            return Finding("log", "note", NOT_TRIED.format("the database"))
         if not (self._config.database or os.path.exists(self._config.state_dir / "foresign.db")):  # or one would begin
             return Finding("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
                 self._pinned = pins.pinned_digests(connection)
                 self._held_back = {change.capability for change in pins.changed(connection)}
+        except FileError as error:
+            return _failure("log", error, "make sure that its folder exists, and that this user may use it")
         except ForesignError as error:
-            return _failure("log", error, "restore the state folder from a backup")
+            on_postgres = "check `database`, and that PostgreSQL is running"
+            return _failure("log", error, on_postgres if self._config.database else "restore state_dir from a backup")
         return Finding("log", "ok", "the newest checkpoint matches the stored tree and the key")
 
     async def _upstreams(self) -> list[Finding]:
         from foresign.assembly import probe
 
-        ready = {name: it for name, it in self._config.upstreams.items() if ("upstreams", name) not in self._unset}
+        upstreams, lacking = self._config.upstreams, self._config.lacking
+        ready = {name: it for name, it in upstreams.items() if not lacking(f"upstreams.{name}")}
         settings = {"upstreams": ready, "planning": self._config.planning.model_copy(update={"enabled": False})}
         servers = (await probe(self._config.model_copy(update=settings))).servers if ready else {}
         findings = []
-        for name, upstream in self._config.upstreams.items():
+        for name, upstream in upstreams.items():
             if name not in ready:
-                findings.append(Finding("upstream", "note", f"{name} was not tried, as a variable is not set"))
+                findings.append(Finding("upstream", "note", NOT_TRIED.format(name)))
             elif problem := servers[name].problem:
                 findings.append(Finding("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream)))
             else:
@@ -144,25 +150,6 @@ class Examination:
         if self._facts and (untagged := [it.name for it in offered if not self._facts.tags_of(it)]):
             advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
             yield Finding("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
-
-
-def _unset_variables(file: Path) -> dict[tuple[str, ...], list[str]]:
-    """By section, with each upstream as a section of its own."""
-    from foresign.config import VARIABLE
-    from foresign.files import parse_toml, read_text
-
-    def needed_by(value: object) -> set[str]:
-        if isinstance(value, str):
-            return {it["name"] for it in VARIABLE.finditer(value) if it["name"] and it["default"] is None}
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        return {name for item in items for name in needed_by(item)}
-
-    data = parse_toml(read_text(file), file)
-    sections: dict[tuple[str, ...], object] = {
-        ("upstreams", name): it for name, it in data.pop("upstreams", {}).items()
-    }
-    sections |= {(name,): section for name, section in data.items()}
-    return {key: names for key, it in sections.items() if (names := sorted(needed_by(it) - os.environ.keys()))}
 
 
 def _permissions(config: "Config") -> Iterator[Finding]:

@@ -58,6 +58,8 @@ def resume(
     target = _target(principal, upstream)
     with administering(config_file) as (log, operator):
         log.write(partial(pauses.resume, target=target, reason=reason, operator=operator))
+        if not as_json:
+            say(f"Resumed: {target}.")
         _report(log, as_json)
 
 
@@ -92,8 +94,8 @@ def _report(log: "Log", as_json: bool) -> None:
         paused = list(in_force(connection).values())
     if as_json:
         print_json([vars(it) for it in paused])
-    else:
-        say(
-            "\n".join(f"Paused: {it.target}, by {it.operator} at {it.since[:19]}Z." for it in paused)
-            or "Nothing is paused."
-        )
+        return
+    for it in paused:
+        say(f"Paused: {it.target}, by {it.operator} at {it.since[:19]}Z" + (f": {it.reason}" if it.reason else "."))
+    if not paused:
+        say("Nothing is paused.")

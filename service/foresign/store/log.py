@@ -188,5 +188,6 @@ class Log:
 
 @contextmanager
 def open_log(config: Config, clock: Clock = system_clock) -> Iterator[Log]:
+    config.require("database")
     with closing(Postgres(config.database) if config.database else Sqlite(config.state_dir)) as database:
         yield Log(database, config.key_file, clock)

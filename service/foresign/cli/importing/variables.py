@@ -9,7 +9,7 @@ from pathlib import Path
 
 from foresign.cli.importing.client_file import Dialect, Entry
 from foresign.cli.importing.secrets import SECRET_NAME, Span, merged, secret_spans
-from foresign.config import VARIABLE
+from foresign.variables import VARIABLE
 
 PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
 REFERENCE = re.compile(r"(?P<marked>env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>.*))?")
