@@ -1,6 +1,8 @@
 """Plans resume, never repeat a step, and stay in their scope."""
 
 import asyncio
+import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,7 +13,7 @@ from foresign.errors import ArgumentError
 from foresign.model.principal import Principal
 from foresign.model.references import resolve
 from tests.policy.test_cedar import JSON
-from tests.rig import AGENT, ManualClock, execute, tool, until
+from tests.rig import AGENT, ROOT, ManualClock, execute, tool, until
 
 CHARGE, SHIP = ("shop.charge", {"amount": 5}), ("shop.ship", {"order": 1})
 
@@ -131,3 +133,12 @@ def test_a_reference_gives_back_the_exact_value_and_is_not_followed_further(key,
 def test_references_cannot_multiply_an_output_past_the_limit():
     with pytest.raises(ArgumentError, match=r"limits\.argument_bytes"):
         resolve({"$concat": [{"$from": "a"}] * 11}, {"a": "x" * 10}, 100)
+
+
+async def test_the_manuals_steps_run_as_printed(project):
+    printed = re.search(r"```json\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+    project.use_pack()
+    (project.workspace / "notes.txt").write_text("Ship on Friday.")
+    async with project.running() as foresign:
+        await foresign.tool("chaoscore_execute", **json.loads(printed))
+    assert (project.workspace / "copy.txt").read_text() == "Ship on Friday."
