@@ -9,12 +9,16 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from foresign.capabilities.binding import Binding
+from foresign.gate.janitor import Janitor
 from foresign.model.call import text_result
 from foresign.model.capability import Capability
+from foresign.store.log import Transaction
+from foresign.store.records import DISPATCHED, count
 from tests.rig import ROOT, until
 
 
@@ -112,6 +116,33 @@ async def test_a_call_cancelled_during_its_commit_is_closed_and_never_sent(proje
         disk.set()
         [outcome] = await until(lambda: project.records("outcome"))
     assert (outcome["status"], calls) == ("error", [])
+
+
+async def test_a_sweep_leaves_a_cancelled_call_to_the_commit_that_is_about_to_report(project):
+    async with project.running() as foresign:
+        store, traffic, report = foresign.services.store, foresign.services.gate.traffic, threading.Event()
+        offer_recorder(foresign)
+        append = Transaction.append
+
+        def stall_after_commit(transaction, kind, *arguments, **options):
+            if kind == "decision":
+                transaction.on_commit.append(lambda: report.wait(10))
+            return append(transaction, kind, *arguments, **options)
+
+        def is_on_disk(connection):
+            return count(connection, DISPATCHED)
+
+        with patch.object(Transaction, "append", stall_after_commit), patch("foresign.store.store.QUICK_SECONDS", 0):
+            call = asyncio.create_task(foresign.call("probe.run"))
+            await until(lambda: store.read(is_on_disk))
+        call.cancel()
+        await asyncio.wait([call])
+        sweep = asyncio.create_task(Janitor(store, traffic.process, traffic.unsettled).run())
+        await asyncio.wait([sweep], timeout=0.2)
+        report.set()
+        await until(lambda: not traffic.unsettled)
+        sweep.cancel()
+    assert [record["status"] for record in project.records("outcome")] == ["error"]
 
 
 async def test_a_handlers_own_exception_text_reaches_nobody(project):

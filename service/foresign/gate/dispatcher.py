@@ -79,7 +79,7 @@ class Dispatcher:
 
         def done(written: "asyncio.Future[object]") -> None:
             if not written.exception():
-                self._traffic.unsettled.discard(call)
+                self._traffic.settle(call)
                 return
             if not again:
                 logger.error("an outcome could not be recorded yet", call=call, cause=str(written.exception()))

@@ -91,7 +91,7 @@ class Gate:
         finally:
             self.traffic.release(server)
             if receipt is None:
-                self.traffic.unsettled.discard(call.id)
+                self.traffic.settle(call.id)
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""

@@ -54,11 +54,11 @@ class Recorder:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 committed = await asyncio.shield(written)
         except asyncio.CancelledError:
-            written.add_done_callback(self._abandon)
+            self._abandon(judged.call.id, written)
             raise
         except (StoreError, TimeoutError) as error:
             given_up = True  # if its turn comes after all, it must not use up an approval or a budget
-            written.add_done_callback(self._abandon)
+            self._abandon(judged.call.id, written)
             logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error) or "no answer")
             committed = Ruling(NOT_RECORDED), None
         self.meter.timed("commit", time.perf_counter() - started)
@@ -91,9 +91,17 @@ class Recorder:
             return True
         return situation.history == self.memory.read(transaction.connection, call, pack, situation)
 
-    def _abandon(self, written: "asyncio.Future[Committed | None]") -> None:
-        if not written.exception() and (committed := written.result()) and committed[1]:
-            self.on_abandoned(committed[1])
+    def _abandon(self, call: str, written: "asyncio.Future[Committed | None]") -> None:
+        """The commit outlives its caller, and may yet leave a call to close."""
+
+        def done(_: object) -> None:
+            if not written.exception() and (committed := written.result()) and committed[1]:
+                self.on_abandoned(committed[1])
+            else:
+                self.traffic.settle(call)
+
+        self.traffic.claim(call)
+        written.add_done_callback(done)
 
     def _signal(self, judged: Judgement, ruling: Ruling) -> None:
         call, decision = judged.call, ruling.decision
