@@ -37,8 +37,13 @@ def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncConte
 
 async def probe(config: Config) -> Registry:
     """Find out what the upstreams offer, with no database behind them and nothing called."""
-    registry = Registry()
-    async with in_background(supervisors(config, registry)):
+    registry, ready = Registry(), {}
+    for name, upstream in config.upstreams.items():
+        if lacking := config.lacking(f"upstreams.{name}"):  # it would be sent the variable's name as its secret
+            registry.add_server(name).settle(lacking[0])
+        else:
+            ready[name] = upstream
+    async with in_background(supervisors(config.model_copy(update={"upstreams": ready}), registry)):
         for server in registry.servers.values():
             await server.first_attempt()
         found = {name: server.problem for name, server in registry.servers.items()}

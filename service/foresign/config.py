@@ -271,11 +271,6 @@ class Config(Section):
         """A sentence for each variable that this part needs and that is not set."""
         return list(self._variables.problems(section))
 
-    def require(self, *sections: str) -> None:
-        for section in sections:
-            for problem in self.lacking(section):
-                raise FileError(self.file, problem)
-
     def webhooks_for(self, event: str) -> list[str]:
         return [name for name, webhook in self.webhooks.items() if event in webhook.events]
 

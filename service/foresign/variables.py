@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
@@ -11,7 +11,8 @@ VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*)
 class Variables:
     """One that is not set stays as it was written, and is noted, since not every command needs every secret."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._environment = environment
         self.unset: list[tuple[str, str]] = []
         """A dotted key, and the variable that it lacks."""
 
@@ -34,10 +35,10 @@ class Variables:
         if name is None:
             return "${"
         if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
+            return self._environment.get(name) or default
+        if name not in self._environment:
             self.unset.append((key, name))
-        return os.environ.get(name, match[0])
+        return self._environment.get(name, match[0])
 
 
 def is_within(key: str, section: str) -> bool:

@@ -120,13 +120,9 @@ class Examination:
     async def _upstreams(self) -> list[Finding]:
         from foresign.assembly import probe
 
-        upstreams, lacking = self._config.upstreams, self._config.lacking
-        ready = {name: it for name, it in upstreams.items() if not lacking(f"upstreams.{name}")}
-        settings = {"upstreams": ready, "planning": self._config.planning.model_copy(update={"enabled": False})}
-        servers = (await probe(self._config.model_copy(update=settings))).servers if ready else {}
-        findings = []
-        for name, upstream in upstreams.items():
-            if name not in ready:
+        servers, findings = (await probe(self._config)).servers, []
+        for name, upstream in self._config.upstreams.items():
+            if self._config.lacking(f"upstreams.{name}"):
                 findings.append(Finding("upstream", "note", NOT_TRIED.format(name)))
             elif problem := servers[name].problem:
                 findings.append(Finding("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream)))

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from foresign.config import Config
-from foresign.errors import StoreError
+from foresign.errors import FileError, StoreError
 from foresign.model.clock import Clock, stamp, system_clock
 from foresign.model.text import to_json
 from foresign.store.database import Database
@@ -188,6 +188,7 @@ class Log:
 
 @contextmanager
 def open_log(config: Config, clock: Clock = system_clock) -> Iterator[Log]:
-    config.require("database")
+    if lacking := config.lacking("database"):
+        raise FileError(config.file, lacking[0])
     with closing(Postgres(config.database) if config.database else Sqlite(config.state_dir)) as database:
         yield Log(database, config.key_file, clock)

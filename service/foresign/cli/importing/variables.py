@@ -9,7 +9,7 @@ from pathlib import Path
 
 from foresign.cli.importing.client_file import Dialect, Entry
 from foresign.cli.importing.secrets import SECRET_NAME, Span, merged, secret_spans
-from foresign.variables import VARIABLE
+from foresign.variables import Variables
 
 PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
 REFERENCE = re.compile(r"(?P<marked>env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>.*))?")
@@ -68,19 +68,12 @@ class Rewriter:
 
     def expand(self, text: str) -> str:
         """What the rewritten text will stand for. Raises `UnsetError`."""
-
-        def substitute(match: re.Match[str]) -> str:
-            if (name := match["name"]) is None:
-                return "${"
-            known = self.variables.get(name)
-            value = known.value if known and known.value is not None else os.environ.get(name)
-            if match["default"] is not None:
-                return value or match["default"]
-            if value is None:
-                raise UnsetError(name)
-            return value
-
-        return VARIABLE.sub(substitute, text)
+        known = {name: it.value for name, it in self.variables.items() if it.value is not None}
+        variables = Variables(os.environ | known)
+        expanded: str = variables.expand(text)
+        for _, name in variables.unset:
+            raise UnsetError(name)
+        return expanded
 
     def _hide(self, text: str, name: str, origin: str, *, in_env: bool = False) -> str:
         scratch = Rewriter(self._server, self._entry, self._own_env, set())

@@ -47,10 +47,8 @@ async def tools_for(config: "Config", catalogue: Path | None, servers: Collectio
     if catalogue:
         return Toolset([*built_in, *read_catalogue(catalogue, config)])
     wanted = {name: it for name, it in config.upstreams.items() if servers is None or name in servers}
-    unreachable = {name: problem for name in wanted for problem in config.lacking(f"upstreams.{name}")}
-    ready = {name: it for name, it in wanted.items() if name not in unreachable}
-    registry = await probe(config.model_copy(update={"upstreams": ready}))
-    unreachable |= {name: server.problem for name, server in registry.servers.items() if server.problem}
+    registry = await probe(config.model_copy(update={"upstreams": wanted}))
+    unreachable = {name: server.problem for name, server in registry.servers.items() if server.problem}
     tools = Toolset([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
     tools.servers |= config.upstreams.keys()
     return tools
