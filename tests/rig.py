@@ -24,9 +24,13 @@ from foresign.cli.init import pack_folder
 from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
-from foresign.server.http.signals import PrometheusMeter
+from foresign.policy.fact import Subject
+from foresign.policy.facts import EVERYTHING
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.source import PackSource
+from foresign.server.http.health import PrometheusMeter
+from foresign.server.http.site import serve_http
 from foresign.server.tools import Tools
-from foresign.sites import serve_http
 from foresign.store.log import open_log
 from foresign.store.records import scan
 from foresign.web.listener import listen_on, url_of
@@ -44,6 +48,13 @@ AGENT = Caller(Principal("agent"), "scope-1", "test")
 def tool(name, required=(), **properties):
     schemas = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in properties.items()}
     return {"name": name, "inputSchema": {"type": "object", "properties": schemas, "required": list(required)}}
+
+
+def subject_of(capability, arguments, facts=""):
+    """For working out one fact, with no gate around it."""
+    facts_file = FactsFile.of(PackSource(Path(), {"facts.toml": facts}))
+    call, profile = Call(AGENT, capability.name, arguments), facts_file.profile_of(capability)
+    return Subject(call, capability, facts_file, profile, datetime.now(UTC), EVERYTHING)
 
 
 def toml(value):

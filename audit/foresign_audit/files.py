@@ -1,6 +1,6 @@
 """Verifying files as people hand them over."""
 
-import codecs
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -38,8 +38,8 @@ def read_checkpoints(path: Path | None) -> list[str]:
 def _read_note(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(MAX_NOTE_BYTES)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return "".join(f"{line.strip()}\n" for line in data.decode(encoding, "replace").strip().splitlines())
+    text = data.decode(json.detect_encoding(data), "replace")
+    return "".join(f"{line.strip()}\n" for line in text.strip().splitlines())
 
 
 def verify_file(

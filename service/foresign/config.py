@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
-from foresign.errors import FileError
+from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, read_text, validate
+from foresign.model.arguments import Frozen, freeze
 from foresign.model.capability import BUILT_IN_SERVERS
-from foresign.model.clock import Seconds, parse_duration
 from foresign.model.principal import Principal
+from foresign.model.text import JsonObject
+from foresign.model.times import Seconds, parse_duration
 from foresign.variables import Variables, is_within
 
 SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
@@ -22,6 +24,7 @@ DEFAULT_MODELS = {"openai": "gpt-5.5", "anthropic": "claude-sonnet-5-5"}
 
 # Only the commands that use these need their secrets, so an approver's shell or a pull request's CI may lack them.
 SECRET_SECTIONS = ("upstreams", "planning", "oidc", "webhooks", "database", "policy.opa_url", "policy.opa_token")
+STORE_KEYS = ("state_dir", "database", "signing_key")
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
@@ -67,6 +70,7 @@ class PolicyConfig(Section):
     opa_url: Url | None = None
     opa_token: str | None = Field(default=None, repr=False)
     timeout: Seconds = 2
+    strict: bool = False
 
 
 class StdioConfig(Section):
@@ -215,6 +219,9 @@ class Limits(Section):
     calls_in_flight: Count = 2048
     calls_per_server: Count = 512
 
+    def freeze(self, arguments: JsonObject) -> Frozen:
+        return freeze(arguments, self.argument_bytes, self.argument_depth)
+
 
 class Config(Section):
     state_dir: Location = Path(".foresign")
@@ -283,10 +290,28 @@ class Config(Section):
 
 
 def load_config(file: Path, *, needs: Collection[str] = SECRET_SECTIONS) -> Config:
+    return _config_from(_read(file), file, needs)
+
+
+def load_store_settings(file: Path) -> tuple[Config, list[str]]:
+    """Only where the log is, whatever else is wrong with the file, and the names of its upstreams."""
+    data = _read(file)
+    for key in data.keys() - Config.model_fields.keys():
+        if advice := did_you_mean(key, STORE_KEYS):  # or the command would work on some other log
+            raise FileError(file, f"unknown key {key!r}", advice=advice)
+    upstreams = list(listed) if isinstance(listed := data.get("upstreams"), dict) else []
+    return _config_from({key: data[key] for key in STORE_KEYS if key in data}, file, ()), upstreams
+
+
+def _read(file: Path) -> dict[str, Any]:
     if not os.path.exists(file):
         raise FileError(file, "no such file", advice="run `foresign init`, or name the file with --config")
+    return parse_toml(read_text(file), file)
+
+
+def _config_from(written: dict[str, Any], file: Path, needs: Collection[str]) -> Config:
     variables = Variables()
-    data = variables.expand(parse_toml(read_text(file), file))
+    data = variables.expand(written)
     spared = [section for section in SECRET_SECTIONS if section not in needs]
     for key, _ in variables.unset:
         if not any(is_within(key, section) for section in spared):

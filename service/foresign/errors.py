@@ -46,6 +46,10 @@ class StoreError(ForesignError):
     """The database or the signing key cannot be used."""
 
 
+class KeyFileError(StoreError):
+    """The signing key is missing or damaged, or is not the one that signed the log."""
+
+
 class EngineError(ForesignError):
     """A policy engine gave no usable answer."""
 

@@ -1,14 +1,15 @@
 """Reading files as people really save them, and writing files whole or not at all."""
 
-import codecs
+import fcntl
 import os
 import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+import webencodings
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from foresign.errors import FileError, did_you_mean
@@ -25,6 +26,11 @@ class Section(BaseModel):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
+def decode(data: bytes) -> str:
+    """UTF-8, unless a byte-order mark says otherwise."""
+    return str(webencodings.decode(data, "utf-8", errors="strict")[0])
+
+
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """Return a file's text with LF line ends, whatever its byte-order mark and line ends were."""
     try:
@@ -34,9 +40,8 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise FileError(path, f"cannot be read ({error.strerror})") from None
     if len(data) > limit:
         raise FileError(path, f"is larger than the limit of {limit} bytes")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = decode(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FileError(path, "is not UTF-8 text", line=line, advice="save it as UTF-8") from None
@@ -104,3 +109,21 @@ def _sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def shared_lock(path: Path) -> Iterator[None]:
+    """Only a sign for `is_locked` to see, so a file that cannot be locked goes without."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_SH)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,21 +1,22 @@
 """Delivering the outbox: Standard Webhooks, and messages for Slack and its lookalikes. No call waits for this."""
 
 import asyncio
-import hmac
 import html
-import time
-from base64 import b64decode, b64encode
+import json
 from contextlib import suppress
 from functools import partial
 
 import httpx2
 import structlog
+from standardwebhooks import Webhook
 
 from foresign.config import WebhookConfig
 from foresign.errors import StoreError
+from foresign.model.clock import system_clock
 from foresign.model.text import JsonObject, to_json, visible
 from foresign.store import outbox
 from foresign.store.store import Store
+from foresign.store.tables import Notice
 
 POLL_SECONDS = 0.25
 TIMEOUT_SECONDS = 10
@@ -50,8 +51,8 @@ class Courier:
                 notices = await self._store.write(partial(outbox.take, webhook=self._name, lease=2 * TIMEOUT_SECONDS))
                 await asyncio.gather(*(self._deliver(client, notice) for notice in notices))
 
-    async def _deliver(self, client: httpx2.AsyncClient, notice: outbox.Notice) -> None:
-        event = notice.event
+    async def _deliver(self, client: httpx2.AsyncClient, notice: Notice) -> None:
+        event = json.loads(notice.event)
         if approval := event["data"].get("approval"):
             event["data"]["url"] = f"{self._base_url}/console/requests/{approval}"
         body = to_json(for_slack(event) if self._config.format == "slack" else event).encode()
@@ -66,15 +67,15 @@ class Courier:
             problem = type(error).__name__  # its text could quote the address, which is a credential
         if problem:
             logger.warning("a webhook failed, and will be tried again", webhook=self._name, cause=problem)
-        self._store.write_soon(partial(outbox.settle, notice=notice, delivered=not problem))
+        self._store.write_soon(partial(outbox.record_attempt, notice=notice, delivered=not problem))
 
 
 def _signed(message_id: str, body: bytes, secret: str | None) -> dict[str, str]:
     if not secret:
         return {}
-    key, timestamp = b64decode(secret.removeprefix("whsec_") + "=="), str(int(time.time()))
-    signature = b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
-    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": f"v1,{signature}"}
+    now = system_clock()
+    signature = Webhook(secret).sign(message_id, now, body)
+    return {"webhook-id": message_id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
 
 
 def for_slack(event: JsonObject) -> JsonObject:

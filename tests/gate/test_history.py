@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from foresign.history import stored as history
 from foresign.model.principal import Caller, Principal
-from foresign.store import history
 from foresign.store.expiry import clear_expired
 from tests.rig import AGENT, ManualClock, tool
 
@@ -155,7 +155,9 @@ async def test_sightings_are_bounded_and_the_trusted_ones_outlast_a_flood(projec
         for name in "contacts", "search", "read":
             await foresign.call(f"mail.{name}")
         assert (await foresign.call("mail.send", {"to": "desk@vendor.example"})).outcome
-        assert len(await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())) == 2
+        kept = await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())
+    # The third stands for all that was dropped.
+    assert sorted(it.origin for it in kept) == ["trusted", "trusted", "untrusted"]
 
 
 @pytest.mark.each_database
@@ -188,5 +190,5 @@ async def test_a_window_that_grows_keeps_what_it_still_held(project):
     (project.policies / "facts.toml").write_text(BUDGET.replace("1h", "24h"))
     async with project.running(clock) as foresign:
         clock.advance(hours=2)
-        await foresign.services.store.write(clear_expired)
+        await clear_expired(foresign.services.store)
         assert not await pays(foresign, 1)

@@ -137,10 +137,10 @@ async def test_a_sweep_leaves_a_cancelled_call_to_the_commit_that_is_about_to_re
             await until(lambda: store.read(is_on_disk))
         call.cancel()
         await asyncio.wait([call])
-        sweep = asyncio.create_task(Janitor(store, traffic.process, traffic.unsettled).run())
+        sweep = asyncio.create_task(Janitor(store, traffic.process, traffic.unfinished).run())
         await asyncio.wait([sweep], timeout=0.2)
         report.set()
-        await until(lambda: not traffic.unsettled)
+        await until(lambda: not traffic.unfinished)
         sweep.cancel()
     assert [record["status"] for record in project.records("outcome")] == ["error"]
 
@@ -164,12 +164,20 @@ async def test_an_unknown_name_stays_out_of_the_permanent_body(project):
     assert (record["capability"], record["details"]["requested"]) == ("unknown", "my-secret.thing")
 
 
-def test_import_linter_refuses_a_second_call_site(tmp_path):
+@pytest.mark.parametrize(
+    ("file", "line", "contract"),
+    [
+        ("server/shortcut.py", "from foresign.capabilities.invoke import invoke", "Handlers have one call site"),
+        ("policy/situation.py", "import foresign.model.clock", "Deciding needs no store, clock or file system"),
+    ],
+)
+def test_import_linter_holds_the_design(tmp_path, file, line, contract):
     for package in ("service/foresign", "audit/foresign_audit"):
         shutil.copytree(ROOT / package, tmp_path / Path(package).name)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (tmp_path / "foresign/server/shortcut.py").write_text("from foresign.capabilities.invoke import invoke\n")
+    with (tmp_path / "foresign" / file).open("a") as source:
+        source.write(line)
     linter = Path(sys.executable).with_name("lint-imports")
     done = subprocess.run([linter, "--no-cache"], cwd=tmp_path, capture_output=True, text=True)
-    assert "Handlers have one call site BROKEN" in done.stdout
+    assert f"{contract} BROKEN" in done.stdout
     assert "1 broken" in done.stdout

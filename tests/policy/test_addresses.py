@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresign.errors import ArgumentError
-from foresign.policy.addresses import MAX_ADDRESSES, emails_of, hosts_of
-from foresign.policy.destinations import parse
+from foresign.policy.facts.addresses import MAX_ADDRESSES, emails_of, hosts_of
+from foresign.policy.facts.destinations import parse
 
 
 @pytest.mark.parametrize(

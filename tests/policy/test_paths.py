@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresign.model.capability import Capability, PathContext
-from foresign.policy.paths import FoundPaths, PathClasses, find_paths, looks_like_path
+from foresign.policy.facts.paths import looks_like_path, paths_of
+from foresign.policy.globs import PathClasses
+from tests.rig import subject_of
 
 SERVER = Capability("s", "t", paths=PathContext(("/srv",), local=True))
 PARTS = st.lists(st.sampled_from(["a", "b c", ".", "..", "", "é", "\n"]), max_size=8)
@@ -29,13 +31,13 @@ PARTS = st.lists(st.sampled_from(["a", "b c", ".", "..", "", "é", "\n"]), max_s
     ],
 )
 def test_globs(glob, path, matches):
-    assert bool(PathClasses({"it": [glob]}).matched_by_all(FoundPaths((path,)))) is matches
+    assert bool(PathClasses({"it": [glob]}).matched_by_all([path])) is matches
 
 
 def test_only_paths_any_ignores_letter_case_and_no_paths_match_nothing():
     classes = PathClasses({"docs": ["/docs/**"]})
-    assert classes.matched_by_any(FoundPaths(("/DOCS/a",))) == ["docs"]
-    assert classes.matched_by_all(FoundPaths(("/DOCS/a",))) == classes.matched_by_all(FoundPaths()) == []
+    assert classes.matched_by_any(["/DOCS/a"]) == ["docs"]
+    assert classes.matched_by_all(["/DOCS/a"]) == classes.matched_by_all([]) == []
 
 
 def test_which_names_are_paths():
@@ -45,15 +47,15 @@ def test_which_names_are_paths():
 
 def test_relative_paths_follow_a_required_repository_argument():
     git = Capability("git", "add", {"inputSchema": {"required": ["repo_path"]}}, paths=SERVER.paths)
-    assert find_paths(git, {"repo_path": "r", "files": [".", "a"]}, None).places == ("/srv/r", "/srv/r/a")
+    assert paths_of(subject_of(git, {"repo_path": "r", "files": [".", "a"]})).places == ("/srv/r", "/srv/r/a")
 
 
 @given(PARTS)
 def test_no_route_to_a_secret_hides_it_and_none_out_of_a_folder_stays_in_it(parts):
     classes = PathClasses({"secret": ["**/.env"], "inside": ["/srv/**"]})
     path = "/".join([*parts, ".env"])
-    found = find_paths(SERVER, {"path": path}, None)
-    assert "secret" in classes.matched_by_any(found)
-    assert ("inside" in classes.matched_by_all(found)) == posixpath.normpath(posixpath.join("/srv", path)).startswith(
-        "/srv/"
-    )
+    found = paths_of(subject_of(SERVER, {"path": path}))
+    assert "secret" in classes.matched_by_any(found.readings)
+    assert ("inside" in classes.matched_by_all(found.places)) == posixpath.normpath(
+        posixpath.join("/srv", path)
+    ).startswith("/srv/")

@@ -76,7 +76,7 @@ async def test_a_config_maps_swap_of_symlinks_is_one_change(project):
 
 
 async def test_a_file_that_is_still_being_written_is_not_loaded(project, monkeypatch):
-    from foresign.policy import keeper
+    from foresign.gate import keeper
 
     look, lines = keeper._fingerprint, [f'@id("{n}") forbid (principal, action, resource);\n' for n in range(7)]  # noqa: SLF001
 

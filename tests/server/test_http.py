@@ -13,7 +13,7 @@ from tests.rig import ManualClock, execute, tool
 ENVELOPE = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-async def post(foresign, token, name="chaoscore_inspect", arguments=None, **headers):
+async def post(foresign, token, name="chaoscore_inspect", arguments=None, offers=None, params=None, **headers):
     headers = {
         "accept": "application/json, text/event-stream",
         "mcp-protocol-version": "2026-07-28",
@@ -22,7 +22,9 @@ async def post(foresign, token, name="chaoscore_inspect", arguments=None, **head
         **({"authorization": f"Bearer {token}"} if token else {}),
         **{key.replace("_", "-"): value for key, value in headers.items()},
     }
-    params = {"name": name, "arguments": {"target": "session"} if arguments is None else arguments, "_meta": ENVELOPE}
+    meta = ENVELOPE | {"io.modelcontextprotocol/clientCapabilities": offers or {}}
+    arguments = {"target": "session"} if arguments is None else arguments
+    params = {"name": name, "arguments": arguments, "_meta": meta, **(params or {})}
     async with httpx2.AsyncClient(verify=False) as http:
         request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         return await http.post(f"{foresign.url}/mcp", json=request, headers=headers)
@@ -93,6 +95,7 @@ async def test_oidc(project):
                 (provider.token(key=IdentityProvider().key), "signature is wrong"),
                 (jwt.encode(claims, None, "none"), "public-key algorithm"),
                 (jwt.encode(claims, "s" * 32, "HS256", {"kid": "1"}), "public-key algorithm"),
+                (provider.token(_claim_names={"realm.roles": "src1"}), "groups"),
                 ("a.b.c", "not valid"),
             ]:
                 response = await post(foresign, token)

@@ -9,8 +9,8 @@ from sqlalchemy import func, select
 from sqlmodel import SQLModel
 
 from foresign.errors import StoreError
+from foresign.history import stored as history
 from foresign.model.principal import Caller
-from foresign.store import history
 from foresign.store.expiry import clear_expired
 from tests.console.visitor import person, visiting
 from tests.gate.test_approvals import PAYMENT, answer, hold, request
@@ -98,7 +98,7 @@ async def test_what_has_expired_is_cleared_away(project):
         )
         for hours, are_left in (0, True), (26, False):
             clock.advance(hours=hours)
-            await store.write(clear_expired)
+            await clear_expired(store)
             counts = await store.read(lambda db: [db.scalar(select(func.count()).select_from(it)) for it in tables])
             assert list(map(bool, counts)) == [are_left] * len(tables)
 

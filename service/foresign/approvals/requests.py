@@ -1,4 +1,4 @@
-"""An approval request as it is stored."""
+"""A request for approval: a row of the `approval` table, with its votes parsed and its state as of now."""
 
 import json
 from collections.abc import Iterable
@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select, update
 
 from foresign.errors import ForesignError
-from foresign.model.clock import stamp
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
 from foresign.model.text import JsonObject, shorten
+from foresign.model.times import stamp
 from foresign.store.tables import Approval, table_of
 
 APPROVAL = table_of(Approval)
@@ -55,7 +55,6 @@ def unmet(requirements: Iterable[Requirement], votes: list[Vote]) -> list[Requir
 class Request:
     id: str
     state: State
-    binding: str
     principal: str
     owner: str | None
     capability: str
@@ -78,8 +77,7 @@ class Request:
         return cls(**{**row, **parsed})
 
     def as_json(self) -> JsonObject:
-        shown = {name: value for name, value in asdict(self).items() if name != "binding"}
-        return {**shown, "arguments": json.loads(self.arguments)}
+        return {**asdict(self), "arguments": json.loads(self.arguments)}
 
     @property
     def needs(self) -> str:
@@ -112,7 +110,7 @@ def find(
 ) -> list[Request]:
     """The newest `limit` matching requests, oldest first. `cut_at` reads only the start of their arguments."""
     arguments = func.substr(APPROVAL.c.arguments, 1, cut_at).label("arguments") if cut_at else APPROVAL.c.arguments
-    columns = select(*(column for column in APPROVAL.c if column.name != "arguments"), arguments)
+    columns = select(*(column for column in APPROVAL.c if column.name not in ("arguments", "binding")), arguments)
     rows = connection.execute(columns.where(*where).order_by(APPROVAL.c.id.desc()).limit(limit))
     return [Request.from_row(row, now) for row in rows.mappings()][::-1]
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from foresign.approvals.requests import Request, State, Vote, get, unmet
 from foresign.errors import CheckFailedError, ForesignError
-from foresign.model.clock import stamp
 from foresign.model.principal import Principal
 from foresign.model.text import to_json
+from foresign.model.times import stamp
 from foresign.store.log import Transaction
 
 MAX_REASON = 1000

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
-from foresign.capabilities.arguments import Schema
+from foresign.capabilities.schema import Schema
 from foresign.model.call import Call, Channel
 from foresign.model.capability import Capability
 from foresign.model.text import JsonObject

@@ -10,7 +10,8 @@ from functools import cached_property
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.names import FRONT_PREFIX, exposed_name
 from foresign.model.capability import Capability, Kind
-from foresign.model.text import JsonObject
+from foresign.model.decision import Cause, Decision
+from foresign.model.text import JsonObject, shorten
 
 WAIT_SECONDS = 10
 REFRESH_SECONDS = 2
@@ -56,7 +57,7 @@ class ServerState:
         """Set to have its lists read again."""
         self.announce = registry.announce
         self._registry = registry
-        self._settled = asyncio.Event()
+        self._reported = asyncio.Event()
         self._published = asyncio.Event()
         self.connecting()
 
@@ -76,7 +77,7 @@ class ServerState:
         if not self.first_start or not self.problem:
             self._deadline = time.monotonic() + WAIT_SECONDS
         self.problem = self.problem or f"it has not started within {WAIT_SECONDS} s"
-        self._settled.clear()
+        self._reported.clear()
 
     def publish(self, offer: Offer) -> None:
         # What has not changed keeps its identity, and with it every cache and every call in flight.
@@ -88,29 +89,30 @@ class ServerState:
             for kind, entries in offer.lists().items():
                 if entries != before[kind]:
                     self.announce(kind, None)
-        self.settle(None)
+        self.report(None)
         self._published.set()
 
-    def settle(self, problem: str | None) -> None:
+    def report(self, problem: str | None) -> None:
+        """An attempt to connect has ended."""
         self.problem, self.first_start = problem, False
         self.wanted.clear()
-        self._settled.set()
+        self._reported.set()
 
-    async def settled(self) -> None:
-        if not self._settled.is_set():
-            await wait_at_most(self._settled, self._deadline - time.monotonic())
+    async def reported(self) -> None:
+        if not self._reported.is_set():
+            await wait_at_most(self._reported, self._deadline - time.monotonic())
 
     async def first_attempt(self) -> None:
         """Wait as long as the server's own start_timeout allows."""
         if self.first_start:
-            await self._settled.wait()
+            await self._reported.wait()
 
     async def reach(self) -> None:
         """Give a server that is down or starting its chance to come up."""
-        if self.problem and self._settled.is_set():
+        if self.problem and self._reported.is_set():
             self.connecting()
             self.wanted.set()
-        await self.settled()
+        await self.reported()
 
     async def refresh(self) -> None:
         """Few servers announce changes to their resources. A slow one is shown as it was."""
@@ -145,6 +147,19 @@ class Registry:
         """Empty if there is no such server."""
         return name if (name := capability.partition(".")[0]) in self.servers else ""
 
+    async def why_not_callable(self, capability: str) -> Decision | None:
+        """A server that is down or starting gets its chance to come up first."""
+        name, _, tool = capability.partition(".")
+        if (server := self.servers.get(name)) and server.problem:
+            await server.reach()
+        if server and server.problem:
+            return Decision.refusal(Cause.UNAVAILABLE, f"the upstream {name} is unavailable: {server.problem}")
+        if capability in self.by_name:
+            return None
+        if server and tool in server.rejected:
+            return Decision.refusal(Cause.UNAVAILABLE, f"{capability} is unavailable: {server.rejected[tool]}")
+        return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
+
     def announce(self, kind: str, uri: str | None = None) -> None:
         for listener in self.listeners:
             listener(kind, uri)
@@ -153,7 +168,7 @@ class Registry:
         """Wait for the servers that are on their first start."""
         for server in self.servers.values():
             if server.first_start:
-                await server.settled()
+                await server.reported()
 
     async def capability_for(self, name: str) -> str | None:
         """The capability that an MCP tool name stands for, or would if its server offered it."""

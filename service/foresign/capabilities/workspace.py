@@ -10,6 +10,7 @@ from pathlib import Path
 
 from foresign.capabilities.binding import Binding, tool_definition
 from foresign.errors import ForesignError, HandlerError
+from foresign.files import decode
 from foresign.model.call import Call, Channel, data_result, text_result
 from foresign.model.capability import Capability, PathContext
 from foresign.model.places import Places
@@ -66,7 +67,7 @@ class Workspace:
         if len(data) > MAX_READ_BYTES:
             raise HandlerError(f"it is larger than the limit of {MAX_READ_BYTES} bytes")
         try:
-            return text_result(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+            return text_result(decode(data))
         except UnicodeDecodeError:
             raise HandlerError("it is not UTF-8 text") from None
 

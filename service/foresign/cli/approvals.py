@@ -99,7 +99,7 @@ def _answer(config_file: Path, approval_id: str, reason: str | None, *, approves
     from foresign.identity.operator import operator
 
     with opened(config_file) as (config, log):
-        voter = operator(log, config)
+        voter = operator(log.database, config)
         request = log.write(partial(vote, approval_id=approval_id, voter=voter, approves=approves, reason=reason))
     if as_json:
         print_json(request.as_json())

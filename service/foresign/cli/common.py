@@ -59,11 +59,11 @@ def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
     from foresign.identity.operator import operator_name
 
     with opened(config_file) as (config, log):
-        yield log, operator_name(log, config)
+        yield log, operator_name(log.database, config)
 
 
 def duration(text: str, option: str) -> float:
-    from foresign.model.clock import parse_duration
+    from foresign.model.times import parse_duration
 
     try:
         return parse_duration(text)

@@ -23,7 +23,7 @@ app = group("See and clear the tags that rules read as history.tags.")
 @app.command("list")
 def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List each scope with the tags of what has run in it."""
-    from foresign.store.history import scopes
+    from foresign.history.stored import scopes
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = scopes(connection, log.clock())
@@ -40,14 +40,21 @@ def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
 @app.command()
 def clear(
     name: Annotated[str, typer.Argument(metavar="SCOPE", help="A scope, or a principal for all of its scopes.")],
+    counters: Annotated[
+        bool, typer.Option("--counters", help="Instead, set this principal's counters to zero.")
+    ] = False,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     """Forget a scope's tags and the destinations that it has seen. Counters stay."""
-    from foresign.store import history
+    from foresign.history import stored
 
     with administering(config_file) as (log, operator):
-        cleared = log.write(partial(history.clear, name=name, operator=operator))
+        if counters:
+            log.write(partial(stored.reset_counters, principal=name, operator=operator))
+            print_json([{"principal": name}]) if as_json else say(f"The counters of {name} are at zero.")
+            return
+        cleared = log.write(partial(stored.clear, name=name, operator=operator))
     if as_json:
         print_json(cleared)
     else:

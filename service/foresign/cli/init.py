@@ -12,7 +12,7 @@ from foresign.cli.common import readable_json, run, say
 from foresign.errors import FileError, ForesignError
 
 if TYPE_CHECKING:
-    from foresign.cli.importing.upstreams import Imported
+    from foresign.importing.upstreams import Imported
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
@@ -24,6 +24,7 @@ state_dir = ".foresign"      # the log and its signing key: keep it private, and
 
 [policy]
 dir = "policies"
+strict = true                # refuse a pack in which `foresign policy check` finds an error
 
 [stdio]                      # who is calling over standard input and output
 principal = "agent"
@@ -66,9 +67,9 @@ def init(
 
 
 def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: bool) -> None:
-    from foresign.cli.importing.client_file import read_client_file
-    from foresign.cli.importing.report import print_client_entry, print_results
-    from foresign.cli.importing.upstreams import as_toml, import_entries
+    from foresign.cli.import_report import print_client_entry, print_results
+    from foresign.importing.client_file import read_client_file
+    from foresign.importing.upstreams import as_toml, import_entries
 
     client = read_client_file(source)
     results = import_entries(client)
@@ -86,7 +87,7 @@ def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: 
 
 
 def _suggest_tags(upstreams: list["Imported"], config_file: Path) -> None:
-    from foresign.cli.importing.tags import suggest_tags, write_suggestions
+    from foresign.importing.tags import suggest_tags, write_suggestions
     from foresign.telemetry import configure_logging
 
     configure_logging("error")

@@ -1,5 +1,6 @@
 """foresign pause and foresign resume"""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,11 +17,12 @@ from foresign.cli.common import (
     say,
     warn,
 )
-from foresign.errors import ForesignError, did_you_mean
+from foresign.errors import FileError, ForesignError, KeyFileError, did_you_mean
 from foresign.model.capability import BUILT_IN_SERVERS
 
 if TYPE_CHECKING:
-    from foresign.store.log import Log
+    from foresign.config import Config
+    from foresign.store.database import Database
 
 UpstreamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only the calls to this upstream.")]
 ReasonOption = Annotated[str | None, typer.Option(help="Kept in the log. Agents are told a pause's reason.")]
@@ -35,14 +37,27 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Deny every new call, at once and in every process. Calls that are already running finish."""
+    from foresign.identity.operator import operator_name
+    from foresign.model.clock import system_clock
     from foresign.store import pauses
+    from foresign.store.log import open_database, open_log
 
-    target = _target(principal, upstream)
-    with administering(config_file) as (log, operator):
+    target, config = _target(principal, upstream), _enough_to_stop(config_file, upstream)
+    with ExitStack() as stack:
+        try:
+            database = (log := stack.enter_context(open_log(config))).database
+        except KeyFileError as error:
+            warn(f"warning: {error.message}, so a pause is recorded by the next process that has the key")
+            log, database = None, stack.enter_context(open_database(config))
+        operator = operator_name(database, config)
         if not only_list:
-            _check_names(log, config_file, principal, upstream)
-            log.write(partial(pauses.pause, target=target, reason=reason, operator=operator))
-        _report(log, as_json)
+            _warn_if_unknown(database, principal)
+            if log:
+                log.write(partial(pauses.pause, target=target, reason=reason, operator=operator))
+            else:
+                with database.writing() as connection:
+                    pauses.pause_unsigned(connection, target, reason, operator, system_clock())
+        _report(database, as_json)
 
 
 def resume(
@@ -60,7 +75,7 @@ def resume(
         log.write(partial(pauses.resume, target=target, reason=reason, operator=operator))
         if not as_json:
             say(f"Resumed: {target}.")
-        _report(log, as_json)
+        _report(log.database, as_json)
 
 
 def _target(principal: str | None, upstream: str | None) -> str:
@@ -73,27 +88,36 @@ def _target(principal: str | None, upstream: str | None) -> str:
     return target_of(principal, upstream)
 
 
-def _check_names(log: "Log", config_file: Path, principal: str | None, upstream: str | None) -> None:
-    """A misspelt name would stop nothing, at the worst moment."""
-    from foresign.config import load_config
+def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
+    """A slip elsewhere in the file must not stand in the way of a stop. A misspelt name would stop nothing."""
+    from foresign.config import load_store_settings
+
+    try:
+        config, upstreams = load_store_settings(config_file)
+    except FileError as error:
+        advice = "nothing was paused: mend it, or give --config a file that has only your state_dir or database"
+        raise ForesignError(error.message, advice=advice) from None
+    if upstream and upstream not in (servers := {*upstreams, *BUILT_IN_SERVERS}):
+        raise ForesignError(f"there is no upstream {upstream!r}", advice=did_you_mean(upstream, servers))
+    return config
+
+
+def _warn_if_unknown(database: "Database", principal: str | None) -> None:
     from foresign.store.log import RECORD
     from foresign.store.records import newest
 
-    servers = {*load_config(config_file, needs=()).upstreams, *BUILT_IN_SERVERS}
-    if upstream and upstream not in servers:
-        raise ForesignError(f"there is no upstream {upstream!r}", advice=did_you_mean(upstream, servers))
-    with log.database.reading() as connection:
+    with database.reading() as connection:
         if principal and not newest(connection, RECORD.c.principal == principal, limit=1):
             warn(f"warning: {principal} has never made a call, so check the spelling")
 
 
-def _report(log: "Log", as_json: bool) -> None:
+def _report(database: "Database", as_json: bool) -> None:
     from foresign.store.pauses import in_force
 
-    with log.database.reading() as connection:
+    with database.reading() as connection:
         paused = list(in_force(connection).values())
     if as_json:
-        print_json([vars(it) for it in paused])
+        print_json([it.model_dump() for it in paused])
         return
     for it in paused:
         say(f"Paused: {it.target}, by {it.operator} at {it.since[:19]}Z" + (f": {it.reason}" if it.reason else "."))

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli import footprint
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, stop_on_signal
+from foresign.cli.startup import tidy_heap
 
 
 def serve(
@@ -13,7 +13,6 @@ def serve(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve MCP, on standard input and output unless --http is given."""
-    footprint.start_small(over_http=bool(http))
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
@@ -26,17 +25,17 @@ def serve(
         from foresign.server.stdio import serve_stdio
 
         async with running(config) as services:
-            footprint.settle()
+            tidy_heap()
             await serve_stdio(services, stop_on_signal(config.drain))
 
     async def over_http(address: str) -> None:
-        from foresign.server.http.signals import PrometheusMeter
-        from foresign.sites import serve_http
+        from foresign.server.http.health import PrometheusMeter
+        from foresign.server.http.site import serve_http
         from foresign.web.listener import listen_on, url_of
 
         listener = listen_on(address)
         async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
-            footprint.settle()
+            tidy_heap()
             await serve_http(services, listener, stop_on_signal(config.drain))
 
     run(over_http(http) if http else over_stdio())
@@ -48,7 +47,7 @@ def console(
 ) -> None:
     """Serve the web console alone, beside agents that use stdio."""
     from foresign.config import load_config
-    from foresign.sites import serve_console
+    from foresign.server.http.site import serve_console
     from foresign.telemetry import configure_logging
     from foresign.web.listener import listen_on, url_of
 

@@ -7,9 +7,9 @@ from sqlalchemy import Connection, delete, insert, select
 
 from foresign.config import ConsoleConfig
 from foresign.errors import AuthenticationError
-from foresign.identity.tokens import by_digest, digest_of_secret
-from foresign.model.clock import stamp
+from foresign.identity.tokens import by_digest, digest_of_secret, holder_of
 from foresign.model.principal import Principal
+from foresign.model.times import stamp
 from foresign.store.log import Transaction
 from foresign.store.tables import Visit, table_of
 
@@ -51,6 +51,6 @@ def person_of(connection: Connection, secret: str, now: datetime) -> Principal |
     if visit.credential is None:
         return Principal(visit.person, frozenset(visit.groups), is_person=True)
     try:
-        return by_digest(connection, visit.credential).principal(now)  # revoking a token ends its sessions
+        return holder_of(by_digest(connection, visit.credential), now)  # revoking a token ends its sessions
     except AuthenticationError:
         return None

@@ -1,24 +1,28 @@
 """Erasing arguments and results. Bodies stay, so the log still verifies."""
 
 import json
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, select, update
+from sqlalchemy import ColumnElement, Table, delete, func, select, update
 
 from foresign.approvals.requests import APPROVAL
 from foresign.errors import StoreError
 from foresign.model.text import JsonObject, to_json
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH
-from foresign.store.log import RECORD, Log, Transaction
+from foresign.store.log import RECORD, Job, Log, Transaction
 from foresign.store.overview import PLAN
-from foresign.store.records import BODIES, Entry
+from foresign.store.portions import in_portions
+from foresign.store.records import Entry
 from foresign.store.selection import Selection
 
-BATCH = 2000
+LOOKED_AT_ONCE = 2000
+PAUSE_SECONDS = 0.005
 ERASED = "(erased)"
+SIZED = select(RECORD.c.position, RECORD.c.body, func.length(RECORD.c.details))
 # The text of a pack or of a tool's definition is the organisation's own, and explains every decision.
 ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause"])
 
@@ -30,7 +34,7 @@ def erase(
     calls: Collection[str] = (),
     on_progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> int:
-    """Return how many records lost their details. Each batch is one short transaction, with a record of its own."""
+    """Return how many records lost their details. Each portion is one short transaction, with a record of its own."""
     wanted = [*ERASABLE, *selection.conditions, *([RECORD.c.call.in_(calls)] if calls else [])]
     cause = {"selection": {**selection.as_json(), **({"calls": sorted(calls)} if calls else {})}, "operator": operator}
     with log.database.reading() as connection:
@@ -38,14 +42,15 @@ def erase(
     erased, after = 0, -1
     while True:
         with log.database.reading() as connection:
-            query = BODIES.where(*wanted, RECORD.c.position.between(after + 1, end)).order_by(RECORD.c.position)
-            entries = [Entry(*row) for row in connection.execute(query.limit(BATCH))]
-        if not entries:
+            query = SIZED.where(*wanted, RECORD.c.position.between(after + 1, end)).order_by(RECORD.c.position)
+            rows = connection.execute(query.limit(LOOKED_AT_ONCE)).all()
+        if not rows:
             break
-        erased += log.write(partial(_erase_records, entries=entries, cause=cause))
-        on_progress(after := entries[-1].index, end)
+        for entries in in_portions((Entry(position, body, None), size) for position, body, size in rows):
+            erased += _write_and_give_way(log, partial(_erase_records, entries=entries, cause=cause))
+            on_progress(after := entries[-1].index, end)
     if not calls:
-        log.write(partial(_erase_plans_and_checklists, selection=selection, cause=cause))
+        _erase_plans_and_checklists(log, selection, cause)
     return erased
 
 
@@ -53,6 +58,12 @@ def purge(log: Log, *, thorough: bool) -> None:
     if not log.database.purge(thorough=thorough):
         problem = "the details are erased, but a long read, such as an export, keeps their old bytes on disk"
         raise StoreError(problem, advice="run the same command again when it has finished")
+
+
+def _write_and_give_way(log: Log, job: Job[int]) -> int:
+    count = log.write(job)
+    time.sleep(PAUSE_SECONDS)  # the lock has no queue, so whoever asks again at once would keep it
+    return count
 
 
 def _erase_records(transaction: Transaction, entries: list[Entry], cause: JsonObject) -> int:
@@ -68,24 +79,38 @@ def _erase_records(transaction: Transaction, entries: list[Entry], cause: JsonOb
     return count
 
 
-def _erase_plans_and_checklists(transaction: Transaction, selection: Selection, cause: JsonObject) -> None:
+def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObject) -> None:
     """Those that no erased record leads to."""
 
-    def chosen(table: Table, time: Any) -> list[ColumnElement[bool]]:
+    def chosen(table: Table, moment: Any) -> list[ColumnElement[bool]]:
         period = [
-            *([time >= selection.since] if selection.since else []),
-            *([time < selection.until] if selection.until else []),
+            *([moment >= selection.since] if selection.since else []),
+            *([moment < selection.until] if selection.until else []),
         ]
         return [*period, *([table.c.principal == selection.principal] if selection.principal else [])]
 
-    plans = checklists = 0
-    if not selection.capability:
-        plans = _blank_plans(transaction, *chosen(PLAN, PLAN.c.created))
-    if not selection.capability or selection.capability.startswith(("checklist.", "*")):
+    def erase_plans(transaction: Transaction, ids: list[str]) -> int:
+        return note(transaction, _blank_plans(transaction, PLAN.c.id.in_(ids)), 0)
+
+    def erase_checklists(transaction: Transaction) -> int:
         theirs = chosen(CHECKLIST, CHECKLIST.c.updated)
-        checklists = transaction.connection.execute(delete(CHECKLIST).where(*theirs)).rowcount
-    if plans or checklists:
-        transaction.append("erasure", {"records": 0, "plans": plans, "checklists": checklists, **cause})
+        return note(transaction, 0, transaction.connection.execute(delete(CHECKLIST).where(*theirs)).rowcount)
+
+    def note(transaction: Transaction, plans: int, checklists: int) -> int:
+        if plans or checklists:
+            transaction.append("erasure", {"records": 0, "plans": plans, "checklists": checklists, **cause})
+        return plans + checklists
+
+    if not selection.capability:
+        with log.database.reading() as connection:
+            sizes = connection.execute(
+                select(PLAN.c.id, func.length(PLAN.c.steps)).where(*chosen(PLAN, PLAN.c.created))
+            )
+            portions = list(in_portions(sizes))
+        for ids in portions:
+            _write_and_give_way(log, partial(erase_plans, ids=ids))
+    if not selection.capability or selection.capability.startswith(("checklist.", "*")):
+        log.write(erase_checklists)
 
 
 def _blank_plans(transaction: Transaction, *which: ColumnElement[bool]) -> int:

@@ -80,7 +80,7 @@ def event_for(entry: Entry, origin: str) -> JsonObject:
 
 def _verdict(body: JsonObject) -> str:
     match body:
-        case {"dry_run": True}:
+        case {"dry_run": True} | {"stored_result": True}:
             return "noted"
         case {"vote": "reject"} | {"cause": "rejected"}:
             return "rejected"

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, func, select
 from foresign.evidence.order import Order, Progress
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import REAL_DECISION, timeline
-from foresign.model.clock import stamp
 from foresign.model.text import shorten
+from foresign.model.times import stamp
 from foresign.store.log import RECORD
 from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, Snapshot, count, newest
 

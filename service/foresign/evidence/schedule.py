@@ -13,7 +13,7 @@ from foresign.config import Config
 from foresign.errors import ForesignError
 from foresign.evidence.erasure import erase, purge
 from foresign.files import replacing
-from foresign.model.clock import stamp
+from foresign.model.times import stamp
 from foresign.store import outbox
 from foresign.store.log import Log, Transaction
 from foresign.store.records import newest_checkpoint

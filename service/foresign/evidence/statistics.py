@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, func, literal_column, select
 
-from foresign.model.clock import stamp
+from foresign.model.times import stamp
 from foresign.store.log import RECORD
 from foresign.store.selection import Selection
 

@@ -1,16 +1,19 @@
-"""What operators have set that stops a call whatever the rules say."""
+"""What operators have set that stops a call whatever the rules say, and what must be kept out of its record."""
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 
 from sqlalchemy import Connection
 
+from foresign.capabilities.binding import Binding
 from foresign.errors import StoreError
-from foresign.identity.tokens import Token, all_tokens
+from foresign.identity.tokens import all_tokens
+from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Principal
@@ -18,88 +21,114 @@ from foresign.model.secrets import Hidden, hide
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
 from foresign.policy.pack import Pack
-from foresign.store import pins
+from foresign.store import pauses, pins
 from foresign.store.keys import KeyFile
 from foresign.store.log import READ_REVISION, Transaction
-from foresign.store.pauses import EVERYTHING, Pause, in_force, target_of
 from foresign.store.store import Store
+from foresign.store.tables import Pause, Token
 
 POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Secrets:
+    """Which of a call's arguments are secret: by the pack's names, and by these tool definitions."""
+
+    names: frozenset[str] = frozenset()
+    definitions: tuple[str, ...] = ()
+
+    def hide(self, arguments: JsonObject, keys: KeyFile) -> Hidden | None:
+        if self == NO_SECRETS:
+            return None
+        return hide(arguments, self.names, list(map(_shape_in, self.definitions)), keys.keyed_hash)
+
+
+NO_SECRETS = Secrets()
+
+
+@lru_cache(maxsize=1024)
+def _shape_in(definition: str) -> Shape:
+    return Shape(json.loads(definition)["inputSchema"])
+
+
+@dataclass(frozen=True)
+class Controls:
+    """As of one revision of the log."""
+
     revision: int | None = None
     pins: Mapping[str, str] = field(default_factory=dict)
     pauses: Mapping[str, Pause] = field(default_factory=dict)
     tokens: Mapping[str, Token] = field(default_factory=dict)
-    secret_schemas: Mapping[str, list[Shape]] = field(default_factory=dict)
+    secret_definitions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, connection: Connection, revision: int) -> "Snapshot":
+    def read(cls, connection: Connection, revision: int) -> "Controls":
         tokens = {token.digest: token for token in all_tokens(connection)}
-        return cls(
-            revision,
-            pins.pinned_digests(connection),
-            in_force(connection),
-            tokens,
-            pins.schemas_with_secrets(connection),
-        )
+        pinned, with_secrets = pins.pinned_digests(connection), pins.definitions_with_secrets(connection)
+        return cls(revision, pinned, pauses.in_force(connection), tokens, with_secrets)
 
-    def hide(self, capability: str, arguments: JsonObject, pack: Pack, keys: KeyFile) -> Hidden | None:
-        """By the capability's name, so that it works while the upstream is down."""
-        if "." not in capability:  # a plan's step that gives a tool's MCP name is refused, but must not leak
-            meant = capability.replace("__", ".", 1)
-            capability = next((name for name in self.pins if name.endswith(f".{meant}")), meant)
-        names, shapes = pack.secret_arguments_of(capability), self.secret_schemas.get(capability, [])
-        return hide(arguments, names, shapes, keys.keyed_hash) if names or shapes else None
+    def pause_on(self, call: Call) -> Decision | None:
+        if not self.pauses:
+            return None
+        principal, server = call.caller.principal.id, call.capability.partition(".")[0]
+        for target in (pauses.EVERYTHING, pauses.target_of(principal=principal), pauses.target_of(upstream=server)):
+            if pause := self.pauses.get(target):
+                reason = f"an operator has paused {target}" + (f": {pause.reason}" if pause.reason else "")
+                return Decision.refusal(Cause.PAUSED, reason)
+        return None
 
-    def holds_back(self, capability: Capability) -> bool:
-        return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
-
-    def objection(self, principal: Principal, capability: Capability, now: datetime) -> Decision | None:
-        if self.pauses:
-            for target in (EVERYTHING, target_of(principal=principal.id), target_of(upstream=capability.server)):
-                if pause := self.pauses.get(target):
-                    reason = f"an operator has paused {target}" + (f": {pause.reason}" if pause.reason else "")
-                    return Decision.refusal(Cause.PAUSED, reason)
+    def ended_credential(self, principal: Principal, now: datetime) -> Decision | None:
         if (token := self.tokens.get(principal.credential or "")) and (state := token.state(now)) != "active":
             return Decision.refusal(Cause.CREDENTIAL_ENDED, f"the token is {state}")
-        if self.holds_back(capability):
+        return None
+
+    def changed_definition(self, binding: Binding | None) -> Decision | None:
+        if binding and self.holds_back(capability := binding.capability):
             reason = f"the definition of {capability.name} has changed, and an operator has not yet accepted the change"
             return Decision.refusal(Cause.DEFINITION_CHANGED, reason)
         return None
 
+    def holds_back(self, capability: Capability) -> bool:
+        return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
 
-class Controls:
+    def secrets_of(self, capability: str, pack: Pack, *, is_known: bool) -> Secrets:
+        """By name, so that it works while the upstream is down. A misspelt name could have meant any tool."""
+        if is_known or capability in self.pins:
+            return Secrets(pack.secret_arguments_of(capability), self.secret_definitions.get(capability, ()))
+        return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()))
+
+
+class ControlsKeeper:
     """Every decision's transaction reads the head's revision, so a change takes effect at once in every process."""
 
     def __init__(self, store: Store) -> None:
+        self.last_seen = Controls()
         self._store = store
-        self._snapshot = Snapshot()
 
-    def within(self, transaction: Transaction) -> Snapshot:
+    def within(self, transaction: Transaction) -> Controls:
         return self._at(transaction.connection, transaction.revision)
 
-    async def latest(self) -> Snapshot:
+    async def latest(self) -> Controls:
         with suppress(StoreError):
-            if await self._store.revision() != self._snapshot.revision:
+            if await self._store.revision() != self.last_seen.revision:
                 return await self._store.read(lambda it: self._at(it, it.execute(READ_REVISION).scalar_one()))
-        return self._snapshot
+        return self.last_seen
 
     async def pin(self, capabilities: list[Capability]) -> None:
         await self._store.write(partial(pins.observe, capabilities=capabilities))
 
     async def watch(self, on_acceptance: Callable[[], None]) -> None:
-        before = await self.latest()
+        before = Controls()
         while True:
-            await asyncio.sleep(POLL_SECONDS)
-            now = await self.latest()
-            if now is not before and not before.pins.items() <= now.pins.items():
-                on_acceptance()
+            if (now := await self.latest()) is not before:
+                if before.revision is not None and not before.pins.items() <= now.pins.items():
+                    on_acceptance()
+                if now.pauses:
+                    self._store.write_soon(pauses.record_unsigned)
             before = now
+            await asyncio.sleep(POLL_SECONDS)
 
-    def _at(self, connection: Connection, revision: int) -> Snapshot:
-        if (snapshot := self._snapshot).revision != revision:
-            snapshot = self._snapshot = Snapshot.read(connection, revision)
-        return snapshot
+    def _at(self, connection: Connection, revision: int) -> Controls:
+        if (controls := self.last_seen).revision != revision:
+            controls = self.last_seen = Controls.read(connection, revision)
+        return controls

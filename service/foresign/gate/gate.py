@@ -1,48 +1,78 @@
-"""The gate. Every call from every transport and every plan goes through `Gate.submit`, in this order:
+"""The gate: the one way to a handler, or to a result that a handler once gave.
 
-1. Check limits, freeze the arguments, find the capability, and validate against its schema.
-2. Gather facts and history, reading the clock once.
-3. Decide. Foresign's own files are refused whatever the rules say.
-4. Settle the approval, if one is required, unless the call is a plan step that has already been sent.
-5. Commit the signed decision, in the same transaction as 4 and as the change to history. If what it rested
-   on has changed, start again.
-6. Call the handler, with the receipt from 5.
-7. Record the outcome.
+Four rules order everything here.
 
-A call refused at any step is recorded too. If 5 fails, there is no receipt, and nothing runs.
+A. Nothing runs without a permit, and the only permit is made in step 14, beside the call's signed record. It leaves the
+   transaction only once that is on disk.
+B. What runs is the copy of the arguments that step 2 froze. The same copy is judged, approved and recorded.
+C. Steps 1 to 7 change nothing. Steps 8 to 14 are one transaction, which first checks that the decision is still
+   current. So an approval, a budget and a plan's step are each used up together with the record, or not at all.
+D. A call starts out denied, and any doubt leaves it so. A refusal is recorded like any other ruling.
+
+`authorize`
+     1. There is room for the call.
+     2. The arguments are within their limits, and are frozen.
+     3. The capability exists, and its server is up.
+     4. The arguments fit its schema, and any second reading of them is known.
+     5. The facts are worked out, whole or not at all.
+     6. No path leads to Foresign's own files.
+     7. The pack decides, with the caller's history: see policy/decide.py.
+     8. The pack, the tool and its secrets are still those that were judged. If not, back to 3.
+     9. No pause covers the call.
+    10. The caller's token is neither revoked nor expired.
+    11. The tool's definition is the pinned one.
+    12. History is still what the pack saw. If not, back to 3.
+    13. The call is not a step that has been sent before, nobody has said no, and every approval that it needs is there.
+    14. The ruling is recorded. If the call runs, its step is claimed, and it is added to history.
+`submit`
+    15. The handler is called.
+`complete`
+    16. The outcome is recorded, and history learns from the result before the caller sees it.
 """
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from weakref import WeakValueDictionary
+from typing import TypeVar
 
 import structlog
 
-from foresign.capabilities.arguments import Frozen, freeze
+from foresign.approvals.clearance import Clearance, clear, decline
+from foresign.aside import Aside, Turns
+from foresign.capabilities.invoke import invoke
 from foresign.capabilities.registry import Registry
+from foresign.capabilities.schema import other_reading
 from foresign.config import Config
-from foresign.errors import ArgumentError, StoreError
-from foresign.gate.controls import Controls
-from foresign.gate.dispatcher import Dispatcher
-from foresign.gate.examiner import Examiner
-from foresign.gate.judgement import Judgement
-from foresign.gate.memory import Memory
+from foresign.errors import ArgumentError, OutcomeUnknownError, StoreError
+from foresign.gate.controls import Controls, ControlsKeeper, Secrets
+from foresign.gate.keeper import PackKeeper
 from foresign.gate.own_files import OwnFiles
-from foresign.gate.recorder import Committed, Recorder
+from foresign.gate.recorder import Authorized, Permit, Recorder
+from foresign.gate.records import NOT_JUDGED, Draft, grounds_of
 from foresign.gate.traffic import Traffic
-from foresign.model.call import Call, Channel, Response, Ruling
+from foresign.history.live import LiveHistory, Recall
+from foresign.model.arguments import Frozen
+from foresign.model.call import Call, Channel, Confirmation, Outcome, Response, Ruling
 from foresign.model.decision import Cause, Decision, Effect
+from foresign.model.history import Footprint
 from foresign.model.principal import Caller
-from foresign.model.secrets import Hidden
-from foresign.model.text import JsonObject, shorten
-from foresign.policy.keeper import PackKeeper
+from foresign.model.text import is_large
+from foresign.policy.decide import decide
+from foresign.policy.facts import FROM_SIGHTINGS, gather, situation_of
+from foresign.store import claims
 from foresign.store.incidents import Incidents
+from foresign.store.log import Transaction
 from foresign.store.store import Store
+from foresign.store.tables import Dispatch
 from foresign.telemetry import Meter, describe_bug
 
+T = TypeVar("T")
+
 MAX_ATTEMPTS = 100
+BULKY_BYTES = 256 * 1024
 NO_CHANNEL = Channel()
 
 logger = structlog.get_logger()
@@ -53,53 +83,67 @@ class Gate:
         self,
         config: Config,
         registry: Registry,
-        keeper: PackKeeper,
+        packs: PackKeeper,
+        controls: ControlsKeeper,
         store: Store,
-        controls: Controls,
         incidents: Incidents,
+        aside: Aside,
         meter: Meter,
     ) -> None:
         self.own_files = OwnFiles(config)
         self.traffic = Traffic(config.limits)
         self._config = config
         self._registry = registry
-        self._keeper = keeper
-        self._store = store
+        self._packs = packs
         self._controls = controls
+        self._store = store
         self._incidents = incidents
+        self._aside = aside
         self._meter = meter
-        self._memory = Memory(store, config.history)
-        self._examiner = Examiner(self.own_files, self._memory.recall)
-        self._dispatcher = Dispatcher(store, config.audit, self.traffic, meter)
-        self._recorder = Recorder(
-            config, registry, keeper, store, controls, self._memory, self.traffic, meter, self._dispatcher.abandon
-        )
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._history = LiveHistory(store, config.history, aside)
+        self._recorder = Recorder(store, config.audit, self.traffic, aside, meter)
+        self._bulky_turns = Turns()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
-        server = self._registry.server_of(call.capability)
-        if reason := self.traffic.admit(call.id, server):  # 1
-            return self.turn_away(call.caller, reason)
-        receipt = None
+        ruling, permit = await self.authorize(call, channel.trace)
+        if permit is None:
+            return Response(ruling)
         try:
-            ruling, receipt = await self._decide(call, channel.trace.get("traceparent"))  # 1 to 5
-            if receipt is None:
-                return Response(ruling)
-            outcome = await self._dispatcher.dispatch(receipt, channel)  # 6, 7
-            await self._memory.learn(receipt.call, self._keeper.pack, receipt.binding.capability, outcome.result)
-            return Response(ruling, outcome)
-        finally:
-            self.traffic.release(server)
-            if receipt is None:
-                self.traffic.settle(call.id)
+            outcome = await invoke(permit.binding, permit.call, channel)  # 15
+        except asyncio.CancelledError:
+            self._recorder.close(permit, Outcome.of(OutcomeUnknownError("the call was cancelled while it ran")))
+            raise
+        return Response(ruling, await self.complete(permit, outcome))
+
+    async def authorize(self, call: Call, trace: Mapping[str, str] = NO_CHANNEL.trace) -> Authorized:
+        """A permit must be given to `complete`, whatever comes of the call."""
+        return await self._rule_on(call, trace, None)
+
+    async def complete(self, permit: Permit, outcome: Outcome) -> Outcome:
+        """Return what the caller may see."""
+        self._recorder.close(permit, outcome)  # 16
+        if (pack := self._packs.pack).may_need & FROM_SIGHTINGS:
+            await self._history.learn(permit.call, pack.profile_of(permit.binding.capability), outcome.result)
+        return outcome
+
+    async def reopen(self, call: Call) -> tuple[Ruling, Dispatch | None]:
+        """Hand out what is stored of a step that has been sent. That takes every step but 15 and 16."""
+        stored = await self._store.read(partial(claims.stored_step, key=call.step)) if call.step else None
+        if stored is None:
+            expired = Decision.refusal(Cause.ALREADY_DISPATCHED, "its plan has expired")
+            return (await self.refuse(call, expired)).ruling, None
+        ruling, _ = await self._rule_on(call, {}, stored)
+        return ruling, stored if ruling.allowed else None
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
-        return Response((await self._refused(call, refusal, registered=registered))[0])
+        draft = self._draft(call, refusal, registered=registered)
+        authorized = await self._recorder.ruling(self._recorder.queue(draft, partial(self._commit, draft, None)))
+        return Response(authorized[0] if authorized else Ruling(refusal))
 
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
-        self._recorder.commit_soon(Judgement(call, self._keeper.pack, self._store.log.clock(), refusal))
+        self._store.write_soon(partial(self._commit, self._draft(call, refusal), None))
 
     def turn_away(self, caller: Caller, reason: str) -> Response:
         """Refuse at once for want of room. Such refusals are counted in the log, which may be what is overloaded."""
@@ -107,65 +151,142 @@ class Gate:
         self._meter.decided("", Effect.DENY, Cause.LIMIT)
         return Response(Ruling(Decision.refusal(Cause.LIMIT, reason)))
 
-    async def secrets_in(self, calls: list[tuple[str, JsonObject]]) -> list[Hidden | None]:
-        """For whoever would store these capabilities' arguments before they are submitted."""
-        for server in {self._registry.servers.get(name.partition(".")[0]) for name, _ in calls}:
-            if server and server.first_start:
-                await server.settled()
-        controls = await self._controls.latest()
-        return [controls.hide(name, arguments, self._keeper.pack, self._store.log.keys) for name, arguments in calls]
+    async def close(self) -> None:
+        await self._recorder.drain()
 
-    async def _decide(self, call: Call, traceparent: str | None) -> Committed:
+    async def _rule_on(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
+        if no_room := self.traffic.admit(call.id, self._registry.server_of(call.capability)):  # 1
+            return self.turn_away(call.caller, no_room).ruling, None
+        authorized = None
         try:
-            arguments = freeze(call.arguments, self._config.limits)  # 1
+            authorized = await self._attempt_until_current(call, trace, stored)
+            return authorized
+        finally:
+            if not (authorized and authorized[1]):
+                self.traffic.leave(call.id)
+
+    async def _attempt_until_current(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
+        principal, large = call.caller.principal.id, is_large(call.arguments)
+        try:
+            freezing = partial(self._config.limits.freeze, call.arguments)
+            arguments: Frozen | ArgumentError = await self._aside.run(principal, freezing, large=large)  # 2
         except ArgumentError as error:
-            return await self._refused(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
-        call = replace(call, arguments=arguments.value, traceparent=traceparent)
-        if committed := await self._attempt(call, arguments):
-            return committed
-        # A principal's calls take turns from here, or each would keep changing the history that the others rest on.
-        async with self._turns.setdefault(call.caller.principal.id, asyncio.Lock()):
+            arguments = error
+        frozen = arguments if isinstance(arguments, Frozen) else None
+        call = replace(call, arguments=frozen.value if frozen else {}, traceparent=trace.get("traceparent"))
+
+        # One principal's bulky records reach the disk one at a time, so that others' can pass between them.
+        async with self._bulky_turns.of(principal) if frozen and len(frozen.text) > BULKY_BYTES else nullcontext():
             for _ in range(MAX_ATTEMPTS):
-                if committed := await self._attempt(call, arguments):
-                    return committed
-        return await self._refused(call, Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing"))
+                draft = replace(self._draft(call), arguments=frozen, trace=trace, stored=stored, is_large=large)
+                if authorized := await self._attempt(draft, arguments):
+                    return authorized
+        unsteady = Decision.refusal(Cause.LIMIT, "what the decision rests on keeps changing")
+        return (await self.refuse(call, unsteady)).ruling, None
 
-    async def _attempt(self, call: Call, arguments: Frozen) -> Committed | None:
+    async def _attempt(self, draft: Draft, arguments: Frozen | ArgumentError) -> Authorized | None:
+        """Return None if the decision went out of date before it could be recorded."""
         started = time.perf_counter()
-        judged = await self._judge(call, arguments)  # 1 to 3
-        self._meter.timed("decide", time.perf_counter() - started)
-        return await self._recorder.commit(judged)  # 4, 5
+        with Recall(self._history) as recall:
+            draft.decision = await self._or_refusal(draft, self._judge(draft, arguments, recall))  # 3 to 7
+            draft.secrets = self._secrets_of(draft, self._controls.last_seen)
+            await self._off_the_loop(draft, partial(draft.finish, self._store.log.keys))
+            self._meter.timed("decide", time.perf_counter() - started)
+            commit = self._recorder.queue(draft, partial(self._commit, draft, recall))  # 8 to 14
+            recall.queued(commit.written, draft.expected_footprint, draft.went_as_expected)
+        return await self._recorder.ruling(commit)
 
-    async def _refused(self, call: Call, refusal: Decision, *, registered: bool = False) -> Committed:
-        registered = registered or call.capability in self._registry.by_name
-        judged = Judgement(call, self._keeper.pack, self._store.log.clock(), refusal, registered)
-        return await self._recorder.commit(judged) or (Ruling(refusal), None)
+    async def _judge(self, draft: Draft, arguments: Frozen | ArgumentError, recall: Recall) -> Decision:
+        call = draft.call
+        if draft.stored and draft.stored.grounds == grounds_of(call.caller.principal, draft.pack):
+            draft.binding = self._registry.by_name.get(call.capability)
+            return Decision(Effect.ALLOW, "")  # this pack has judged this very call for this very caller
+        if isinstance(arguments, ArgumentError):
+            raise arguments
 
-    async def _judge(self, call: Call, arguments: Frozen) -> Judgement:
-        server = self._registry.servers.get(call.capability.partition(".")[0])
-        if server and server.problem:
-            await server.reach()
-        pack, now = self._keeper.pack, self._store.log.clock()  # 2
-        binding = self._registry.by_name.get(call.capability)
-        judgement = partial(Judgement, call, pack, now, registered=bool(binding), arguments=arguments, binding=binding)
-        if binding is None or (server and server.problem):
-            return judgement(self._why_missing(call.capability))
+        if refusal := await self._registry.why_not_callable(call.capability):  # 3
+            return refusal
+        binding = draft.binding = self._registry.by_name[call.capability]
+        draft.pack, draft.now = self._packs.pack, self._store.log.clock()  # the server may have taken a while
+        subject = await draft.pack.subject_of(call, binding.capability, draft.now)
+
+        def examine() -> Decision | None:
+            if not call.incomplete:
+                binding.schema.check(call.arguments)  # 4
+            subject.unpacked = other_reading(call.arguments, binding.capability.shape, self._config.limits)
+            gather(subject)  # 5
+            draft.subject = subject
+            return self.own_files.refusal(subject, draft.pack)  # 6
+
+        if refusal := await self._off_the_loop(draft, examine):
+            return refusal
+        if draft.stored:
+            subject.footprint = Footprint(subject.footprint.tags)  # it has been counted
+        return await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
+
+    def _commit(self, draft: Draft, recall: Recall | None, transaction: Transaction) -> Authorized | None:
+        """Runs in the log's transaction. Returns None, having changed nothing, if the draft is out of date."""
+        call, controls = draft.call, self._controls.within(transaction)
+        if recall and not self._is_current(draft, controls):  # 8
+            return None
+        objection = recall and (
+            controls.pause_on(call)  # 9
+            or controls.ended_credential(call.caller.principal, transaction.now)  # 10
+            or controls.changed_definition(draft.binding)  # 11
+        )
+        if recall and not objection and not recall.still_holds(transaction):  # 12
+            return None
+
+        if call.confirmation is Confirmation.DECLINED:  # 13
+            clearance = Clearance(decline(transaction, draft.as_held(), self._config))
+        elif objection:
+            clearance = Clearance(objection)
+        elif draft.decision.effect is Effect.DENY:
+            clearance = Clearance(draft.decision)
+        elif draft.stored:
+            reason = "it ran earlier, and what was stored of its result is handed out"
+            clearance = Clearance(Decision(Effect.ALLOW, reason, claims.rules_of(draft.stored)), allowed=True)
+        elif call.step and not call.dry_run and claims.is_claimed(transaction.connection, call.step):
+            clearance = Clearance(Decision.refusal(Cause.ALREADY_DISPATCHED, "this step has already been dispatched"))
+        elif draft.decision.effect is Effect.REQUIRE_APPROVAL:
+            clearance = clear(transaction, draft.as_held(), self._config)
+        else:
+            clearance = Clearance(draft.decision, allowed=True)
+
+        runs = clearance.allowed and not call.dry_run and not draft.stored
+        ruling = draft.append_to(transaction, clearance, self.traffic.process if runs else None)  # 14
+        if runs or (clearance.allowed and draft.stored):
+            self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
+        if runs and call.step:
+            claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
+        return ruling, Permit(call, draft.binding, draft.hidden) if runs and draft.binding else None
+
+    def _is_current(self, draft: Draft, controls: Controls) -> bool:
+        return (
+            draft.pack is self._packs.pack
+            and draft.binding in (None, self._registry.by_name.get(draft.call.capability))
+            and draft.secrets == self._secrets_of(draft, controls)
+        )
+
+    def _secrets_of(self, draft: Draft, controls: Controls) -> Secrets:
+        return controls.secrets_of(draft.call.capability, draft.pack, is_known=draft.is_registered)
+
+    def _draft(self, call: Call, decision: Decision = NOT_JUDGED, *, registered: bool = False) -> Draft:
+        is_registered = registered or call.capability in self._registry.by_name
+        server = self._registry.server_of(call.capability)
+        return Draft(call, self._packs.pack, self._store.log.clock(), decision, server, is_registered)
+
+    async def _off_the_loop(self, draft: Draft, work: Callable[[], T]) -> T:
+        return await self._aside.run(draft.call.caller.principal.id, work, large=draft.is_large)
+
+    @staticmethod
+    async def _or_refusal(draft: Draft, judging: Awaitable[Decision]) -> Decision:
         try:
-            decision, situation = await self._examiner.examine(
-                call, arguments, binding.capability, binding.schema, pack, now
-            )
-            return judgement(decision, situation=situation)
+            return await judging
+        except ArgumentError as error:
+            return Decision.refusal(Cause.INVALID_ARGUMENTS, str(error))
         except StoreError:
-            return judgement(Decision.refusal(Cause.UNAVAILABLE, "the history of earlier calls cannot be read"))
+            return Decision.refusal(Cause.UNAVAILABLE, "the history of earlier calls cannot be read")
         except Exception as error:
-            logger.error("a call could not be judged", call=call.id, **describe_bug(error))
-            return judgement(Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision"))
-
-    def _why_missing(self, capability: str) -> Decision:
-        name, _, tool = capability.partition(".")
-        server = self._registry.servers.get(name)
-        if server and server.problem:
-            return Decision.refusal(Cause.UNAVAILABLE, f"the upstream {name} is unavailable: {server.problem}")
-        if server and tool in server.rejected:
-            return Decision.refusal(Cause.UNAVAILABLE, f"{capability} is unavailable: {server.rejected[tool]}")
-        return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
+            logger.error("a call could not be judged", call=draft.call.id, **describe_bug(error))
+            return Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision")

@@ -10,7 +10,7 @@ from itertools import count
 from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
-from foresign.model.clock import stamp
+from foresign.model.times import stamp
 from foresign.store import processes
 from foresign.store.expiry import clear_expired
 from foresign.store.log import HEAD, Transaction
@@ -25,11 +25,11 @@ DOUBT_SECONDS = 30 * 24 * 3600
 
 
 class Janitor:
-    def __init__(self, store: Store, process: str, unsettled: Collection[str]) -> None:
+    def __init__(self, store: Store, process: str, unfinished: Collection[str]) -> None:
         self._store = store
         self._database = store.log.database
         self._process = process
-        self._unsettled = unsettled
+        self._unfinished = unfinished
         self._scanned = self._open_from = 0
         self._open: list[Entry] = []
         self._absent_since: dict[str, float] = {}
@@ -51,7 +51,7 @@ class Janitor:
                 if tick % TICKS_BETWEEN_OWN_SWEEPS == 0:
                     await self._sweep_own()
                 if tick % TICKS_BETWEEN_CLEARINGS == 0:
-                    await self._store.write(clear_expired)
+                    await clear_expired(self._store)
             except (StoreError, OSError):
                 self._absent_since.clear()  # the others may not have reached the database either
             await asyncio.sleep(TICK_SECONDS)
@@ -85,8 +85,8 @@ class Janitor:
             return size, processes.open_calls(connection, self._process, self._scanned)
 
         size, found = await self._store.read(look)
-        still_open = [it for it in (*self._open, *found) if it.body["call"] in self._unsettled]
-        ended = [it.body for it in (*self._open, *found) if it.body["call"] not in self._unsettled]
+        still_open = [it for it in (*self._open, *found) if it.body["call"] in self._unfinished]
+        ended = [it.body for it in (*self._open, *found) if it.body["call"] not in self._unfinished]
         open_from = min([size, *(it.index for it in still_open)])
 
         def job(transaction: Transaction) -> None:

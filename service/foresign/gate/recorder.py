@@ -1,30 +1,28 @@
-"""Steps 4 and 5 of the gate: one transaction that checks a judgement is still current, settles it and records it."""
+"""Getting a call's records to the disk, whatever becomes of its caller meanwhile. It decides nothing."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 
-from foresign.capabilities.registry import Registry
-from foresign.config import Config
-from foresign.errors import StoreError
-from foresign.gate.controls import Controls
-from foresign.gate.judgement import Judgement, Receipt, commit
-from foresign.gate.memory import Memory
+from foresign.aside import Aside
+from foresign.capabilities.binding import Binding
+from foresign.config import AuditConfig
+from foresign.errors import HandlerError, StoreError
+from foresign.gate.records import Draft, outcome_details
 from foresign.gate.traffic import Traffic
-from foresign.model.call import Ruling
+from foresign.model.call import Call, Outcome, Ruling
 from foresign.model.decision import Cause, Decision
-from foresign.model.history import NO_HISTORY
-from foresign.policy.keeper import PackKeeper
-from foresign.store.log import Transaction
+from foresign.model.secrets import Hidden
+from foresign.model.text import is_large
+from foresign.store.log import Job, Transaction
+from foresign.store.processes import has_outcome
 from foresign.store.store import PATIENCE_SECONDS, Store, Urgency
-from foresign.telemetry import Meter
+from foresign.telemetry import Meter, describe_bug
 
-Committed = tuple[Ruling, Receipt | None]
-
+RETRY_SECONDS = 0.5
 NOT_RECORDED = Decision.refusal(
     Cause.NOT_RECORDED, "the audit log cannot be written, and no call runs without its record"
 )
@@ -32,82 +30,137 @@ NOT_RECORDED = Decision.refusal(
 logger = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Recorder:
-    config: Config
-    registry: Registry
-    keeper: PackKeeper
-    store: Store
-    controls: Controls
-    memory: Memory
-    traffic: Traffic
-    meter: Meter
-    on_abandoned: Callable[[Receipt], None]
-    """Told of a call whose caller left while it was being committed."""
+@dataclass(eq=False)
+class Permit:
+    """Shows that a ruling to run this call is on disk. Only the gate's transaction makes one."""
 
-    async def commit(self, judged: Judgement) -> Committed | None:
-        """Return None if the judgement has gone stale."""
-        urgency = Urgency.ALONE if self.traffic.in_flight == 1 else Urgency.NOW
-        started, given_up = time.perf_counter(), False
-        written = self.store.write(lambda transaction: None if given_up else self._record(judged, transaction), urgency)
+    call: Call
+    binding: Binding
+    hidden: Hidden | None
+    issued: float = field(default_factory=time.perf_counter)
+    is_closed: bool = False
+
+
+Authorized = tuple[Ruling, Permit | None]
+
+
+class Commit:
+    """A ruling on its way to the disk."""
+
+    def __init__(self, draft: Draft, job: Job[Authorized | None], store: Store, urgency: Urgency) -> None:
+        self.draft = draft
+        self.started = time.perf_counter()
+        self.is_given_up = False
+        self.written = store.write(lambda transaction: None if self.is_given_up else job(transaction), urgency)
+
+
+class Recorder:
+    def __init__(self, store: Store, config: AuditConfig, traffic: Traffic, aside: Aside, meter: Meter) -> None:
+        self._store = store
+        self._config = config
+        self._traffic = traffic
+        self._aside = aside
+        self._meter = meter
+        self._preparing: set[asyncio.Task[None]] = set()
+
+    def queue(self, draft: Draft, job: Job[Authorized | None]) -> Commit:
+        is_alone = self._traffic.in_flight == 1 and not draft.is_large
+        return Commit(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
+
+    async def ruling(self, commit: Commit) -> Authorized | None:
+        """Wait until it is on disk. If it does not get there, the call is denied."""
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                committed = await asyncio.shield(written)
+                authorized = await asyncio.shield(commit.written)
         except asyncio.CancelledError:
-            self._abandon(judged.call.id, written)
+            self._abandon(commit)
             raise
         except (StoreError, TimeoutError) as error:
-            given_up = True  # if its turn comes after all, it must not use up an approval or a budget
-            self._abandon(judged.call.id, written)
-            logger.error("a decision could not be recorded", call=judged.call.id, cause=str(error) or "no answer")
-            committed = Ruling(NOT_RECORDED), None
-        self.meter.timed("commit", time.perf_counter() - started)
-        if committed:
-            self._signal(judged, committed[0])
-        return committed
+            commit.is_given_up = True  # if its turn comes after all, it must not use up an approval or a budget
+            self._abandon(commit)
+            logger.error("a decision could not be recorded", call=commit.draft.call.id, cause=str(error) or "no answer")
+            authorized = Ruling(NOT_RECORDED), None
+        self._meter.timed("commit", time.perf_counter() - commit.started)
+        if authorized:
+            self._announce(commit.draft, authorized[0])
+        return authorized
 
-    def commit_soon(self, judged: Judgement) -> None:
-        self.store.write_soon(partial(self._record, judged))
+    def close(self, permit: Permit, outcome: Outcome) -> None:
+        """Record what came of a permit. It awaits nothing, so no cancellation can come between."""
+        if permit.is_closed:
+            raise ValueError("a permit is completed once")
+        permit.is_closed = True
+        self._record_outcome(permit, outcome)
+        self._traffic.leave(permit.call.id)
 
-    def _record(self, judged: Judgement, transaction: Transaction) -> Committed | None:
-        call, controls = judged.call, self.controls.within(transaction)
-        if judged.binding:
-            if not self._still_holds(judged, transaction):
-                return None
-            if objection := controls.objection(call.caller.principal, judged.binding.capability, transaction.now):
-                judged = replace(judged, decision=objection)
-        hidden = judged.arguments and controls.hide(call.capability, call.arguments, judged.pack, transaction.keys)
-        stored = judged.hiding(hidden) if hidden else judged
-        ruling, receipt = commit(transaction, stored, self.config, self.traffic.process)
-        if receipt and judged.situation:
-            self.memory.remember(transaction, call.caller, judged.pack, judged.situation)
-        return ruling, receipt
+    async def drain(self) -> None:
+        await asyncio.gather(*self._preparing)
 
-    def _still_holds(self, judged: Judgement, transaction: Transaction) -> bool:
-        call, pack, situation = judged.call, judged.pack, judged.situation
-        if pack is not self.keeper.pack or judged.binding is not self.registry.by_name.get(call.capability):
-            return False
-        if situation is None or situation.history is NO_HISTORY:
-            return True
-        return situation.history == self.memory.read(transaction.connection, call, pack, situation)
+    def _record_outcome(self, permit: Permit, outcome: Outcome) -> None:
+        call, seconds, now = permit.call, time.perf_counter() - permit.issued, self._store.log.clock()
+        fields = {
+            "call": call.id,
+            "principal": call.caller.principal.id,
+            "capability": call.capability,
+            "status": outcome.status,
+            "duration_ms": round(seconds * 1000, 3),
+        }
+        self._meter.timed("handler", seconds)
+        self._meter.finished(permit.binding.capability.server, outcome.status)
+        self._traffic.owe(call.id)
 
-    def _abandon(self, call: str, written: "asyncio.Future[Committed | None]") -> None:
-        """The commit outlives its caller, and may yet leave a call to close."""
+        def details() -> dict[str, str]:
+            try:
+                return outcome_details(outcome, permit.hidden, self._config.max_result_bytes, self._store.log.keys)
+            except Exception as error:  # that the call ended still belongs in the log
+                logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))
+                return {}
+
+        def write(details: dict[str, str]) -> None:
+            self._keep_writing(call.id, lambda transaction: transaction.append("outcome", fields, details, time=now))
+
+        async def write_when_ready() -> None:
+            write(await self._aside.run(call.caller.principal.id, details))
+
+        if is_large([outcome.result, outcome.answers, permit.hidden and permit.hidden.values]):
+            self._preparing.add(task := asyncio.create_task(write_when_ready()))
+            task.add_done_callback(self._preparing.discard)
+        else:
+            write(details())
+
+    def _keep_writing(self, call: str, job: Job[object], *, again: bool = False) -> None:
+        """Tries until it is on disk. No call starts while the log is down, so few can be waiting."""
+
+        def unless_written(transaction: Transaction) -> object:
+            return has_outcome(transaction, call) or job(transaction)  # a commit that seemed to fail may not have
+
+        def done(written: "asyncio.Future[object]") -> None:
+            if not written.exception():
+                self._traffic.discharge(call)
+                return
+            if not again:
+                logger.error("an outcome could not be recorded yet", call=call, cause=str(written.exception()))
+            asyncio.get_running_loop().call_later(RETRY_SECONDS, partial(self._keep_writing, call, job, again=True))
+
+        self._store.write(unless_written if again else job, Urgency.LATER).add_done_callback(done)
+
+    def _abandon(self, commit: Commit) -> None:
+        """The commit outlives its caller, and may yet make a permit that nobody will use."""
+        call, written = commit.draft.call.id, commit.written
 
         def done(_: object) -> None:
-            if not written.exception() and (committed := written.result()) and committed[1]:
-                self.on_abandoned(committed[1])
-            else:
-                self.traffic.settle(call)
+            if not written.exception() and (authorized := written.result()) and (permit := authorized[1]):
+                self._record_outcome(permit, Outcome.of(HandlerError("the call was given up, and not sent")))
+            self._traffic.discharge(call)
 
-        self.traffic.claim(call)
+        self._traffic.owe(call)
         written.add_done_callback(done)
 
-    def _signal(self, judged: Judgement, ruling: Ruling) -> None:
-        call, decision = judged.call, ruling.decision
-        if not call.dry_run:
-            self.meter.decided(self.registry.server_of(call.capability), decision.effect, decision.cause or "")
-        names = {"principal": call.caller.principal.id, "capability": call.capability if judged.registered else None}
+    def _announce(self, draft: Draft, ruling: Ruling) -> None:
+        call, decision = draft.call, ruling.decision
+        if not (call.dry_run or (draft.stored and ruling.allowed)):
+            self._meter.decided(draft.server, decision.effect, decision.cause or "")
+        names = {"principal": call.caller.principal.id, "capability": call.capability if draft.is_registered else None}
         # Over stdio these lines end up in a desktop client's files, where the calls that ran are only noise.
         log = logger.debug if ruling.allowed and call.caller.transport == "stdio" else logger.info
         log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)

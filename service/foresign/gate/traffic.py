@@ -12,12 +12,13 @@ MAX_WAITING = 256
 class Traffic:
     def __init__(self, limits: Limits) -> None:
         self.process = new_id("proc")
-        self.unsettled: Counter[str] = Counter()
+        self.unfinished: Counter[str] = Counter()
         """Calls from before their decision until their outcome is on disk. The janitor leaves these alone."""
-        self.in_flight = 0
         self.waiting = asyncio.Semaphore(MAX_WAITING)
         """Held by each call that waits for a person."""
+        self.in_flight = 0
         self._limits = limits
+        self._servers: dict[str, list[str]] = {}
         self._by_server: Counter[str] = Counter()
 
     def admit(self, call: str, server: str) -> str | None:
@@ -26,20 +27,24 @@ class Traffic:
             return "too many calls are waiting for that server (limits.calls_per_server)"
         if self.in_flight >= self._limits.calls_in_flight:
             return "too many calls are under way (limits.calls_in_flight)"
-        self.claim(call)
+        self.owe(call)
         self.in_flight += 1
+        self._servers.setdefault(call, []).append(server)
         self._by_server[server] += 1
         return None
 
-    def release(self, server: str) -> None:
+    def leave(self, call: str) -> None:
+        self._by_server[self._servers[call].pop()] -= 1
+        if not self._servers[call]:
+            del self._servers[call]
         self.in_flight -= 1
-        self._by_server[server] -= 1
+        self.discharge(call)
 
-    def claim(self, call: str) -> None:
-        """Take on the duty to record this call's outcome, if it comes to have one. `settle` ends that duty."""
-        self.unsettled[call] += 1
+    def owe(self, call: str) -> None:
+        """Take on the duty to record this call's outcome, if it comes to have one."""
+        self.unfinished[call] += 1
 
-    def settle(self, call: str) -> None:
-        self.unsettled[call] -= 1
-        if not self.unsettled[call]:
-            del self.unsettled[call]
+    def discharge(self, call: str) -> None:
+        self.unfinished[call] -= 1
+        if not self.unfinished[call]:
+            del self.unfinished[call]

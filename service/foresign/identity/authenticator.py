@@ -6,6 +6,7 @@ from foresign.identity import tokens
 from foresign.identity.oidc import Oidc
 from foresign.model.principal import Principal
 from foresign.store.store import Store
+from foresign.store.tables import Token
 
 MAX_CREDENTIAL = 16 * 1024
 
@@ -14,7 +15,7 @@ class Authenticator:
     def __init__(self, store: Store, oidc: OidcConfig | None) -> None:
         self.oidc = Oidc(oidc) if oidc else None
         self._store = store
-        self._known: dict[str, tuple[int, tokens.Token]] = {}
+        self._known: dict[str, tuple[int, Token]] = {}
 
     async def authenticate(self, authorization: str | None) -> Principal:
         scheme, _, credential = (authorization or "").partition(" ")
@@ -31,4 +32,4 @@ class Authenticator:
         if token is None or read_at != revision:
             token = await self._store.read(lambda connection: tokens.by_digest(connection, digest))
             self._known[digest] = revision, token
-        return token.principal(self._store.log.clock())
+        return tokens.holder_of(token, self._store.log.clock())

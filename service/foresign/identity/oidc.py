@@ -62,8 +62,7 @@ class Oidc:
     def principal_of(self, claims: JsonObject, *, is_person: bool = False) -> Principal:
         if not (subject := claims["sub"]) or not subject.isprintable() or len(subject) > 255:
             raise AuthenticationError("the JWT's subject is not a usable name")
-        listed = _claim(claims, self.config.groups_claim)
-        groups = [name for name in (listed if isinstance(listed, list) else [listed]) if isinstance(name, str)]
+        groups = _groups_in(claims, self.config.groups_claim)
         owner = _claim(claims, self.config.owner_claim) if self.config.owner_claim else None
         lasting = {name: value for name, value in claims.items() if name not in PASSING_CLAIMS}
         return Principal(f"oidc:{subject}", frozenset(groups), lasting, f"oidc:{owner}" if owner else None, is_person)
@@ -110,6 +109,22 @@ class Oidc:
         except AuthenticationError as error:
             logger.warning("the identity provider's keys could not be fetched", cause=str(error))
         self._fetched = time.monotonic()
+
+
+def _groups_in(claims: JsonObject, name: str) -> list[str]:
+    """A caller whose groups are unknown is refused, or no rule against one of them would match."""
+    if (listed := _claim(claims, name)) is None:
+        elsewhere = claims.get("_claim_names")
+        if (isinstance(elsewhere, dict) and name in elsewhere) or (name == "groups" and claims.get("hasgroups")):
+            raise AuthenticationError(
+                "the JWT leaves out its groups, as there are too many to fit (_claim_names or hasgroups):"
+                " have the provider send only the groups that are assigned to this application"
+            )
+        return []
+    groups = listed if isinstance(listed, list) else [listed]
+    if any(type(it) not in (str, int) for it in groups):
+        raise AuthenticationError("the JWT's groups are not a list of names (oidc.groups_claim)")
+    return list(map(str, groups))
 
 
 def _claim(claims: JsonObject, name: str) -> Any:

@@ -2,49 +2,30 @@
 
 import re
 import secrets
-from dataclasses import dataclass, replace
 from datetime import datetime
 from hashlib import sha256
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from foresign.errors import AuthenticationError, ForesignError
-from foresign.model.clock import stamp
 from foresign.model.principal import Principal
-from foresign.model.text import JsonObject, shorten
-from foresign.store import tables
+from foresign.model.text import shorten
+from foresign.model.times import stamp
 from foresign.store.log import Transaction
+from foresign.store.tables import Token, table_of
 
-TOKEN = tables.table_of(tables.Token)
+TOKEN = table_of(Token)
 BY_DIGEST = select(TOKEN).where(TOKEN.c.digest == bindparam("digest"))
 PREFIX = "fsg_"
 # No colon, so a name can never be taken for an `oidc:` subject or an `os:` user.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}")
 
 
-@dataclass(frozen=True)
-class Token:
-    digest: str
-    name: str
-    groups: list[str]
-    is_person: bool
-    owner: str | None
-    created: str
-    expires: str | None
-    revoked: str | None
-
-    def state(self, now: datetime) -> str:
-        return "revoked" if self.revoked else "expired" if self.expires and self.expires <= stamp(now) else "active"
-
-    def as_json(self) -> JsonObject:
-        return {name: value for name, value in vars(self).items() if name != "digest"}
-
-    def principal(self, now: datetime) -> Principal:
-        if (state := self.state(now)) != "active":
-            raise AuthenticationError(f"the token is {state}", principal=self.name)
-        return Principal(
-            self.name, frozenset(self.groups), owner=self.owner, is_person=self.is_person, credential=self.digest
-        )
+def holder_of(token: Token, now: datetime) -> Principal:
+    if (state := token.state(now)) != "active":
+        raise AuthenticationError(f"the token is {state}", principal=token.name)
+    groups = frozenset(token.groups)
+    return Principal(token.name, groups, owner=token.owner, is_person=token.is_person, credential=token.digest)
 
 
 def digest_of_secret(secret: str) -> str:
@@ -72,24 +53,29 @@ def create(transaction: Transaction, secret: str, holder: Principal, lifetime: f
         raise ForesignError("a person has no owner", advice="give --person or --owner, not both")
     if _active(transaction, holder.id):
         raise ForesignError(f"{holder.id} already has a token", advice="revoke it first")
-    now = transaction.now
-    expires = stamp(now, lifetime) if lifetime else None
-    groups = sorted(holder.groups)
     token = Token(
-        digest_of_secret(secret), holder.id, groups, holder.is_person, holder.owner, stamp(now), expires, None
+        digest=digest_of_secret(secret),
+        name=holder.id,
+        groups=sorted(holder.groups),
+        is_person=holder.is_person,
+        owner=holder.owner,
+        created=stamp(transaction.now),
+        expires=stamp(transaction.now, lifetime) if lifetime else None,
+        revoked=None,
     )
-    transaction.connection.execute(insert(TOKEN), vars(token))
+    transaction.connection.execute(insert(TOKEN), token.model_dump())
     _record(transaction, "created", token, operator)
 
 
 def revoke(transaction: Transaction, name: str, operator: str) -> Token:
-    return _change(
-        transaction, "revoked", replace(_require(transaction, name), revoked=stamp(transaction.now)), operator
-    )
+    token = _require(transaction, name)
+    token.revoked = stamp(transaction.now)
+    return _change(transaction, "revoked", token, operator)
 
 
 def expire(transaction: Transaction, name: str, seconds: float, operator: str) -> Token:
-    token = replace(_require(transaction, name), expires=stamp(transaction.now, seconds))
+    token = _require(transaction, name)
+    token.expires = stamp(transaction.now, seconds)
     return _change(transaction, "expiry_set", token, operator)
 
 

@@ -13,6 +13,7 @@ NEXT_STEP = {
     Cause.ENGINE_DOWN: TRY_LATER,
     Cause.UNAVAILABLE: TRY_LATER,
     Cause.PAUSED: "Nothing was run. Stop, and tell the user.",
+    Cause.ERASED: "Nothing was run. Tell the user; repeating the call would open a new request.",
     Cause.LIMIT: TRY_LATER,
     Cause.NOT_RECORDED: TRY_LATER,
 }

@@ -6,7 +6,7 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import Any
 
-from foresign.errors import HandlerError
+from foresign.errors import HandlerError, OutcomeUnknownError
 from foresign.model.clock import new_id
 from foresign.model.decision import Decision, Effect
 from foresign.model.history import NO_FOOTPRINT, Footprint
@@ -22,6 +22,7 @@ class Confirmation(StrEnum):
     NOT_GIVEN = "not_given"
     FLAG = "flag"
     ELICITATION = "elicitation"
+    DECLINED = "declined"
 
     @property
     def given(self) -> bool:
@@ -65,7 +66,7 @@ class Channel:
     """The client's MCP capabilities."""
     trace: Mapping[str, str] = MappingProxyType({})
     early_answers: Mapping[str, Any] = MappingProxyType({})
-    """Answers that the client sent before it was asked."""
+    """Always empty: an answer that comes before its question has not been judged, and is dropped."""
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         return
@@ -109,6 +110,15 @@ class Outcome:
     result: JsonObject
     """An MCP result. When the handler raised, it is an error result that holds the message."""
     error: HandlerError | None = None
+    answers: tuple[JsonObject, ...] = ()
+    """What the caller replied to the handler's questions."""
+
+    @classmethod
+    def of(cls, error: HandlerError) -> "Outcome":
+        if isinstance(error, OutcomeUnknownError):
+            text = f"{error}; it may have had its effect, so check before you repeat it"
+            return cls(Status.UNKNOWN, text_result(text, is_error=True), error)
+        return cls(Status.ERROR, text_result(str(error), is_error=True), error)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, digest_of
 
 BUILT_IN_SERVERS = frozenset({"workspace", "cognition", "checklist", "foresign"})
@@ -49,6 +50,10 @@ class Capability:
     def input_schema(self) -> JsonObject:
         schema: JsonObject = self.definition.get("inputSchema", {})
         return schema
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self.input_schema)
 
     @property
     def description(self) -> str:

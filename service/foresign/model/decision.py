@@ -1,4 +1,4 @@
-"""What the gate says about a call."""
+"""What policy says about a call."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -28,6 +28,7 @@ class Cause(StrEnum):
     CREDENTIAL_ENDED = "credential_ended"
     REJECTED = "rejected"
     DECLINED = "declined"
+    ERASED = "erased"
     ALREADY_DISPATCHED = "already_dispatched"
     LIMIT = "limit"
     NOT_RECORDED = "not_recorded"

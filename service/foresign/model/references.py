@@ -6,8 +6,11 @@ They are objects rather than marks inside strings, so no text, from an agent or 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from jsonpointer import EndOfList, JsonPointer, JsonPointerException
+
 from foresign.errors import ArgumentError
-from foresign.model.text import JsonObject, shorten, to_json
+from foresign.model.arguments import Unfit
+from foresign.model.text import JsonObject, plural, shorten, to_json
 
 STEP_ID = r"^[A-Za-z0-9_-]{1,64}$"
 FROM, CONCAT, LITERAL = "$from", "$concat", "$literal"
@@ -75,16 +78,25 @@ def resolve(value: Any, outputs: Mapping[str, Any], max_bytes: int) -> Any:
 
 def _look_up(target: str, outputs: Mapping[str, Any]) -> Any:
     """After the step's id comes a JSON Pointer."""
-    step, *tokens = target.split("/")
+    step, slash, rest = target.partition("/")
     if step not in outputs:
         raise ArgumentError(f"it needs the output of {step}, which did not succeed")
     value = outputs[step]
-    for token in tokens:
-        members = value if isinstance(value, dict) else {}
-        if isinstance(value, list):
-            members = {str(position): item for position, item in enumerate(value)}
-        if (key := token.replace("~1", "/").replace("~0", "~")) not in members:
-            there = f"there are only {shorten(', '.join(members))}" if members else "that value has no parts"
-            raise ArgumentError(f"the reference {shorten(target)!r} finds no {shorten(key, 70)!r}: {there}")
-        value = members[key]
+    if isinstance(value, Unfit):
+        raise ArgumentError(f"it needs the output of {step}, but {value.problem}")
+    key = rest
+    try:
+        for key in (pointer := JsonPointer(slash + rest)).parts:
+            if isinstance(member := pointer.walk(value, key), EndOfList):
+                raise JsonPointerException
+            value = member
+    except JsonPointerException:
+        problem = f"the reference {shorten(target)!r} finds no {shorten(key, 70)!r}"
+        raise ArgumentError(f"{problem}: {_parts_of(value)}") from None
     return value
+
+
+def _parts_of(value: Any) -> str:
+    if not value or not isinstance(value, dict | list):
+        return "that value has no parts"
+    return f"there are only {shorten(', '.join(value)) if isinstance(value, dict) else plural(len(value), 'item')}"

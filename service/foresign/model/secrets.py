@@ -1,11 +1,12 @@
 """Arguments that are declared secret, by the pack or by the tool's schema. A name alone never makes one."""
 
-import re
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from foresign.model.arguments import json_within
 from foresign.model.references import LITERAL
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, digest_of, leaves, to_json
@@ -14,6 +15,8 @@ HIDDEN = "(hidden)"
 SCHEMA_WORDS = ("writeOnly", "password")
 # A shorter secret is looked for only as a whole word, or it would be found in every text.
 LONG = 6
+# A secret is looked for piece by piece, so that neither its length nor the number of secrets slows the search.
+PIECE = 32
 
 
 @dataclass(frozen=True)
@@ -30,43 +33,111 @@ class Hidden:
             return [self.scrub(item) for item in value]
         if isinstance(value, bool | None):
             return value
-        if value in self.values:
+        if value in self._search.whole:
             return HIDDEN
-        return self._pattern.sub(HIDDEN, value) if isinstance(value, str) else value
+        return self._search.blank(value) if isinstance(value, str) else value
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        spellings = {it for text in map(str, self.values) for it in (text, to_json(text)[1:-1], repr(text)[1:-1])}
-        longest_first = sorted(spellings, key=len, reverse=True)
-        whole = [re.escape(it) if len(it) >= LONG else rf"(?<!\w){re.escape(it)}(?!\w)" for it in longest_first]
-        cut_short = [rf"{re.escape(it[:LONG])}[^…]{{0,{len(it)}}}…" for it in longest_first if len(it) > LONG]
-        return re.compile("|".join(whole + cut_short) or "(?!)", re.IGNORECASE)
+    def _search(self) -> "_Search":
+        return _Search(self.values)
+
+
+class _Search:
+    def __init__(self, secrets: Collection[Any]) -> None:
+        self.whole = set(secrets)
+        spellings = {
+            _lower(it) for text in map(str, self.whole) for it in (text, to_json(text)[1:-1], repr(text)[1:-1])
+        }
+        self._words = {it for it in spellings if len(it) < LONG}
+        self._pieces = {
+            piece
+            for it in spellings - self._words
+            for piece in (it[-PIECE:], *(it[start : start + PIECE] for start in range(0, len(it) - PIECE, PIECE)))
+        }
+        self._lengths: dict[str, set[int]] = defaultdict(set)
+        for piece in self._pieces:
+            self._lengths[piece[:LONG]].add(len(piece))
+
+    def blank(self, text: str) -> str:
+        parts: list[str] = []
+        done = 0
+        for start, end in self._finds(_lower(text)):
+            if start > done or not parts:
+                parts += text[done:start], HIDDEN
+            done = max(done, end)
+        return "".join([*parts, text[done:]])
+
+    def _finds(self, text: str) -> Iterator[tuple[int, int]]:
+        for start in range(len(text)):
+            if lengths := self._lengths.get(text[start : start + LONG]):
+                ends = [start + length for length in lengths if text[start : start + length] in self._pieces]
+                if end := max(ends, default=0):
+                    yield start, self._past_cut(text, end, PIECE if end - start == PIECE else 0)
+                elif (end := self._past_cut(text, start, max(lengths))) > start:
+                    yield start, end
+            if self._words and not _is_word(text[start - 1 : start]):
+                for end in range(start + 1, start + LONG):
+                    if text[start:end] in self._words and not _is_word(text[end : end + 1]):
+                        yield start, end
+
+    @staticmethod
+    def _past_cut(text: str, position: int, reach: int) -> int:
+        """A message that was shortened may end in the middle of a piece."""
+        return max(position, text.find("…", position, position + reach + 1) + 1)
+
+
+def _lower(text: str) -> str:
+    """With every character in its place, and whatever its neighbours."""
+    return text.replace("İ", "i").lower().replace("ς", "\u03c3")
+
+
+def _is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
 
 
 def hide(
     arguments: JsonObject, names: Collection[str], shapes: list[Shape], keyed_hash: Callable[[str], str]
 ) -> Hidden | None:
-    """None if the call has no secret."""
-    secrets = []
+    """None if the call has no secret. One that is in the wrong case, the wrong place or JSON text is found too."""
+    secrets: list[Any] = []
+    anywhere = {name.casefold() for name in names}
+    if_undeclared = {name.casefold() for shape in shapes for name in secret_names_in(shape.schemas)}
 
     def visit(value: Any, shapes: list[Shape], *, is_named: bool = False) -> Any:
         if value is not None and value is not arguments and (is_named or any(map(_is_secret, shapes))):
             secrets.append(value)
-            return f"(hidden, keyed hash {keyed_hash(digest_of(value))[:32]})"
+            return stand_in(value)
         if isinstance(value, dict):
-            return {
-                name: visit(
-                    member, shapes if name == LITERAL else [it.member(name) for it in shapes], is_named=name in names
-                )
-                for name, member in value.items()
-            }
+            return {name: visit_member(name, member, shapes) for name, member in value.items()}
         if isinstance(value, list):
             return [visit(item, [it.item(position) for it in shapes]) for position, item in enumerate(value)]
+        if isinstance(value, str) and any((shown := visit(it, shapes)) != it for it in json_within(value)):
+            return to_json(shown)
         return value
+
+    def visit_member(name: str, member: Any, shapes: list[Shape]) -> Any:
+        folded = name.casefold()
+        is_stray = folded in if_undeclared and not any(name in it.property_names for it in shapes)
+        spellings = [(it, spelling) for it in shapes for spelling in {name, it.names_by_fold.get(folded, name)}]
+        inner = shapes if name == LITERAL else [it.member(spelling) for it, spelling in spellings]
+        return visit(member, inner, is_named=is_stray or folded in anywhere)
+
+    def stand_in(value: Any) -> str:
+        return f"(hidden, keyed hash {keyed_hash(digest_of(value))[:32]})"
 
     shown = visit(arguments, shapes)
     values = tuple(leaf for _, leaf in leaves(secrets) if leaf != "" and not isinstance(leaf, bool))
     return Hidden(shown, values) if secrets else None
+
+
+def secret_names_in(schema: Any, root: Any = None) -> Iterator[str]:
+    """The names that a schema, or a list of them, declares secret at any depth."""
+    if isinstance(schema, dict):
+        root = root or schema
+        if isinstance(properties := schema.get("properties"), dict):
+            yield from (name for name, it in properties.items() if _is_secret(Shape(root, [it])))
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from secret_names_in(part, root)
 
 
 def _is_secret(shape: Shape) -> bool:

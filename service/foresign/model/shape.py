@@ -1,7 +1,11 @@
 """Walking a JSON Schema beside a value."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
+
+from jsonpointer import JsonPointerException, resolve_pointer
 
 from foresign.model.text import JsonObject
 
@@ -12,10 +16,15 @@ class Shape:
     def __init__(self, root: JsonObject, schemas: list[Any] | None = None) -> None:
         self._root = root
         self.schemas = list(self._flatten([root] if schemas is None else schemas))
-        self.types = {name for schema in self.schemas for name in _as_list(schema.get("type"))}
+        self.types = {name for schema in self.schemas for name in _as_list(schema.get("type")) if isinstance(name, str)}
         self._children: dict[str | int | None, Shape] = {}
-        self.property_names = {name: None for schema in self.schemas for name in schema.get("properties", ())}
+        self.property_names = {name: None for schema in self.schemas for name in _as_object(schema.get("properties"))}
         self._tuple_length = max((len(_tuple_items(schema)) for schema in self.schemas), default=0)
+
+    @cached_property
+    def names_by_fold(self) -> dict[str, str]:
+        """For finding the declared name that a server which ignores letter case would take another for."""
+        return {name.casefold(): name for name in self.property_names}
 
     def member(self, name: str) -> "Shape":
         # Undeclared names share one shape, so that an agent cannot grow this cache.
@@ -38,22 +47,23 @@ class Shape:
                 continue
             seen.add(id(schema))
             yield schema
-            pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
+            pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in _as_list(schema.get(keyword))]
             pending += [schema.get("then"), schema.get("else"), self._follow(schema.get("$ref"))]
 
     def _follow(self, reference: object) -> Any:
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        try:
+            is_local = isinstance(reference, str) and reference.startswith("#")
+            return resolve_pointer(self._root, unquote(str(reference)[1:])) if is_local else None
+        except JsonPointerException:
             return None
-        target: Any = self._root
-        for token in reference.split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(position): item for position, item in enumerate(target)}
-            target = target.get(token.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-        return target
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _as_object(value: Any) -> JsonObject:
+    return value if isinstance(value, dict) else {}
 
 
 def _member_of(schema: JsonObject, name: str | None) -> list[Any]:

@@ -8,6 +8,8 @@ from typing import Any
 
 JsonObject = dict[str, Any]
 
+SMALL_BYTES = 8192
+
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _to_sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
@@ -53,3 +55,14 @@ def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]", "_", name).lower()
+
+
+def is_large(value: Any) -> bool:
+    """Whether it is worth keeping off the event loop. The answer takes little time, whatever the size."""
+    room, pending = SMALL_BYTES, [value]
+    while pending and room >= 0:
+        if isinstance(node := pending.pop(), str):
+            room -= len(node)
+        elif isinstance(node, dict | list | tuple) and (room := room - 8 * len(node)) >= 0:
+            pending += (*node, *node.values()) if isinstance(node, dict) else node
+    return room < 0

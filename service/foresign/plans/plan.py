@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from foresign.capabilities.arguments import freeze
 from foresign.config import Limits
 from foresign.errors import ArgumentError
 from foresign.model.references import check_references
@@ -36,7 +35,7 @@ def make_steps(drafts: list[JsonObject], limits: Limits) -> list[Step]:
         if (step_id := draft.get("id") or f"step-{number}") in steps:
             raise ArgumentError(f"two steps have the id {step_id}")
         try:
-            given, fault = freeze(draft["input"], limits).value, None
+            given, fault = limits.freeze(draft["input"]).value, None
         except ArgumentError as error:
             given, fault = {}, str(error)
         check_references(step_id, given, steps)

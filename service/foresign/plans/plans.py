@@ -2,133 +2,163 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from cachetools import TTLCache
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
+from foresign.aside import Aside
+from foresign.capabilities.registry import Registry
 from foresign.config import Config
 from foresign.errors import HandlerError
-from foresign.gate.gate import Gate
+from foresign.gate.controls import ControlsKeeper, Secrets
+from foresign.gate.keeper import PackKeeper
 from foresign.model.call import StepKey
-from foresign.model.clock import new_id, stamp
+from foresign.model.clock import new_id
 from foresign.model.principal import Caller
 from foresign.model.secrets import Hidden
-from foresign.model.text import JsonObject, digest_of, to_json
+from foresign.model.text import JsonObject, digest_of, is_large, to_json
+from foresign.model.times import stamp
 from foresign.plans.plan import Plan, Step, make_steps
 from foresign.plans.report import StepReport
-from foresign.store.claims import DISPATCH, row_of
+from foresign.store.claims import DISPATCH, claimed_steps, row_of
 from foresign.store.log import Transaction
 from foresign.store.overview import PLAN
 from foresign.store.store import Store
+from foresign.store.tables import Dispatch
 
-MAX_KEPT = 1000
+ENTRY_BYTES = 1024
 SECRET_FAULT = "this plan has a secret argument, so it resumes only in the process that first took it"  # noqa: S105
 
 
-def plan_from(row: Any) -> Plan:
-    return Plan(row.id, json.loads(row.objective), [Step(**step) for step in json.loads(row.steps)], row.created)
-
-
-def dispatched_steps(connection: Connection, plan: Plan) -> dict[str, StepReport]:
-    rows = {row.step: row for row in connection.execute(select(DISPATCH).where(DISPATCH.c.plan == plan.id))}
-    return {
-        step.id: StepReport.stored(step, json.loads(row.ruling), json.loads(row.report or "null"))
-        for step in plan.steps
-        if (row := rows.get(step.id))
-    }
-
-
 class Plans:
-    """What holds a secret is kept whole only in this process's memory."""
+    """What may not be stored, for its size or its secrets, is kept for a while in this process's memory."""
 
-    def __init__(self, store: Store, gate: Gate, config: Config) -> None:
+    def __init__(
+        self,
+        store: Store,
+        packs: PackKeeper,
+        controls: ControlsKeeper,
+        registry: Registry,
+        aside: Aside,
+        config: Config,
+    ) -> None:
         self.limits = config.limits
         self._store = store
-        self._gate = gate
+        self._packs = packs
+        self._controls = controls
+        self._registry = registry
+        self._aside = aside
         self._lifetime = config.planning.plans_expire
-        self._secret_steps: dict[str, list[Step]] = {}
-        self._secret_reports: dict[str, dict[str, StepReport]] = {}
+        self._max_stored = config.audit.max_result_bytes
+        self._unstored: TTLCache[str | StepKey, tuple[Any, int]] = TTLCache(
+            config.limits.message_bytes, self._lifetime, getsizeof=lambda kept: kept[1] + ENTRY_BYTES
+        )
 
     async def create(self, caller: Caller, objective: str, drafts: list[JsonObject], *, resume: bool = False) -> Plan:
         """With `resume`, a held plan that has these steps is returned. Otherwise the same steps are new work."""
-        steps = make_steps(drafts, self.limits)
-        secrets = await self._gate.secrets_in([(step.capability, step.input) for step in steps])
-        # A model that retries often rewords its descriptions, so only what would run counts.
-        digest = self._store.log.keys.keyed_hash(digest_of([[step.id, step.capability, step.input] for step in steps]))
+        declared, keys = await self._secrets_of([draft["capability"] for draft in drafts]), self._store.log.keys
 
-        def find_or_insert(transaction: Transaction) -> Plan:
-            held = resume and self._find(transaction.connection, caller, PLAN.c.held & (PLAN.c.digest == digest))
-            return held or self._insert(transaction, caller, _storable(objective, steps, secrets, transaction), digest)
+        def prepare() -> tuple[list[Step], int, JsonObject]:
+            steps = make_steps(drafts, self.limits)
+            secrets = [it.hide(step.input, keys) for it, step in zip(declared, steps, strict=True)]
+            # A model that retries often rewords its descriptions, so only what would run counts.
+            digest = keys.keyed_hash(digest_of([[step.id, step.capability, step.input] for step in steps]))
+            secret_size = len(to_json([vars(step) for step in steps])) if any(secrets) else 0
+            return steps, secret_size, {**_storable(objective, steps, secrets), "digest": digest}
 
-        plan = replace(await self._store.write(find_or_insert), objective=objective, steps=steps)
-        if any(secrets):
-            self._keep(self._secret_steps, plan.id, steps)
-        return plan
+        steps, secret_size, row = await self._aside.run(caller.principal.id, prepare, large=is_large(drafts))
+
+        def find_or_insert(transaction: Transaction) -> tuple[str, str]:
+            same = PLAN.c.held & (PLAN.c.digest == row["digest"])
+            held = resume and self._find(transaction.connection, caller, same, PLAN.c.id, PLAN.c.created)
+            return (held.id, held.created) if held else self._insert(transaction, caller, row)
+
+        plan_id, created = await self._store.write(find_or_insert)
+        if secret_size:
+            self._keep(plan_id, steps, secret_size)
+        return Plan(plan_id, objective, steps, created)
 
     async def get(self, caller: Caller, plan_id: str) -> Plan:
-        if plan_id.isprintable() and (
-            plan := await self._store.read(lambda connection: self._find(connection, caller, PLAN.c.id == plan_id))
-        ):
-            if all(step.fault != SECRET_FAULT for step in plan.steps):  # it had no secret, or it has been erased
-                self._secret_steps.pop(plan.id, None)
-            steps = self._secret_steps.get(plan.id, plan.steps)
-            if any(step.fault == SECRET_FAULT for step in steps):
-                raise HandlerError(SECRET_FAULT)
-            return replace(plan, steps=steps)
-        raise HandlerError("plan_id not found in this session")
+        def read(connection: Connection) -> Plan | None:
+            row = self._find(connection, caller, PLAN.c.id == plan_id, PLAN)
+            return row and Plan(
+                row.id, json.loads(row.objective), [Step(**it) for it in json.loads(row.steps)], row.created
+            )
 
-    async def dispatched(self, plan: Plan) -> dict[str, StepReport]:
-        stored = await self._store.read(lambda connection: dispatched_steps(connection, plan))
-        return stored | self._secret_reports.get(plan.id, {})
+        if not (plan_id.isprintable() and (plan := await self._store.read(read))):
+            raise HandlerError("plan_id not found in this session")
+        if all(step.fault != SECRET_FAULT for step in plan.steps):  # it had no secret, or it has been erased
+            self._unstored.pop(plan.id, None)
+            return plan
+        if not (kept := self._unstored.get(plan.id)):
+            raise HandlerError(SECRET_FAULT)
+        return replace(plan, steps=kept[0])
 
-    async def save_report(self, plan: Plan, report: StepReport, hidden: Hidden | None) -> None:
-        values: JsonObject = {"status": report.status, "report": to_json(report.as_json())}
-        if hidden and hidden.scrub([report.output, report.error]) != [report.output, report.error]:
-            values["report"] = None
-            reports = {**self._secret_reports.get(plan.id, {}), report.step.id: replace(report, from_earlier_run=True)}
-            self._keep(self._secret_reports, plan.id, reports)
-        change = update(DISPATCH).where(row_of(StepKey(plan.id, report.step.id)))
-        await self._store.write(lambda transaction: transaction.connection.execute(change, values))
+    async def sent_steps(self, plan: Plan) -> set[str]:
+        return await self._store.read(partial(claimed_steps, plan=plan.id))
+
+    def report_in(self, stored: Dispatch, step: Step) -> StepReport:
+        """`stored` comes from the gate, which has ruled that the caller may have it."""
+        key, report = StepKey(stored.plan, stored.step), json.loads(stored.report or "null")
+        if report is None:  # it may have been erased
+            self._unstored.pop(key, None)
+        elif kept := self._unstored.get(key):
+            report = kept[0]
+        return StepReport.stored(step, json.loads(stored.ruling), report)
+
+    async def save_report(
+        self, plan: Plan, report: StepReport, size: int, hidden: Hidden | None, principal: str
+    ) -> None:
+        key, result, kept = StepKey(plan.id, report.step.id), [report.output, report.error], report
+
+        def repeats_a_secret() -> bool:
+            return bool(hidden and hidden.scrub(result) != result)
+
+        if size > self._max_stored:
+            kept = report.without_result("its result was not stored (audit.max_result_bytes)")
+        elif hidden is not None and await self._aside.run(principal, repeats_a_secret):
+            kept = report.without_result("its result was not stored, as it repeats a secret")
+        if kept is not report:
+            self._keep(key, report.as_json(), size)
+        change = update(DISPATCH).where(row_of(key)).values(status=report.status, report=to_json(kept.as_json()))
+        await self._store.write(lambda transaction: transaction.connection.execute(change))
 
     async def mark_held(self, plan: Plan, held: bool) -> None:
         change = update(PLAN).where(PLAN.c.id == plan.id, PLAN.c.held != held).values(held=held)
         await self._store.write(lambda transaction: transaction.connection.execute(change))
 
-    def _find(self, connection: Connection, caller: Caller, which: ColumnElement[bool]) -> Plan | None:
+    async def _secrets_of(self, capabilities: list[str]) -> list[Secrets]:
+        if any(name not in self._registry.by_name for name in capabilities):
+            await self._registry.started()  # a server's schemas may declare some
+        controls, pack = await self._controls.latest(), self._packs.pack
+        return [controls.secrets_of(name, pack, is_known=name in self._registry.by_name) for name in capabilities]
+
+    def _find(self, connection: Connection, caller: Caller, which: ColumnElement[bool], *columns: Any) -> Any:
         theirs = (PLAN.c.scope == caller.scope) & (PLAN.c.principal == caller.principal.id)
-        query = select(PLAN).where(which, theirs, PLAN.c.expires > stamp(self._store.log.clock()))
-        row = connection.execute(query.order_by(PLAN.c.id.desc()).limit(1)).first()
-        return plan_from(row) if row else None
+        query = select(*columns).where(which, theirs, PLAN.c.expires > stamp(self._store.log.clock()))
+        return connection.execute(query.order_by(PLAN.c.id.desc()).limit(1)).first()
 
-    def _insert(self, transaction: Transaction, caller: Caller, plan: Plan, digest: str) -> Plan:
-        row = {
-            "id": plan.id,
-            "principal": caller.principal.id,
-            "scope": caller.scope,
-            "objective": to_json(plan.objective),
-            "steps": to_json([vars(step) for step in plan.steps]),
-            "digest": digest,
-            "held": False,
-            "created": plan.created,
-            "expires": stamp(transaction.now, self._lifetime),
-        }
-        transaction.connection.execute(insert(PLAN), row)
-        return plan
+    def _insert(self, transaction: Transaction, caller: Caller, content: JsonObject) -> tuple[str, str]:
+        plan_id, created = new_id("plan"), stamp(transaction.now)
+        times = {"created": created, "expires": stamp(transaction.now, self._lifetime)}
+        row = {"id": plan_id, "principal": caller.principal.id, "scope": caller.scope, "held": False, **times}
+        transaction.connection.execute(insert(PLAN), row | content)
+        return plan_id, created
 
-    def _keep(self, memory: dict[str, Any], plan_id: str, value: object) -> None:
-        memory[plan_id] = value
-        if len(memory) > MAX_KEPT:
-            del memory[next(iter(memory))]
+    def _keep(self, key: str | StepKey, value: object, size: int) -> None:
+        if size + ENTRY_BYTES <= self._unstored.maxsize:
+            self._unstored[key] = value, size
 
 
-def _storable(objective: str, steps: list[Step], secrets: list[Hidden | None], transaction: Transaction) -> Plan:
+def _storable(objective: str, steps: list[Step], secrets: list[Hidden | None]) -> JsonObject:
     stored = [
         replace(step, input=it.arguments, fault=SECRET_FAULT) if it else step
         for step, it in zip(steps, secrets, strict=True)
     ]
-    for hidden in filter(None, secrets):
-        objective = hidden.scrub(objective)
-        stored = [
-            replace(it, description=hidden.scrub(it.description), rationale=hidden.scrub(it.rationale)) for it in stored
-        ]
-    return Plan(new_id("plan"), objective, stored, stamp(transaction.now))
+    if any(secrets):
+        scrub = Hidden({}, tuple(value for it in secrets if it for value in it.values)).scrub
+        objective = scrub(objective)
+        stored = [replace(it, description=scrub(it.description), rationale=scrub(it.rationale)) for it in stored]
+    return {"objective": to_json(objective), "steps": to_json([vars(step) for step in stored])}

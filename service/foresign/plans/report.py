@@ -1,13 +1,13 @@
 """What a run reports, step by step."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Response, Status
-from foresign.model.decision import Effect
+from foresign.model.decision import Cause, Effect
 from foresign.model.history import NO_FOOTPRINT, Footprint
 from foresign.model.text import JsonObject, plural
 from foresign.plans.plan import Plan, Step
@@ -36,7 +36,10 @@ class StepReport:
     """The steps whose output the decision was made without."""
     from_earlier_run: bool = False
     footprint: Footprint = NO_FOOTPRINT
-    """What it would add to history, if it has not run but yet may."""
+    """What it would add to history, if it has not run."""
+    cause: Cause | None = None
+    output_omitted: str | None = None
+    """Why a step that succeeded is reported without its output."""
 
     @classmethod
     def of(cls, step: Step, response: Response, duration_ms: float) -> "StepReport":
@@ -50,11 +53,9 @@ class StepReport:
             return cls(step, status, decision, duration_ms, error=error)
         if ruling.allowed:
             return cls(step, StepStatus.WOULD_RUN, decision, duration_ms, footprint=ruling.footprint)
-        if ruling.decision.effect is Effect.DENY:
-            return cls(step, StepStatus.DENIED, decision, duration_ms, error=explain_refusal(ruling))
-        return cls(
-            step, StepStatus.HELD, decision, duration_ms, error=explain_refusal(ruling), footprint=ruling.footprint
-        )
+        status = StepStatus.DENIED if ruling.decision.effect is Effect.DENY else StepStatus.HELD
+        refused = cls(step, status, decision, duration_ms, error=explain_refusal(ruling))
+        return replace(refused, footprint=ruling.footprint, cause=ruling.decision.cause)
 
     @property
     def success(self) -> bool:
@@ -66,7 +67,8 @@ class StepReport:
             "capability": self.step.capability,
             "status": self.status,
             "success": self.success,
-            **({"output": self.output} if self.status is StepStatus.SUCCEEDED else {}),
+            **({"output": self.output} if self.status is StepStatus.SUCCEEDED and not self.output_omitted else {}),
+            **({"outputOmitted": self.output_omitted} if self.output_omitted else {}),
             **({"error": self.error} if self.error else {}),
             "policyDecision": self.decision,
             "durationMs": self.duration_ms,
@@ -81,7 +83,13 @@ class StepReport:
             error = "It was dispatched and has no stored result. It may have had its effect, and is never sent again."
             return cls(step, StepStatus.UNKNOWN, decision, error=error, from_earlier_run=True)
         status, output, error = StepStatus(report["status"]), report.get("output"), report.get("error", "")
-        return cls(step, status, decision, report["durationMs"], output, error or None, from_earlier_run=True)
+        earlier = cls(step, status, decision, report["durationMs"], output, error or None, from_earlier_run=True)
+        return replace(earlier, output_omitted=report.get("outputOmitted"))
+
+    def without_result(self, why: str) -> "StepReport":
+        if self.status is StepStatus.SUCCEEDED:
+            return replace(self, output=None, output_omitted=why)
+        return replace(self, error=f"It was sent and did not succeed, and {why}.")
 
 
 def _blocks(result: JsonObject) -> list[JsonObject]:
@@ -111,6 +119,7 @@ def run_report(plan: Plan, steps: list[StepReport], completed_at: str, *, dry_ru
         for report in steps
         if report.depends_on
     ]
+    notes += [f"{it.step.id}: it succeeded, but {it.output_omitted}." for it in steps if it.output_omitted]
     if dry_run:
         notes.insert(0, "This was a dry run: no capability was called and no approval was requested.")
     return {

@@ -2,25 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
-from weakref import WeakValueDictionary
+from functools import partial
+from typing import cast
 
+from foresign.aside import Aside, Turns
 from foresign.errors import ArgumentError, StoreError
 from foresign.gate.gate import Gate
+from foresign.model.arguments import Unfit
 from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, StepKey
-from foresign.model.decision import Cause, Decision
+from foresign.model.clock import new_id
+from foresign.model.decision import Cause
 from foresign.model.history import NO_FOOTPRINT
 from foresign.model.principal import Caller
 from foresign.model.references import resolve, steps_used
+from foresign.model.text import JsonObject, is_large, to_json
+from foresign.plans.outputs import Outputs
 from foresign.plans.plan import Plan, Step
 from foresign.plans.plans import Plans
 from foresign.plans.report import StepReport, StepStatus
 
 # Without an argument, a rule that reads it errors or fails to allow. That says nothing about the real call.
 INCONCLUSIVE = (Cause.POLICY_ERROR, Cause.NO_ALLOW_RULE)
+# A plan that these stop is as it was: if it was held, the same steps still resume it, and repeat nothing.
+PASSING = (Cause.PAUSED, Cause.LIMIT, Cause.UNAVAILABLE, Cause.ENGINE_DOWN, Cause.NOT_RECORDED, Cause.CREDENTIAL_ENDED)
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,11 @@ class RunOptions:
 
 
 class Runner:
-    def __init__(self, gate: Gate, plans: Plans) -> None:
+    def __init__(self, gate: Gate, plans: Plans, aside: Aside) -> None:
         self.plans = plans
         self._gate = gate
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._aside = aside
+        self._turns = Turns()
         self._runs: set[asyncio.Task[list[StepReport]]] = set()
 
     async def run(self, plan: Plan, caller: Caller, options: RunOptions, channel: Channel) -> list[StepReport]:
@@ -57,8 +64,10 @@ class Runner:
         self, plan: Plan, caller: Caller, options: RunOptions, channel: Channel, stop: asyncio.Event
     ) -> list[StepReport]:
         # Taking turns lets a concurrent retry report real results. What forbids a repeat is the gate's claim.
-        async with self._turns.setdefault(plan.id, asyncio.Lock()):
-            earlier = await self.plans.dispatched(plan)
+        async with self._turns.of(plan.id):
+            sent, inputs = await self.plans.sent_steps(plan), [step.input for step in plan.steps]
+            uses = await self._aside.run(caller.principal.id, partial(_uses_of, plan), large=is_large(inputs))
+            outputs = Outputs({it for used in uses.values() for it in used}, self.plans.limits.message_bytes)
             confirmation = Confirmation.FLAG if options.confirmed else Confirmation.NOT_GIVEN
             reports: list[StepReport] = []
             blocker = None
@@ -66,49 +75,82 @@ class Runner:
                 if stop.is_set():
                     return reports
                 # A skipped step still gets a dry run, to show the decision that it would get.
-                dry_run = options.dry_run or blocker is not None
+                dry_run = (options.dry_run or blocker is not None) and step.id not in sent
                 call = Call(caller, step.capability, step.input, dry_run, confirmation, StepKey(plan.id, step.id))
+                awaited = tuple(it for it in uses[step.id] if dry_run and it not in outputs.by_step)
                 if dry_run:
-                    call = replace(call, assumed=sum((it.footprint for it in reports), NO_FOOTPRINT))
-                outputs = {it.step.id: it.output for it in reports if it.status is StepStatus.SUCCEEDED}
-                report = earlier.get(step.id) or await self._run_step(plan, step, call, outputs, channel)
-                if blocker and not report.from_earlier_run:
-                    report = replace(report, status=StepStatus.SKIPPED, error=f"Skipped, as {blocker} did not succeed.")
-                elif not (report.success or dry_run or options.continue_on_error):
-                    blocker = step.id
+                    assumed = sum((it.footprint for it in reports if it.status is not StepStatus.DENIED), NO_FOOTPRINT)
+                    call = replace(call, assumed=assumed, incomplete=bool(awaited))
+                call = replace(call, arguments=await self._arguments(step, call, uses[step.id], outputs))
+                report, size = await (
+                    self._reopen(step, call) if step.id in sent else self._send(plan, step, call, channel)
+                )
+                report = _provisional(outputs.take(report, size), awaited)
+                if blocker and dry_run:
+                    report = _skipped(report, blocker)
+                elif not (report.success or options.dry_run or options.continue_on_error):
+                    blocker = blocker or step.id
                 reports.append(report)
                 await channel.progress(len(reports), len(plan.steps), f"{step.id} {report.status}")
-            if not options.dry_run:
+            is_held = any(report.status is StepStatus.HELD for report in reports)
+            if not options.dry_run and (is_held or not any(report.cause in PASSING for report in reports)):
                 with suppress(StoreError):
-                    await self.plans.mark_held(plan, any(report.status is StepStatus.HELD for report in reports))
+                    await self.plans.mark_held(plan, is_held)
             return reports
 
-    async def _run_step(
-        self, plan: Plan, step: Step, call: Call, outputs: Mapping[str, Any], channel: Channel
-    ) -> StepReport:
-        started = time.perf_counter()
-        awaited = tuple(dict.fromkeys(it for it in steps_used(step.input) if it not in outputs)) if call.dry_run else ()
-        response = await self._submit(step, replace(call, incomplete=bool(awaited)), outputs, channel)
-        report = StepReport.of(step, response, round((time.perf_counter() - started) * 1000, 3))
-        if response.outcome:
-            with suppress(StoreError):  # the caller still gets this result; a later run reports it as unknown
-                await self.plans.save_report(plan, report, response.ruling.hidden)
-        elif response.ruling.decision.cause is Cause.ALREADY_DISPATCHED:
-            return (await self.plans.dispatched(plan))[step.id]
-        elif awaited and response.ruling.decision.cause in INCONCLUSIVE:
-            report = replace(report, status=StepStatus.UNDECIDED, error="It cannot be judged until earlier steps run.")
-            report = replace(report, footprint=response.ruling.footprint)
-        return replace(report, depends_on=awaited)
-
-    async def _submit(self, step: Step, call: Call, outputs: Mapping[str, Any], channel: Channel) -> Response:
+    async def _arguments(self, step: Step, call: Call, used: list[str], outputs: Outputs) -> JsonObject:
         """References are resolved first, so that policy judges the values that would run."""
-        given = step.input
-        if call.incomplete:
-            given = {name: value for name, value in given.items() if set(steps_used(value)) <= outputs.keys()}
-        try:
-            if step.fault:
-                raise ArgumentError(step.fault)
-            arguments = resolve(given, outputs, self.plans.limits.argument_bytes)
-        except ArgumentError as error:
-            return await self._gate.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)))
-        return await self._gate.submit(replace(call, arguments=arguments), RelayChannel(channel))
+
+        def resolved() -> JsonObject:
+            given = step.input
+            if call.incomplete:
+                given = {name: it for name, it in given.items() if set(steps_used(it)) <= outputs.by_step.keys()}
+            try:
+                return cast(JsonObject, resolve(given, outputs.by_step, self.plans.limits.argument_bytes))
+            except ArgumentError as error:
+                return Unfit.arguments(str(error))
+
+        if step.fault:
+            return Unfit.arguments(step.fault)
+        return await self._aside.run(call.caller.principal.id, resolved, large=bool(used) or is_large(step.input))
+
+    async def _send(self, plan: Plan, step: Step, call: Call, channel: Channel) -> tuple[StepReport, int]:
+        started = time.perf_counter()
+        response = await self._gate.submit(call, RelayChannel(channel))
+        if response.ruling.decision.cause is Cause.ALREADY_DISPATCHED:  # another process was quicker
+            return await self._reopen(step, replace(call, id=new_id("call")))
+        report = StepReport.of(step, response, round((time.perf_counter() - started) * 1000, 3))
+        if not response.outcome:
+            return report, 0
+        size = await self._size_of(report, call)
+        with suppress(StoreError):  # the caller still gets this result; a later run reports it as unknown
+            await self.plans.save_report(plan, report, size, response.ruling.hidden, call.caller.principal.id)
+        return report, size
+
+    async def _reopen(self, step: Step, call: Call) -> tuple[StepReport, int]:
+        ruling, stored = await self._gate.reopen(call)
+        if stored is None:
+            refused = StepReport.of(step, Response(ruling), 0)
+            return replace(refused, error=f"It was sent earlier, and its result is withheld. {refused.error}"), 0
+        report = self.plans.report_in(stored, step)
+        return report, await self._size_of(report, call)
+
+    async def _size_of(self, report: StepReport, call: Call) -> int:
+        result = report.error or report.output
+        return await self._aside.run(call.caller.principal.id, lambda: len(to_json(result)), large=is_large(result))
+
+
+def _uses_of(plan: Plan) -> dict[str, list[str]]:
+    return {step.id: list(dict.fromkeys(steps_used(step.input))) for step in plan.steps}
+
+
+def _skipped(report: StepReport, blocker: str) -> StepReport:
+    footprint = NO_FOOTPRINT if report.status is StepStatus.DENIED else report.footprint
+    error = f"Skipped, as {blocker} did not succeed."
+    return replace(report, status=StepStatus.SKIPPED, error=error, footprint=footprint, cause=None)
+
+
+def _provisional(report: StepReport, awaited: tuple[str, ...]) -> StepReport:
+    if awaited and report.cause in INCONCLUSIVE:
+        report = replace(report, status=StepStatus.UNDECIDED, error="It cannot be judged until earlier steps run.")
+    return replace(report, depends_on=awaited)

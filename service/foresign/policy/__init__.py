@@ -1,1 +1,1 @@
-"""Packs, the document that they judge, and the two engines."""
+"""Packs, the facts that they read, and the two engines. Start reading at decide.py."""

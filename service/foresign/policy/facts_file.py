@@ -12,9 +12,9 @@ from pydantic import AfterValidator, Field
 
 from foresign.files import Section, parse_toml, validate
 from foresign.model.capability import Capability
-from foresign.model.clock import Seconds
 from foresign.model.text import JsonObject
-from foresign.policy.paths import PathClasses
+from foresign.model.times import Seconds
+from foresign.policy.globs import PathClasses
 from foresign.policy.source import FACTS_FILE, PackSource
 
 MAX_AMOUNT = 10**18
@@ -112,5 +112,8 @@ class FactsFile(Section):
             or frozenset(["*"] if "trusted" in tags and "untrusted" not in tags else []),
         )
 
-    def secret_arguments_of(self, capability: str) -> frozenset[str]:
+    def secret_arguments_of(self, capability: str | None) -> frozenset[str]:
+        """With None, those of every capability."""
+        if capability is None:
+            return frozenset().union(*self.secret_arguments.values())
         return _declared_for(capability, self.secret_arguments) or frozenset()

@@ -1,12 +1,11 @@
-"""What an engine reports, and the one rule that turns matches from any engines into a decision."""
+"""What an engine is asked, and what it reports."""
 
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect, Requirement
-from foresign.policy.document import Document, Needs
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect
+from foresign.policy.situation import Needs, Situation
 
 MAX_QUORUM = 100
 
@@ -49,12 +48,12 @@ class Engine(Protocol):
     rules: list[Rule]
     may_need: Needs
 
-    async def matches(self, document: Document) -> list[Match]:
+    async def matches(self, situation: Situation) -> list[Match]:
         """Return every rule that matches, or raise `EngineError`."""
 
-    async def outlook(self, document: Document) -> Outlook: ...
+    async def outlook(self, situation: Situation) -> Outlook: ...
 
-    async def needs(self, document: Document) -> Needs:
+    async def needs(self, situation: Situation) -> Needs:
         """What the rules for this caller and capability may read, whatever the arguments."""
 
     async def is_healthy(self) -> bool: ...
@@ -63,23 +62,3 @@ class Engine(Protocol):
         """Held while the next pack is loaded and put in force."""
 
     async def close(self) -> None: ...
-
-
-def combine(matches: Sequence[Match], capability: str) -> Decision:
-    """A deny rule denies; else no allow rule denies; else an approval rule holds; else the call is allowed."""
-    if denials := [match for match in matches if match.effect is Effect.DENY]:
-        return _decided_by(denials, "denied by rule {}")
-    allows = [match for match in matches if match.effect is Effect.ALLOW]
-    if not allows:
-        return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {capability}")
-    if holds := [match for match in matches if match.effect is Effect.REQUIRE_APPROVAL]:
-        requirements = dict.fromkeys(Requirement(match.id, match.approvers, match.quorum) for match in holds)
-        return _decided_by(holds, "rule {} requires approval", tuple(requirements))
-    return _decided_by(allows, "allowed by rule {}")
-
-
-def _decided_by(matches: list[Match], default_reason: str, requirements: tuple[Requirement, ...] = ()) -> Decision:
-    matches = sorted(matches, key=lambda match: match.id)
-    reasons = dict.fromkeys(match.reason or default_reason.format(match.id) for match in matches)
-    rules = dict.fromkeys(match.id for match in matches)
-    return Decision(matches[0].effect, "; ".join(reasons), tuple(rules), requirements)

@@ -1,6 +1,7 @@
 """A pack's text: what its digest covers and what the log keeps."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,9 @@ from foresign.model.text import digest_of
 FACTS_FILE = "facts.toml"
 OPA_DATA_FILES = frozenset({"data.json", "data.yaml", "data.yml"})
 MAX_PACK_BYTES = 8 * 1024 * 1024
+MAX_CATALOGUE_BYTES = 64 * 1024 * 1024
 MAX_ENTRIES = 10_000
+FOR_CEDAR = re.compile(r'"(?:uid|staticPolicies|templateId|template_id)"\s*:|"effect"\s*:\s*"(?:permit|forbid)"')
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ def read_source(folder: Path) -> PackSource:
         raise FileError(folder, "the policy folder is missing", advice="run `foresign init`, or set policy.dir")
     files: dict[str, str] = {}
     size = 0
+    beside: list[Path] = []
     for path in visible_files(folder):
         name = path.relative_to(folder).as_posix()
         if path.name.lower() in OPA_DATA_FILES or (path.name.lower() == FACTS_FILE and name != FACTS_FILE):
             # Passing over it would switch off every rule that reads it.
             raise FileError(path, "would not be loaded", advice=f"move its content to {folder / FACTS_FILE}")
+        if may_hold_data(name):
+            beside.append(path)
         if not is_pack_file(name):
             continue
         files[name] = read_text(path)
@@ -54,7 +60,31 @@ def read_source(folder: Path) -> PackSource:
             raise FileError(folder, f"the pack is larger than the limit of {MAX_PACK_BYTES} bytes")
     if files.keys() <= {FACTS_FILE}:
         raise FileError(folder, "the policy folder has no .cedar or .rego file", advice="run `foresign init`")
-    return PackSource(folder, files)
+    source = PackSource(folder, files)
+    for path in beside:
+        _refuse_if_relied_on(path, source)
+    return source
+
+
+def _refuse_if_relied_on(path: Path, source: PackSource) -> None:
+    """Cedar's and OPA's own tools would load it. Passing over it would switch off every rule that reads it."""
+    if '"servers"' in (text := read_text(path, MAX_CATALOGUE_BYTES)) and '"inputSchema"' in text:
+        return  # a catalogue
+    if FOR_CEDAR.search(text) or ("entities" in path.name.lower() and source.ending_in(".cedar")):
+        advice = f"write rules in .cedar files, and put groups on tokens and lists under [data] in {FACTS_FILE}"
+        raise FileError(path, "holds Cedar entities or policies, which would not be loaded", advice=advice)
+    code = "\n".join(re.sub(r"(?m)^\s*#.*", "", it) for it in source.ending_in(".rego").values())
+    packages = re.findall(r"(?m)^\s*package\s+([\w.]+)", code)
+    for read in re.findall(r"""(?<![.\w"])data\b(?!"|\s+[a-z])((?:\.\w+)*)""", code):
+        package = max((it for it in packages if f"{read}.".startswith(f".{it}.")), key=len, default=None)
+        rule = read.removeprefix(f".{package}").split(".")[1:2]
+        if package is None or (rule and not re.search(rf"(?m)^\s*(?:default\s+)?{rule[0]}\b", code)):
+            advice = f"move its content under [data] in {FACTS_FILE}, and read that as input.data"
+            raise FileError(path, f"would not be loaded, and a rule reads data{read}", advice=advice)
+
+
+def may_hold_data(name: str) -> bool:
+    return name.lower().endswith((".json", ".yaml", ".yml")) and not name.startswith("cases/")
 
 
 def is_pack_file(name: str) -> bool:

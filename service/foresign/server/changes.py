@@ -1,49 +1,49 @@
 """Telling clients that a list or a resource has changed, in both protocol eras."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from mcp.server import subscriptions
-from mcp.server.connection import Connection
+from mcp.server.session import ServerSession
 
 from foresign.capabilities.registry import Registry
+from foresign.server.channel import Peer
 
 LIST_EVENTS: dict[str, subscriptions.ServerEvent] = {
     "tools": subscriptions.ToolsListChanged(),
     "prompts": subscriptions.PromptsListChanged(),
     "resources": subscriptions.ResourcesListChanged(),
 }
-
-
-def watched_by(connection: Connection) -> set[str]:
-    uris: set[str] = connection.state.setdefault("watched", set())
-    return uris
+LIST_NOTIFICATIONS = {
+    "tools": ServerSession.send_tool_list_changed,
+    "prompts": ServerSession.send_prompt_list_changed,
+    "resources": ServerSession.send_resource_list_changed,
+}
 
 
 class Changes:
     def __init__(self, registry: Registry) -> None:
         self._bus = subscriptions.InMemorySubscriptionBus()
         self.listen = subscriptions.ListenHandler(self._bus)
-        self._sessions: set[Connection] = set()
-        self._sending: set[asyncio.Task[None]] = set()
+        self.peers: set[Peer] = set()
+        """The handshake era's sessions."""
+        self._sending: dict[object, asyncio.Task[None]] = {}
         registry.listeners.append(self._announce)
 
-    def add_session(self, connection: Connection) -> None:
-        if connection not in self._sessions:
-            self._sessions.add(connection)
-            connection.exit_stack.callback(self._sessions.discard, connection)
-
     def _announce(self, kind: str, uri: str | None) -> None:
-        self._send(self._bus.publish(subscriptions.ResourceUpdated(uri) if uri else LIST_EVENTS[kind]))
-        for session in self._sessions:
-            if uri is None:
-                self._send(session.notify(f"notifications/{kind}/list_changed", None))
-            elif uri in watched_by(session):
-                self._send(session.send_resource_updated(uri))
+        self._send(
+            object(), partial(self._bus.publish, subscriptions.ResourceUpdated(uri) if uri else LIST_EVENTS[kind])
+        )
+        for peer in self.peers:
+            if peer.session and uri is None:
+                self._send((peer, kind), partial(LIST_NOTIFICATIONS[kind], peer.session))
+            elif peer.session and uri and uri in peer.watched:
+                self._send((peer, kind, uri), partial(peer.session.send_resource_updated, uri))
 
-    def _send(self, work: Coroutine[Any, Any, None]) -> None:
-        """Each in its own task, so that a client which is not reading holds up nobody else."""
-        task = asyncio.create_task(work)
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
+    def _send(self, key: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Each in its own task, so a client that is not reading holds up nobody. It is owed each piece of news once."""
+        if key not in self._sending or self._sending[key].done():
+            task = self._sending[key] = asyncio.create_task(work())
+            task.add_done_callback(lambda _: self._sending.get(key) is task and self._sending.pop(key))

@@ -1,20 +1,20 @@
 """The way back to an MCP client during one of its requests."""
 
-import asyncio
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import mcp_types as types
-from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
+from mcp.server.session import ServerSession
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import RootModel, ValidationError
 
 from foresign.errors import HandlerError
 from foresign.model.call import Channel
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, to_json
 from foresign.model.trace import trace_in
+from foresign.server.backlog import Backlog
 
 Context = ServerRequestContext[Any, Any]
 
@@ -22,44 +22,48 @@ ANSWER_SECONDS = 600
 LOG_LEVELS = get_args(types.LoggingLevel)
 
 
-def connection_of(context: Context) -> Connection:
-    return context.session._connection  # noqa: SLF001 - the SDK has no public way to a session's own state yet
+@dataclass(eq=False)
+class Peer:
+    """What lasts from one of a client's requests to the next. Since 2026-07-28, nothing does."""
+
+    log_level: str | None = "debug"
+    watched: set[str] = field(default_factory=set)
+    offers: JsonObject | None = None
+    session: ServerSession | None = None
+    """For notifications that belong to no request. It is there once the client is initialised."""
+
+    def offers_in(self, context: Context) -> JsonObject:
+        if self.offers is None:
+            declared = context.session.client_capabilities
+            self.offers = declared.model_dump(by_alias=True, mode="json", exclude_none=True) if declared else {}
+        return self.offers
 
 
 class ClientChannel(Channel):
     """Before 2026-07-28, a question is a request from the server to the client."""
 
-    def __init__(self, context: Context, client: object) -> None:
+    def __init__(self, context: Context, peer: Peer, client: object) -> None:
         self.context = context
         self.client = client
         self.wants_progress = bool(context.meta and "progress_token" in context.meta)
-        self.log_level = connection_of(context).state.get("log_level", "debug")
+        self.log_level = peer.log_level
+        self.offers = peer.offers_in(context)
         self.trace = trace_in(context.meta or {}, getattr(context.request, "headers", {}))
-        self._sending = asyncio.Lock()
-
-    @cached_property
-    def offers(self) -> JsonObject:  # type: ignore[override]
-        state, declared = connection_of(self.context).state, self.context.session.client_capabilities
-        if "offers" not in state:
-            state["offers"] = declared.model_dump(by_alias=True, mode="json", exclude_none=True) if declared else {}
-        offers: JsonObject = state["offers"]
-        return offers
+        self._backlog = Backlog()
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        async with self._sending:
-            await self.context.session.report_progress(progress, total, message)
+        self._backlog.add(lambda: self.context.session.report_progress(progress, total, message), len(str(message)))
 
     async def log(self, params: JsonObject) -> None:
         if self.log_level in LOG_LEVELS and LOG_LEVELS.index(params["level"]) >= LOG_LEVELS.index(self.log_level):
-            notification = types.LoggingMessageNotification.model_validate({"params": params})
-            async with self._sending:
-                await self.context.session.send_notification(notification, self.context.request_id)
+            line = types.LoggingMessageNotification.model_validate({"params": params})
+            self._backlog.add(
+                lambda: self.context.session.send_notification(line, self.context.request_id), len(to_json(params))
+            )
 
     async def drain(self) -> None:
         """Notifications that are on their way must not be overtaken by the result."""
-        if self._sending.locked():
-            async with self._sending:
-                pass
+        await self._backlog.drain()
 
     async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
         return {key: await self._ask_one(question) for key, question in questions.items()}

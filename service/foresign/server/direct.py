@@ -7,19 +7,21 @@ import asyncio
 import json
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
+from foresign.app.services import Services
 from foresign.approvals.requests import APPROVAL, State, find
 from foresign.errors import HandlerError, StoreError
 from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, Ruling
 from foresign.model.clock import new_id
 from foresign.model.decision import Cause, Decision, Effect
-from foresign.model.text import JsonObject, plural, visible
-from foresign.server.services import Services
+from foresign.model.text import JsonObject, is_large, to_json, visible
 
 POLL_SECONDS = 0.25
 PROGRESS_EVERY = 4
-MAX_SHOWN = 4000
+SHORT = 300
+ERASED = Decision.refusal(Cause.ERASED, "an operator erased this call while it waited for approval")
 
 
 async def submit_directly(services: Services, call: Call, channel: Channel) -> Response:
@@ -34,14 +36,17 @@ async def submit_directly(services: Services, call: Call, channel: Channel) -> R
     while not response.outcome and response.ruling.decision.effect is Effect.REQUIRE_APPROVAL:
         ruling, call = response.ruling, replace(call, id=new_id("call"))
         if ruling.approval_id:
-            if not await _answered(services, ruling.approval_id, channel, patience):
+            state = await _wait_for_people(services, ruling.approval_id, channel, patience)
+            if state is None:
+                return await gate.refuse(call, ERASED)
+            # If it has lapsed, or a twin of this call has used it, asking again is up to the agent.
+            if state not in (State.APPROVED, State.REJECTED):
                 return Response(replace(ruling, needs_confirmation=False))  # a direct call has no `confirmed` flag
             patience = 0
-        elif confirmation := await _ask_user(channel, call, ruling):
-            call = replace(call, confirmation=confirmation)
         else:
-            declined = Decision(Effect.DENY, "the user declined this call", ruling.decision.rules, cause=Cause.DECLINED)
-            return await gate.refuse(call, declined)
+            asking, large = partial(_question, call, ruling), is_large(call.arguments)
+            question = await services.aside.run(call.caller.principal.id, asking, large=large)
+            call = replace(call, confirmation=await _ask_user(channel, question))
         response = await gate.submit(call, channel)
     return response
 
@@ -63,25 +68,23 @@ class _AfterWaiting(RelayChannel):
         await self._caller.progress(start + progress, total and start + total, message)
 
 
-async def _answered(services: Services, approval_id: str, channel: _AfterWaiting, seconds: float) -> bool:
+async def _wait_for_people(
+    services: Services, approval_id: str, channel: _AfterWaiting, seconds: float
+) -> State | None:
+    """Return the request's state when the wait ends, or None if it is gone."""
     store, room = services.store, services.gate.traffic.waiting
     if not seconds or room.locked():
-        return False
+        return State.PENDING
     with suppress(StoreError, TimeoutError):
         async with room, asyncio.timeout(seconds):
             for turn in count():
-                [request] = await store.read(
-                    lambda it: find(it, store.log.clock(), APPROVAL.c.id == approval_id, cut_at=1)
-                )
-                if request.state is not State.PENDING:
-                    # If it has lapsed, or a twin of this call has used it, asking again is up to the agent.
-                    return request.state in (State.APPROVED, State.REJECTED)
-                if services.draining.is_set():
-                    return False
+                found = await store.read(lambda it: find(it, store.log.clock(), APPROVAL.c.id == approval_id, cut_at=1))
+                if not found or found[0].state is not State.PENDING or services.draining.is_set():
+                    return found[0].state if found else None
                 if turn % PROGRESS_EVERY == 0:
-                    await channel.waiting(f"Waiting for approval {approval_id}: {request.needs}")
+                    await channel.waiting(f"Waiting for approval {approval_id}: {found[0].needs}")
                 await asyncio.sleep(POLL_SECONDS)
-    return False
+    return State.PENDING
 
 
 def _can_elicit(channel: Channel) -> bool:
@@ -90,25 +93,25 @@ def _can_elicit(channel: Channel) -> bool:
     return modes is not None and (not modes or "form" in modes)
 
 
-async def _ask_user(channel: Channel, call: Call, ruling: Ruling) -> Confirmation | None:
-    """None if they said no. If they cannot be reached, a person stands in for them."""
+async def _ask_user(channel: Channel, question: JsonObject) -> Confirmation:
+    """If they cannot be reached, a person stands in for them."""
     try:
-        answers = await channel.ask({"confirm": _question(call, ruling)})
+        answers = await channel.ask({"confirm": question})
     except HandlerError:
         return Confirmation.IMPOSSIBLE
     match answers.get("confirm"):
         case {"action": "accept"}:
             return Confirmation.ELICITATION
         case {"action": "decline" | "cancel"}:
-            return None
+            return Confirmation.DECLINED
     return Confirmation.IMPOSSIBLE
 
 
 def _question(call: Call, ruling: Ruling) -> JsonObject:
     shown = ruling.hidden.arguments if ruling.hidden else call.arguments
-    arguments = visible(json.dumps(shown, indent=2, ensure_ascii=False), keep="\n")
-    if len(arguments) > MAX_SHOWN:
-        arguments = f"{arguments[:MAX_SHOWN]}\n(and {plural(len(arguments) - MAX_SHOWN, 'more character')}, not shown)"
+    # All of them, as nobody can agree to what they are not shown. Short ones come first, where none can be buried.
+    by_length = dict(sorted(shown.items(), key=lambda argument: len(to_json(argument[1])) > SHORT))
+    arguments = visible(json.dumps(by_length, indent=2, ensure_ascii=False), keep="\n")
     message = f"Allow {visible(call.capability)}? Policy says: {visible(ruling.decision.reason)}\n\n{arguments}"
     form = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}
     return {"method": "elicitation/create", "params": form}

@@ -6,6 +6,7 @@ from typing import Any
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
+from foresign.app.services import Services
 from foresign.capabilities.registry import ServerState
 from foresign.errors import ProtocolError
 from foresign.model.advice import explain_refusal
@@ -15,7 +16,6 @@ from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
 from foresign.server.direct import submit_directly
 from foresign.server.refusals import DECISION_META, REFUSED
-from foresign.server.services import Services
 
 
 class Features:
@@ -61,7 +61,7 @@ class Features:
         return await self._submit(Call(caller, capability, given), channel)
 
     async def _open_to(self, caller: Caller, method: str) -> list[ServerState]:
-        return await self._services.catalogue.servers_open_to(caller.principal, method)
+        return await self._services.visibility.servers_open_to(caller.principal, method)
 
     def _owner_of(self, uri: str) -> ServerState | None:
         """URIs pass unchanged, so: who lists it, else whose template fits it best, else who uses its scheme."""

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import mcp_types as types
-from mcp.server.connection import Connection
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
@@ -18,17 +17,17 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from foresign import __version__
+from foresign.app.services import Services
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Channel
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.changes import Changes, watched_by
-from foresign.server.channel import ClientChannel, Context, connection_of
+from foresign.server.changes import Changes
+from foresign.server.channel import ClientChannel, Context, Peer
 from foresign.server.features import Features
 from foresign.server.refusals import DECISION_META
 from foresign.server.rounds import Rounds, Work
-from foresign.server.services import Services
 from foresign.server.tools import Tools
 
 INSTRUCTIONS = (
@@ -44,8 +43,19 @@ MAX_LISTENED = 100
 _verbatim: ContextVar[JsonObject | None] = ContextVar("verbatim", default=None)
 
 
+class Transport(Protocol):
+    """What only the transport knows about a request."""
+
+    def caller_of(self, context: Context) -> Caller: ...
+
+    def peer_of(self, context: Context) -> Peer: ...
+
+    def arguments_of(self, context: Context) -> JsonObject:
+        """A tool call's, as `parse_request` read them. The SDK's own parser rounds numbers."""
+
+
 class ForesignServer(Server[Any]):
-    def __init__(self, services: Services, caller_of: Callable[[Context], Caller]) -> None:
+    def __init__(self, services: Services, transport: Transport) -> None:
         super().__init__(
             "foresign",
             title="Foresign",
@@ -54,14 +64,13 @@ class ForesignServer(Server[Any]):
             get_tool_input_schema=self.schema_of,
         )
         self._services = services
-        self._caller_of = caller_of
+        self._transport = transport
+        self._caller_of = transport.caller_of
         self._tools = Tools(services)
         self._features = Features(services)
-        self._changes = Changes(services.registry)
+        self.changes = Changes(services.registry)
         self._rounds = Rounds()
         self._under_way = 0
-        self.on_session: Callable[[Connection, str], None] | None = None
-        """Told of each session that has been initialised, with its principal."""
         self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
 
         page = types.PaginatedRequestParams
@@ -85,7 +94,7 @@ class ForesignServer(Server[Any]):
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
     def end_streams(self) -> None:
-        self._changes.listen.close()
+        self.changes.listen.close()
 
     async def drain(self) -> None:
         """Take no new call, and give those under way their time to finish."""
@@ -121,10 +130,12 @@ class ForesignServer(Server[Any]):
         if key == "tools" and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             entries = list(map(_for_handshake_era, entries))
         _verbatim.set({key: entries})
-        return {**UNCACHED, key: entries}
+        return {**UNCACHED, key: []}  # each entry was validated when its upstream listed it
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> JsonObject:
-        return await self._govern(context, partial(self._tools.call, params.name, params.arguments or {}))
+        return await self._govern(
+            context, partial(self._tools.call, params.name, self._transport.arguments_of(context))
+        )
 
     async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> JsonObject:
         return await self._govern(context, partial(self._features.about_resource, context.method, params.uri), UNCACHED)
@@ -149,7 +160,7 @@ class ForesignServer(Server[Any]):
             if result.get("resultType") == "input_required":
                 return result
         else:
-            result = await work(channel := ClientChannel(context, caller.scope))
+            result = await work(channel := ClientChannel(context, self._transport.peer_of(context), caller.scope))
             await channel.drain()
             if not isinstance(result.get("structuredContent", {}), dict):  # only 2026-07-28 allows other values
                 result = {name: value for name, value in result.items() if name != "structuredContent"}
@@ -169,27 +180,30 @@ class ForesignServer(Server[Any]):
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> None:
         await self._features.about_resource(context.method, params.uri, self._caller_of(context), Channel())
-        watched_by(connection_of(context)).add(params.uri)
+        self._transport.peer_of(context).watched.add(params.uri)
 
     async def _unsubscribe(self, context: Context, params: types.UnsubscribeRequestParams) -> None:
-        watched_by(connection_of(context)).discard(params.uri)
+        self._transport.peer_of(context).watched.discard(params.uri)
 
     async def _listen(self, context: Context, params: types.SubscriptionsListenRequestParams) -> HandlerResult:
-        allowed = []
-        for uri in (params.notifications.resource_subscriptions or [])[:MAX_LISTENED]:
+        allowed, wanted = [], params.notifications.resource_subscriptions or []
+        if len(wanted) > MAX_LISTENED:
+            raise MCPError(types.INVALID_PARAMS, f"one request may listen to at most {MAX_LISTENED} resources")
+        for uri in wanted:
             with suppress(MCPError):
                 await self._features.about_resource("resources/subscribe", uri, self._caller_of(context), Channel())
                 allowed.append(uri)
         params.notifications.resource_subscriptions = allowed or None
-        return await self._changes.listen(context, params)
+        return await self.changes.listen(context, params)
 
     async def _set_level(self, context: Context, params: types.SetLevelRequestParams) -> None:
-        connection_of(context).state["log_level"] = params.level
+        self._transport.peer_of(context).log_level = params.level
 
     async def _initialized(self, context: Context, _params: types.NotificationParams) -> None:
-        self._changes.add_session(connection_of(context))
-        if self.on_session:
-            self.on_session(connection_of(context), self._caller_of(context).principal.id)
+        peer = self._transport.peer_of(context)
+        peer.offers_in(context)
+        peer.session = context.session
+        self.changes.peers.add(peer)
 
     def schema_of(self, name: str) -> JsonObject | None:
         binding = self._services.registry.by_tool_name.get(name)

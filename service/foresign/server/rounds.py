@@ -1,7 +1,8 @@
 """Questions to a 2026-07-28 client, which answers by repeating its request.
 
 The call stays parked in this process between rounds, so it is judged, approved and sent once. The state that the
-client echoes is a random key that works once, for the same principal and the same request.
+client echoes is a random key that works once, for the same principal and the same request. Answers that
+come without such a key were never asked for, and are dropped.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from foresign.errors import HandlerError
 from foresign.model.call import Channel
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.channel import ANSWER_SECONDS, ClientChannel, Context
+from foresign.server.channel import ANSWER_SECONDS, ClientChannel, Context, Peer
 
 Work = Callable[[Channel], Coroutine[Any, Any, JsonObject]]
 Questions = dict[str, JsonObject]
@@ -27,9 +28,8 @@ ROUND_FIELDS = ("_meta", "inputResponses", "requestState")
 
 class ParkingChannel(ClientChannel):
     def __init__(self, context: Context, client: object) -> None:
-        super().__init__(context, client)
+        super().__init__(context, Peer(), client)
         self.log_level = (context.params or {}).get("_meta", {}).get(LOG_LEVEL_META_KEY)
-        self.early_answers = (context.params or {}).get("inputResponses") or {}
         self.events: asyncio.Queue[tuple[Questions, asyncio.Future[Questions]] | None] = asyncio.Queue()
         """A question to put, or None once the work has finished."""
 

@@ -7,6 +7,8 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import IO, Any
 
 from mcp.server.connection import Connection, NotifyOnlyOutbound
@@ -17,13 +19,15 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 from mcp_types import PROTOCOL_VERSION_META_KEY
 
+from foresign.app.services import Services
 from foresign.model.call import Call
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
+from foresign.server.channel import Context, Peer
 from foresign.server.protocol import ForesignServer
-from foresign.server.services import Services
 from foresign.wire.dispatcher import Params, PipeDispatcher
+from foresign.wire.requests import parse_request
 
 DRAIN_SECONDS = 5
 
@@ -39,10 +43,11 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
         dispatcher = PipeDispatcher(
             *pipes,
             max_bytes=services.config.limits.message_bytes,
+            parse=partial(parse_request, argument_bytes=services.config.limits.argument_bytes),
             drain_seconds=DRAIN_SECONDS,
             on_unreadable=record_unreadable,
         )
-        server = ForesignServer(services, lambda _: caller)
+        server = ForesignServer(services, _OneClient(caller))
         eras = _Eras(server, dispatcher)
 
         async def drain_when_told() -> None:
@@ -57,6 +62,21 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
         draining.cancel()
         await server.close()
         await eras.handshake.connection.exit_stack.aclose()
+
+
+@dataclass(frozen=True)
+class _OneClient:
+    caller: Caller
+    peer: Peer = field(default_factory=Peer)
+
+    def caller_of(self, _context: Context) -> Caller:
+        return self.caller
+
+    def peer_of(self, _context: Context) -> Peer:
+        return self.peer
+
+    def arguments_of(self, context: Context) -> JsonObject:
+        return (context.params or {}).get("arguments") or {}
 
 
 class _Eras:

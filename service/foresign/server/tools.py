@@ -4,31 +4,31 @@ from typing import Any
 
 from mcp.shared.exceptions import MCPError
 
+from foresign.app.services import Services
 from foresign.errors import ArgumentError, ForesignError, ProtocolError
 from foresign.model.call import Call, Channel, Response, text_result
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
 from foresign.server.direct import submit_directly
-from foresign.server.fronts.execute import Execute
+from foresign.server.fronts.execute import ExecuteFront
 from foresign.server.fronts.front import Front
-from foresign.server.fronts.inspect import Inspect
-from foresign.server.fronts.plan import Plan, Reason
+from foresign.server.fronts.inspect import InspectFront
+from foresign.server.fronts.plan import PlanFront, ReasonFront
 from foresign.server.refusals import refused
-from foresign.server.services import Services
 
 
 class Tools:
     def __init__(self, services: Services) -> None:
         self._services = services
-        fronts: list[Front[Any]] = [Reason(services), Plan(services), Execute(services), Inspect(services)]
+        fronts: list[Front[Any]] = [it(services) for it in (ReasonFront, PlanFront, ExecuteFront, InspectFront)]
         self._fronts = {front.name: front for front in fronts if services.config.planning.enabled}
 
     async def definitions(self, caller: Caller) -> list[JsonObject]:
         fronts = [front.definition for front in self._fronts.values()]
         if not self._services.config.direct_tools:
             return fronts
-        visible = await self._services.catalogue.visible_to(caller.principal)
+        visible = await self._services.visibility.visible_to(caller.principal)
         return fronts + [{**binding.capability.definition, "name": name} for name, binding in visible.items()]
 
     async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:

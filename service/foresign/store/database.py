@@ -56,6 +56,7 @@ class Database(ABC):
                 connection = self._begin_writing(wait=wait)
                 yield connection
                 connection.commit()
+                self._check_in_place()
             except ForesignError:
                 if self._writer:
                     self._writer.rollback()
@@ -98,6 +99,10 @@ class Database(ABC):
         command.upgrade(alembic, "head")
 
     @abstractmethod
+    def damage(self) -> str | None:
+        """What a look at everything that is stored finds wrong with its structure."""
+
+    @abstractmethod
     def purge(self, *, thorough: bool) -> bool:
         """Take deleted bytes off the disk, as far as can be. Return False if a reader still needs the old ones."""
 
@@ -114,6 +119,10 @@ class Database(ABC):
 
     @abstractmethod
     def _turn(self, *, wait: bool = True) -> AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def _check_in_place(self) -> None:
+        """Raise if what has just been committed is not where the next process would look for it."""
 
     @abstractmethod
     def _begin_reading(self, connection: Connection) -> None: ...

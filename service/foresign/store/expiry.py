@@ -1,21 +1,54 @@
 """Clearing away what has expired. The log keeps the story."""
 
-from sqlalchemy import delete, select
+from datetime import datetime
+from functools import partial
 
-from foresign.model.clock import stamp
+from sqlalchemy import Column, Connection, delete, func, select
+
+from foresign.model.times import stamp
 from foresign.store.log import Transaction
-from foresign.store.tables import Approval, Dispatch, Mark, Notice, Plan, Sighting, Tally, Visit, table_of
+from foresign.store.portions import in_portions
+from foresign.store.store import Store
+from foresign.store.tables import (
+    Approval,
+    Decline,
+    Dispatch,
+    Mark,
+    Notice,
+    Sighting,
+    StoredPlan,
+    Tally,
+    Visit,
+    table_of,
+)
 
 # People may still want to look at these, and a plan may still be running.
 LINGER_SECONDS = 3600
 
+APPROVAL, PLAN, DISPATCH = table_of(Approval), table_of(StoredPlan), table_of(Dispatch)
+SMALL = [table_of(it) for it in (Decline, Mark, Sighting, Tally, Visit, Notice)]
 
-def clear_expired(transaction: Transaction) -> None:
-    connection, plan, dispatch = transaction.connection, table_of(Plan), table_of(Dispatch)
-    now, a_while_ago = stamp(transaction.now), stamp(transaction.now, -LINGER_SECONDS)
-    connection.execute(
-        delete(dispatch).where(dispatch.c.plan.in_(select(plan.c.id).where(plan.c.expires <= a_while_ago)))
+
+async def clear_expired(store: Store) -> None:
+    await store.write(_clear_small)
+    for content in (PLAN.c.steps, APPROVAL.c.arguments):
+        for ids in await store.read(partial(_expired, content=content, now=store.log.clock())):
+            await store.write(partial(_clear_large, content=content, ids=ids))
+
+
+def _clear_small(transaction: Transaction) -> None:
+    for table in SMALL:
+        transaction.connection.execute(delete(table).where(table.c.expires <= stamp(transaction.now)))
+
+
+def _expired(connection: Connection, content: Column[str], now: datetime) -> list[list[str]]:
+    query = select(content.table.c.id, func.length(content)).where(
+        content.table.c.expires <= stamp(now, -LINGER_SECONDS)
     )
-    for model in (Plan, Approval, Mark, Sighting, Tally, Visit, Notice):
-        table = table_of(model)
-        connection.execute(delete(table).where(table.c.expires <= (a_while_ago if model in (Plan, Approval) else now)))
+    return list(in_portions(connection.execute(query)))
+
+
+def _clear_large(transaction: Transaction, content: Column[str], ids: list[str]) -> None:
+    if content.table is PLAN:
+        transaction.connection.execute(delete(DISPATCH).where(DISPATCH.c.plan.in_(ids)))
+    transaction.connection.execute(delete(content.table).where(content.table.c.id.in_(ids)))

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from foresign.errors import StoreError
+from foresign.errors import FileError, KeyFileError
 from foresign.files import read_text, replacing
 from foresign_audit.note import SignerKey
 
@@ -21,14 +21,14 @@ class KeyFile:
     @classmethod
     def load(cls, path: Path) -> "KeyFile":
         if not path.exists():
-            raise StoreError(f"{path}: the log's signing key is missing", advice=RESTORE_ADVICE)
+            raise KeyFileError(f"{path}: the log's signing key is missing", advice=RESTORE_ADVICE)
         try:
             signer, pepper = read_text(path).split()
             if len(pepper) == 64:
                 return cls(SignerKey.parse(signer), bytes.fromhex(pepper))
-        except ValueError:
+        except (FileError, ValueError):
             pass
-        raise StoreError(f"{path}: not a Foresign signing key", advice=RESTORE_ADVICE)
+        raise KeyFileError(f"{path}: not a Foresign signing key", advice=RESTORE_ADVICE)
 
     @classmethod
     def for_new_log(cls, path: Path) -> "KeyFile":

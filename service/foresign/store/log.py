@@ -6,8 +6,8 @@ checkpoint over all that they appended. Whatever else a job writes commits with 
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,13 +15,15 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from foresign.config import Config
-from foresign.errors import FileError, StoreError
-from foresign.model.clock import Clock, stamp, system_clock
+from foresign.errors import FileError, KeyFileError, StoreError
+from foresign.files import is_locked, shared_lock
+from foresign.model.clock import Clock, system_clock
 from foresign.model.text import to_json
+from foresign.model.times import stamp
 from foresign.store.database import Database
 from foresign.store.keys import KeyFile, next_to
 from foresign.store.postgres import Postgres
-from foresign.store.sqlite import Sqlite
+from foresign.store.sqlite import FILE_NAME, Sqlite
 from foresign.store.tables import Head, Record, table_of
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
@@ -40,8 +42,13 @@ WRITE_HEAD = update(HEAD).values({name: bindparam(name) for name in ("size", "fr
 
 def look_up_columns(body: Mapping[str, Any]) -> dict[str, Any]:
     columns = {name: body.get(name) for name in COPIED_FIELDS}
-    columns["rules"] = to_json(body["rules"]) if body["type"] == "decision" and not body.get("dry_run") else None
+    is_real = body["type"] == "decision" and not (body.get("dry_run") or body.get("stored_result"))
+    columns["rules"] = to_json(body["rules"]) if is_real else None
     return columns
+
+
+def new_revision() -> int:
+    return secrets.randbits(62)  # not a count, which a rolled-back change would leave ambiguous
 
 
 class Transaction:
@@ -54,7 +61,9 @@ class Transaction:
         self.now = now
         self.revision = revision
         self.on_commit: list[Callable[[], object]] = []
-        self._database = database
+        self.shared: dict[object, Any] = {}
+        """For what several jobs would otherwise each look up."""
+        self.database = database
         self._rows: list[dict[str, Any]] = []
 
     def append(
@@ -80,12 +89,12 @@ class Transaction:
 
     def revise(self) -> None:
         """Mark a change that every process must see before its next decision."""
-        self.revision = secrets.randbits(62)  # not a count, which a rolled-back change would leave ambiguous
+        self.revision = new_revision()
 
     def flush(self) -> None:
         """Make what was appended visible to this transaction's own queries."""
         if self._rows:
-            self._database.insert(RECORD, self._rows)
+            self.database.insert(RECORD, self._rows)
             self._rows = []
 
 
@@ -98,7 +107,7 @@ class SignedHead:
     size: int
     frontier: bytes
     note: str
-    revision: int
+    revision: int = field(compare=False)
 
     @classmethod
     def sign(cls, transaction: Transaction) -> "SignedHead":
@@ -176,7 +185,7 @@ class Log:
             if (checkpoint.size, checkpoint.root) != (head.size, head.tree().root()):
                 raise VerificationError("it does not match the stored tree")
         except (VerificationError, ValueError) as error:
-            raise StoreError(
+            raise KeyFileError(
                 f"{self.database.name}: the newest checkpoint is refused: {error}",
                 advice=f"check that {self.key_file} is this log's key, or restore both from a backup",
             ) from None
@@ -187,8 +196,22 @@ class Log:
 
 
 @contextmanager
-def open_log(config: Config, clock: Clock = system_clock) -> Iterator[Log]:
+def open_database(config: Config) -> Iterator[Database]:
     if lacking := config.lacking("database"):
         raise FileError(config.file, lacking[0])
     with closing(Postgres(config.database) if config.database else Sqlite(config.state_dir)) as database:
-        yield Log(database, config.key_file, clock)
+        yield database
+
+
+@contextmanager
+def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
+    """A server holds a shared lock on its configuration, by which a command can tell a lost log from a new one."""
+    if not (serving or config.database or (config.state_dir / FILE_NAME).exists()) and is_locked(config.file):
+        raise StoreError(
+            f"{config.state_dir}: the log is gone, though Foresign is still running. It refuses every call",
+            advice="stop it, restore the folder from a backup, and start it again",
+        )
+    with open_database(config) as database:
+        log = Log(database, config.key_file, clock)
+        with shared_lock(config.file) if serving else nullcontext():
+            yield log

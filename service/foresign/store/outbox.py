@@ -1,27 +1,19 @@
 """Events on their way to webhooks. They are queued in the transaction that causes them, so none is lost."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
-from foresign.model.clock import new_id, stamp
+from foresign.model.clock import new_id
 from foresign.model.text import JsonObject, to_json
-from foresign.store import tables
+from foresign.model.times import stamp
 from foresign.store.log import Transaction
+from foresign.store.tables import Notice, table_of
 
-NOTICE = tables.table_of(tables.Notice)
+NOTICE = table_of(Notice)
 BATCH = 20
 LONGEST_PAUSE = 600
-
-
-@dataclass(frozen=True)
-class Notice:
-    id: str
-    event: JsonObject
-    attempts: int
 
 
 def post(transaction: Transaction, webhooks: Iterable[str], kind: str, data: JsonObject, expires: str) -> None:
@@ -43,13 +35,13 @@ def any_due(connection: Connection, webhook: str, now: datetime) -> bool:
 def take(transaction: Transaction, webhook: str, lease: float) -> list[Notice]:
     """No other process sends these until the lease ends."""
     query = select(NOTICE).where(_due(webhook, transaction.now)).order_by(NOTICE.c.id).limit(BATCH)
-    notices = [Notice(it.id, json.loads(it.event), it.attempts) for it in transaction.connection.execute(query)]
+    notices = [Notice(**row) for row in transaction.connection.execute(query).mappings()]
     taken = update(NOTICE).where(NOTICE.c.id.in_([notice.id for notice in notices]))
     transaction.connection.execute(taken, {"due": stamp(transaction.now, lease)})
     return notices
 
 
-def settle(transaction: Transaction, notice: Notice, *, delivered: bool) -> None:
+def record_attempt(transaction: Transaction, notice: Notice, *, delivered: bool) -> None:
     if delivered:
         transaction.connection.execute(delete(NOTICE).where(NOTICE.c.id == notice.id))
         return

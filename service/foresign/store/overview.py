@@ -9,9 +9,9 @@ from foresign.errors import ForesignError
 from foresign.model.text import JsonObject, shorten
 from foresign.store import checklists
 from foresign.store.claims import DISPATCH
-from foresign.store.tables import Plan, table_of
+from foresign.store.tables import StoredPlan, table_of
 
-PLAN = table_of(Plan)
+PLAN = table_of(StoredPlan)
 ITEM_DETAILS = {
     "completionCriteria": "Done when",
     "capability": "Calls",

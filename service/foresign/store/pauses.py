@@ -1,26 +1,18 @@
 """The emergency stop."""
 
-from dataclasses import dataclass
+from datetime import datetime
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 
 from foresign.errors import CheckFailedError
-from foresign.model.clock import stamp
-from foresign.model.text import shorten, to_json, visible
-from foresign.store import tables
-from foresign.store.log import Transaction
+from foresign.model.text import JsonObject, shorten, to_json, visible
+from foresign.model.times import stamp
+from foresign.store.log import HEAD, RECORD, Transaction, new_revision
+from foresign.store.records import scan
+from foresign.store.tables import Pause, table_of
 
-PAUSE = tables.table_of(tables.Pause)
+PAUSE = table_of(Pause)
 EVERYTHING = "everything"
-
-
-@dataclass(frozen=True)
-class Pause:
-    target: str
-    """`everything`, `principal NAME` or `upstream NAME`."""
-    reason: str | None
-    operator: str
-    since: str
 
 
 def target_of(principal: str | None = None, upstream: str | None = None) -> str:
@@ -32,20 +24,50 @@ def in_force(connection: Connection) -> dict[str, Pause]:
 
 
 def pause(transaction: Transaction, target: str, reason: str | None, operator: str) -> None:
-    stop = Pause(target, visible(shorten(reason, 1000)) if reason else None, operator, stamp(transaction.now))
-    transaction.connection.execute(delete(PAUSE).where(PAUSE.c.target == target))
-    transaction.connection.execute(insert(PAUSE), vars(stop))
-    _record(transaction, "paused", target, stop.reason, operator)
+    _record_pause(transaction, _put(transaction.connection, target, reason, operator, transaction.now))
+
+
+def pause_unsigned(connection: Connection, target: str, reason: str | None, operator: str, now: datetime) -> None:
+    """For an operator whose key cannot be used. Stopping is always safe, so it does not wait for its record."""
+    _put(connection, target, reason, operator, now)
+    connection.execute(update(HEAD).values(revision=new_revision()))
+
+
+def unrecorded(connection: Connection) -> list[Pause]:
+    def is_recorded(stop: Pause) -> bool:
+        at_that_time = RECORD.c.call.is_(None), RECORD.c.type == "pause", RECORD.c.time == stop.since
+        return any(it.body["target"] == stop.target for it in scan(connection, *at_that_time, details=False))
+
+    return [it for it in in_force(connection).values() if not is_recorded(it)]
+
+
+def record_unsigned(transaction: Transaction) -> None:
+    transaction.flush()
+    for stop in unrecorded(transaction.connection):
+        _record_pause(transaction, stop, recorded_later=True)
+
+
+def _put(connection: Connection, target: str, reason: str | None, operator: str, now: datetime) -> Pause:
+    shown = visible(shorten(reason, 1000)) if reason else None  # a pause is never refused for its reason
+    stop = Pause(target=target, reason=shown, operator=operator, since=stamp(now))
+    connection.execute(delete(PAUSE).where(PAUSE.c.target == target))
+    connection.execute(insert(PAUSE), stop.model_dump())
+    return stop
+
+
+def _record_pause(transaction: Transaction, stop: Pause, **more: bool) -> None:
+    fields = {"event": "paused", "target": stop.target, "operator": stop.operator, **more}
+    _record(transaction, fields, stop.reason, datetime.fromisoformat(stop.since))
 
 
 def resume(transaction: Transaction, target: str, reason: str | None, operator: str) -> None:
+    record_unsigned(transaction)
     if not transaction.connection.execute(delete(PAUSE).where(PAUSE.c.target == target)).rowcount:
         paused = ", ".join(in_force(transaction.connection)) or "nothing"
         raise CheckFailedError(f"there is no pause on {target}", advice=f"paused now: {paused}")
-    _record(transaction, "resumed", target, reason, operator)
+    _record(transaction, {"event": "resumed", "target": target, "operator": operator}, reason, transaction.now)
 
 
-def _record(transaction: Transaction, event: str, target: str, reason: str | None, operator: str) -> None:
-    details = {"reason": to_json(reason)} if reason else None
-    transaction.append("pause", {"event": event, "target": target, "operator": operator}, details)
+def _record(transaction: Transaction, fields: JsonObject, reason: str | None, time: datetime) -> None:
+    transaction.append("pause", fields, {"reason": to_json(reason)} if reason else None, time=time)
     transaction.revise()

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, insert, or_, select, update
 
 from foresign.errors import CheckFailedError
-from foresign.model.capability import Capability
+from foresign.model.capability import Capability, Kind
 from foresign.model.secrets import SCHEMA_WORDS
-from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
 from foresign.store.log import Transaction
 from foresign.store.tables import Pin, table_of
@@ -29,11 +28,17 @@ def pinned_digests(connection: Connection) -> dict[str, str]:
     return {row.capability: row.digest for row in connection.execute(select(PIN.c.capability, PIN.c.digest))}
 
 
-def schemas_with_secrets(connection: Connection) -> dict[str, list[Shape]]:
-    """The pinned schema and any that is offered in its place, as a changed tool may have dropped a declaration."""
+def definitions_with_secrets(connection: Connection) -> dict[str, tuple[str, ...]]:
+    """The pinned one and any that is offered in its place, as a changed tool may have dropped a declaration."""
     either = or_(*(text.contains(word) for text in (PIN.c.definition, PIN.c.offered) for word in SCHEMA_WORDS))
     rows = connection.execute(select(PIN.c.capability, PIN.c.definition, PIN.c.offered).where(either))
-    return {name: [Shape(json.loads(text)["inputSchema"]) for text in texts if text] for name, *texts in rows}
+    return {name: tuple(filter(None, texts)) for name, *texts in rows}
+
+
+def pinned_tools(connection: Connection) -> list[Capability]:
+    rows = connection.execute(select(PIN.c.capability, PIN.c.definition))
+    named = ((name.partition("."), json.loads(definition)) for name, definition in rows)
+    return [Capability(server, tool, definition, kind=Kind.UPSTREAM_TOOL) for (server, _, tool), definition in named]
 
 
 def changed(connection: Connection) -> list[Change]:

@@ -4,8 +4,9 @@ import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, make_url, text
+from sqlalchemy import Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlmodel import SQLModel
 
 from foresign.errors import ForesignError, StoreError
 from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
@@ -52,6 +53,12 @@ class Postgres(Database):
         self._threads = threading.Lock()
         self._presence: Connection | None = None
 
+    def damage(self) -> str | None:
+        with self.reading() as connection:  # the server checks each page as it reads it
+            for table in SQLModel.metadata.sorted_tables:
+                connection.execute(select(func.count()).select_from(table))
+        return None
+
     def purge(self, *, thorough: bool) -> bool:
         return True  # old row versions and the write-ahead log are the server's to recycle
 
@@ -85,6 +92,9 @@ class Postgres(Database):
         if not wait:
             raise WouldWaitError("the database is across a network")
         return self._threads
+
+    def _check_in_place(self) -> None:
+        return  # a database cannot be dropped from under a connection
 
     def _begin_reading(self, connection: Connection) -> None:
         connection.execution_options(isolation_level="REPEATABLE READ")

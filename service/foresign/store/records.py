@@ -55,6 +55,7 @@ class Entry:
             case "decision":
                 notes = [
                     body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
+                    body.get("stored_result") and "a stored result was handed out",
                     body.get("confirmation") and "confirmed by the caller",
                     body.get("approvers") and f"approved by {', '.join(body['approvers'])}",
                 ]

@@ -7,9 +7,9 @@ from datetime import datetime
 from sqlalchemy import ColumnElement
 
 from foresign.errors import ForesignError, did_you_mean
-from foresign.model.clock import parse_moment, stamp
 from foresign.model.decision import Effect
 from foresign.model.text import shorten
+from foresign.model.times import parse_moment, stamp
 from foresign.store.log import RECORD
 
 Conditions = list[ColumnElement[bool]]

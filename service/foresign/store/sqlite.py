@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import URL, ClauseElement, Connection, create_engine, event
+from sqlalchemy import ClauseElement, Connection, QueuePool, create_engine, event
 
 from foresign.errors import StoreError
 from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
 
+FILE_NAME = "foresign.db"
 PURGE_ATTEMPTS = 60
 MAX_REWRITTEN_BYTES = 128 * 1024 * 1024
 
@@ -24,19 +25,22 @@ class Sqlite(Database):
     _placeholder = "?"
 
     def __init__(self, state_dir: Path) -> None:
-        name = str(state_dir / "foresign.db")
-        options = {"timeout": BUSY_SECONDS, "isolation_level": None}
-        super().__init__(
-            name,
-            create_engine(
-                URL.create("sqlite", database=name), connect_args=options, hide_parameters=True, paramstyle="named"
-            ),
+        name = str(state_dir / FILE_NAME)
+        self._address = f"{Path(name).absolute().as_uri()}?mode=rw"  # or a reader would begin a new file for a lost one
+        engine = create_engine(
+            "sqlite://",
+            creator=lambda: self._connect(BUSY_SECONDS),
+            poolclass=QueuePool,
+            hide_parameters=True,
+            paramstyle="named",
         )
+        super().__init__(name, engine)
         event.listen(self._engine, "connect", _configure)
         self._folder = state_dir
         self._threads = threading.Lock()
         self._presences: dict[str, int] = {}
         self._peeker: sqlite3.Connection | None = None
+        self._is_lost = False
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = _open(state_dir / "write.lock")
@@ -44,8 +48,14 @@ class Sqlite(Database):
                 # Closing any descriptor of a database drops the process's SQLite locks, so only open a new one.
                 if not os.path.exists(name):
                     os.close(_open(name))
+            self._files = {path: _identity_of(path) for path in (name, str(state_dir / "write.lock"))}
         except OSError as error:
             raise StoreError(f"{state_dir}: cannot hold Foresign's state ({error.strerror})") from None
+
+    def damage(self) -> str | None:
+        with self.reading() as connection:
+            found: str = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar_one()
+        return None if found == "ok" else " ".join(found.split())
 
     def purge(self, *, thorough: bool) -> bool:
         with self._explained(), self._engine.connect() as connection:
@@ -67,9 +77,7 @@ class Sqlite(Database):
     def peek(self, query: ClauseElement) -> Any:
         """It takes microseconds, which is far less than handing it to a thread."""
         with suppress(sqlite3.Error):
-            self._peeker = self._peeker or sqlite3.connect(
-                self.name, timeout=0, isolation_level=None, check_same_thread=False
-            )
+            self._peeker = self._peeker or self._connect(timeout=0)
             return self._peeker.execute(self._text_of(query)).fetchall()[0][0]
         return None
 
@@ -95,15 +103,31 @@ class Sqlite(Database):
                 (self._folder / f"{process}.lock").unlink(missing_ok=True)
                 os.close(descriptor)
 
+    def _connect(self, timeout: float) -> sqlite3.Connection:
+        return sqlite3.connect(self._address, timeout, uri=True, isolation_level=None, check_same_thread=False)
+
+    def _check_in_place(self) -> None:
+        """An open file takes writes long after it was deleted. A copy may lack a pause, so there is no way back."""
+        self._is_lost = self._is_lost or any(_identity_of(path) != it for path, it in self._files.items())
+        self._refuse_if_lost()
+
+    def _refuse_if_lost(self) -> None:
+        if self._is_lost:
+            problem = f"{self._folder}: the log was deleted or replaced while Foresign was running"
+            raise StoreError(problem, advice="restore it if need be, and restart Foresign")
+
     def _begin_reading(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
     def _begin_writing(self, *, wait: bool) -> Connection:
+        self._refuse_if_lost()
         if self._writer is None:
             if not wait:
                 raise WouldWaitError("there is no connection yet")
             self._connect_writer()
+            self._cursor.execute("PRAGMA schema_version").fetchall()  # a read opens the files beside the database
             self._cursor.execute("PRAGMA busy_timeout=0")
+            self._files |= {path: _identity_of(path) for path in (f"{self.name}-wal", f"{self.name}-shm")}
         writer = cast(Connection, self._writer)
         writer.begin()
         self._keep_trying(self._try_to_begin, wait=wait)
@@ -141,6 +165,13 @@ class Sqlite(Database):
             if time.monotonic() > deadline:
                 raise StoreError(f"{self.name}: another process has held the write lock for {BUSY_SECONDS} s")
             time.sleep(0.0005)
+
+
+def _identity_of(path: str) -> tuple[int, int] | None:
+    try:
+        return (found := os.stat(path)).st_dev, found.st_ino
+    except OSError:
+        return None
 
 
 def _open(path: Path | str) -> int:

@@ -24,7 +24,7 @@ MAX_BATCH = 256
 MAX_QUEUED = 10_000
 HOLD_SECONDS = 0.005
 PATIENCE_SECONDS = 15
-QUICK_SECONDS = 0.005
+QUICK_SECONDS = 0.05
 
 logger = structlog.get_logger()
 
@@ -36,7 +36,7 @@ class Urgency(Enum):
     """It rides with the next commit, or goes by itself a few milliseconds later."""
     NOW = auto()
     ALONE = auto()
-    """Nothing else is under way. While the disk is quick and free, waking the thread would cost as much as the sync."""
+    """Nothing else is under way, so the loop commits it itself: waking a thread, and being woken, can take longer."""
 
 
 class Store:

@@ -1,9 +1,13 @@
 """Every table. Times are RFC 3339 text. A change here needs a migration beside it."""
 
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Index, Integer, Table, text
 from sqlmodel import Field, SQLModel
+
+from foresign.model.text import JsonObject
+from foresign.model.times import stamp
 
 # SQLite keeps a row under its key only when that key is exactly an INTEGER.
 WideInteger: Any = BigInteger().with_variant(Integer(), "sqlite")
@@ -54,6 +58,7 @@ class Approval(SQLModel, table=True):
     id: str = Field(primary_key=True)
     state: str
     binding: str
+    """The call's fingerprint."""
     principal: str
     owner: str | None
     capability: str
@@ -66,7 +71,15 @@ class Approval(SQLModel, table=True):
     expires: str
 
 
-class Plan(SQLModel, table=True):
+class Decline(SQLModel, table=True):
+    """A call to which the caller's own user has said no."""
+
+    fingerprint: str = Field(primary_key=True)
+    expires: str
+
+
+class StoredPlan(SQLModel, table=True):
+    __tablename__ = "plan"
     __table_args__ = (Index("ix_plan_retry", "scope", "digest"),)
 
     id: str = Field(primary_key=True)
@@ -88,6 +101,8 @@ class Dispatch(SQLModel, table=True):
     ruling: str
     status: str
     report: str | None
+    grounds: str | None
+    """A digest of the pack that permitted it, and of who its principal was then."""
 
 
 class Checklist(SQLModel, table=True):
@@ -120,6 +135,12 @@ class Token(SQLModel, table=True):
     created: str
     expires: str | None
     revoked: str | None
+
+    def state(self, now: datetime) -> str:
+        return "revoked" if self.revoked else "expired" if self.expires and self.expires <= stamp(now) else "active"
+
+    def as_json(self) -> JsonObject:
+        return self.model_dump(exclude={"digest"})
 
 
 class Mark(SQLModel, table=True):
@@ -163,6 +184,7 @@ class Process(SQLModel, table=True):
 
 class Pause(SQLModel, table=True):
     target: str = Field(primary_key=True)
+    """`everything`, `principal NAME` or `upstream NAME`."""
     reason: str | None
     operator: str
     since: str
@@ -191,4 +213,4 @@ class Visit(SQLModel, table=True):
 
 def table_of(model: type[SQLModel]) -> Table:
     """The Core table under a model: on the call path, the ORM costs several times the CPU."""
-    return SQLModel.metadata.tables[model.__name__.lower()]
+    return SQLModel.metadata.tables[str(model.__tablename__)]

@@ -18,12 +18,13 @@ from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_
 
 from foresign.model.text import JsonObject, to_json
 from foresign.telemetry import describe_bug
-from foresign.wire.lines import LineReader, Unreadable
+from foresign.wire.lines import LineReader, Unreadable, parse
 
 Params = Mapping[str, Any] | None
 
 TRANSPORT = TransportContext(kind="stdio", can_send_request=True)
 FLUSH_SECONDS = 5
+BACKLOG_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
 
@@ -100,6 +101,7 @@ class PipeDispatcher:
         sink: IO[bytes],
         *,
         max_bytes: int,
+        parse: Callable[[bytes], Any] = parse,
         drain_seconds: float = 0,
         on_unreadable: Callable[[str], None] | None = None,
     ) -> None:
@@ -109,6 +111,7 @@ class PipeDispatcher:
         """
         self._pipes = source, sink
         self._max_bytes = max_bytes
+        self._parse = parse
         self._drain_seconds = drain_seconds
         self._on_unreadable = on_unreadable
         self._loop = asyncio.get_running_loop()
@@ -130,7 +133,7 @@ class PipeDispatcher:
         self._on_request, self._on_notify, self._intercept = on_request, on_notify, on_notify_intercept
         source, sink = self._pipes
         self._output, flushed = await self._loop.connect_write_pipe(_Flushed, sink)
-        reader = LineReader(self._max_bytes, self._receive, self.end)
+        reader = LineReader(self._max_bytes, self._parse, self._receive, self.end)
         self._input, _ = await self._loop.connect_read_pipe(lambda: reader, source)
         self._output.set_write_buffer_limits(high=self._max_bytes)
         flushed.requests = self._input if self._on_unreadable else None
@@ -187,6 +190,9 @@ class PipeDispatcher:
                 timer.cancel()
 
     async def notify(self, method: str, params: Params, opts: CallOptions | None = None) -> None:
+        """It waits while the peer is not reading, so that the sender can drop what is out of date."""
+        while not self._output.is_closing() and self._output.get_write_buffer_size() > BACKLOG_BYTES:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
         self._send({"method": method}, params)
 
     def _send(self, message: JsonObject, params: Params = None) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,14 +38,13 @@ class Unreadable:
         return cls(problem, request_id, is_request=not kind or kind[1] in (b"method", b"params"))
 
 
-def parse(line: bytes) -> Any:
-    try:
-        return from_json(line)
-    except ValueError:
-        pass
+def parse(line: bytes, parse_float: Callable[[str], Any] | None = None) -> Any:
+    if not parse_float:
+        with suppress(ValueError):
+            return from_json(line)
     try:
         # Slower, but it takes deep nesting and lone surrogates, which the gate can then refuse by name.
-        return json.loads(line)
+        return json.loads(line, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         problem = "is nested too deeply" if isinstance(error, RecursionError) else "is not valid JSON"
         return Unreadable.from_edges(f"the message {problem}", line[:EDGE_BYTES], line[-EDGE_BYTES:])
@@ -53,7 +53,10 @@ def parse(line: bytes) -> Any:
 class LineReader(asyncio.Protocol):
     """Calls `on_message` with each parsed line or an `Unreadable`, then `on_end` once."""
 
-    def __init__(self, limit: int, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, limit: int, parse: Callable[[bytes], Any], on_message: Callable[[Any], None], on_end: Callable[[], None]
+    ) -> None:
+        self._parse = parse
         self._limit = limit
         self._on_message = on_message
         self._on_end = on_end
@@ -67,7 +70,7 @@ class LineReader(asyncio.Protocol):
                 self._collect(part)
                 self._finish_line()
             elif part.strip():
-                self._on_message(parse(part))
+                self._on_message(self._parse(part))
         self._collect(rest)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -87,4 +90,4 @@ class LineReader(asyncio.Protocol):
             problem = f"the message is larger than the limit of {self._limit} bytes (limits.message_bytes)"
             self._on_message(Unreadable.from_edges(problem, line[:EDGE_BYTES], line[-EDGE_BYTES:]))
         elif line.strip():
-            self._on_message(parse(line))
+            self._on_message(self._parse(line))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,16 +13,16 @@ from pydantic import AfterValidator, Field, FiniteFloat, JsonValue
 from foresign.config import Config
 from foresign.errors import ArgumentError, FileError
 from foresign.files import Section, read_text, validate
-from foresign.model.clock import parse_moment, stamp, system_clock
+from foresign.model.clock import system_clock
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import History
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
-from foresign.policy.document import Situation
-from foresign.policy.facts_file import FactsFile
-from foresign.policy.paths import FoundPaths, find_paths
+from foresign.model.times import parse_moment, stamp
+from foresign.policy.fact import Subject
+from foresign.policy.facts import gather
 from foresign.policy.source import visible_files
-from foresign.workbench.toolset import Toolset, portable
+from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.trial import Trial
 
 MAX_NODES = 500_000
@@ -48,14 +49,14 @@ class Case(Section):
     rules: list[str] | None = None
     cause: Cause | None = None
 
-    def as_trial(self, tools: Toolset, config: Config) -> Trial:
+    def as_trial(self, tools: Catalogue, config: Config) -> Trial:
         return Trial(
             Principal(self.principal, frozenset(self.groups), self.claims),
             portable(tools.get(self.capability), config),
             self.arguments,
             datetime.fromisoformat(self.time) if self.time else system_clock(),
             History.from_json(self.history.model_dump()),
-            None if self.paths is None else FoundPaths(tuple(self.paths), tuple(self.aliases)),
+            {} if self.paths is None else {"paths": self.paths, "aliases": self.aliases},
         )
 
 
@@ -122,9 +123,7 @@ def _is_too_large(value: Any) -> bool:
     return size > MAX_NODES
 
 
-def as_case(
-    name: str, trial: Trial, decision: Decision, situation: Situation | None, facts: FactsFile, config: Config
-) -> JsonObject:
+def as_case(name: str, trial: Trial, decision: Decision, subject: Subject | None, config: Config) -> JsonObject:
     """A case that gets this decision on any machine."""
     principal, capability = trial.principal, trial.capability
     case: JsonObject = {
@@ -134,16 +133,21 @@ def as_case(
         "claims": dict(principal.claims),
     }
     case |= {"capability": capability.name, "arguments": trial.arguments}
-    if situation:
-        try:
-            unaided = find_paths(
-                portable(capability, config), trial.arguments, facts.profile_of(capability).path_arguments
-            )
-        except ArgumentError:
-            unaided = None
-        if situation.paths != unaided:
-            case |= {"paths": list(situation.paths.places), "aliases": list(situation.paths.aliases)}
-        case["history"] = {part: it for part, it in situation.history.as_json().items() if it}
+    if subject:
+        elsewhere = Subject(
+            subject.call,
+            portable(capability, config),
+            subject.facts_file,
+            subject.profile,
+            subject.now,
+            subject.needs,
+            subject.unpacked,
+        )
+        with suppress(ArgumentError):
+            gather(elsewhere)
+        if subject.observed != elsewhere.observed:
+            case |= subject.observed
+        case["history"] = {part: it for part, it in subject.history.as_json().items() if it}
     cause = decision.cause and decision.cause.value
     case |= {"time": stamp(trial.now), "expect": decision.effect.value, "rules": list(decision.rules), "cause": cause}
     return {key: value for key, value in case.items() if value}

@@ -12,13 +12,13 @@ from foresign.model.capability import Capability, Kind
 from foresign.model.history import History
 from foresign.model.principal import Principal
 from foresign.model.text import shorten, visible
-from foresign.policy.paths import FoundPaths
 from foresign.policy.source import PackSource
 from foresign.store.log import RECORD
 from foresign.store.records import Entry, newest, scan
 from foresign.workbench.trial import Trial
 
 DECISIONS = RECORD.c.type == "decision"
+OF_THE_CALLER = ("scope", "groups", "claims", "history")
 
 
 class NotReplayableError(ForesignError):
@@ -49,6 +49,8 @@ class Recorded:
 
     def trial(self, entry: Entry, *, with_secrets: bool = False) -> Trial:
         body, details = entry.body, entry.details
+        if body.get("stored_result"):
+            raise NotReplayableError("it only handed out the stored result of an earlier call")
         if "context" not in body.get("commitments", ()):
             raise NotReplayableError(
                 f"it was refused before any rule was asked ({body.get('cause', '').replace('_', ' ')})"
@@ -66,7 +68,8 @@ class Recorded:
             details["arguments"],
             datetime.fromisoformat(body["time"]),
             History.from_json(context.get("history", {})),
-            FoundPaths(tuple(context.get("paths", ())), tuple(context.get("aliases", ()))),
+            {"paths": [], **{part: it for part, it in context.items() if part not in OF_THE_CALLER}},
+            context.get("scope", ""),
         )
 
     def _find_capability(self, name: str, digest: str) -> Capability:

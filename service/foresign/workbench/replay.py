@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from foresign.errors import ForesignError
+from foresign.errors import ArgumentError, ForesignError
+from foresign.history import rules
+from foresign.history.scratch import ScratchLedger
 from foresign.model.decision import CALLER, Cause, Decision, Effect, Requirement
-from foresign.model.history import History
+from foresign.model.history import Footprint, History
 from foresign.model.text import JsonObject
-from foresign.policy.document import FROM_HISTORY, PROVENANCE
+from foresign.policy.fact import Subject
+from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
+from foresign.policy.facts.destinations import destinations_of
 from foresign.policy.facts_file import FactsFile
 from foresign.store.records import Entry
 from foresign.workbench.recorded import NotReplayableError, Recorded
-from foresign.workbench.retracing import Retracing
 from foresign.workbench.trial import Bench, Trial
 
 KINDS = {
@@ -53,17 +57,16 @@ class Replay:
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
-        lifetime = candidate.config.history.expires
-        self._retracings = {
-            it: Retracing(it.pack, lifetime) for it in (baseline, candidate) if it.pack.may_need & FROM_HISTORY
-        }
+        # For a pack that tags or counts differently from the one that recorded a call.
+        self._ledgers = {it: ScratchLedger() for it in (baseline, candidate) if it.pack.may_need & FROM_HISTORY}
         self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
 
     async def changes(self, entries: Iterable[Entry]) -> AsyncIterator[Change]:
         for entry in entries:
             if entry.body["type"] == "history":
-                for retracing in self._retracings.values():
-                    retracing.clear(entry.body["scope"])
+                self._follow_operator(entry.body)
+                continue
+            if entry.body.get("stored_result"):
                 continue
             try:
                 before, after = await self._compare(entry)
@@ -74,10 +77,17 @@ class Replay:
             if kind := _kind_of_change(before, after):
                 yield Change(kind, entry, before, after)
 
+    def _follow_operator(self, body: JsonObject) -> None:
+        for ledger in self._ledgers.values():
+            if body["event"] == "cleared":
+                ledger.clear(body["scope"])
+            elif body["event"] == "counters_reset":
+                ledger.reset_counters(body["principal"])
+
     async def _compare(self, entry: Entry) -> tuple[Decision, Decision]:
         body, trial = entry.body, self._recorded.trial(entry)
-        scope, cause = entry.details["context"].get("scope", ""), body.get("cause")
-        retraced = {bench: it.step(trial, scope, ran=body["dispatched"]) for bench, it in self._retracings.items()}
+        cause = body.get("cause")
+        retraced = {it: _retrace(it, ledger, trial, ran=body["dispatched"]) for it, ledger in self._ledgers.items()}
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
         try:
@@ -107,17 +117,31 @@ class Replay:
                 seen.counters if seen.counters is not None and facts.counters == then.counters else again.counters
             )
             trial = replace(trial, history=History(tags, counters, seen.sightings))
-        decision, situation = await bench.judge(trial)
+        decision, subject = await bench.judge(trial)
         if decision.cause is Cause.ENGINE_DOWN:
             raise ForesignError(decision.reason)
         if (
-            situation
-            and situation.needs & PROVENANCE
+            subject
+            and subject.needs & FROM_SIGHTINGS
             and seen.sightings is None
-            and not all(it.is_listed(facts.destinations.listed) for it in situation.destinations)
+            and not all(it.is_listed(facts.destinations.listed) for it in subject.once(destinations_of))
         ):
             raise NotReplayableError("a rule reads where its destinations came from, which was not tracked then")
         return decision
+
+
+def _retrace(bench: Bench, ledger: ScratchLedger, trial: Trial, *, ran: bool) -> History:
+    """The history that the call would have seen. It follows the calls that really ran, as those had their effect."""
+    facts, profile, ledger.now = bench.pack.facts, bench.pack.profile_of(trial.capability), trial.now
+    subject = Subject(trial.call, trial.capability, facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS)
+    subject.footprint = Footprint(profile.tags)
+    with suppress(ArgumentError):
+        subject.footprint = footprint_of(subject)
+    history, caller = rules.recall(ledger, subject, trial.now), subject.call.caller
+    if ran:
+        expires = rules.expiry_of(caller, trial.now, bench.config.history.expires)
+        rules.add(ledger, caller, subject.footprint, facts.counters, expires)
+    return history
 
 
 def _kind_of_change(before: Decision, after: Decision) -> str | None:

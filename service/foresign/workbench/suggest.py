@@ -17,12 +17,10 @@ from foresign.config import Config
 from foresign.model.decision import Decision, Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
-from foresign.policy.document import Situation
+from foresign.policy.fact import Subject
 from foresign.policy.facts_file import FactsFile
-from foresign.policy.paths import NO_PATHS
 from foresign.store.records import Entry
 from foresign.workbench.cases import as_case
-from foresign.workbench.check.uses import arguments_of
 from foresign.workbench.recorded import NotReplayableError, Recorded
 from foresign.workbench.trial import Trial
 
@@ -48,7 +46,7 @@ class Habit:
     approvers: dict[str, int] = field(default_factory=dict)
 
     def add(self, trial: Trial) -> None:
-        places = trial.paths.places if trial.paths else ()
+        places = trial.observed["paths"]
         folders = [self.folder] * (self.folder is not None) + [
             it if os.path.isdir(it) else os.path.dirname(it) for it in places
         ]
@@ -63,7 +61,7 @@ class Habit:
 
 
 def _quantities(trial: Trial) -> dict[str, int]:
-    shape = arguments_of(trial.capability)
+    shape = trial.capability.shape
     return {
         name: math.ceil(value)
         for name, value in trial.arguments.items()
@@ -107,7 +105,7 @@ def _cedar_literal(text: str) -> str:
 def as_cedar(habits: list[Habit], *, guards_secrets: bool) -> str:
     rules, literal = [f"// {HEADING}"], _cedar_literal
     for habit in habits:
-        capability, shape = habit.example.capability, arguments_of(habit.example.capability)
+        capability, shape = habit.example.capability, habit.example.capability.shape
         who, what = literal(habit.example.principal.id), literal(capability.name)
         scope = f"(principal == Agent::{who}, action == Action::{what}, resource)"
         conditions = [f"context.facts.paths_all.contains({literal(habit.id)})"] * bool(habit.folder)
@@ -150,8 +148,11 @@ def cases_for(habits: list[Habit], facts: FactsFile, config: Config) -> Iterator
     """What each case expects follows from the traffic, so the cases test the draft rather than echo it."""
     for habit in habits:
         trial = habit.example
-        situation = Situation(trial.principal, trial.capability, trial.arguments, trial.now, trial.paths or NO_PATHS)
+        subject = Subject(
+            trial.call, trial.capability, facts, facts.profile_of(trial.capability), trial.now, frozenset()
+        )
+        subject.observed = {"aliases": [], **trial.observed}
         ran = Decision(Effect.REQUIRE_APPROVAL, "") if habit.approvers else Decision(Effect.ALLOW, "", (habit.id,))
-        yield as_case(f"{habit.id}: a recorded call", trial, ran, situation, facts, config)
+        yield as_case(f"{habit.id}: a recorded call", trial, ran, subject, config)
         stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")
-        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, situation, facts, config)
+        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, subject, config)

@@ -17,7 +17,7 @@ from foresign.policy.rego.compiler import workspace
 from foresign.policy.rules import Rule
 from foresign.policy.source import is_rego_test, visible_files
 from foresign.workbench.cases import Case
-from foresign.workbench.toolset import Toolset
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.trial import Bench
 
 JUNIT_ELEMENTS = {"failed": "failure", "broken": "error", "skipped": "skipped"}
@@ -33,24 +33,24 @@ class Result:
 
 
 async def run_cases(
-    cases: Iterable[tuple[Path, Case]], bench: Bench, tools: Toolset
+    cases: Iterable[tuple[Path, Case]], bench: Bench, tools: Catalogue
 ) -> tuple[list[Result], list[Rule]]:
     """Return the results, and the rules that no case reaches."""
     results, reached = [], set()
     for file, case in cases:
         try:
             check_names(case, bench.pack.facts, bench.pack.rules, tools)
-            decision, situation = await bench.judge(case.as_trial(tools, bench.config))
+            decision, subject = await bench.judge(trial := case.as_trial(tools, bench.config))
         except ForesignError as error:
             results.append(Result(str(file), case.name, "broken", str(error)))
             continue
-        reached |= {(match.id, match.effect) for match in await bench.matches(situation)}
+        reached |= {(match.id, match.effect) for match in await bench.matches(trial, subject)}
         problem = _mismatch(case, decision)
         results.append(Result(str(file), case.name, "failed" if problem else "passed", problem))
     return results, [rule for rule in bench.pack.rules if (rule.id, rule.effect) not in reached]
 
 
-def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Toolset) -> None:
+def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Catalogue) -> None:
     for kind, names, known in (
         ("rule", case.rules or (), {rule.id for rule in rules}),
         ("counter", case.history.counters, set(facts.counters)),

@@ -1,25 +1,26 @@
-"""Judging a call with the gate's own first steps, and with a history that is given rather than stored."""
+"""Judging a call as the gate's steps 2 to 7 do, with a history that is given rather than stored."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from decimal import Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import Any
 
-from foresign.capabilities.arguments import Schema, freeze
+from foresign.capabilities.schema import Schema, other_reading
 from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
-from foresign.gate.examiner import Examiner
 from foresign.gate.own_files import OwnFiles
+from foresign.history.rules import history_of
 from foresign.model.call import Call
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
-from foresign.model.history import NO_HISTORY, History
+from foresign.model.history import NO_HISTORY, Footprint, History
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject
-from foresign.policy.destinations import destinations_of
-from foresign.policy.document import EVERYTHING, PROVENANCE, Situation
+from foresign.policy.decide import decide, matches_of
+from foresign.policy.fact import Subject
+from foresign.policy.facts import EVERYTHING, FROM_HISTORY, gather, situation_of
 from foresign.policy.pack import Pack
-from foresign.policy.paths import FoundPaths
 from foresign.policy.rules import Match
 
 
@@ -31,11 +32,13 @@ class Trial:
     now: datetime
     history: History = NO_HISTORY
     """Its counters include this call. One that is left out has counted no other."""
-    paths: FoundPaths | None = None
+    observed: Mapping[str, Any] = field(default_factory=dict)
+    """What the machine showed, such as where its paths led. What is left out is looked up here."""
+    scope: str = ""
 
     @property
     def call(self) -> Call:
-        return Call(Caller(self.principal, "", "workbench"), self.capability.name, self.arguments, id="")
+        return Call(Caller(self.principal, self.scope, "workbench"), self.capability.name, self.arguments, id="")
 
 
 class Bench:
@@ -45,38 +48,40 @@ class Bench:
         self._own_files = OwnFiles(config)
         self._schema_of = lru_cache(maxsize=4096)(lambda capability: Schema(capability.input_schema))
 
-    async def judge(self, trial: Trial) -> tuple[Decision, Situation | None]:
+    async def judge(self, trial: Trial) -> tuple[Decision, Subject | None]:
         try:
-            arguments = freeze(trial.arguments, self.config.limits)
+            self.config.limits.freeze(trial.arguments)
+            self._schema_of(trial.capability).check(trial.arguments)
+            gather(subject := await self.subject_of(trial))
+            if refusal := self._own_files.refusal(subject, self.pack):
+                return refusal, subject
         except ArgumentError as error:
             return Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)), None
-        examiner, schema = Examiner(self._own_files, partial(_recall, trial.history)), self._schema_of(trial.capability)
-        return await examiner.examine(
-            trial.call, arguments, trial.capability, schema, self.pack, trial.now, trial.paths
-        )
+        return await decide(self.pack, situation_of(subject, _as_given(subject, trial.history))), subject
 
-    async def matches(self, situation: Situation | None) -> list[Match]:
+    async def subject_of(self, trial: Trial) -> Subject:
+        subject = await self.pack.subject_of(trial.call, trial.capability, trial.now)
+        unpacked = other_reading(trial.arguments, trial.capability.shape, self.config.limits)
+        return replace(subject, unpacked=unpacked, given=trial.observed)
+
+    async def matches(self, trial: Trial, subject: Subject | None) -> list[Match]:
+        readings = situation_of(subject, _as_given(subject, trial.history)).readings if subject else []
         try:
-            return await self.pack.matches(situation) if situation else []
+            return list(dict.fromkeys([match for it in readings for match in await matches_of(self.pack, it)]))
         except EngineError:
             return []  # the decision says why
 
-    async def whole_document(self, trial: Trial, situation: Situation) -> JsonObject:
+    async def whole_document(self, trial: Trial) -> JsonObject:
         """With the parts that no rule reads yet, for someone who is about to write one."""
-        declared = self.pack.profile_of(trial.capability).destination_arguments
-        whole = replace(situation, needs=EVERYTHING, destinations=destinations_of(trial.arguments, declared))
-        return self.pack.document(
-            replace(whole, history=await _recall(trial.history, trial.call, self.pack, whole))
-        ).as_json()
+        gather(subject := replace(await self.subject_of(trial), needs=EVERYTHING))
+        return situation_of(subject, _as_given(subject, trial.history)).as_document(self.pack.facts.data)
 
 
-async def _recall(given: History, _call: Call, pack: Pack, situation: Situation) -> History:
-    counted, needs = given.counters or {}, situation.needs
-    counters = {
-        name: counted.get(name, situation.footprint.on_top_of(name, Decimal(0))) for name in pack.facts.counters
+def _as_given(subject: Subject, given: History) -> History:
+    if not subject.needs & FROM_HISTORY:
+        return NO_HISTORY
+    history = history_of(subject, Footprint(given.tags or frozenset()), given.sightings or {})
+    counters = history.counters and {
+        name: (given.counters or {}).get(name, it) for name, it in history.counters.items()
     }
-    return History(
-        given.tags or frozenset() if "tags" in needs else None,
-        counters if "counters" in needs else None,
-        given.sightings or {} if needs & PROVENANCE else None,
-    )
+    return replace(history, counters=counters)

@@ -8,8 +8,8 @@ from foresign.capabilities.checklist.definitions import DEFINITIONS
 from foresign.errors import HandlerError, StoreError
 from foresign.model.call import Call, Channel, data_result
 from foresign.model.capability import Capability
-from foresign.model.clock import stamp
 from foresign.model.text import JsonObject
+from foresign.model.times import stamp
 from foresign.store import checklists
 from foresign.store.log import Transaction
 from foresign.store.store import Store

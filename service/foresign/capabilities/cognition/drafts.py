@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 from pydantic_core import from_json
 
-from foresign.capabilities.arguments import freeze
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.cognition.provider import Turn
 from foresign.config import Limits
@@ -122,7 +121,7 @@ def check_plan(reply: str, offered: Mapping[str, Binding], limits: Limits) -> Ch
         if len(steps) > limits.steps:
             raise ArgumentError(f"it has more steps than the limit of {limits.steps}")
         for position, (step_id, step) in enumerate(steps.items()):
-            check_references(step_id, freeze(step.input, limits).value, list(steps)[:position])
+            check_references(step_id, limits.freeze(step.input).value, list(steps)[:position])
     except ArgumentError as error:
         return Checked(problems=[str(error)])
     problems = [f"{step_id}: {it}" for step_id, step in steps.items() if (it := _problem_with(step, offered, limits))]
@@ -136,7 +135,7 @@ def _problem_with(step: DraftStep, offered: Mapping[str, Binding], limits: Limit
         )
     if not any(steps_used(step.input)):
         try:
-            offered[step.capability].schema.check(freeze(resolve(step.input, {}, limits.argument_bytes), limits))
+            offered[step.capability].schema.check(limits.freeze(resolve(step.input, {}, limits.argument_bytes)).value)
         except ArgumentError as error:
             return str(error)
     return None

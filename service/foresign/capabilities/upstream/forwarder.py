@@ -20,6 +20,7 @@ from foresign.model.text import JsonObject
 from foresign.wire.dispatcher import UnreadableReplyError
 
 MAX_WATCHED = 1000
+FORGOTTEN = "it forgot its session"
 
 
 class Forwarder:
@@ -43,10 +44,13 @@ class Forwarder:
             session.wire.ended.set()
 
     async def _forward(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
+        if (session := self.session) and session.may_be_forgotten and await session.is_forgotten():
+            self.lose(session, FORGOTTEN)
+            await self._state.reported()
         try:
             return await self._send(capability, call, channel)
         except SessionNotFoundError:
-            await self._state.settled()  # it turned the request away unread, so a new session may have it
+            await self._state.reported()
         try:
             return await self._send(capability, call, channel)
         except SessionNotFoundError:
@@ -56,11 +60,15 @@ class Forwarder:
         session, upstream = self.session, f"the upstream {self._state.name}"
         if session is None or not self._state.still_offers(capability):
             raise HandlerError(f"{upstream} is not connected or has changed this tool, so the call was not sent")
+        suspicions = session.wire.session.suspicions
         try:
             with self.backchannel.during(call, channel):
                 return await self._exchange(session, capability, call.arguments, channel)
         except SessionNotFoundError:
-            self.lose(session, "it forgot its session")
+            # By the protocol, 404 for a session that is gone means that the request was turned away unread.
+            if self.session is session and not await session.is_forgotten():
+                raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
+            self.lose(session, FORGOTTEN)
             raise
         except RequestTimeoutError:
             session.in_doubt.set()
@@ -77,6 +85,10 @@ class Forwarder:
         except ValidationError:
             raise OutcomeUnknownError(f"{upstream} answered with a malformed result") from None
         except MCPError as error:
+            if session.wire.session.suspicions > suspicions:
+                if await session.is_forgotten():
+                    self.lose(session, FORGOTTEN)
+                raise OutcomeUnknownError(f"{upstream} answered with HTTP 400, and spoke of its session") from None
             raise ProtocolError(error.code, error.message, error.data) from None
 
     async def _exchange(

@@ -11,7 +11,8 @@ from mcp_types.methods import validate_server_result
 from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import BaseModel, ValidationError
 
-from foresign.capabilities.binding import Binding, Handler, tool_definition
+from foresign.capabilities.binding import Binding, Handler
+from foresign.capabilities.methods import METHODS, methods_of
 from foresign.capabilities.registry import Offer
 from foresign.capabilities.upstream.session import Session
 from foresign.errors import HandlerError
@@ -19,15 +20,6 @@ from foresign.model.capability import Capability, Kind, PathContext
 from foresign.model.text import JsonObject, shorten
 
 MAX_NAME = 200
-
-TEXT, OBJECT = {"type": "string"}, {"type": "object"}
-# Whatever carries a caller's data to an upstream is a capability, and passes the gate.
-METHODS: dict[str, tuple[str, JsonObject, list[str]]] = {
-    "resources/read": ("resources", {"uri": TEXT}, ["uri"]),
-    "resources/subscribe": ("resources", {"uri": TEXT}, ["uri"]),
-    "prompts/get": ("prompts", {"name": TEXT, "arguments": {**OBJECT, "additionalProperties": TEXT}}, ["name"]),
-    "completion/complete": ("completions", {"ref": OBJECT, "argument": OBJECT, "context": OBJECT}, ["ref", "argument"]),
-}
 
 
 async def read_offer(
@@ -43,11 +35,7 @@ async def read_offer(
             bindings[name] = Binding(capability, handler_for(capability))
         except ValueError as error:
             offer.rejected[ascii(name)[1:-1]] = str(error)
-    for method, (feature, properties, required) in METHODS.items():
-        if feature in session.offers:
-            definition = tool_definition(method, f"The MCP request {method}.", properties, required)
-            capability = Capability(server, method, definition, paths=where, kind=Kind.METHOD)
-            bindings[method] = Binding(capability, handler_for(capability))
+    bindings |= {it.tool: Binding(it, handler_for(it)) for it in methods_of(server, session.offers, where)}
     offer.bindings = list(bindings.values())
     offer.prompts = await _entries(session, "prompts/list", "prompts", types.Prompt)
     offer.resources = await _entries(session, "resources/list", "resources", types.Resource)

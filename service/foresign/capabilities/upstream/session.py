@@ -1,13 +1,22 @@
 """Requests to a connected upstream, in whichever protocol era it speaks."""
 
 import asyncio
+import time
 from typing import Any
 
 from mcp.client.session import ClientSession
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, LOG_LEVEL_META_KEY, PROTOCOL_VERSION_META_KEY
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    LOG_LEVEL_META_KEY,
+    PROTOCOL_VERSION_META_KEY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+)
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from foresign import __version__
 from foresign.capabilities.upstream.transports import Wire
@@ -20,6 +29,26 @@ from foresign.model.trace import trace_in
 CLIENT_INFO = {"name": "foresign", "version": __version__}
 MAX_PAGES = 1000
 MAX_ROUNDS = 20
+IDLE_SECONDS = 1
+PING_SECONDS = 2
+# Only whether the caller has each of these goes upstream. Any other value would be data that no rule has seen.
+PASSED_OFFERS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+
+
+async def negotiate(session: ClientSession) -> None:
+    """Use 2026-07-28 if the upstream shows that it speaks it. Whatever else it says, try the handshake."""
+    try:
+        await session.discover()
+        return
+    except (MCPError, ValidationError, RuntimeError) as error:
+        if isinstance(error, ConnectionClosedError) and error.__cause__:
+            raise  # a network's fault says nothing of the upstream
+    try:
+        await session.initialize()
+    except MCPError as error:
+        if error.code != UNSUPPORTED_PROTOCOL_VERSION:
+            raise
+        await session.discover()  # it was only slow to start, and has taken the first request after all
 
 
 class Session:
@@ -34,6 +63,7 @@ class Session:
         self.in_doubt = asyncio.Event()
         """Set when a call has timed out."""
         self._config = config
+        self._last_used = time.monotonic()
 
     async def request(
         self, method: str, params: JsonObject, options: CallOptions | None = None, schema: JsonObject | None = None
@@ -44,7 +74,22 @@ class Session:
             params = {**params, "_meta": {**envelope, CLIENT_CAPABILITIES_META_KEY: {}, **params.get("_meta", {})}}
         if self._config.url:
             options["headers"] = self._headers(method, params, schema)
-        return await self.wire.dispatcher.send_raw_request(method, params, options)
+        result = await self.wire.dispatcher.send_raw_request(method, params, options)
+        self._last_used = time.monotonic()
+        return result
+
+    @property
+    def may_be_forgotten(self) -> bool:
+        return self.wire.session.exists and time.monotonic() - self._last_used > IDLE_SECONDS
+
+    async def is_forgotten(self) -> bool:
+        """Found out with a ping, which is safe to send twice."""
+        suspicions = self.wire.session.suspicions
+        try:
+            await self.request("ping", {}, {"timeout": PING_SECONDS})
+        except MCPError as error:
+            return isinstance(error, SessionNotFoundError) or self.wire.session.suspicions > suspicions
+        return False
 
     async def converse(self, method: str, params: JsonObject, channel: Channel, schema: JsonObject) -> JsonObject:
         """Make one call, relaying each round of questions. However many there are, it stays one governed call."""
@@ -52,11 +97,14 @@ class Session:
         meta: JsonObject = dict(channel.trace)
         if not self.modern:
             return await self.request(method, {**params, "_meta": meta} if meta else params, options)
-        withheld = ("extensions", "tasks") if self._config.sampling else ("extensions", "tasks", "sampling")
-        meta[CLIENT_CAPABILITIES_META_KEY] = {name: it for name, it in channel.offers.items() if name not in withheld}
+        meta[CLIENT_CAPABILITIES_META_KEY] = {
+            name: {part: {} for part in parts if part in offered}
+            for name, parts in PASSED_OFFERS.items()
+            if isinstance(offered := channel.offers.get(name), dict) and (name != "sampling" or self._config.sampling)
+        }
         if channel.log_level:
             meta[LOG_LEVEL_META_KEY] = channel.log_level
-        reply = {"inputResponses": channel.early_answers} if channel.early_answers else {}
+        reply: JsonObject = {}
         for _ in range(MAX_ROUNDS):
             result = await self.request(method, {**params, **reply, "_meta": meta}, options, schema)
             if result.get("resultType") != "input_required":

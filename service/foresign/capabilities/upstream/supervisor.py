@@ -9,14 +9,13 @@ import anyio
 import httpx2
 import mcp_types as types
 import structlog
-from mcp.client._probe import negotiate_auto
 from mcp.client.session import ClientSession
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
 from foresign.capabilities.registry import ServerState, wait_at_most
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
-from foresign.capabilities.upstream.session import CLIENT_INFO, Session
+from foresign.capabilities.upstream.session import CLIENT_INFO, PING_SECONDS, Session, negotiate
 from foresign.capabilities.upstream.transports import connect, path_context
 from foresign.config import Limits, UpstreamConfig
 from foresign.errors import ForesignError, first_cause
@@ -25,7 +24,6 @@ from foresign.model.clock import new_id
 from foresign.model.text import shorten
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 30
-PING_SECONDS = 2
 LIST_CHANGES = (
     types.ToolListChangedNotification | types.PromptListChangedNotification | types.ResourceListChangedNotification
 )
@@ -60,7 +58,7 @@ class Upstream:
             if self._connected:
                 pause = SHORTEST_PAUSE
             else:
-                self._state.settle(_explain(problem))
+                self._state.report(_explain(problem))
                 pause = min(pause * 2, LONGEST_PAUSE)
             logger.warning("an upstream is down", upstream=self._state.name, cause=self._state.problem)
             await asyncio.sleep(SHORTEST_PAUSE)
@@ -93,7 +91,7 @@ class Upstream:
                 anyio.create_task_group() as helpers,
             ):
                 handshake_only = config.protocol == "handshake" or config.transport == "sse"
-                await (negotiated.initialize() if handshake_only else negotiate_auto(negotiated))
+                await (negotiated.initialize() if handshake_only else negotiate(negotiated))
                 session = self._forwarder.session = Session(wire, negotiated, config)
                 try:
                     await self._publish(session)

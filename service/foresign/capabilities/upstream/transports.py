@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
@@ -25,10 +25,20 @@ CONNECT_SECONDS = 10
 IDLE_SSE_SECONDS = 24 * 3600
 
 
+@dataclass
+class HttpSession:
+    """What HTTP replies have shown about the upstream's session."""
+
+    exists: bool = False
+    suspicions: int = 0
+    """How many replies have seemed to say that it is forgotten."""
+
+
 @dataclass(frozen=True)
 class Wire:
     dispatcher: Dispatcher[Any]
     ended: asyncio.Event
+    session: HttpSession = field(default_factory=HttpSession)
 
 
 def connect(config: UpstreamConfig, max_bytes: int) -> AbstractAsyncContextManager[Wire]:
@@ -61,25 +71,26 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
 
 @asynccontextmanager
 async def _streamable_http(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
+    session = HttpSession()
+
+    async def note_session(response: httpx2.Response) -> None:
+        """The protocol says 404 for a session that is forgotten. Many servers say 400, which proves nothing."""
+        if "mcp-session-id" in response.request.headers and response.request.method == "POST":
+            body = (await response.aread()).lower() if response.status_code == 400 else b""
+            session.exists = True
+            session.suspicions += b"session" in body or b"not initialized" in body
+
     client = httpx2.AsyncClient(
         headers=config.headers,
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
         limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [_recognise_refusals]},
+        event_hooks={"response": [note_session]},
     )
     transport = streamable_http_client(
         config.url or "", http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
     )
     async with client, transport as streams:
-        yield _over_streams(*streams)
-
-
-async def _recognise_refusals(response: httpx2.Response) -> None:
-    """The protocol says 404 for a forgotten session. Many servers say 400."""
-    if response.status_code == 400 and "mcp-session-id" in response.request.headers:
-        body = (await response.aread()).lower()
-        if b"session" in body or b"not initialized" in body:
-            response.status_code = 404
+        yield replace(_over_streams(*streams), session=session)
 
 
 @asynccontextmanager

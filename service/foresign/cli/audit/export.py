@@ -62,7 +62,9 @@ def export(
             "capability": capability,
             "decision": decision,
         }
-        order = Order(file_format.lower(), Selection.parse(log.clock(), **filters), operator_name(log, config), details)
+        order = Order(
+            file_format.lower(), Selection.parse(log.clock(), **filters), operator_name(log.database, config), details
+        )
         if follow:
             file = None if str(output) == "-" else output
             cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
@@ -108,7 +110,7 @@ def prove(
             "format": "receipt",
             "selection": {"record": index},
             "details": details,
-            "operator": operator_name(log, config),
+            "operator": operator_name(log.database, config),
         }
         with snapshot_of(log) as snapshot:
             receipt = receipt_for(snapshot, index, details=details, extends=extends)

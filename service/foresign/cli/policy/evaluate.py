@@ -78,7 +78,7 @@ def _object(text: str, what: str) -> Any:
 
 
 def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
-    from foresign.assembly import built_in_capabilities
+    from foresign.app.assembly import built_in_capabilities
     from foresign.store.log import open_log
     from foresign.workbench.recorded import NotReplayableError, Recorded
 
@@ -112,14 +112,15 @@ async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_ca
     from foresign.workbench import cases
 
     async with bench_for(source, config) as bench:
-        decision, situation = await bench.judge(trial)
+        decision, subject = await bench.judge(trial)
         matched = [
-            {"id": it.id, "effect": it.effect} for it in sorted(await bench.matches(situation), key=lambda it: it.id)
+            {"id": it.id, "effect": it.effect}
+            for it in sorted(await bench.matches(trial, subject), key=lambda it: it.id)
         ]
-        document = situation and await bench.whole_document(trial, situation)
+        document = subject and await bench.whole_document(trial)
     if as_case:
         name = f"{trial.capability.name} gets {decision.effect}"
-        print(cases.as_yaml([cases.as_case(name, trial, decision, situation, bench.pack.facts, config)]), end="")
+        print(cases.as_yaml([cases.as_case(name, trial, decision, subject, config)]), end="")
     elif as_json:
         verdict = {
             "decision": decision.effect,

@@ -97,7 +97,7 @@ async def _replay(
     report: Report,
     advance: Callable[[int, int], None],
 ) -> "Replay":
-    from foresign.assembly import built_in_capabilities
+    from foresign.app.assembly import built_in_capabilities
     from foresign.policy.source import read_source
     from foresign.store.log import RECORD
     from foresign.store.records import count, scan

@@ -12,7 +12,7 @@ from foresign.cli.common import DEFAULT_CONFIG
 if TYPE_CHECKING:
     from foresign.config import Config
     from foresign.policy.source import PackSource
-    from foresign.workbench.toolset import Toolset
+    from foresign.workbench.catalogue import Catalogue
     from foresign.workbench.trial import Bench
 
 PackOption = Annotated[Path | None, typer.Option("--policy", metavar="DIR", help="A pack other than policy.dir.")]
@@ -38,18 +38,18 @@ def settings(config_file: Path, pack: Path | None = None) -> "Config":
     return config.model_copy(update={"policy": config.policy.model_copy(update={"dir": folder, "opa_url": None})})
 
 
-async def tools_for(config: "Config", catalogue: Path | None, servers: Collection[str] | None = None) -> "Toolset":
+async def tools_for(config: "Config", catalogue: Path | None, servers: Collection[str] | None = None) -> "Catalogue":
     """Only the upstreams in `servers` are started."""
-    from foresign.assembly import built_in_capabilities, probe
-    from foresign.workbench.toolset import Toolset, read_catalogue
+    from foresign.app.assembly import built_in_capabilities, probe
+    from foresign.workbench.catalogue import Catalogue, read_catalogue
 
     built_in = built_in_capabilities(config)
     if catalogue:
-        return Toolset([*built_in, *read_catalogue(catalogue, config)])
+        return Catalogue([*built_in, *read_catalogue(catalogue, config)])
     wanted = {name: it for name, it in config.upstreams.items() if servers is None or name in servers}
     registry = await probe(config.model_copy(update={"upstreams": wanted}))
     unreachable = {name: server.problem for name, server in registry.servers.items() if server.problem}
-    tools = Toolset([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
+    tools = Catalogue([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
     tools.servers |= config.upstreams.keys()
     return tools
 

@@ -33,7 +33,7 @@ def suggest(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Draft a least-privilege pack, with cases, from the calls that ran. No model is involved."""
-    from foresign.assembly import built_in_capabilities
+    from foresign.app.assembly import built_in_capabilities
     from foresign.policy.facts_file import FactsFile
     from foresign.store.log import open_log
     from foresign.store.records import scan

@@ -15,19 +15,20 @@ from foresign.errors import EngineError
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.principal import Principal
-from foresign.model.shape import Shape
-from foresign.model.text import JsonObject, to_json
+from foresign.model.text import JsonObject, is_large, to_json
 from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, parse_rules, terms_of
 from foresign.policy.cedar.questions import Question, RuleSet, as_policies, describe, may_hold, request_for
 from foresign.policy.cedar.values import encode, encode_decimal
 from foresign.policy.cedar.worker import Worker
-from foresign.policy.document import Document, Needs, needs_of
+from foresign.policy.facts import ALL_FACTS, needs_of
+from foresign.policy.facts_file import FactsFile
 from foresign.policy.rules import Match, Outlook
+from foresign.policy.situation import Needs, Situation
 from foresign.policy.source import PackSource
 
-# Bytes of the arguments that rules read. Between the two, it depends on how many rules there are.
+# Bytes of the context that rules read. Between the two, it depends on how many rules there are.
 SMALL, LARGE = 2048, 64 * 1024
-STEADY = frozenset({("facts", "paths_any"), ("facts", "paths_all"), ("facts", "provenance"), ("history", "tags")})
+STEADY = frozenset({("history", "tags"), *(("facts", fact.name) for fact in ALL_FACTS if fact.is_steady)})
 
 
 def _needs_of(rules: Iterable[CedarRule]) -> Needs:
@@ -42,7 +43,9 @@ def _is_steady(rule: CedarRule) -> bool:
 class CedarEngine:
     language = "cedar"
 
-    def __init__(self, source: PackSource, timeout: float = 2) -> None:
+    def __init__(self, source: PackSource, facts: FactsFile, timeout: float = 2) -> None:
+        self._data = encode(facts.data, None)
+        self._sums = {name for name, counter in facts.counters.items() if counter.sum}
         self._worker = Worker(timeout)
         files = source.ending_in(".cedar")
         self.parsed = [rule for name, text in files.items() for rule in parse_rules(text, source.folder, name)]
@@ -55,43 +58,40 @@ class CedarEngine:
         self._rule_set = lru_cache(maxsize=4096)(RuleSet)
         self._prepare = lru_cache(maxsize=4096)(self._prepare_for)
         self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
-        self._data: JsonObject | None = None
 
-    async def matches(self, document: Document) -> list[Match]:
-        principal, capability = document.situation.principal, document.situation.capability
-        steady, varying, shape = self._prepare(capability, document.tags)
-        seen = to_json(self._context(document, steady, steady.context_parts - {"data"}))
-        self._data = self._data or encode(document.data, None)
-        matched = self._remembered(steady, principal, capability, document.tags, seen)
-        return [rule.match for rule in (*matched, *await self._varying_matches(varying, document, shape))]
+    async def matches(self, situation: Situation) -> list[Match]:
+        steady, varying = self._prepare(situation.capability, situation.tags)
+        seen = to_json(self._context(situation, steady, steady.context_parts - {"data"}))
+        matched = self._remembered(steady, situation.principal, situation.capability, situation.tags, seen)
+        return [rule.match for rule in (*matched, *await self._varying_matches(varying, situation))]
 
     def _steady_matches(
         self, rule_set: RuleSet, principal: Principal, capability: Capability, tags: frozenset[str], seen: str
     ) -> list[CedarRule]:
-        context = {**json.loads(seen), "data": rule_set.as_read("data", self._data or {})}
+        context = {**json.loads(seen), "data": rule_set.as_read("data", self._data)}
         return rule_set.matching(*request_for(principal, capability, tags, context))
 
-    async def _varying_matches(self, rule_set: RuleSet, document: Document, shape: Shape) -> list[CedarRule]:
+    async def _varying_matches(self, rule_set: RuleSet, situation: Situation) -> list[CedarRule]:
         if not rule_set.rules:
             return []
-        principal, capability = document.situation.principal, document.situation.capability
-        arguments = rule_set.as_read("input", document.situation.arguments)
+        principal, capability, tags = situation.principal, situation.capability, situation.tags
+        arguments = rule_set.as_read("input", situation.arguments)
+        context = self._context(situation, rule_set, rule_set.context_parts & CONTEXT_PARTS - {"input"})
 
         def question() -> Question:
-            context = self._context(document, rule_set, rule_set.context_parts & CONTEXT_PARTS - {"input"})
-            return request_for(principal, capability, document.tags, {**context, "input": encode(arguments, shape)})
+            return request_for(principal, capability, tags, {**context, "input": encode(arguments, capability.shape)})
 
-        size = len(to_json(arguments))
+        from_the_call = [arguments, context.get("facts")]
+        request, entities = await asyncio.to_thread(question) if is_large(from_the_call) else question()
+        size = len(request["context"]) - len(to_json(context.get("data")))
         if size < SMALL or (size < LARGE and size * len(rule_set.rules) < LARGE * 32):
-            return rule_set.matching(*question())
-        request, _ = await asyncio.to_thread(question)
-        entities = describe(principal, capability.name, document.tags)
-        return rule_set.rules_in(await self._worker.evaluate(request, rule_set.text, entities))
+            return rule_set.matching(request, entities)
+        described = describe(principal, capability.name, tags)
+        return rule_set.rules_in(await self._worker.evaluate(request, rule_set.text, described))
 
-    async def outlook(self, document: Document) -> Outlook:
-        principal, capability = document.situation.principal, document.situation.capability
-        rules = self._rules_for(capability, document.tags)
-        question = request_for(principal, capability, document.tags, {"data": self._context_part("data", document)})
+    async def outlook(self, situation: Situation) -> Outlook:
+        rules = self._rules_for(situation.capability, situation.tags)
+        question = request_for(situation.principal, situation.capability, situation.tags, {"data": self._data})
         constant = tuple(rule for rule in rules if rule.context_parts <= {"data"})
         try:
             effects = {rule.match.effect for rule in self._rule_set(constant).matching(*question)}
@@ -101,8 +101,8 @@ class CedarEngine:
         may_allow = Effect.ALLOW in effects or any(_may_match(rule, *question) for rule in varying)
         return Outlook(may_allow, Effect.DENY in effects)
 
-    async def needs(self, document: Document) -> Needs:
-        return _needs_of(self._rules_for(document.situation.capability, document.tags))
+    async def needs(self, situation: Situation) -> Needs:
+        return _needs_of(self._rules_for(situation.capability, situation.tags))
 
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
@@ -118,26 +118,24 @@ class CedarEngine:
         actions = [None, capability.name, *(f"tag:{tag}" for tag in sorted(tags))]
         return list(dict.fromkeys(rule for action in actions for rule in self._by_action.get(action, ())))
 
-    def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, RuleSet, Shape]:
+    def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, RuleSet]:
         rules = self._rules_for(capability, tags)
         steady, varying = (tuple(rule for rule in rules if _is_steady(rule) == wanted) for wanted in (True, False))
-        return self._rule_set(steady), self._rule_set(varying), Shape(capability.input_schema)
+        return self._rule_set(steady), self._rule_set(varying)
 
-    def _context(self, document: Document, rule_set: RuleSet, parts: Iterable[str]) -> JsonObject:
-        return {part: rule_set.as_read(part, self._context_part(part, document)) for part in parts}
+    def _context(self, situation: Situation, rule_set: RuleSet, parts: Iterable[str]) -> JsonObject:
+        return {part: rule_set.as_read(part, self._context_part(part, situation)) for part in parts}
 
-    def _context_part(self, part: str, document: Document) -> Any:
+    def _context_part(self, part: str, situation: Situation) -> Any:
         match part:
             case "facts":
-                return document.facts
+                return situation.facts
             case "time":
-                return document.time
+                return situation.time
             case "history":
-                history, counters = document.history, document.facts_file.counters
-                totals = history.get("counters", {})
-                sums = {name: encode_decimal(Decimal(repr(it))) for name, it in totals.items() if counters[name].sum}
+                totals = (history := situation.earlier_calls).get("counters", {})
+                sums = {name: encode_decimal(Decimal(repr(it))) for name, it in totals.items() if name in self._sums}
                 return {**history, "counters": {**totals, **sums}}
-        self._data = self._data or encode(document.data, None)
         return self._data
 
 

@@ -8,7 +8,7 @@ from foresign.config import PolicyConfig
 from foresign.errors import EngineDownError, EngineError
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject, to_json
-from foresign.policy.document import FROM_HISTORY, Document, Needs, needs_of
+from foresign.policy.facts import FROM_HISTORY, needs_of
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
@@ -16,6 +16,7 @@ from foresign.policy.rego.modules import Modules, without_comments
 from foresign.policy.rego.remote import RemoteOpa
 from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
+from foresign.policy.situation import Needs, Situation
 from foresign.policy.source import PackSource
 
 VARYING = ("arguments", "facts", "history", "time")
@@ -24,7 +25,8 @@ VARYING = ("arguments", "facts", "history", "time")
 class RegoEngine:
     language = "rego"
 
-    def __init__(self, modules: Modules, opa: OpaChild | RemoteOpa) -> None:
+    def __init__(self, modules: Modules, data: JsonObject, opa: OpaChild | RemoteOpa) -> None:
+        self._data = data
         self.modules = modules
         self.rules = modules.rules
         self._is_shared = isinstance(opa, RemoteOpa)
@@ -41,7 +43,7 @@ class RegoEngine:
         self.opa = opa
 
     @classmethod
-    async def start(cls, source: PackSource, config: PolicyConfig) -> "RegoEngine":
+    async def start(cls, source: PackSource, data: JsonObject, config: PolicyConfig) -> "RegoEngine":
         modules = Modules.of(source)
         opa: OpaChild | RemoteOpa
         if config.opa_url:
@@ -53,15 +55,16 @@ class RegoEngine:
         except BaseException:
             await opa.close()
             raise
-        return cls(modules, opa)
+        return cls(modules, data, opa)
 
-    async def matches(self, document: Document) -> list[Match]:
-        answer = await self._answer({part: it for part, it in document.as_json().items() if part not in self._unread})
+    async def matches(self, situation: Situation) -> list[Match]:
+        document = situation.as_document(self._data)
+        answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
         return [match for effect in Effect for match in read_matches(effect, answer.get(effect), self.modules.literals)]
 
-    async def outlook(self, document: Document) -> Outlook:
+    async def outlook(self, situation: Situation) -> Outlook:
         async def conditions(effect: Effect, form: str) -> list[Any]:
-            queries: list[Any] = (await self._residue(document, f"data.foresign.{effect}{form}")).get("queries", [])
+            queries: list[Any] = (await self._residue(situation, f"data.foresign.{effect}{form}")).get("queries", [])
             return queries
 
         allow, deny = ("[_]" if effect in self.modules.sets else " = true" for effect in (Effect.ALLOW, Effect.DENY))
@@ -71,21 +74,21 @@ class RegoEngine:
                 allows = await conditions(Effect.ALLOW, "[_]")
         return Outlook(bool(allows), always_denies=any(map(_is_unconditional, await conditions(Effect.DENY, deny))))
 
-    async def needs(self, document: Document) -> Needs:
+    async def needs(self, situation: Situation) -> Needs:
         if self._is_shared or not self.may_need & FROM_HISTORY:
             return self.may_need
         queries = [f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in Effect]
         try:
-            left = {path for path, _ in references_in([await self._residue(document, query) for query in queries])}
+            left = {path for path, _ in references_in([await self._residue(situation, query) for query in queries])}
         except EngineError:
             return self.may_need
         if any(path[0] == "data" and path[:2] != ("data", "partial") for path in left):
             return self.may_need  # OPA has left a rule unopened, and it could read anything
         return self.may_need & needs_of(path[1:] for path in left if path[0] == "input")
 
-    async def _residue(self, document: Document, query: str) -> JsonObject:
+    async def _residue(self, situation: Situation, query: str) -> JsonObject:
         """OPA's partial evaluation: what is left of a query once the caller and the capability are known."""
-        known = {part: value for part, value in document.as_json().items() if part not in VARYING}
+        known = {part: value for part, value in situation.as_document(self._data).items() if part not in VARYING}
         if self._is_shared:
             await self._answer(known)  # which loads the pack again, if OPA has forgotten it
         question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}

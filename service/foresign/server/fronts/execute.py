@@ -1,15 +1,16 @@
 """chaoscore_execute."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from foresign.errors import ArgumentError
 from foresign.model.call import Channel
-from foresign.model.clock import stamp
 from foresign.model.principal import Caller
 from foresign.model.references import REFERENCE_HELP, STEP_ID
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, is_large
+from foresign.model.times import stamp
 from foresign.plans.report import run_report
 from foresign.plans.runner import RunOptions
 from foresign.server import markdown
@@ -32,7 +33,7 @@ class ExecuteArguments(Arguments):
     continue_on_error: bool = Field(default=False, description="Go on after a step that fails or is held.")
 
 
-class Execute(Front[ExecuteArguments]):
+class ExecuteFront(Front[ExecuteArguments]):
     name = "chaoscore_execute"
     title = "Execute Plan"
     description = (
@@ -58,4 +59,5 @@ class Execute(Front[ExecuteArguments]):
         options = RunOptions(arguments.dry_run, arguments.confirmed, arguments.continue_on_error)
         reports = await runner.run(plan, caller, options, channel)
         report = run_report(plan, reports, stamp(self._services.store.log.clock()), dry_run=arguments.dry_run)
-        return arguments.reply(report, markdown.execution)
+        replying = partial(arguments.reply, report, markdown.execution)
+        return await self._services.aside.run(caller.principal.id, replying, large=is_large(report))

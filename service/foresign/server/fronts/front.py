@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from foresign.app.services import Services
 from foresign.errors import ArgumentError
+from foresign.model.arguments import Unfit
 from foresign.model.call import Channel, data_result
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
-from foresign.server.services import Services
 
 
 class Strict(BaseModel):
@@ -54,6 +55,8 @@ class Front(ABC, Generic[ArgumentsT]):
         }
 
     def parse(self, given: JsonObject) -> ArgumentsT:
+        if isinstance(unfit := given.get(""), Unfit):
+            raise ArgumentError(unfit.problem)
         try:
             # Models often send null for an argument that they mean to leave out.
             return self.arguments.model_validate({name: value for name, value in given.items() if value is not None})

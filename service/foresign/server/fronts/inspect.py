@@ -4,11 +4,12 @@ from functools import partial
 from typing import ClassVar, Literal
 
 from pydantic import Field
+from sqlalchemy import Connection
 
 from foresign import __version__
 from foresign.model.call import Channel
 from foresign.model.principal import Caller
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, is_large
 from foresign.server import markdown
 from foresign.server.fronts.front import Arguments, Front
 from foresign.store.log import RECORD
@@ -20,7 +21,7 @@ class InspectArguments(Arguments):
     limit: int = Field(default=20, ge=1, le=500, description="For audit: how many of your newest records to return.")
 
 
-class Inspect(Front[InspectArguments]):
+class InspectFront(Front[InspectArguments]):
     name = "chaoscore_inspect"
     title = "Inspect"
     description = (
@@ -43,10 +44,11 @@ class Inspect(Front[InspectArguments]):
                 report = await self._providers()
             case "session":
                 report = self._session(caller)
-        return arguments.reply(report, partial(markdown.outline, arguments.target.capitalize()))
+        replying = partial(arguments.reply, report, partial(markdown.outline, arguments.target.capitalize()))
+        return await self._services.aside.run(caller.principal.id, replying, large=is_large(report))
 
     async def _capabilities(self, caller: Caller) -> JsonObject:
-        visible, pack = await self._services.catalogue.visible_to(caller.principal), self._services.keeper.pack
+        visible, pack = await self._services.visibility.visible_to(caller.principal), self._services.keeper.pack
         capabilities = [binding.capability for binding in visible.values()]
         return {
             "capabilities": [
@@ -76,8 +78,14 @@ class Inspect(Front[InspectArguments]):
     async def _audit(self, caller: Caller, limit: int) -> JsonObject:
         store = self._services.store
         await store.write(lambda _: None)  # outcomes that are still queued come first
-        entries = await store.read(lambda db: newest(db, RECORD.c.principal == caller.principal.id, limit=limit))
-        return {"records": [_without_payloads(entry) for entry in entries]}
+        theirs = RECORD.c.principal == caller.principal.id
+
+        def read(connection: Connection) -> list[JsonObject]:
+            """One record's details at a time, as each may be megabytes."""
+            entries = newest(connection, theirs, limit=limit, details=False)
+            return [_without_payloads(newest(connection, RECORD.c.position == it.index, limit=1)[0]) for it in entries]
+
+        return {"records": await store.read(read)}
 
     async def _providers(self) -> JsonObject:
         registry, planning = self._services.registry, self._services.config.planning

@@ -40,7 +40,7 @@ def _failure(response: Response) -> JsonObject:
     return refused(response.ruling, f"Error: {explain_refusal(response.ruling)}")
 
 
-class Reason(Front[Objective]):
+class ReasonFront(Front[Objective]):
     name = "chaoscore_reason"
     title = "Reason About Objective"
     description = (
@@ -59,7 +59,7 @@ class Reason(Front[Objective]):
         return arguments.reply({"objective": arguments.objective, **report, "context": context}, markdown.analysis)
 
 
-class Plan(Front[Objective]):
+class PlanFront(Front[Objective]):
     name = "chaoscore_plan"
     title = "Plan Objective"
     description = (

@@ -1,32 +1,56 @@
 """/mcp: authenticate, limit, then hand over to the SDK's Streamable HTTP transport."""
 
+import json
 import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from pydantic_core import from_json
+from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
+from foresign.app.services import Services
 from foresign.errors import AuthenticationError, StoreError
 from foresign.identity.authenticator import Authenticator
+from foresign.model.arguments import Unfit
 from foresign.model.principal import Caller, Principal
-from foresign.server.channel import Context, connection_of
+from foresign.model.text import JsonObject
+from foresign.server.channel import Context, Peer
 from foresign.server.http.calls import Calls
 from foresign.server.http.rate import RateLimit
+from foresign.server.http.sessions import SESSION_HEADER, Session, Sessions, as_user
 from foresign.server.protocol import ForesignServer
-from foresign.server.services import Services
 from foresign.web.listener import Refusal
+from foresign.wire.lines import Unreadable
+from foresign.wire.requests import parse_request
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
+LARGE_BODY = 64 * 1024
 TRANSPORT_REFUSALS = {
     400: ("malformed", "the request is not valid MCP"),
     413: ("limit", "the body is larger than the limit (limits.body_bytes)"),
 }
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What is known of a request before the SDK sees it."""
+
+    principal: Principal
+    session: Session | None
+    message: Any
+
+
+def _known_of(context: Context) -> _Known:
+    known: _Known = cast(Request, context.request).scope["foresign"]
+    return known
 
 
 class McpEndpoint:
@@ -35,37 +59,74 @@ class McpEndpoint:
         self._incidents = services.incidents
         self._authenticator = authenticator
         self._rate = RateLimit(config.limits.requests_per_minute)
-        self.server = ForesignServer(services, _caller_of)
-        self.sessions = StreamableHTTPSessionManager(
-            self.server, max_request_body_size=config.limits.body_bytes, session_idle_timeout=config.http.session_idle
+        self._aside = services.aside
+        self.server = ForesignServer(services, self)
+        self.sdk = StreamableHTTPSessionManager(
+            self.server, max_request_body_size=config.limits.body_bytes, session_idle_timeout=None
         )
-
-        self._calls = Calls(self.server, self.sessions)
+        self.sessions = Sessions(self.server, self.sdk, config.http.session_idle)
+        self._calls = Calls(self.server)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         principal = await self._admit(scope)
         if isinstance(principal, Refusal):
             return await principal.respond(self._incidents, scope)(scope, receive, send)
-        scope["foresign.principal"] = principal
-        # By this the SDK ties a session to the principal that opened it.
-        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=principal.id, scopes=[]))
-
-        request, length = Request(scope, receive), Headers(scope=scope).get("content-length", "")
-        if scope["method"] == "POST" and length.isdecimal() and int(length) <= self._config.limits.body_bytes:
-            try:
-                body = await request.body()
-            except ClientDisconnect:
+        request, message = Request(scope, receive), None
+        # A session is one that the SDK issued to this principal. A header that a client invents is never read.
+        is_handshake_era = request.headers.get(MCP_PROTOCOL_VERSION_HEADER) in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
+        session = self.sessions.of(request.headers.get(SESSION_HEADER), principal.id) if is_handshake_era else None
+        with session.in_use() if session else nullcontext():
+            if scope["method"] == "POST":
+                try:
+                    body, message = await self._read(request, principal)
+                except ClientDisconnect:
+                    return None
+                receive = _replaying(body, receive)
+            scope["foresign"], scope["user"] = _Known(principal, session, message), as_user(principal.id)
+            if await self._calls.handle(request, send, message, session):
                 return None
-            if await self._calls.handle(request, send, _parsed(body), principal.id):
-                return None
-            receive = _replaying(body, receive)
+            return await self.sdk.handle_request(scope, receive, partial(self._watching, scope, send))
 
-        async def watch(message: Message) -> None:
-            if known := TRANSPORT_REFUSALS.get(message.get("status", 0)):
-                self._incidents.report(*known, principal.id)
-            await send(message)
+    def caller_of(self, context: Context) -> Caller:
+        principal, session = (known := _known_of(context)).principal, known.session
+        return Caller(principal, f"session:{session.id}" if session else f"principal:{principal.id}", "http")
 
-        return await self.sessions.handle_request(scope, receive, watch)
+    def peer_of(self, context: Context) -> Peer:
+        return session.peer if (session := _known_of(context).session) else Peer()
+
+    def arguments_of(self, context: Context) -> JsonObject:
+        match _known_of(context).message:
+            case {"params": dict(params)}:
+                return params.get("arguments") or {}
+        return Unfit.arguments("the request cannot be read beyond doubt")
+
+    async def _read(self, request: Request, principal: Principal) -> tuple[bytes, Any]:
+        """Return a body for the SDK, and the message. It refuses a body that is too long or is not JSON."""
+        limits, received = self._config.limits, bytearray()
+        async for chunk in request.stream():
+            received += chunk
+            if len(received) > limits.body_bytes:
+                return bytes(received), None
+        parsing = partial(parse_request, body := bytes(received), limits.argument_bytes)
+        message = await self._aside.run(principal.id, parsing, large=len(body) > LARGE_BODY)
+        match message:
+            case Unreadable():
+                return b"?", None
+            case {"params": {"arguments": {"": Unfit()}} as params}:  # the SDK need not parse what the gate will refuse
+                return json.dumps({**message, "params": {**params, "arguments": {}}}, default=str).encode(), message
+        return body, message
+
+    async def _watching(self, scope: Scope, send: Send, message: Message) -> None:
+        """Learn from the SDK's reply what it has refused, and which sessions it has opened and ended."""
+        if status := message.get("status"):
+            known: _Known = scope["foresign"]
+            if refusal := TRANSPORT_REFUSALS.get(status):
+                self._incidents.report(*refusal, known.principal.id)
+            if known.session and scope["method"] == "DELETE" and status == 200:
+                self.sessions.forget(known.session)
+            elif not known.session and status < 400 and (opened := Headers(raw=message["headers"]).get(SESSION_HEADER)):
+                self.sessions.add(opened, known.principal.id)
+        await send(message)
 
     @property
     def routes(self) -> list[Route]:
@@ -97,13 +158,6 @@ class McpEndpoint:
         return self._config.http.base_url or str(request.base_url).rstrip("/")
 
 
-def _parsed(body: bytes) -> object:
-    try:
-        return from_json(body)
-    except ValueError:
-        return None
-
-
 def _replaying(body: bytes, receive: Receive) -> Receive:
     unread = [{"type": "http.request", "body": body}]
 
@@ -111,10 +165,3 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return again
-
-
-def _caller_of(context: Context) -> Caller:
-    """The session is the one that the transport issued. A session header that a client invents is never read."""
-    principal: Principal = context.request.scope["foresign.principal"]  # type: ignore[union-attr]
-    session = connection_of(context).session_id
-    return Caller(principal, f"session:{session}" if session else f"principal:{principal.id}", "http")

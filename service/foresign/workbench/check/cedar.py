@@ -15,9 +15,9 @@ from foresign.model.text import JsonObject, to_json
 from foresign.policy.cedar.parser import CedarRule, reference_of, references_in, terms_of
 from foresign.policy.cedar.questions import as_policies, may_hold, request_for
 from foresign.policy.facts_file import FactsFile
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
-from foresign.workbench.check.uses import Reading, Use, arguments_of, is_open
-from foresign.workbench.toolset import Toolset
+from foresign.workbench.check.uses import Reading, Use, is_open
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 PRIMITIVES = {
@@ -36,7 +36,7 @@ ANYONE = Principal("")
 
 
 class CedarChecker:
-    def __init__(self, facts: FactsFile, tools: Toolset, document: Shape) -> None:
+    def __init__(self, facts: FactsFile, tools: Catalogue, document: Shape) -> None:
         self._document = document
         self._tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
         self._by_action: dict[str, list[Capability]] = defaultdict(list)
@@ -115,7 +115,7 @@ class CedarChecker:
     def _context_type(self, rule: CedarRule, capability: Capability) -> JsonObject | None:
         attributes = {}
         for part in rule.context_parts:
-            shape = arguments_of(capability) if part == "input" else self._document.member(part)
+            shape = capability.shape if part == "input" else self._document.member(part)
             if (kind := _type_of(shape, [path[1:] for path in rule.references if path[:1] == (part,)])) is None:
                 return None
             attributes[part] = kind

@@ -14,6 +14,7 @@ from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rules import Rule
 from foresign.policy.source import PackSource
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check import rego
 from foresign.workbench.check import rego_heads as heads
 from foresign.workbench.check.cedar import CedarChecker
@@ -21,10 +22,9 @@ from foresign.workbench.check.facts import FactsChecker
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import Reading, check_uses
 from foresign.workbench.check.vocabulary import document_schema
-from foresign.workbench.toolset import Toolset
 
 
-async def check(source: PackSource, tools: Toolset, config: PolicyConfig, *, types: bool = True) -> list[Finding]:
+async def check(source: PackSource, tools: Catalogue, config: PolicyConfig, *, types: bool = True) -> list[Finding]:
     """`types` adds each language's own validator, which takes far longer than the check of names."""
     try:
         checker = _Checker(source, tools, types)
@@ -37,7 +37,7 @@ async def check(source: PackSource, tools: Toolset, config: PolicyConfig, *, typ
 
 
 class _Checker:
-    def __init__(self, source: PackSource, tools: Toolset, types: bool) -> None:
+    def __init__(self, source: PackSource, tools: Catalogue, types: bool) -> None:
         self.facts = FactsFile.of(source)
         self.tags_in_rules: set[str] = set()
         self._source = source

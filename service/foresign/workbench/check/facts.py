@@ -8,13 +8,13 @@ from foresign.errors import ForesignError, did_you_mean
 from foresign.model.text import to_json
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.source import FACTS_FILE, PackSource
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
-from foresign.workbench.check.uses import arguments_of, follow
-from foresign.workbench.toolset import Toolset
+from foresign.workbench.check.uses import follow
 
 
 class FactsChecker:
-    def __init__(self, source: PackSource, facts: FactsFile, tools: Toolset) -> None:
+    def __init__(self, source: PackSource, facts: FactsFile, tools: Catalogue) -> None:
         self._file, self._text = str(source.folder / FACTS_FILE), source.files.get(FACTS_FILE, "")
         self._facts = facts
         self._tools = tools
@@ -50,7 +50,7 @@ class FactsChecker:
         for name in arguments if matched else ():
             try:
                 if not any(f'"{name}":{{' in to_json(it.input_schema) for it in matched):  # at any depth
-                    follow(list(map(arguments_of, matched)), (name,))
+                    follow([it.shape for it in matched], (name,))
             except ForesignError as error:
                 yield self._at(name, f"{glob}: {error.message}", error.advice)
 

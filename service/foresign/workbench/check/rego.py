@@ -12,9 +12,9 @@ from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.compiler import Workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import ITEM, Reading, Use
-from foresign.workbench.toolset import Toolset
 
 OPERATORS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 
@@ -50,7 +50,7 @@ def rule_at(trees: dict[str, JsonObject], modules: Modules, finding: Finding) ->
     return ids.get((finding.file, above[-1]["location"]["row"]), name_of(above[-1])) if above else None
 
 
-def readings(trees: dict[str, JsonObject], modules: Modules, facts: FactsFile, tools: Toolset) -> Iterator[Reading]:
+def readings(trees: dict[str, JsonObject], modules: Modules, facts: FactsFile, tools: Catalogue) -> Iterator[Reading]:
     ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
     tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
     shared: dict[str, Aliases] = {}
@@ -94,7 +94,7 @@ def _uses_in(rule: JsonObject, aliases: Aliases) -> tuple[list[Use], list[Use]]:
             case {"symbols": [{"type": "call", "value": [*_, {"type": "var", "value": name}, collection]}]}:
                 aliases |= {it: (*path, ITEM) for it, path in _alias(name, collection, aliases).items()}
             case list(call) if not expression.get("negated"):
-                found = list(_comparisons(call, aliases))
+                found = [it for it in _comparisons(call, aliases) if not it.other]
                 certain += found if len(found) == 1 else []
                 uses += [replace(use, must_exist=restricts) for use in found]
     body = [rule.get("body"), rule.get("else"), rule["head"].get("key"), rule["head"].get("value")]
@@ -117,6 +117,8 @@ def _comparisons(call: list[Any], aliases: Aliases) -> Iterator[Use]:
         for position, (term, other) in enumerate((call[1:], call[:0:-1])):
             if not (path := _path(term, aliases)):
                 continue
+            if function in OPERATORS and (against := _indexed_path(other, aliases)):
+                yield Use(_indexed_path(term, aliases), term["location"]["row"], OPERATORS[function], other=against)
             operator, literals = OPERATORS.get(function, "holds" if position else "=="), [other]
             if function not in OPERATORS and not position and other["type"] in ("set", "array"):
                 literals = other["value"]
@@ -148,6 +150,15 @@ def _admits(use: Use, capability: Capability, tags: frozenset[str]) -> bool:
 def _path(term: Any, aliases: Aliases) -> Reference | None:
     reference = reference_of(term)
     return (*aliases[reference[0]], *reference[1:]) if reference and reference[0] in aliases else None
+
+
+def _indexed_path(term: Any, aliases: Aliases) -> Reference:
+    """With ITEM for each key that is worked out when the rule runs. Empty if it is no part of the document."""
+    if not (path := _path(term, aliases)) or term["type"] != "ref":
+        return path or ()
+    return *aliases[term["value"][0]["value"]], *(
+        it["value"] if it["type"] == "string" else ITEM for it in term["value"][1:]
+    )
 
 
 def _alias(name: str, term: Any, aliases: Aliases) -> Aliases:

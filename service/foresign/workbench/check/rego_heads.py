@@ -1,5 +1,6 @@
 """Rego that would never be asked, or whose answer Foresign would refuse."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,35 +8,67 @@ from foresign.errors import EngineError, did_you_mean
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject
 from foresign.policy.rego.answers import read_member
-from foresign.policy.rego.syntax import name_of, package_of, reference_of, references_in
+from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
 from foresign.workbench.check.findings import Finding
 
 EFFECTS = [effect.value for effect in Effect]
+# What other users of OPA call the rule that decides.
+DECIDING = ("decision", "violation", "violations", "result", "verdict", "response", "main", "permit", "forbid", "block")
 
 
 def faults(trees: dict[str, JsonObject]) -> Iterator[Finding]:
     rules = [(file, package_of(tree), rule) for file, tree in trees.items() for rule in tree.get("rules", ())]
-    used = {name for _, _, rule in rules for path, _ in _references_of(rule) for name in path}
-    used |= {
-        name for tree in trees.values() for it in tree.get("imports", ()) for name in reference_of(it["path"]) or ()
-    }
+    reached = _reached(trees)
     roots = {package_of(tree).partition(".")[0] for tree in trees.values()}
     for file, package, rule in rules:
         name, line = name_of(rule), rule["location"]["row"]
-        if package != "foresign":
-            if name in EFFECTS and used.isdisjoint(package.split(".")):
-                yield Finding(
-                    file, line, f"nothing uses {name} in the package {package}", "only `package foresign` decides"
-                )
-        elif name in EFFECTS:
+        if package == "foresign" and name in EFFECTS:
             yield from (Finding(file, line, *fault) for fault in _wrong_shapes(Effect(name), rule["head"]))
-        elif name not in used and (advice := did_you_mean(name, EFFECTS)):
-            yield Finding(file, line, f"nothing uses the rule {name!r}", advice)
+        elif (package, name) not in reached:
+            yield from _unused(file, line, package, name, {it for it, _ in reached})
         for path, term in _references_of(rule):
             if path[0] == "data" and path[1:] and path[1] not in roots:
                 yield Finding(
                     file, term["location"]["row"], f"there is no data.{path[1]}", "[data] in facts.toml is input.data"
                 )
+
+
+def _unused(file: str, line: int, package: str, name: str, used_packages: set[str]) -> Iterator[Finding]:
+    if package != "foresign" and package in used_packages:
+        return  # a library has more than any one pack needs
+    seems_to_decide = name in DECIDING or did_you_mean(name, EFFECTS)
+    if package == "foresign":
+        problem, advice = (
+            f"nothing uses the rule {name!r}",
+            did_you_mean(name, EFFECTS) or f"only {', '.join(EFFECTS)} decide",
+        )
+    else:
+        problem, advice = f"nothing uses {name} in the package {package}", "only `package foresign` decides"
+    yield Finding(file, line, problem, advice, severity="error" if seems_to_decide else "warning")
+
+
+def _reached(trees: dict[str, JsonObject]) -> set[tuple[str, str]]:
+    """The rules, by package and name, that a decision can depend on."""
+    reads: dict[tuple[str, str], set[Reference]] = defaultdict(set)
+    for tree in trees.values():
+        package = package_of(tree)
+        imported = ((it.get("alias"), reference_of(it["path"]) or ("",)) for it in tree.get("imports", ()))
+        starts = {"data": ("data",), **{alias or path[-1]: path for alias, path in imported}}
+        for rule in tree.get("rules", ()):
+            reads[package, name_of(rule)] |= {
+                (*starts.get(path[0], ("data", *package.split("."), path[0])), *path[1:])
+                for path, _ in _references_of(rule)
+            }
+    places = {key: ("data", *key[0].split("."), key[1]) for key in reads}
+    reached: set[tuple[str, str]] = set()
+    found = {("foresign", effect) for effect in EFFECTS}
+    while found:
+        reached |= found
+        paths = {path for key in found for path in reads.get(key, ())}
+        found = {
+            key for key, it in places.items() if any(it[: len(path)] == path[: len(it)] for path in paths)
+        } - reached
+    return reached
 
 
 def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal
 
 from foresign.errors import ForesignError, did_you_mean
@@ -12,7 +11,7 @@ from foresign.model.text import JsonObject, to_json
 from foresign.workbench.check.findings import Finding
 
 ITEM = "[_]"
-"""In a path: any item of a list."""
+"""In a path: any item of a list, or any member of an object."""
 TYPES_OF = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"integer", "number"}}
 DECIMAL_METHODS = {"<": "lessThan", "<=": "lessThanOrEqual", ">": "greaterThan", ">=": "greaterThanOrEqual"}
 
@@ -25,6 +24,8 @@ class Use:
     operator: str | None = None
     """A comparison, or `holds` for a list's member."""
     literal: Any = None
+    other: tuple[str, ...] = ()
+    """The part of the document that it is compared with, where that is no literal."""
     must_exist: bool = False
     """Whether a restricting rule stops matching when the value is absent."""
 
@@ -37,11 +38,6 @@ class Reading:
     uses: list[Use]
     capabilities: list[Capability]
     """Those that the rule can apply to."""
-
-
-@lru_cache(maxsize=4096)
-def arguments_of(capability: Capability) -> Shape:
-    return Shape(capability.input_schema)
 
 
 def is_open(shape: Shape) -> bool:
@@ -57,7 +53,8 @@ def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
     """The shapes at the end of a path: none if no schema goes that far. Raises for a name that cannot be there."""
     for name in path:
         if name == ITEM:
-            shapes = [shape.item(0) for shape in shapes if "array" in shape.types]
+            items = [shape.item(0) for shape in shapes if "array" in shape.types]
+            shapes = items + [shape.member(it) for shape in shapes if not is_open(shape) for it in shape.property_names]
             continue
         if not (declared := [shape.member(name) for shape in shapes if name in shape.property_names]):
             advice = did_you_mean(name, {known for shape in shapes for known in shape.property_names})
@@ -72,12 +69,16 @@ def _title(shapes: list[Shape], default: str) -> str:
 
 
 def check_uses(reading: Reading, document: Shape) -> Iterator[Finding]:
+    def shapes_at(path: tuple[str, ...]) -> list[Shape]:
+        if path[:1] == ("arguments",):
+            return follow([it.shape for it in reading.capabilities], path[1:])
+        return follow([document], path)
+
     for use in reading.uses:
         try:
-            if use.path[:1] == ("arguments",):
-                shapes = follow(list(map(arguments_of, reading.capabilities)), use.path[1:])
-            else:
-                shapes = follow([document], use.path)
+            shapes = shapes_at(use.path)
+            if use.other:
+                _check_kinds(use, shapes, shapes_at(use.other))
             _check_literal(use, [it.item(0) for it in shapes] if use.operator == "holds" else shapes, reading.language)
         except ForesignError as error:
             yield Finding(reading.file, use.line, error.message, error.advice, reading.rule)
@@ -88,6 +89,25 @@ def check_uses(reading: Reading, document: Shape) -> Iterator[Finding]:
             )
             advice = "say what is safe in a helper rule, and match `not` that"
             yield Finding(reading.file, use.line, message, advice, reading.rule, "warning")
+
+
+def _check_kinds(use: Use, these: list[Shape], those: list[Shape]) -> None:
+    """Rego orders values of different types without complaint: every number is less than every string."""
+    name, other = (".".join(it).replace(f".{ITEM}", ITEM) for it in (use.path, use.other))
+    kinds, others = (
+        {"number" if it == "integer" else it for shape in side for it in shape.types} for side in (these, those)
+    )
+    if (
+        use.operator in DECIMAL_METHODS
+        and any(it.get("x-numeral") for shape in these for it in shape.schemas)
+        and others != {"string"}
+    ):
+        raise ForesignError(
+            f"{name} is a string, and is compared with {other}", advice="write the number without quotes"
+        )
+    if kinds and others and all(it.types for it in these + those) and kinds.isdisjoint(others):
+        problem = f"{name} is of type {' or '.join(sorted(kinds))}, and is compared with {other}"
+        raise ForesignError(f"{problem}, which is of type {' or '.join(sorted(others))}")
 
 
 def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
@@ -114,7 +134,7 @@ def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
 
 
 def _is_optional(capability: Capability, path: tuple[str, ...]) -> bool:
-    shape, optional = arguments_of(capability), False
+    shape, optional = capability.shape, False
     for name in path[1:]:
         if name not in shape.property_names:
             return False

@@ -1,62 +1,50 @@
 """The document as a JSON Schema, with this pack's and these tools' names as its enums."""
 
-from collections.abc import Iterable
+import re
 from typing import Any
 
-from foresign.model.history import Origin
 from foresign.model.text import JsonObject
-from foresign.policy.document import WEEKDAYS
+from foresign.policy.fact import NUMBER, TEXT, WHOLE, list_of, one_of, record_of
+from foresign.policy.facts import ALL_FACTS
 from foresign.policy.facts_file import FactsFile
-from foresign.workbench.toolset import Toolset
+from foresign.policy.situation import WEEKDAYS
+from foresign.workbench.catalogue import Catalogue
 
-TEXT, WHOLE, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
 ANY_OBJECT = {"type": "object"}
-
-
-def _record(member: str, properties: JsonObject) -> JsonObject:
-    """`x-kind` is what a member is called when one is misspelt."""
-    closed = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "x-kind": member, "properties": properties, **closed}
-
-
-def _list(item: JsonObject) -> JsonObject:
-    return {"type": "array", "items": item}
-
-
-def _one_of(kind: str, names: Iterable[str]) -> JsonObject:
-    return {**TEXT, "x-kind": kind, "enum": sorted(set(map(str, names)))}
+NUMERAL = re.compile(r"\s*[-+]?\d[\d_,]*(?:\.\d+)?\s*")
 
 
 def _describe(value: Any) -> JsonObject:
     if isinstance(value, dict):
-        return _record("entry of [data]", {name: _describe(member) for name, member in value.items()})
+        return record_of("entry of [data]", {name: _describe(member) for name, member in value.items()})
     if isinstance(value, list):
         items = [_describe(item) for item in value]
-        return _list(items[0] if items and items.count(items[0]) == len(items) else {})
-    return {bool: {"type": "boolean"}, int: WHOLE, float: NUMBER}.get(type(value), TEXT)
+        return list_of(
+            items[0]
+            if items and all(it.get("type") == items[0].get("type") == "string" or it == items[0] for it in items)
+            else {}
+        )
+    if isinstance(value, str):
+        return {**TEXT, "x-numeral": True} if NUMERAL.fullmatch(value) else TEXT
+    return {bool: {"type": "boolean"}, int: WHOLE}.get(type(value), NUMBER)
 
 
-def document_schema(facts: FactsFile, tools: Toolset) -> JsonObject:
+def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
     capabilities = tools.by_name.values()
-    tags = _list(_one_of("tag", [*facts.tags, *(tag for it in capabilities for tag in it.tags)]))
-    classes, origin = _list(_one_of("path class", facts.paths)), _one_of("origin", Origin)
+    tags = list_of(one_of("tag", [*facts.tags, *(tag for it in capabilities for tag in it.tags)]))
     counters = {name: NUMBER if counter.sum else WHOLE for name, counter in facts.counters.items()}
     parts = {
-        "principal": {"id": TEXT, "groups": _list(TEXT), "claims": ANY_OBJECT},
+        "principal": {"id": TEXT, "groups": list_of(TEXT), "claims": ANY_OBJECT},
         "capability": {
-            "name": _one_of("capability", tools.by_name),
-            "server": _one_of("server", tools.servers),
-            "tool": _one_of("tool", (it.tool for it in capabilities)),
+            "name": one_of("capability", tools.by_name),
+            "server": one_of("server", tools.servers),
+            "tool": one_of("tool", (it.tool for it in capabilities)),
             "tags": tags,
         },
-        "facts": {
-            **dict.fromkeys(("paths", "hosts", "emails", "email_domains"), _list(TEXT)),
-            **dict.fromkeys(("paths_any", "paths_all"), classes),
-            "destinations": _list(_record("field", {"kind": TEXT, "value": TEXT, "origin": origin})),
-            "provenance": _list(origin),
-        },
-        "history": {"tags": tags, "counters": _record("counter", counters)},
-        "time": {"iso": TEXT, "unix": WHOLE, "hour": WHOLE, "weekday": _one_of("weekday", WEEKDAYS)},
+        "facts": {fact.name: fact.schema(facts) for fact in ALL_FACTS},
+        "history": {"tags": tags, "counters": record_of("counter", counters)},
+        "time": {"iso": TEXT, "unix": WHOLE, "hour": WHOLE, "weekday": one_of("weekday", WEEKDAYS)},
     }
-    fields = {name: _record(f"field of {name}", members) for name, members in parts.items()}
-    return _record("part of the input", {**fields, "arguments": ANY_OBJECT, "data": _describe(facts.data)})
+    optional = [fact.name for fact in ALL_FACTS if fact.is_optional]
+    fields = {name: record_of(f"field of {name}", members, optional) for name, members in parts.items()}
+    return record_of("part of the input", {**fields, "arguments": ANY_OBJECT, "data": _describe(facts.data)})

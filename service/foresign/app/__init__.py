@@ -1,0 +1,98 @@
+"""Builds everything from the configuration, and takes it down in the reverse order."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from foresign.app.assembly import Chore, built_in_capabilities, delivering, in_background, supervisors
+from foresign.app.services import Services
+from foresign.aside import Aside
+from foresign.capabilities.checklist.tools import Checklists
+from foresign.capabilities.cognition.tools import Cognition
+from foresign.capabilities.registry import Registry
+from foresign.capabilities.workspace import Workspace
+from foresign.config import Config
+from foresign.gate.controls import ControlsKeeper
+from foresign.gate.gate import Gate
+from foresign.gate.janitor import Janitor
+from foresign.gate.keeper import PackKeeper
+from foresign.gate.visibility import Visibility
+from foresign.model.clock import Clock, system_clock
+from foresign.plans.plans import Plans
+from foresign.plans.runner import Runner
+from foresign.policy.pack import Pack
+from foresign.policy.source import read_source
+from foresign.store.incidents import Incidents
+from foresign.store.log import open_log
+from foresign.store.store import Store
+from foresign.telemetry import Meter
+from foresign.workbench.reviewer import Reviewer
+
+
+@asynccontextmanager
+async def running(
+    config: Config, clock: Clock = system_clock, own_url: str | None = None, meter: Meter | None = None
+) -> AsyncIterator[Services]:
+    meter = meter or Meter()
+    async with AsyncExitStack() as stack:
+        keeper = PackKeeper(await Pack.load(read_source(config.policy.dir), config.policy), config.policy)
+        stack.push_async_callback(keeper.close)
+        store = Store(stack.enter_context(open_log(config, clock, serving=True)))
+        stack.push_async_callback(store.close)
+        incidents = Incidents(store)
+        stack.callback(incidents.flush)
+        await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
+
+        await stack.enter_async_context(in_background(_evidence_chores(config, store)))
+        registry, controls, aside = Registry(), ControlsKeeper(store), Aside()
+        stack.callback(aside.close)
+        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter)
+        janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
+        await janitor.start()
+        stack.push_async_callback(janitor.close)
+        stack.push_async_callback(gate.close)
+        visibility = Visibility(registry, keeper, controls, clock)
+        if config.workspace.enabled:
+            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack))
+            workspace.create()
+            registry.add_built_in("workspace", workspace.bindings())
+        if config.planning.enabled:
+            cognition = Cognition(config.planning, config.limits, visibility.visible_to)
+            stack.push_async_callback(cognition.close)
+            registry.add_built_in("cognition", cognition.bindings())
+        if config.checklist.enabled:
+            registry.add_built_in("checklist", Checklists(store).bindings(), prefixed=False)
+
+        reviewer = Reviewer(registry, store, built_in_capabilities(config), config.policy)
+        await stack.enter_async_context(in_background(supervisors(config, registry, controls.pin)))
+        if config.policy.strict:
+            keeper.vet = reviewer.vet
+            await reviewer.vet(keeper.pack.source)
+        await keeper.announce(store)
+
+        def on_reload() -> None:
+            reviewer.wanted.set()
+            for kind in ("tools", "prompts", "resources") if config.upstreams else ("tools",):
+                registry.announce(kind)
+
+        chores = [
+            controls.watch(lambda: registry.announce("tools")),
+            janitor.run(),
+            keeper.watch(store, on_reload),
+            reviewer.run(lambda: keeper.pack.source),
+        ]
+        await stack.enter_async_context(in_background(chores))
+        runner = Runner(gate, Plans(store, keeper, controls, registry, aside, config), aside)
+        stack.push_async_callback(runner.close)
+        yield Services(config, store, incidents, keeper, registry, gate, visibility, aside, runner, meter)
+
+
+def _evidence_chores(config: Config, store: Store) -> list[Chore]:
+    publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
+    if not publishes and not config.audit.retention:
+        return []
+    from foresign.evidence.schedule import Publisher, enforce_retention
+
+    return [
+        *([Publisher(store, config).run()] if publishes else []),
+        *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),
+    ]

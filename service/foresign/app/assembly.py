@@ -1,0 +1,83 @@
+"""Parts of the application that the commands need too: what there is to call, and work in the background."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
+
+import structlog
+
+from foresign.capabilities.checklist import tools as checklist
+from foresign.capabilities.cognition import tools as cognition
+from foresign.capabilities.registry import Registry
+from foresign.capabilities.workspace import Workspace
+from foresign.config import Config
+from foresign.model.capability import Capability
+from foresign.model.places import Places
+from foresign.store.store import Store
+from foresign.telemetry import describe_bug
+
+Chore = Coroutine[Any, Any, None]
+
+
+def built_in_capabilities(config: Config) -> list[Capability]:
+    """All of them, enabled or not, as a pack may speak of any."""
+    workspace = Workspace(config.workspace.root, lambda: Places(()))
+    return [*(it.capability for it in workspace.bindings()), *cognition.CAPABILITIES, *checklist.CAPABILITIES]
+
+
+def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncContextManager[None]:
+    if not config.webhooks:
+        return nullcontext()
+    from foresign.webhooks import Courier
+
+    base_url = config.http.base_url or own_url
+    return in_background([Courier(store, name, it, base_url).run() for name, it in config.webhooks.items()])
+
+
+async def probe(config: Config) -> Registry:
+    """Find out what the upstreams offer, with no database behind them and nothing called."""
+    registry, ready = Registry(), {}
+    for name, upstream in config.upstreams.items():
+        if lacking := config.lacking(f"upstreams.{name}"):  # it would be sent the variable's name as its secret
+            registry.add_server(name).report(lacking[0])
+        else:
+            ready[name] = upstream
+    async with in_background(supervisors(config.model_copy(update={"upstreams": ready}), registry)):
+        for server in registry.servers.values():
+            await server.first_attempt()
+        found = {name: server.problem for name, server in registry.servers.items()}
+    for name, problem in found.items():
+        registry.servers[name].report(problem)
+    return registry
+
+
+def supervisors(
+    config: Config, registry: Registry, pin: Callable[[list[Capability]], Awaitable[None]] | None = None
+) -> list[Chore]:
+    if not config.upstreams:
+        return []
+    from foresign.capabilities.upstream.supervisor import Upstream  # the SDK is slow to import
+
+    return [
+        Upstream(registry.add_server(name, prefixed=settings.prefix), settings, config.limits, pin).supervise()
+        for name, settings in config.upstreams.items()
+    ]
+
+
+@asynccontextmanager
+async def in_background(chores: list[Chore]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(chore) for chore in chores]
+    for task in tasks:
+        task.add_done_callback(_report_bug)
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _report_bug(task: "asyncio.Task[None]") -> None:
+    if not task.cancelled() and (error := task.exception()):
+        structlog.get_logger().error("background work has stopped", **describe_bug(error))

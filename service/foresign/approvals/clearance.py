@@ -1,0 +1,131 @@
+"""Whether a held call may run. It is worked out in the decision's own transaction, so an approval is used once."""
+
+from dataclasses import asdict, dataclass, replace
+
+from sqlalchemy import delete, func, insert, select
+
+from foresign.approvals.requests import APPROVAL, LIVE, Request, State, find, is_pending, unmet
+from foresign.config import Config
+from foresign.model.call import Call, Confirmation
+from foresign.model.capability import Capability
+from foresign.model.clock import new_id
+from foresign.model.decision import CALLER, Cause, Decision, Requirement
+from foresign.model.text import digest_of, visible
+from foresign.model.times import stamp
+from foresign.store import outbox
+from foresign.store.keys import KeyFile
+from foresign.store.log import Transaction
+from foresign.store.tables import Decline, table_of
+
+DECLINE = table_of(Decline)
+DECLINED_BEFORE = "the user has declined this call, and only they can change that, by being asked again"
+
+
+@dataclass(frozen=True)
+class Held:
+    """A call that needs somebody's agreement."""
+
+    call: Call
+    decision: Decision
+    fingerprint: str
+    arguments: str
+    """As approvers are shown them."""
+
+
+@dataclass(frozen=True)
+class Clearance:
+    decision: Decision
+    allowed: bool = False
+    approval_id: str | None = None
+    approvers: tuple[str, ...] = ()
+    needs_confirmation: bool = False
+
+
+def fingerprint_of(call: Call, capability: Capability, keys: KeyFile) -> str:
+    """Equal only for the same principal's same arguments to the same definition of a tool."""
+    return keys.keyed_hash(digest_of([call.caller.principal.id, capability.name, capability.digest, call.arguments]))
+
+
+def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
+    """Use up an approval, or open or join a request. A dry run only looks."""
+    call, decision, connection = held.call, held.decision, transaction.connection
+    request = _live_request(transaction, held)
+    if request and request.state is State.REJECTED:
+        return _rejection(request, decision)
+
+    # Votes count against the rules that match now, not those that matched when the request was opened.
+    votes = request.votes if request else []
+    can_confirm = config.approvals.caller_confirmation and call.confirmation is not Confirmation.IMPOSSIBLE
+    for_caller = [it for it in decision.requirements if it.approvers == CALLER and can_confirm]
+    for_people = [it for it in decision.requirements if it not in for_caller]
+    needs_people, needs_caller = bool(unmet(for_people, votes)), bool(unmet(for_caller, votes))
+    if call.confirmation is Confirmation.ELICITATION and not call.dry_run:
+        connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.fingerprint))
+    elif needs_caller and call.confirmation is Confirmation.FLAG and _was_declined(transaction, held):
+        return Clearance(replace(Decision.refusal(Cause.DECLINED, DECLINED_BEFORE), rules=decision.rules))
+    needs_confirmation = needs_caller and not call.confirmation.given
+    allowed = not needs_people and not needs_confirmation
+
+    if call.dry_run or not (request or needs_people):
+        return Clearance(decision, allowed, needs_confirmation=needs_confirmation)
+    if request is None:
+        return _open(transaction, held, for_people, config, needs_confirmation)
+    if allowed:
+        replace(request, state=State.USED).save(connection)
+        return Clearance(decision, True, request.id, tuple(vote.voter for vote in votes))
+    if needs_people:
+        replace(request, state=State.PENDING, requirements=for_people, reason=visible(decision.reason)).save(connection)
+    return Clearance(decision, False, request.id if needs_people else None, needs_confirmation=needs_confirmation)
+
+
+def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
+    """From now on the agent's own word does not release this call."""
+    row = {"fingerprint": held.fingerprint, "expires": stamp(transaction.now, config.approvals.expires)}
+    transaction.connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.fingerprint))
+    transaction.connection.execute(insert(DECLINE), row)
+    return replace(Decision.refusal(Cause.DECLINED, "the user declined this call"), rules=held.decision.rules)
+
+
+def _was_declined(transaction: Transaction, held: Held) -> bool:
+    standing = DECLINE.c.fingerprint == held.fingerprint, DECLINE.c.expires > stamp(transaction.now)
+    return transaction.connection.execute(select(DECLINE).where(*standing)).first() is not None
+
+
+def _live_request(transaction: Transaction, held: Held) -> Request | None:
+    same_call = APPROVAL.c.principal == held.call.caller.principal.id, APPROVAL.c.binding == held.fingerprint
+    live = APPROVAL.c.state.in_(LIVE), APPROVAL.c.expires > stamp(transaction.now)
+    return next(iter(find(transaction.connection, transaction.now, *same_call, *live, cut_at=1)), None)
+
+
+def _rejection(request: Request, decision: Decision) -> Clearance:
+    """It stands until the request would have expired, so that an agent cannot wear people down."""
+    reason = request.votes[-1].reason
+    refusal = Decision.refusal(Cause.REJECTED, "an approver rejected this call" + (f": {reason}" if reason else ""))
+    return Clearance(replace(refusal, rules=decision.rules), approval_id=request.id)
+
+
+def _open(
+    transaction: Transaction, held: Held, requirements: list[Requirement], config: Config, needs_confirmation: bool
+) -> Clearance:
+    principal, now = held.call.caller.principal, transaction.now
+    waiting = select(func.count()).where(is_pending(now), APPROVAL.c.principal == principal.id)
+    if transaction.connection.execute(waiting).scalar_one() >= config.approvals.max_open:
+        reason = f"the limit of {config.approvals.max_open} open requests for approval is reached (approvals.max_open)"
+        return Clearance(Decision.refusal(Cause.LIMIT, reason))
+    request = Request(
+        id=new_id("apr"),
+        state=State.PENDING,
+        principal=principal.id,
+        owner=principal.owner,
+        capability=held.call.capability,
+        arguments=held.arguments,
+        reason=visible(held.decision.reason),
+        requirements=requirements,
+        votes=[],
+        call=held.call.id,
+        created=stamp(now),
+        expires=stamp(now, config.approvals.expires),
+    )
+    transaction.connection.execute(insert(APPROVAL), {**asdict(request), "binding": held.fingerprint})
+    outbox.post(transaction, config.webhooks_for("approval"), "approval.requested", request.notice(), request.expires)
+    return Clearance(held.decision, approval_id=request.id, needs_confirmation=needs_confirmation)

@@ -1,0 +1,32 @@
+"""Telling the user what became of each entry, and what to put in the client instead."""
+
+from typing import Any
+
+from foresign.cli.common import readable_json, say
+from foresign.importing.client_file import ClientFile
+from foresign.importing.upstreams import Imported
+from foresign.model.text import visible
+
+
+def print_results(results: list[Imported]) -> None:
+    for result in results:
+        name = result.entry.name
+        if result.left_out:
+            say(visible(f"  left out  {name}: {result.left_out}"))
+            continue
+        say(visible(f"  imported  {name}" + (f" as {result.name}" if result.name != name else "")))
+        for note in result.notes:
+            say(visible(f"            {note}"))
+
+
+def print_client_entry(client: ClientFile, upstreams: list[Imported], launch: dict[str, Any]) -> None:
+    env = {name: variable.in_client for it in upstreams for name, variable in it.variables.items()}
+    entry = {**launch, "env": env} if env else launch
+    say(f"\nIn {client.path}, replace the imported servers with this entry.")
+    say("A server that stays listed there can still be called without Foresign.")
+    if any(value.startswith("<") for value in env.values()):
+        say("No secret was copied: fill in each <...> from the old entry before you delete it.")
+    if any(value.startswith("${input:") for value in env.values()):
+        say("Keep the file's `inputs`.")
+    servers = {"servers": {"foresign": {"type": "stdio", **entry}}}
+    say("\n" + readable_json(servers if client.is_vs_code else {"mcpServers": {"foresign": entry}}))

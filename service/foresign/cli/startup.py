@@ -1,0 +1,13 @@
+"""What a server does once it has started."""
+
+import ctypes
+import gc
+from contextlib import suppress
+
+
+def tidy_heap() -> None:
+    """Give back what start-up used, and keep what it loaded out of every later collection, which pauses calls."""
+    gc.collect()
+    gc.freeze()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,205 @@
+"""Checking a whole set-up. Upstreams are started, but no tool is called."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from foresign.app.assembly import probe
+from foresign.capabilities.registry import ServerState
+from foresign.config import Config, UpstreamConfig
+from foresign.errors import FileError, ForesignError
+from foresign.evidence.self_check import SelfCheck
+from foresign.model.places import Places
+from foresign.model.text import plural
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.pack import Pack
+from foresign.policy.source import read_source
+from foresign.store import pins
+from foresign.store.log import open_log
+from foresign.store.sqlite import FILE_NAME
+
+NOT_TRIED = "{} was not tried, as a variable is not set"
+MAX_NAMES_SHOWN = 8
+RESTORE = "restore the database from a backup"
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    status: Literal["ok", "note", "fail"]
+    message: str
+    advice: str | None = None
+
+
+class Examination:
+    """The checks in order. Each goes on without what an earlier one failed to provide."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._facts: FactsFile | None = None
+        self._pinned: dict[str, str] = {}
+        self._held_back: set[str] = set()
+
+    async def checks(self) -> list[Check]:
+        return [
+            Check("configuration", "ok", str(self._config.file)),
+            *self._variables(),
+            *await self._policy(),
+            *_permissions(self._config),
+            self._log(),
+            *_planner(self._config),
+            *await self._upstreams(),
+            *_reach(self._config),
+        ]
+
+    def _variables(self) -> Iterator[Check]:
+        advice = "set it in this shell, and in the `env` of the client entry that starts Foresign"
+        return (Check("variables", "fail", problem, advice) for problem in self._config.lacking())
+
+    async def _policy(self) -> list[Check]:
+        if self._config.lacking("policy"):
+            return [Check("policy", "note", NOT_TRIED.format("it"))]
+        settings = self._config.policy
+        try:
+            source = read_source(settings.dir)
+            pack = await Pack.load(source, settings)
+        except ForesignError as error:
+            return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
+        await pack.close()
+        self._facts = pack.facts
+        opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
+        return [Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa), *_prompts(pack.facts)]
+
+    def _log(self) -> Check:
+        if self._config.lacking("database"):
+            return Check("log", "note", NOT_TRIED.format("the database"))
+        if not (self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)):  # or one would begin
+            return Check("log", "note", "there is none yet: it begins when Foresign first starts")
+        try:
+            with open_log(self._config) as log, log.database.reading() as connection:
+                self._pinned = pins.pinned_digests(connection)
+                self._held_back = {change.capability for change in pins.changed(connection)}
+                if damage := log.database.damage():
+                    return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
+                check = SelfCheck(log)
+                while check.advance():
+                    pass
+        except FileError as error:
+            return _failure("log", error, "make sure that its folder exists, and that this user may use it")
+        except ForesignError as error:
+            on_postgres = "check `database`, and that PostgreSQL is running"
+            return _failure("log", error, on_postgres if self._config.database else RESTORE)
+        if check.fault:
+            return Check("log", "fail", f"it does not verify. {check.fault}", RESTORE)
+        return Check("log", "ok", f"the database is sound, and its {plural(check.checked, 'record')} verify")
+
+    async def _upstreams(self) -> list[Check]:
+        servers, checks = (await probe(self._config)).servers, []
+        for name, upstream in self._config.upstreams.items():
+            if self._config.lacking(f"upstreams.{name}"):
+                checks.append(Check("upstream", "note", NOT_TRIED.format(name)))
+            elif problem := servers[name].problem:
+                checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream)))
+            else:
+                checks += self._tools(servers[name])
+        return checks
+
+    def _tools(self, server: ServerState) -> Iterator[Check]:
+        offered = [binding.capability for binding in server.bindings]
+        yield Check("upstream", "ok", f"{server.name} connects; tools: {len(offered)}")
+        for tool, reason in server.rejected.items():
+            advice = "update the server, or tell its makers; its other tools still work"
+            yield Check("tools", "fail", f"{server.name}.{tool} is unusable: {reason}", advice)
+        changed = [it.name for it in offered if self._pinned.get(it.name, it.digest) != it.digest]
+        if held := [name for name in changed if name in self._held_back]:
+            advice = "review the difference with `foresign tools accept`"
+            yield Check("pins", "fail", f"held back, as the definition changed: {_some(held)}", advice)
+        if unseen := [name for name in changed if name not in self._held_back]:
+            advice = "start Foresign so that it logs the change, then review it with `foresign tools accept`"
+            yield Check("pins", "fail", f"will be held back, as the definition changed: {_some(unseen)}", advice)
+        if self._facts and (untagged := [it.name for it in offered if not self._facts.tags_of(it)]):
+            advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
+            yield Check("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
+
+
+def _prompts(facts: FactsFile) -> Iterator[Check]:
+    for glob in facts.tags.get("read", ()):
+        if fnmatchcase("any-server.prompts/get", glob):
+            message = f"{glob!r} tags every server's prompts as `read`, and some servers run a command to make a prompt"
+            yield Check("tags", "note", message, "name the servers whose prompts you trust, as in 'docs.prompts/get'")
+
+
+def _permissions(config: Config) -> Iterator[Check]:
+    folder = config.state_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if config.database:
+        yield Check("state", "ok", "it is kept in PostgreSQL")
+    elif not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        advice = "set state_dir to a folder that this user can write to"
+        yield Check("state", "fail", f"{nearest} is not a folder that can be written to", advice)
+    elif nearest != folder:
+        yield Check("state", "ok", f"{folder} can be created")
+    else:
+        yield _privacy("state", folder, "700")
+    if os.path.exists(config.key_file):
+        yield _privacy("key", config.key_file, "600")
+
+
+def _privacy(check: str, path: Path, mode: str) -> Check:
+    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return Check(check, "fail", f"{path} is open to other users", f"run `chmod {mode}` on it")
+    return Check(check, "ok", f"{path} is private")
+
+
+def _planner(config: Config) -> Iterator[Check]:
+    planning = config.planning
+    if planning.enabled and planning.key:
+        yield Check("planner", "ok", f"{planning.provider} is configured (not contacted)")
+    elif planning.enabled:
+        message = "there is no API key, so only what needs no model will work"
+        yield Check("planner", "note", message, f"set {planning.key_variable} to draft plans with a model")
+
+
+def _reach(config: Config) -> Iterator[Check]:
+    """The gate refuses paths that it can see in a call. It cannot see what a server does with a whole folder."""
+    own = Places(map(os.path.realpath, config.own_paths))
+    advice = "move Foresign's folder outside what this upstream serves, or serve a narrower folder"
+    for name, upstream in config.upstreams.items():
+        for place in _places_given_to(upstream):
+            if own.holds(place) or own.lies_below(place):
+                yield Check("own-files", "fail", f"{name} can reach Foresign's own files through {place}", advice)
+
+
+def _places_given_to(upstream: UpstreamConfig) -> list[str]:
+    if not upstream.command:
+        return []
+    # A path may be one part of an argument: --root=PATH, PATH:/mount, or type=bind,src=PATH,dst=/mount.
+    words = {*upstream.args, *(word for argument in upstream.args for word in _paths_within(argument))}
+    paths = [upstream.cwd / os.path.expanduser(word) for word in words if word]
+    paths = [path for path in paths if os.path.exists(path)] + ([upstream.path_root] if upstream.path_root else [])
+    return sorted(set(map(os.path.realpath, paths)))
+
+
+def _paths_within(argument: str) -> Iterator[str]:
+    for option in argument.split(","):
+        if not option.startswith(("dst=", "destination=", "target=")):
+            yield option.rpartition("=")[2].partition(":")[0]
+
+
+def _how_to_connect(name: str, upstream: UpstreamConfig) -> str:
+    if upstream.url:
+        return f"check upstreams.{name}.url and its headers, and that the server is running"
+    return f"run the command of upstreams.{name} by hand: a first start may have packages to download"
+
+
+def _failure(check: str, error: ForesignError, advice: str) -> Check:
+    return Check(check, "fail", error.message, error.advice or advice)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

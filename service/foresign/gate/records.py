@@ -1,0 +1,178 @@
+"""What goes into a call's two records. The body is permanent, so whatever an agent typed goes in the details."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from hashlib import sha256
+
+from foresign.approvals.clearance import Clearance, Held, fingerprint_of
+from foresign.capabilities.binding import Binding
+from foresign.errors import ArgumentError
+from foresign.gate.controls import NO_SECRETS, Secrets
+from foresign.model.arguments import Frozen
+from foresign.model.call import Call, Confirmation, Outcome, Ruling
+from foresign.model.capability import Capability
+from foresign.model.decision import DEFAULT_APPROVERS, Cause, Decision, Effect
+from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint
+from foresign.model.principal import Principal
+from foresign.model.secrets import Hidden
+from foresign.model.text import JsonObject, digest_of, shorten, to_json
+from foresign.policy.fact import Subject
+from foresign.policy.pack import Pack
+from foresign.store.keys import KeyFile
+from foresign.store.log import Transaction
+from foresign.store.tables import Dispatch
+
+UNKNOWN_CAPABILITY = "unknown"
+NOT_JUDGED = Decision.refusal(Cause.POLICY_ERROR, "the call has not been judged")
+
+
+def grounds_of(principal: Principal, pack: Pack) -> str:
+    return digest_of([pack.digest, sorted(principal.groups), dict(principal.claims)])
+
+
+@dataclass
+class Draft:
+    """A decision's record in the making. The gate fills it in as far as the call gets."""
+
+    call: Call
+    pack: Pack
+    now: datetime
+    decision: Decision
+    server: str
+    has_known_name: bool
+    trace: Mapping[str, str] = field(default_factory=dict)
+    arguments: Frozen | None = None
+    is_large: bool = False
+    stored: Dispatch | None = None
+    """The step whose stored result is asked for."""
+    binding: Binding | None = None
+    subject: Subject | None = None
+    secrets: Secrets = NO_SECRETS
+    hidden: Hidden | None = None
+    fingerprint: str = ""
+    details: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_registered(self) -> bool:
+        return self.has_known_name or self.binding is not None
+
+    @property
+    def footprint(self) -> Footprint:
+        if self.subject:
+            return self.subject.footprint
+        if self.stored:  # reading a result again is reading it, even once its tags were cleared
+            server, _, tool = self.call.capability.partition(".")
+            return Footprint(self.pack.tags_of(self.binding.capability if self.binding else Capability(server, tool)))
+        return NO_FOOTPRINT
+
+    @property
+    def expected_footprint(self) -> Footprint | None:
+        """None where only the commit can tell whether the call runs."""
+        if self.decision.effect is Effect.DENY or self.call.dry_run:
+            return NO_FOOTPRINT
+        return self.footprint if self.decision.effect is Effect.ALLOW else None
+
+    def went_as_expected(self, authorized: tuple[Ruling, object] | None) -> bool:
+        return authorized is not None and authorized[0].decision.effect is self.decision.effect
+
+    def finish(self, keys: KeyFile) -> None:
+        """Do all that grows with the arguments now, as everybody waits for the transaction."""
+        if self.arguments:
+            try:
+                self.hidden = self.secrets.hide(self.call.arguments, keys)
+            except (ArgumentError, RecursionError):
+                reason = "the arguments are nested too deeply to be searched for secrets"
+                self.decision, self.subject = Decision.refusal(Cause.INVALID_ARGUMENTS, reason), None
+                return
+            self.details["arguments"] = to_json(self.hidden.arguments) if self.hidden else self.arguments.text
+        if self.hidden:
+            self.decision = replace(self.decision, reason=self.hidden.scrub(self.decision.reason))
+        if self.subject:
+            self.details["context"] = to_json(self._context(self.subject))
+        is_held = self.decision.effect is Effect.REQUIRE_APPROVAL or self.call.confirmation is Confirmation.DECLINED
+        if self.binding and is_held:
+            self.fingerprint = fingerprint_of(self.call, self.binding.capability, keys)
+
+    def as_held(self) -> Held:
+        return Held(self.call, self.decision, self.fingerprint, self.details.get("arguments", "{}"))
+
+    def append_to(self, transaction: Transaction, clearance: Clearance, process: str | None) -> Ruling:
+        """`process` is the one that runs the call, if any does."""
+        call, decision = self.call, clearance.decision
+        details = {
+            "reason": decision.reason,
+            "requested": None if self.is_registered else shorten(call.capability),
+            "trace": self.trace.get("traceparent"),
+            "tracestate": self.trace.get("tracestate"),
+            "step": call.step and call.step.step,
+        }
+        texts = {name: to_json(value) for name, value in details.items() if value is not None}
+        record = transaction.append("decision", self._fields(clearance, process), texts | self.details, time=self.now)
+        return Ruling(
+            decision,
+            clearance.allowed,
+            record,
+            clearance.approval_id,
+            clearance.needs_confirmation,
+            self.footprint,
+            self.hidden,
+        )
+
+    def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:
+        call, decision = self.call, clearance.decision
+        is_handed_out = bool(self.stored) and clearance.allowed
+        optional = {
+            "cause": decision.cause,
+            "definition": self.binding and self.binding.capability.digest,
+            "dry_run": call.dry_run and not is_handed_out,
+            "stored_result": is_handed_out,
+            "incomplete": call.incomplete,
+            "secrets": bool(self.hidden),
+            "plan": call.step and call.step.plan,
+            "required": self._required(decision),
+            "approval": clearance.approval_id,
+            "approvers": clearance.approvers,
+            "confirmation": call.confirmation.given
+            and decision.effect is Effect.REQUIRE_APPROVAL
+            and call.confirmation,
+            "process": process,
+        }
+        return {
+            "call": call.id,
+            "principal": call.caller.principal.id,
+            "capability": call.capability if self.is_registered else UNKNOWN_CAPABILITY,
+            "decision": decision.effect,
+            "rules": decision.rules,
+            "policy": self.pack.digest,
+            "dispatched": process is not None,
+            "transport": call.caller.transport,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+    def _required(self, decision: Decision) -> dict[str, int]:
+        """How many of each group had to agree. A name that a rule built from the call stays out of the body."""
+        by_quorum = sorted(decision.requirements, key=lambda it: it.quorum)
+        return {it.approvers if self.pack.spells(it.approvers) else DEFAULT_APPROVERS: it.quorum for it in by_quorum}
+
+    def _context(self, subject: Subject) -> JsonObject:
+        """The rest of what the decision depended on, so that it can be made again."""
+        principal = self.call.caller.principal
+        parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
+        if not self.hidden:  # these are worked out from the arguments, and a call with a secret is never replayed
+            parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
+        return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
+
+
+def outcome_details(outcome: Outcome, hidden: Hidden | None, max_bytes: int, keys: KeyFile) -> dict[str, str]:
+    """Past `max_bytes`, a fingerprint and a size stand for the value."""
+    details = {}
+    for name, value in {"result": outcome.result, **({"answers": outcome.answers} if outcome.answers else {})}.items():
+        if len(text := to_json(value)) <= max_bytes and hidden:
+            text = to_json(hidden.scrub(value))
+        if len(text) <= max_bytes:
+            details[name] = text
+        else:  # a plain hash of a text that repeats a secret would let the secret be guessed
+            digest = {"keyed_hash": keys.keyed_hash(text)} if hidden else {"sha256": sha256(text.encode()).hexdigest()}
+            details[f"{name}_digest"] = to_json({**digest, "bytes": len(text)})
+    return details

@@ -1,0 +1,44 @@
+"""What a caller is shown. Hiding is a courtesy: a call to a hidden capability is still judged."""
+
+import asyncio
+import time
+
+from foresign.capabilities.binding import Binding
+from foresign.capabilities.registry import Registry, ServerState
+from foresign.gate.controls import ControlsKeeper
+from foresign.gate.keeper import PackKeeper
+from foresign.model.clock import Clock
+from foresign.model.principal import Principal
+
+SLICE_SECONDS = 0.002
+
+
+class Visibility:
+    def __init__(self, registry: Registry, packs: PackKeeper, controls: ControlsKeeper, clock: Clock) -> None:
+        self._registry = registry
+        self._packs = packs
+        self._controls = controls
+        self._clock = clock
+
+    async def visible_to(self, principal: Principal) -> dict[str, Binding]:
+        """By MCP tool name. The tool list, `chaoscore_inspect` and the planner all show this set."""
+        await self._registry.started()
+        controls, pack, now = await self._controls.latest(), self._packs.pack, self._clock()
+        visible, rested = {}, time.monotonic()
+        for name, binding in self._registry.by_tool_name.items():
+            if not controls.holds_back(binding.capability) and await pack.may_run(principal, binding.capability, now):
+                visible[name] = binding
+            if time.monotonic() - rested > SLICE_SECONDS:  # Cedar never suspends, and there may be thousands
+                await asyncio.sleep(SLICE_SECONDS / 2)
+                rested = time.monotonic()
+        return visible
+
+    async def servers_open_to(self, principal: Principal, method: str) -> list[ServerState]:
+        await self._registry.started()
+        pack, now = self._packs.pack, self._clock()
+        return [
+            server
+            for name, server in self._registry.servers.items()
+            if (it := self._registry.by_name.get(f"{name}.{method}"))
+            and await pack.may_run(principal, it.capability, now)
+        ]

@@ -1,0 +1,85 @@
+"""The rules of history, whatever ledger it is kept in.
+
+- A scope has the tags of what has run in it. A principal's scope keeps a tag for a set time after its last use.
+- A counter is a principal's total over a sliding window. It includes the call that is being judged.
+- A call that does not run leaves nothing. A dry run sees what its plan's earlier steps would have left.
+"""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Protocol
+
+from foresign.model.history import Footprint, History
+from foresign.model.principal import Caller
+from foresign.policy.fact import Subject
+from foresign.policy.facts import FROM_SIGHTINGS
+from foresign.policy.facts.destinations import ANYTHING_ELSE, destinations_of
+from foresign.policy.facts_file import Counter
+
+
+class Readable(Protocol):
+    def tags(self, scope: str, now: datetime) -> frozenset[str]: ...
+
+    def total(self, principal: str, counter: str, since: datetime) -> Decimal: ...
+
+    def origins(self, scope: str, values: Collection[str], now: datetime) -> Mapping[str, str]: ...
+
+
+class Ledger(Readable, Protocol):
+    def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None: ...
+
+    def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None: ...
+
+
+def past_of(ledger: Readable, subject: Subject, moment: datetime, needs: Collection[str]) -> Footprint:
+    """What the caller's earlier calls have left."""
+    caller, counters = subject.call.caller, subject.facts_file.counters if "counters" in needs else {}
+    return Footprint(
+        ledger.tags(caller.history_scope, moment) if "tags" in needs else frozenset(),
+        {
+            name: ledger.total(caller.principal.id, it.stored_as(name), moment - timedelta(seconds=it.window))
+            for name, it in counters.items()
+        },
+    )
+
+
+def sightings_of(ledger: Readable, subject: Subject) -> dict[str, str]:
+    if not subject.needs & FROM_SIGHTINGS:
+        return {}
+    values = [it.value for it in subject.once(destinations_of)]
+    origins = ledger.origins(subject.call.caller.history_scope, [*values, ANYTHING_ELSE], subject.now)
+    return {value: origin for value in values if (origin := origins.get(value) or origins.get(ANYTHING_ELSE))}
+
+
+def history_of(subject: Subject, past: Footprint, sightings: Mapping[str, str]) -> History:
+    """The parts that the call's rules read."""
+    before, needs = past + subject.call.assumed, subject.needs
+    counters = {
+        name: subject.footprint.on_top_of(name, before.amounts.get(name, Decimal(0)))
+        for name in subject.facts_file.counters
+    }
+    return History(
+        before.tags if "tags" in needs else None,
+        counters if "counters" in needs else None,
+        sightings if needs & FROM_SIGHTINGS else None,
+    )
+
+
+def recall(ledger: Readable, subject: Subject, moment: datetime) -> History:
+    return history_of(subject, past_of(ledger, subject, moment, subject.needs), sightings_of(ledger, subject))
+
+
+def add(
+    ledger: Ledger, caller: Caller, footprint: Footprint, counters: Mapping[str, Counter], expires: datetime | None
+) -> None:
+    """For a call that runs."""
+    for name, amount in footprint.amounts.items():
+        ledger.count(caller.principal.id, counters[name].stored_as(name), amount, counters[name].window)
+    if footprint.tags:
+        ledger.mark(caller, footprint.tags, expires)
+
+
+def expiry_of(caller: Caller, now: datetime, lifetime: float) -> datetime | None:
+    """None for a scope that ends with its process."""
+    return now + timedelta(seconds=lifetime) if caller.history_scope.startswith("principal:") else None

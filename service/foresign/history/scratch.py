@@ -1,0 +1,51 @@
+"""A ledger in memory, on which replay works history out again."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from foresign.model.history import EXACT
+from foresign.model.principal import Caller
+
+
+@dataclass
+class _Window:
+    entries: deque[tuple[datetime, Decimal]] = field(default_factory=deque)
+    total: Decimal = Decimal(0)
+
+
+class ScratchLedger:
+    def __init__(self) -> None:
+        self.now = datetime.min.replace(tzinfo=UTC)
+        """The time of the call that is being replayed."""
+        self._marks: dict[str, dict[str, datetime | None]] = defaultdict(dict)
+        self._windows: dict[tuple[str, str], _Window] = defaultdict(_Window)
+
+    def tags(self, scope: str, now: datetime) -> frozenset[str]:
+        return frozenset(tag for tag, expires in self._marks[scope].items() if expires is None or expires > now)
+
+    def total(self, principal: str, counter: str, since: datetime) -> Decimal:
+        window = self._windows[principal, counter]
+        while window.entries and window.entries[0][0] <= since:
+            window.total = EXACT.subtract(window.total, window.entries.popleft()[1])
+        return window.total
+
+    def origins(self, scope: str, values: Collection[str], now: datetime) -> Mapping[str, str]:
+        return {}  # the log does not have every result
+
+    def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None:
+        self._marks[caller.history_scope] |= dict.fromkeys(tags, expires)
+
+    def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None:
+        counted = self._windows[principal, counter]
+        counted.entries.append((self.now, amount))
+        counted.total = EXACT.add(counted.total, amount)
+
+    def clear(self, scope: str) -> None:
+        self._marks.pop(scope, None)
+
+    def reset_counters(self, principal: str) -> None:
+        for key in [key for key in self._windows if key[0] == principal]:
+            del self._windows[key]

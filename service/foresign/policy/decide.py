@@ -1,0 +1,60 @@
+"""What a pack says about a call.
+
+`decide` is a function of its two arguments. It has no store, no clock and no file system, and import-linter keeps it
+so. The gate, the workbench and replay therefore get the same answer for the same situation.
+
+1. If a rule cannot be evaluated, the call is denied.
+2. Else if a deny rule matches, it is denied.
+3. Else if no allow rule matches, it is denied.
+4. Else if an approval rule matches, it is held until every such rule is satisfied.
+5. Else it is allowed.
+
+Arguments that a server could read in two ways are judged in both. A rule restricts the call if it matches either
+reading, and the call is allowed only if each reading is.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from foresign.errors import EngineDownError, EngineError
+from foresign.model.decision import Cause, Decision, Effect, Requirement
+from foresign.policy.rules import Engine, Match
+from foresign.policy.situation import Situation
+
+
+class Rules(Protocol):
+    """All of a pack that a decision needs."""
+
+    engines: Sequence[Engine]
+
+
+async def decide(pack: Rules, situation: Situation) -> Decision:
+    try:
+        readings = [await matches_of(pack, reading) for reading in situation.readings]
+    except EngineError as error:  # 1
+        cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
+        return Decision.refusal(cause, f"the policy could not be evaluated: {error.message}")
+
+    def matching(effect: Effect) -> list[Match]:
+        return [match for matches in readings for match in matches if match.effect is effect]
+
+    if denials := matching(Effect.DENY):  # 2
+        return _decided_by(denials, "denied by rule {}")
+    if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in readings):  # 3
+        return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {situation.capability.name}")
+    if holds := matching(Effect.REQUIRE_APPROVAL):  # 4
+        requirements = dict.fromkeys(Requirement(match.id, match.approvers, match.quorum) for match in holds)
+        return _decided_by(holds, "rule {} requires approval", tuple(requirements))
+    return _decided_by(matching(Effect.ALLOW), "allowed by rule {}")  # 5
+
+
+async def matches_of(pack: Rules, situation: Situation) -> list[Match]:
+    """The matches of both languages, pooled."""
+    return [match for engine in pack.engines for match in await engine.matches(situation)]
+
+
+def _decided_by(matches: list[Match], default_reason: str, requirements: tuple[Requirement, ...] = ()) -> Decision:
+    matches = sorted(matches, key=lambda match: match.id)
+    reasons = dict.fromkeys(match.reason or default_reason.format(match.id) for match in matches)
+    rules = dict.fromkeys(match.id for match in matches)
+    return Decision(matches[0].effect, "; ".join(reasons), tuple(rules), requirements)

@@ -1,0 +1,96 @@
+"""What it takes to declare a fact. The declarations are in facts/."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from foresign.model.call import Call
+from foresign.model.capability import Capability
+from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint, History
+from foresign.model.text import JsonObject
+from foresign.policy.facts_file import FactsFile, Profile
+from foresign.policy.situation import Needs
+
+T = TypeVar("T")
+
+
+@dataclass
+class Subject:
+    """A call whose facts are being worked out, under one pack and at one moment."""
+
+    call: Call
+    capability: Capability
+    facts_file: FactsFile
+    profile: Profile
+    now: datetime
+    needs: Needs
+    unpacked: JsonObject = field(default_factory=dict)
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """What a case or a record says that this machine showed. It stands in for a look."""
+    observed: JsonObject = field(default_factory=dict)
+    """What this machine showed. The record keeps it, so that the call can be judged again anywhere."""
+    facts: JsonObject = field(default_factory=dict)
+    footprint: Footprint = NO_FOOTPRINT
+    history: History = NO_HISTORY
+    _results: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def readings(self) -> list[JsonObject]:
+        """Everything that the server may take the arguments to say."""
+        return [self.call.arguments, self.unpacked]
+
+    def once(self, work: Callable[["Subject"], T]) -> T:
+        """For work that several facts share."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        result: T = self._results[work]
+        return result
+
+
+class Cost(Enum):
+    ALWAYS = auto()
+    WHEN_READ = auto()
+    """It is worked out only for a call to which a rule that reads it applies."""
+    HISTORY = auto()
+    """Likewise, and not until history has been looked up."""
+
+
+@dataclass(frozen=True)
+class Fact:
+    """The document, both engines' schemas, `policy check` and the manual's table all follow from this."""
+
+    name: str
+    meaning: str
+    schema: Callable[[FactsFile], JsonObject]
+    compute: Callable[[Subject], Any]
+    """Raises `ArgumentError` for a call that it cannot work out."""
+    cost: Cost = Cost.WHEN_READ
+    is_steady: bool = False
+    """Whether it has few values, so that answers about it are worth remembering."""
+    is_optional: bool = False
+    """Whether it is absent where it does not apply, which `compute` shows with None."""
+
+
+TEXT, WHOLE, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
+
+
+def list_of(item: JsonObject) -> JsonObject:
+    return {"type": "array", "items": item}
+
+
+def one_of(kind: str, names: Iterable[str]) -> JsonObject:
+    """`kind` is what a value is called when one is misspelt."""
+    return {**TEXT, "x-kind": kind, "enum": sorted(set(map(str, names)))}
+
+
+def record_of(kind: str, members: JsonObject, optional: Iterable[str] = ()) -> JsonObject:
+    required = [name for name in members if name not in optional]
+    return {
+        "type": "object",
+        "x-kind": kind,
+        "properties": members,
+        "required": required,
+        "additionalProperties": False,
+    }

@@ -1,0 +1,147 @@
+"""Finding hosts and e-mail addresses in text.
+
+Clients disagree on where a URL's host starts and ends, so a doubtful one yields every reading.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from urllib.parse import unquote
+
+from foresign.errors import ArgumentError
+from foresign.model.text import snake_case
+from foresign.policy.fact import TEXT, Fact, Subject, list_of
+
+MAX_ADDRESSES = 10_000
+MAX_AUTHORITY = 2000
+UNPARSABLE = "(unparsable)"
+STRETCH = 64 * 1024
+
+BLANK = re.compile(r"\s")
+SCHEME = r"(?:(?:https?|wss?|ftp):[/\\]*|(?<=[a-z0-9])://)"
+LINK = re.compile(rf"(?:{SCHEME}|(?<![\w./@-])(?=www\.))(?=([^\s/?#]{{1,{MAX_AUTHORITY}}}))")
+WHOLE_URL = re.compile(r"[a-z][a-z0-9+.-]*:[/\\]{2}([^/?#]+)")
+HOST = re.compile(r"\[[0-9a-f:.]+\]|[\w.-]*")
+HOST_ARGUMENT = re.compile(r"(?:.*_)?(?:host|hostname|domain|url|endpoint|site|website|link)s?")
+AT_DOMAIN = re.compile(r"(?<=\S)@((?:[\w-]+\.)+[\w-]+|\[[^\]\s]{1,60}\])")
+LOCAL_PART = re.compile(r"""(?:"[^"]*"|[\w%+][\w.%+'-]*)\Z""")
+
+
+def fold_address(text: str) -> str:
+    """As a resolver reads it: full-width letters and ideographic stops are their plain forms."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u3002", ".").lower()
+
+
+def _search(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """A stretch at a time, as one long search would keep every other thread waiting. No find spans a blank."""
+    start = 0
+    while start < len(text):
+        end = blank.end() if (blank := BLANK.search(text, start + STRETCH)) else len(text)
+        yield from pattern.finditer(text, start, end)
+        start = end
+
+
+def hosts_in(text: str) -> Iterator[str]:
+    if ":" not in (text := fold_address(text)) and "www." not in text:
+        return
+    for link in _search(LINK, text):
+        yield from _readings(link[1])
+    # A URL parser drops tabs and line ends, and allows a space before the `@`.
+    if (url := WHOLE_URL.match(text.lstrip())) and re.search(r"\s", url[1]):
+        if "@" in url[1]:
+            yield from _readings(re.sub(r"[\t\r\n]", "", url[1]).rpartition("@")[2].partition(" ")[0])
+        elif " " not in url[1].strip():
+            yield from _readings("".join(url[1].split()))
+
+
+def _readings(authority: str) -> Iterator[str]:
+    if len(authority) >= MAX_AUTHORITY:
+        yield UNPARSABLE
+        return
+    for reading in {authority, authority.partition("\\")[0]}:
+        written = fold_address(unquote(reading.rpartition("@")[2]))
+        plain = host[0] if (host := HOST.match(written)) else ""
+        if name := plain.strip(".[]"):
+            yield name
+        if re.search(r"\.\w", written[len(plain) :]):  # more labels follow, so the host may not end where it seems to
+            yield written
+
+
+def emails_in(text: str) -> Iterator[str]:
+    if "@" not in (text := fold_address(text)):
+        return
+    for at in _search(AT_DOMAIN, text):
+        local = LOCAL_PART.search(text, max(0, at.start() - 80), at.start())
+        yield f"{local[0] if local else ''}@{at[1]}"
+
+
+def hosts_of(arguments: object) -> list[str]:
+    """Those of links anywhere, and the values of arguments with names such as `host` and `url`."""
+    return within_limit(host for name, text in strings_of(arguments) for host in hosts_in(_as_link(name, text)))
+
+
+def emails_of(arguments: object) -> list[str]:
+    return within_limit(address for _, text in strings_of(arguments) for address in emails_in(text))
+
+
+def _as_link(name: str, text: str) -> str:
+    is_bare = _names_a_host(name[-64:]) and not re.match(r"(?i)\s*(?:\w+://|https?:|/(?!/))", text)
+    return f"https://{text.strip()}" if is_bare else text
+
+
+@lru_cache(maxsize=4096)
+def _names_a_host(name: str) -> bool:
+    return bool(HOST_ARGUMENT.fullmatch(snake_case(name)))
+
+
+def strings_of(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each string that could hold an address, with the name of the member that holds it. Keys are strings too."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings_of(item, name)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if not key.isidentifier():
+                yield "", key
+            yield from strings_of(member, key)
+
+
+def within_limit(addresses: Iterable[str]) -> list[str]:
+    if len(found := list(islice(addresses, MAX_ADDRESSES + 1))) > MAX_ADDRESSES:
+        raise ArgumentError(f"the call holds more than the limit of {MAX_ADDRESSES} links and addresses")
+    return sorted(set(found))
+
+
+def hosts(subject: Subject) -> list[str]:
+    return hosts_of(subject.readings)
+
+
+def emails(subject: Subject) -> list[str]:
+    return emails_of(subject.readings)
+
+
+FACTS = [
+    Fact(
+        "hosts",
+        "Those of links in any string, and the values of arguments named `host`, `url`, `domain` and the like, in lower"
+        " case. A link that clients read differently gives each reading.",
+        lambda _: list_of(TEXT),
+        lambda subject: subject.once(hosts),
+    ),
+    Fact(
+        "emails",
+        "The e-mail addresses in any string, in lower case",
+        lambda _: list_of(TEXT),
+        lambda subject: subject.once(emails),
+    ),
+    Fact(
+        "email_domains",
+        "Their domains",
+        lambda _: list_of(TEXT),
+        lambda subject: sorted({address.rpartition("@")[2] for address in subject.once(emails)}),
+    ),
+]

@@ -1,0 +1,144 @@
+"""Where a call sends things, and which destinations a result makes known."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from foresign.errors import ArgumentError
+from foresign.model.history import Origin
+from foresign.model.text import JsonObject, leaves, shorten, snake_case, to_json
+from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of, record_of
+from foresign.policy.facts.addresses import UNPARSABLE, emails, emails_in, hosts, hosts_in, strings_of
+
+MAX_DESTINATIONS = 500
+MAX_LENGTH = 2000
+MAX_LEARNT = 2000
+MAX_SCANNED = 1024 * 1024
+ANYTHING_ELSE = "*"
+"""Sighted when there was more untrusted text than is kept. It stands for every destination that is not known."""
+
+DESTINATION_NAME = re.compile(
+    r"(?:.*_)?(?:to|cc|bcc|recipient|participant|attendee|invitee|payee|email|url|host|channel|account|iban|phone)s?"
+    r"(?:_(?:id|number|address|name)(?:e?s)?)?"
+)
+# Stricter than any client, so that all of them would read these alike.
+_HOST = r"[a-z0-9-]+(?:\.[a-z0-9-]+)+"
+_EMAIL = rf"[a-z0-9._+'-]+@{_HOST}"
+MAILBOX = re.compile(rf"({_EMAIL})|[\w .'-]*<({_EMAIL})>")
+URL = re.compile(rf"(?:https?://)?({_HOST})(?::\d+)?(?:[/?#]\S*)?")
+IDENTIFIER = re.compile(r"[#@+]?[\w -]+")
+NUMBERED_WORD = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{4,64}")
+
+
+@dataclass(frozen=True, order=True)
+class Destination:
+    kind: str
+    """`email`, `host`, `id` or `unparsed`."""
+    value: str
+
+    def is_listed(self, entries: list[str]) -> bool:
+        if self.kind in ("email", "host"):
+            return any(("@" in it) == (self.kind == "email") and fnmatchcase(self.value, it.lower()) for it in entries)
+        return self.kind == "id" and self.value in entries
+
+
+def parse(value: Any) -> list[Destination]:
+    """Read a whole value. One that cannot be read beyond doubt is `unparsed`, and its origin is always unknown."""
+    text = value.strip(" ") if isinstance(value, str) else to_json(value)
+    if len(text) <= MAX_LENGTH:
+        if url := URL.fullmatch(text.lower()):
+            return [Destination("host", url[1])]
+        mailboxes = [MAILBOX.fullmatch(part.strip(" ")) for part in re.split("[,;]", text.lower())]
+        if all(mailboxes):
+            return [Destination("email", it[1] or it[2]) for it in mailboxes if it]
+        if IDENTIFIER.fullmatch(text):
+            return [Destination("id", text)]
+    return [Destination("unparsed", shorten(text))]
+
+
+def destinations_of(subject: Subject) -> tuple[Destination, ...]:
+    """A link counts wherever it stands, as a reader or a preview will follow it."""
+    if (declared := subject.profile.destination_arguments) is None:
+        named = [it for name, it in leaves(subject.readings) if _names_a_destination(name[-64:])]
+        # With none, nobody has said where this tool sends things, and an address in its text must not stand in.
+        named = [*([it for it in named if it != ""] or [UNPARSABLE]), *subject.once(emails)]
+    else:
+        named = list(_members(subject.readings, declared))
+    named = [value for value in named if value != ""] + subject.once(hosts)
+    found = {destination for value in named for destination in parse(value)}
+    if len(found) > MAX_DESTINATIONS:
+        raise ArgumentError(f"the call has more than the limit of {MAX_DESTINATIONS} destinations")
+    return tuple(sorted(found))
+
+
+@lru_cache(maxsize=4096)
+def _names_a_destination(name: str) -> bool:
+    return bool(DESTINATION_NAME.fullmatch(snake_case(name)))
+
+
+def _members(value: Any, names: frozenset[str]) -> Iterator[Any]:
+    """All that lies under a member with one of these names. An object's keys count, as in {address: permission}."""
+    for name, member in (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    ):
+        if name in names:
+            yield from (leaf for _, leaf in leaves(member))
+            yield from (key for key in (member if isinstance(member, dict) else ()) if "@" in key)
+        else:
+            yield from _members(member, names)
+
+
+def sightings_in(
+    result: JsonObject, arguments: JsonObject, trusted_fields: frozenset[str], *, untrusted: bool
+) -> dict[str, Origin]:
+    """Only a whole value of structured output is trusted: never a part of a text, nor an echo of the call."""
+    seen: dict[str, Origin] = {}
+    if untrusted:
+        text = "\n".join(text for _, text in strings_of(result))
+        start = text[:MAX_SCANNED]
+        words = (word[0] for word in NUMBERED_WORD.finditer(start))
+        mentioned = list(islice(chain(emails_in(start), hosts_in(start), words), MAX_LEARNT + 1))
+        if len(mentioned) > MAX_LEARNT or len(text) > MAX_SCANNED:
+            mentioned.append(ANYTHING_ELSE)
+        seen = dict.fromkeys(mentioned, Origin.UNTRUSTED)
+    if trusted_fields and not result.get("isError"):
+        data, asked = result.get("structuredContent"), " ".join(str(it) for _, it in leaves(arguments)).lower()
+        values = (it for _, it in leaves(data)) if "*" in trusted_fields else _members(data, trusted_fields)
+        for found in (it for value in islice(values, MAX_LEARNT) for it in parse(value)):  # the rest stay untrusted
+            if found.kind != "unparsed" and found.value.lower() not in asked:
+                seen[found.value] = Origin.TRUSTED
+    return seen
+
+
+def _with_origins(subject: Subject) -> list[JsonObject]:
+    def origin_of(destination: Destination) -> str:
+        if destination.is_listed(subject.facts_file.destinations.listed):
+            return Origin.LISTED.value
+        sightings = subject.history.sightings if destination.kind != "unparsed" else None
+        return (sightings or {}).get(destination.value, Origin.UNKNOWN.value)
+
+    return [{**vars(it), "origin": origin_of(it)} for it in subject.once(destinations_of)]
+
+
+ORIGIN = one_of("origin", Origin)
+FACTS = [
+    Fact(
+        "destinations",
+        "[Where the call sends things](history.md#provenance), each with its `kind`, `value` and `origin`",
+        lambda _: list_of(record_of("field", {"kind": TEXT, "value": TEXT, "origin": ORIGIN})),
+        _with_origins,
+        Cost.HISTORY,
+    ),
+    Fact(
+        "provenance",
+        "The set of those origins",
+        lambda _: list_of(ORIGIN),
+        lambda subject: sorted({it["origin"] for it in _with_origins(subject)}),
+        Cost.HISTORY,
+        is_steady=True,
+    ),
+]

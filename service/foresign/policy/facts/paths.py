@@ -1,0 +1,185 @@
+"""The paths in a call's arguments.
+
+Servers differ in how they read a path, so each argument stands for every place that it could mean. A class is
+in `paths_any` if some reading matches, and in `paths_all` only if every place does.
+"""
+
+import ntpath
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from foresign.errors import ArgumentError
+from foresign.model.arguments import json_within
+from foresign.model.text import JsonObject, snake_case
+from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.links import Links
+
+MAX_PATHS = 1000
+MAX_PATH_LENGTH = 4096
+
+PATH_NAME = re.compile(
+    r"(?:.*_)?(?:(?:file|dir)?_?paths?|(?:file|dir|path)_?names?|files?|dirs?|director(?:y|ies)|folders?|cwd|workdir)"
+    r"|sources?|destinations?|src|dst|dest|root"
+)
+# A tool that requires one of these resolves its other relative paths against it.
+BASE_NAMES = ("repo_path", "repoPath", "cwd", "workdir", "working_directory", "workingDirectory")
+CONTENT_NAMES = frozenset({"content", "contents", "text", "data", "body", "encoding", "type", "mode"})
+FILE_URI = re.compile(r"\s*file:(?://[^/]*)?(/.*)", re.IGNORECASE | re.DOTALL)
+ON_WINDOWS = re.compile(r"(?:[/\\]{2}[?.][/\\]|/)?([A-Za-z]:[/\\].*)|(\\\\[^\\].*)", re.DOTALL)
+# Windows ignores dots and spaces at the end of a name, and what follows a colon names a stream of the same file.
+IGNORED_BY_WINDOWS = re.compile(r"(?<=[^/. ])(?:[. ]++|::\$\w++)(?=/|\Z)")
+
+
+@dataclass(frozen=True)
+class FoundPaths:
+    places: tuple[str, ...] = ()
+    """Where the call's paths lead: normalised, and without symlinks where the server is local."""
+    aliases: tuple[str, ...] = ()
+    """Other readings: before symlinks, or as a lenient server would tidy them."""
+
+    @property
+    def readings(self) -> tuple[str, ...]:
+        return self.places + self.aliases
+
+
+def paths_of(subject: Subject) -> FoundPaths:
+    if "paths" in subject.given:
+        found = FoundPaths(tuple(subject.given["paths"]), tuple(subject.given.get("aliases", ())))
+    else:
+        found = find_paths(subject, subject.profile.path_arguments)
+    subject.observed |= {"paths": list(found.places), "aliases": list(found.aliases)}
+    return found
+
+
+@lru_cache(maxsize=4096)
+def looks_like_path(name: str) -> bool:
+    return bool(PATH_NAME.fullmatch(snake_case(name)) or PATH_NAME.fullmatch(name.lower()))
+
+
+def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
+    """Under the declared names or, with None, under those that look like a path's."""
+    folded = {name.casefold() for name in declared or ()}
+    is_path = (lambda it: looks_like_path(it[-64:])) if declared is None else (lambda it: it.casefold() in folded)
+    texts: dict[str, bool] = {}
+    for text, is_sure in _path_texts(subject.readings, is_path, inside=False):
+        texts[text] = is_sure or texts.get(text, False)
+    if not texts:
+        return FoundPaths()
+    if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:
+        raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
+    bases = [it for name in BASE_NAMES if isinstance(it := subject.call.arguments.get(name), str) and it in texts]
+    roots = _roots_of(subject, bases)
+
+    places: dict[str, None] = {}
+    aliases: dict[str, None] = {}
+    for text, is_sure in texts.items():
+        starts = subject.capability.paths.roots if text in bases else roots
+        resolved, written = _locate(subject, text, starts)
+        (places if is_sure else aliases).update(dict.fromkeys(resolved))
+        aliases |= dict.fromkeys(written)
+        for tidied in _tidied(text) - {text}:
+            aliases |= dict.fromkeys(path for paths in _locate(subject, tidied, starts) for path in paths)
+    return FoundPaths(tuple(places), tuple(alias for alias in aliases if alias not in places))
+
+
+def _roots_of(subject: Subject, bases: list[str]) -> list[str]:
+    own_roots, required = subject.capability.paths.roots, subject.capability.input_schema.get("required", ())
+    roots = [place for base in bases for place in _locate(subject, base, own_roots)[0]]
+    return roots if roots and any(name in BASE_NAMES for name in required) else [*roots, *own_roots]
+
+
+def _path_texts(value: Any, is_path: Callable[[str], bool], *, inside: bool) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is surely meant as a path."""
+    if isinstance(value, str):
+        if uri := FILE_URI.match(value):
+            yield unquote(uri[1]), True
+            yield unquote(re.split("[?#]", uri[1])[0]), True
+        elif inside:
+            yield value, True
+            for spelt in json_within(value):
+                yield from _path_texts(spelt, is_path, inside=True)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _path_texts(item, is_path, inside=inside)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if inside and ("." in name or "/" in name):  # {"files": {"a.txt": "its content"}}
+                yield name, True
+                yield from _path_texts(item, is_path, inside=False)
+                continue
+            is_field = is_path(name) or name in CONTENT_NAMES
+            if inside and not is_field:  # either a field or a file, such as id_rsa
+                yield name, False
+            yield from _path_texts(item, is_path, inside=is_path(name) or (inside and not is_field))
+
+
+def _tidied(text: str) -> set[str]:
+    tidied = unquote(text.strip().strip("\"'")).partition("\0")[0]
+    slashed = tidied.replace("\\", "/")
+    return {slashed, IGNORED_BY_WINDOWS.sub("", slashed)} if len(text) <= MAX_PATH_LENGTH else {slashed}
+
+
+def links_of(_subject: Subject) -> Links:
+    return Links()
+
+
+def _locate(subject: Subject, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return where the text leads, and its normalised form before symlinks. Nothing is left out for its length."""
+    if "\0" in text:
+        raise ArgumentError("a path holds a NUL character")
+    joined = [os.path.join(root, text) for root in roots] or [text]
+    on_windows = (
+        [_normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
+    )
+    if not subject.capability.paths.local:
+        return on_windows or list(map(_normalise, joined)), []
+    if text.startswith("~"):
+        joined.append(os.path.expanduser(text))
+    written = list(map(_normalise, joined))
+    # After a symlink, `..` means one thing to the kernel and another to a server that normalises first.
+    resolved = list(map(subject.once(links_of).resolve, dict.fromkeys([*joined, *written])))
+    # A text that stays too long to open is probably content under a name such as `source`, and is judged as it is.
+    if len(text) > MAX_PATH_LENGTH >= min(map(len, resolved)):
+        raise ArgumentError(f"a path is longer than the limit of {MAX_PATH_LENGTH} characters")
+    return resolved, written + on_windows
+
+
+def _normalise(path: str) -> str:
+    return re.sub("^//", "/", os.path.normpath(path))
+
+
+def _classes(facts_file: FactsFile) -> JsonObject:
+    return list_of(one_of("path class", facts_file.paths))
+
+
+FACTS = [
+    Fact(
+        "paths",
+        "The path arguments, at any depth, normalised, with symlinks resolved where the server is local",
+        lambda _: list_of(TEXT),
+        lambda subject: list(subject.once(paths_of).places),
+        Cost.ALWAYS,
+    ),
+    Fact(
+        "paths_any",
+        "The `[paths]` classes that some path matches, ignoring letter case. Use it to deny.",
+        _classes,
+        lambda subject: subject.facts_file.path_classes.matched_by_any(subject.once(paths_of).readings),
+        Cost.ALWAYS,
+        is_steady=True,
+    ),
+    Fact(
+        "paths_all",
+        "The classes that every path matches; empty when there are no paths. Use it to allow.",
+        _classes,
+        lambda subject: subject.facts_file.path_classes.matched_by_all(subject.once(paths_of).places),
+        Cost.ALWAYS,
+        is_steady=True,
+    ),
+]

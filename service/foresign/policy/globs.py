@@ -1,0 +1,64 @@
+"""Sorting paths into the pack's classes.
+
+The globs run on RE2, which takes linear time whatever a path holds. Glob libraries differ from the released meaning of
+`/a/**`, which takes in `/a` itself.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import re2
+
+from foresign.model.places import fold
+
+GLOB_TOKEN = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[^\]]+\]|\{[^{}]*,[^{}]*\}|.", re.DOTALL)
+WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+OPTIONS = re2.Options()
+OPTIONS.dot_nl, OPTIONS.log_errors, OPTIONS.never_capture, OPTIONS.max_mem = True, False, True, 256 * 1024 * 1024
+
+Matcher = Callable[[str], bool]
+
+
+class PathClasses:
+    def __init__(self, classes: Mapping[str, list[str]]) -> None:
+        self._exact = {name: _compile(globs, str) for name, globs in sorted(classes.items())}
+        self._folded = {name: _compile(globs, fold) for name, globs in sorted(classes.items())}
+
+    def matched_by_any(self, paths: Sequence[str]) -> list[str]:
+        folded = list(map(fold, paths))
+        return [name for name, matches in self._folded.items() if any(map(matches, folded))]
+
+    def matched_by_all(self, paths: Sequence[str]) -> list[str]:
+        return [name for name, matches in self._exact.items() if paths and all(map(matches, paths))]
+
+
+def _compile(globs: Iterable[str], prepare: Callable[[str], str]) -> Matcher:
+    # A glob that is written for Windows matches its paths with either separator.
+    spellings = [it for glob in globs for it in dict.fromkeys([glob, re.sub(r"\\+", "/", glob)])]
+    if not spellings:
+        return lambda _: False
+    try:
+        pattern = re2.compile("|".join(_translate(prepare(_anchor(glob))) for glob in spellings), OPTIONS)
+    except re2.error as error:
+        raise ValueError(f"a glob among {globs} is malformed: {os.fsdecode(error.args[0])}") from None
+    return lambda path: bool(pattern.fullmatch(path.encode(errors="replace")))
+
+
+def _anchor(glob: str) -> str:
+    """As in .gitignore, a relative glob matches in any folder, and a trailing slash means all below."""
+    glob = os.path.expanduser(glob).removeprefix("./") + ("**" if glob.endswith("/") else "")
+    return glob if glob.startswith(("/", "**")) else f"**/{glob}"
+
+
+def _translate(glob: str) -> str:
+    def part(token: str) -> str:
+        if len(token) > 2 and token[0] == "[":
+            members = re2.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-") or "!"
+            return f"[^/{members}]" if token[1] == "!" else f"[{members}]"
+        if len(token) > 2 and token[0] == "{":
+            return "(?:" + "|".join(map(_translate, token[1:-1].split(","))) + ")"
+        return WILDCARDS.get(token) or str(re2.escape(token))
+
+    return "".join(map(part, GLOB_TOKEN.findall(glob)))

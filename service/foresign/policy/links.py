@@ -1,0 +1,73 @@
+"""Following symlinks. `os.path.realpath` takes time quadratic in a path's depth, and gives up in silence."""
+
+import errno
+import os
+import stat
+from dataclasses import dataclass, field
+
+from foresign.errors import ArgumentError
+
+MAX_NESTED_LINKS = 40
+MAX_NAME_BYTES = 255
+
+
+@dataclass(eq=False)
+class _Entry:
+    """A real file or folder."""
+
+    path: str
+    parent: "_Entry | None" = None
+    leads: dict[str, "_Place | None"] = field(default_factory=dict)
+    """Where each name in it leads. None if it has no such name."""
+
+
+_Place = tuple[_Entry, list[str]]
+"""The last entry that exists on the way, and the names after it."""
+
+
+class Links:
+    """It looks at each name once, so one serves one call."""
+
+    def __init__(self) -> None:
+        self._root = _Entry("")
+
+    def resolve(self, path: str) -> str:
+        entry, rest = self._walk(self._root, path if path.startswith("/") else f"{os.getcwd()}/{path}", 0)
+        return "/".join([entry.path, *rest]) or "/"
+
+    def _walk(self, entry: _Entry, path: str, depth: int) -> _Place:
+        rest: list[str] = []
+        entry = self._root if path.startswith("/") else entry
+        for name in path.split("/"):
+            if name == "..":
+                entry = entry if rest else entry.parent or entry
+                del rest[-1:]
+            elif name and name != ".":
+                if not rest and (place := self._step(entry, name, depth)):
+                    entry, rest = place[0], [*place[1]]
+                else:
+                    rest.append(name)
+        return entry, rest
+
+    def _step(self, entry: _Entry, name: str, depth: int) -> _Place | None:
+        if name not in entry.leads:
+            entry.leads[name] = None  # and so a loop ends where it began
+            entry.leads[name] = self._look(entry, name, depth)
+        return entry.leads[name]
+
+    def _look(self, entry: _Entry, name: str, depth: int) -> _Place | None:
+        path = f"{entry.path}/{name}"
+        try:
+            if not stat.S_ISLNK(os.lstat(path).st_mode):
+                return _Entry(path, entry), []
+            target = os.readlink(path)
+        except OSError as error:
+            # Through symlinks, a short path can lead deeper than any one look can reach.
+            if error.errno == errno.ENAMETOOLONG and len(name.encode(errors="replace")) <= MAX_NAME_BYTES:
+                raise ArgumentError("a path leads too deep to be followed") from None
+            return None
+        except ValueError:
+            return None
+        if depth >= MAX_NESTED_LINKS:
+            raise ArgumentError(f"a path leads through more than the limit of {MAX_NESTED_LINKS} nested symlinks")
+        return self._walk(entry, target, depth + 1)

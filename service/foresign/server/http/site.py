@@ -1,0 +1,47 @@
+"""What is served over HTTP: everything, or the console alone."""
+
+import asyncio
+import socket
+
+from foresign.app.assembly import delivering, in_background
+from foresign.app.services import Services
+from foresign.config import Config
+from foresign.console.site import Console
+from foresign.identity.authenticator import Authenticator
+from foresign.store.incidents import Incidents
+from foresign.store.log import open_log
+from foresign.store.store import Store
+from foresign.web.listener import serve_routes, url_of
+
+
+async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:
+    from foresign.server.http.endpoint import McpEndpoint
+    from foresign.server.http.health import Health
+
+    config, store, incidents = services.config, services.store, services.incidents
+    authenticator = Authenticator(store, config.oidc)
+    endpoint = McpEndpoint(services, authenticator)
+    console = Console(config, store, incidents, authenticator).routes if config.console.enabled else []
+
+    async def drain() -> None:
+        await endpoint.server.drain()
+        endpoint.server.end_streams()
+
+    async with endpoint.sdk.run(), in_background([endpoint.sessions.end_idle_ones()]):
+        routes = [*endpoint.routes, *Health(services, authenticator).routes, *console]
+        await serve_routes(routes, listener, config.http, incidents, stop, drain)
+        await endpoint.server.close()
+
+
+async def serve_console(config: Config, listener: socket.socket, stop: asyncio.Event) -> None:
+    """It needs only the database, so it starts no upstream and no policy engine."""
+    with open_log(config) as log:
+        store = Store(log)
+        incidents = Incidents(store)
+        try:
+            async with delivering(config, store, url_of(listener)):
+                console = Console(config, store, incidents, Authenticator(store, config.oidc))
+                await serve_routes(console.routes, listener, config.http, incidents, stop)
+        finally:
+            incidents.flush()
+            await store.close()

@@ -1,0 +1,84 @@
+"""The capabilities that a pack is tried against, and the catalogue file that stands in for upstreams in CI."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal
+
+from foresign.capabilities.schema import Schema
+from foresign.config import Config
+from foresign.errors import FileError, ForesignError, did_you_mean
+from foresign.files import Section, read_text, validate
+from foresign.model.capability import Capability, Kind, PathContext
+from foresign.model.text import shorten
+from foresign.policy.source import MAX_CATALOGUE_BYTES
+
+USE_CATALOGUE = "save its tools with `foresign policy catalogue -o FILE` where it runs, and pass --catalogue"
+
+
+class CatalogueFile(Section):
+    format: Literal["foresign-catalogue/1"] = "foresign-catalogue/1"
+    servers: dict[str, list[dict[str, Any]]]
+
+
+class Catalogue:
+    def __init__(self, capabilities: Iterable[Capability], unreachable: dict[str, str] | None = None) -> None:
+        self.by_name = {capability.name: capability for capability in capabilities}
+        self.servers = {capability.server for capability in self.by_name.values()}
+        self.unreachable = unreachable or {}
+
+    def get(self, name: str) -> Capability:
+        """A server that resembles no known one is taken to be made up, and its tools to take any arguments."""
+        if capability := self.by_name.get(name):
+            return capability
+        server, _, tool = name.partition(".")
+        if server in self.unreachable:
+            raise self._unavailable(server)
+        if not tool or get_close_matches(server, self.servers, cutoff=0.75):
+            raise ForesignError(f"there is no capability {shorten(name)!r}", advice=did_you_mean(name, self.by_name))
+        return Capability(server, tool)
+
+    def require_all(self) -> None:
+        for server in self.unreachable:
+            raise self._unavailable(server)
+
+    def _unavailable(self, server: str) -> ForesignError:
+        return ForesignError(f"the upstream {server} is unavailable: {self.unreachable[server]}", advice=USE_CATALOGUE)
+
+    def as_catalogue(self) -> str:
+        servers: dict[str, list[dict[str, Any]]] = {}
+        for _, capability in sorted(self.by_name.items()):
+            if capability.kind is not Kind.BUILT_IN:
+                servers.setdefault(capability.server, []).append(capability.definition)
+        return CatalogueFile(servers=servers).model_dump_json(indent=2) + "\n"
+
+
+def read_catalogue(file: Path, config: Config) -> list[Capability]:
+    try:
+        saved = validate(CatalogueFile, json.loads(read_text(file, MAX_CATALOGUE_BYTES)), file)
+    except json.JSONDecodeError as error:
+        raise FileError(file, f"is not valid JSON: {error.msg}", line=error.lineno) from None
+    except RecursionError:
+        raise FileError(file, "is nested too deeply") from None
+    capabilities = []
+    for server, definitions in saved.servers.items():
+        for definition in definitions:
+            if not isinstance(definition.get("name"), str) or not isinstance(definition.get("inputSchema"), dict):
+                raise FileError(file, f"a tool of {server} lacks its name or inputSchema")
+            try:
+                Schema(definition["inputSchema"])
+            except ValueError as error:
+                raise FileError(file, f"{server}.{definition['name']}: {error}") from None
+            capabilities.append(
+                portable(Capability(server, definition["name"], definition, kind=Kind.UPSTREAM_TOOL), config)
+            )
+    return capabilities
+
+
+def portable(capability: Capability, config: Config) -> Capability:
+    """With paths that are not looked up on this machine, so that a result is the same on any."""
+    if upstream := config.upstreams.get(capability.server):
+        return replace(capability, paths=PathContext((str(upstream.path_root),) if upstream.path_root else ()))
+    return replace(capability, paths=PathContext(capability.paths.roots))
