@@ -21,6 +21,7 @@ chaos: $(READY)
 bench: .tools/env-gateway/.ready
 	$(BIN)/python -m compileall -q service audit
 	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
+	$(BIN)/python -m benchmarks.gateway.stalls
 
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence

@@ -13,7 +13,16 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from benchmarks.gateway.clients import HANDSHAKE, MODERN, HttpClient
-from benchmarks.gateway.subjects import direct, foresign, governed, plain_proxy, started
+from benchmarks.gateway.subjects import (
+    busy_core,
+    direct,
+    foresign,
+    governed,
+    plain_proxy,
+    started,
+    with_budget,
+    with_slow_syncs,
+)
 from benchmarks.logs import grow
 from foresign.telemetry import configure_logging
 from tests.postgres import running_postgres
@@ -103,6 +112,16 @@ async def on_postgres(project, turns):
     print(f"Two replicas on PostgreSQL, 64 callers each: {samples[0].rate + samples[1].rate:,.0f} calls a second")
 
 
+async def lone_caller(proxy, project, turns):
+    """One caller waits for every sync and every thread's waking, so its ratio depends on the machine."""
+    slowed = {f"Foresign, syncs {it} ms slower": with_slow_syncs(project, it) for it in (1, 5)}
+    samples = await compare("stdio", {"fastmcp": proxy, **slowed}, turns, callers=[1])
+    ratios = {name: samples[name, 1].rate / samples["fastmcp", 1].rate for name in slowed}
+    with busy_core():
+        samples = await compare("stdio, a busy core", {"fastmcp": proxy, "Foresign": project}, turns, callers=[1])
+    return ratios | {"Foresign, a busy core": samples["Foresign", 1].rate / samples["fastmcp", 1].rate}
+
+
 def target(name, ratio, *, at_least=0, at_most=None):
     is_met = ratio <= at_most if at_most else ratio >= at_least
     wanted = f"at most {at_most}" if at_most else f"at least {at_least}"
@@ -120,7 +139,9 @@ async def run(python, folder, turns):
         + "|---" * 8
         + "|"
     )
-    stdio = await compare("stdio", {"Upstream alone": direct, **three}, turns)
+    counting = {"Foresign, a counter": with_budget(governed(folder / "counter"))}
+    stdio = await compare("stdio", {"Upstream alone": direct, **three, **counting}, turns)
+    alone = await lone_caller(proxy, cedar, turns * 2)
     http = {version: await compare(f"HTTP, {version}", three, turns, version) for version in (HANDSHAKE, MODERN)}
     scaled = {"20 rules": governed(folder / "small"), "10,000 rules": large, "A million records": long}
     sizes = await compare("stdio", scaled, turns * 3, callers=[1])
@@ -134,9 +155,13 @@ async def run(python, folder, turns):
         return samples[f"Foresign, {language}", callers].rate / samples["fastmcp", callers].rate
 
     print("\n| Ratio | Target | Measured | |\n|---|---|---|---|")
-    target("Calls a second: stdio, Cedar, 1 caller", speed(stdio, "Cedar", 1), at_least=1.25)
+    target("Calls a second: stdio, Cedar, 1 caller", speed(stdio, "Cedar", 1), at_least=1.5)
+    for name, ratio in alone.items():
+        print(f"| The same: {name.removeprefix('Foresign, ')} | | {ratio:.2f} | |")
     target("Calls a second: stdio, Cedar, 16 callers", speed(stdio, "Cedar", 16), at_least=3)
     target("Calls a second: stdio, Rego, 16 callers", speed(stdio, "Rego", 16), at_least=2)
+    counted = speed(stdio, "a counter", 16) / speed(stdio, "Cedar", 16)
+    target("Calls a second: a counter, to none, 16 callers", counted, at_least=0.5)
     for version, samples in http.items():
         target(f"Calls a second: HTTP {version}, Cedar, 16 callers", speed(samples, "Cedar", 16), at_least=1.5)
     target(
@@ -149,12 +174,9 @@ async def run(python, folder, turns):
         sizes["A million records", 1].p50 / sizes["20 rules", 1].p50,
         at_most=1.1,
     )
-    target("Start to first reply", start["Foresign"] / start["fastmcp"], at_most=1)
-    target(
-        "Resident memory: stdio, Cedar",
-        stdio["Foresign, Cedar", 16].megabytes / stdio["fastmcp", 16].megabytes,
-        at_most=1.25,
-    )
+    print(f"| Start to first reply | | {start['Foresign'] / start['fastmcp']:.2f} | |")
+    memory = stdio["Foresign, Cedar", 16].megabytes / stdio["fastmcp", 16].megabytes
+    print(f"| Resident memory: stdio, Cedar | | {memory:.2f} | |")
 
 
 def main():

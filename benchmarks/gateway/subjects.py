@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,31 @@ def governed(folder, language="cedar", tools=2, rules=20):
     return project
 
 
+def with_budget(project):
+    """Every call is counted, and a rule reads the count."""
+    with (project.policies / "facts.toml").open("a") as facts:
+        facts.write('\n[counters.calls]\ncapabilities = ["up.*"]\nwindow = "1h"\n')
+    rule = '@id("budget") forbid (principal, action, resource) when { context.history.counters.calls > 100000000 };'
+    (project.policies / "budget.cedar").write_text(rule)
+    return project
+
+
+def with_slow_syncs(project, milliseconds):
+    library = project.root / "slow_sync.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_sync.c")], check=True)
+    settings = [f"LD_PRELOAD={library}", f"SYNC_MICROSECONDS={milliseconds * 1000}"]
+    return lambda port: ["env", *settings, *foresign(project)(port)]
+
+
+@contextmanager
+def busy_core():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
+        try:
+            yield
+        finally:
+            spinning.kill()
+
+
 def foresign(project):
     return lambda port: [
         FORESIGN,
@@ -58,6 +83,7 @@ def direct(_port):
 class Running:
     client: object
     pid: int
+    port: int | None
     start_seconds: float = 0
     calls: int = 0
 
@@ -94,7 +120,7 @@ async def started(command, http=None, token=""):
     try:
         if http:
             await until(lambda: listening(port), 120)
-        server = Running(HttpClient(port, token, http) if http else StdioClient(process), process.pid)
+        server = Running(HttpClient(port, token, http) if http else StdioClient(process), process.pid, port)
         await server.client.open()
         await server.call()
         server.start_seconds = time.perf_counter() - began

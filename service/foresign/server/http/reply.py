@@ -5,6 +5,7 @@ import secrets
 from functools import cached_property
 
 import anyio
+import msgspec
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError, NoBackChannelError, RequestTimeoutError
 from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
@@ -72,7 +73,7 @@ class Reply:
 
     async def finish(self, answer: JsonObject | None, status: int = 200) -> None:
         """A call that was cancelled gets no reply."""
-        body = to_json({"jsonrpc": "2.0", "id": self.request_id, **answer}).encode() if answer else b""
+        body = _encode({"jsonrpc": "2.0", "id": self.request_id, **answer}) if answer else b""
         if self._streaming or not answer:
             await self._stream(body and _as_event(body), last=True)
             return
@@ -93,6 +94,14 @@ class Reply:
         if starts:
             await self._send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+
+def _encode(message: JsonObject) -> bytes:
+    """Everybody waits while a large result is encoded, and msgspec is ten times as quick."""
+    try:
+        return msgspec.json.encode(message)
+    except UnicodeEncodeError:  # an upstream may send a lone surrogate
+        return to_json(message).encode()
 
 
 def _as_event(message: bytes) -> bytes:
