@@ -8,19 +8,22 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from foresign.app.assembly import probe
+from foresign.app.assembly import built_in_capabilities, probe
 from foresign.capabilities.registry import ServerState
 from foresign.config import Config, UpstreamConfig
 from foresign.errors import FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
+from foresign.model.capability import Kind
 from foresign.model.places import Places
 from foresign.model.text import plural
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
-from foresign.policy.source import read_source
+from foresign.policy.source import PackSource, read_source
 from foresign.store import pins
-from foresign.store.log import open_log
+from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
+from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.check.checker import check
 
 NOT_TRIED = "{} was not tried, as a variable is not set"
 MAX_NAMES_SHOWN = 8
@@ -41,6 +44,7 @@ class Examination:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._facts: FactsFile | None = None
+        self._source: PackSource | None = None
         self._pinned: dict[str, str] = {}
         self._held_back: set[str] = set()
 
@@ -70,14 +74,15 @@ class Examination:
         except ForesignError as error:
             return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
         await pack.close()
-        self._facts = pack.facts
+        self._facts, self._source = pack.facts, source
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
         return [Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa), *_prompts(pack.facts)]
 
     def _log(self) -> Check:
         if self._config.lacking("database"):
             return Check("log", "note", NOT_TRIED.format("the database"))
-        if not (self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)):  # or one would begin
+        has_begun = self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)
+        if not has_begun and not is_lost(self._config):  # opening it would begin one
             return Check("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
@@ -85,20 +90,21 @@ class Examination:
                 self._held_back = {change.capability for change in pins.changed(connection)}
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
-                check = SelfCheck(log)
-                while check.advance():
+                verifying = SelfCheck(log)
+                while verifying.advance():
                     pass
         except FileError as error:
             return _failure("log", error, "make sure that its folder exists, and that this user may use it")
         except ForesignError as error:
             on_postgres = "check `database`, and that PostgreSQL is running"
             return _failure("log", error, on_postgres if self._config.database else RESTORE)
-        if check.fault:
-            return Check("log", "fail", f"it does not verify. {check.fault}", RESTORE)
-        return Check("log", "ok", f"the database is sound, and its {plural(check.checked, 'record')} verify")
+        if verifying.fault:
+            return Check("log", "fail", f"it does not verify. {verifying.fault}", RESTORE)
+        return Check("log", "ok", f"the database is sound, and its {plural(verifying.checked, 'record')} verify")
 
     async def _upstreams(self) -> list[Check]:
-        servers, checks = (await probe(self._config)).servers, []
+        registry, checks = await probe(self._config), []
+        servers = registry.servers
         for name, upstream in self._config.upstreams.items():
             if self._config.lacking(f"upstreams.{name}"):
                 checks.append(Check("upstream", "note", NOT_TRIED.format(name)))
@@ -106,11 +112,25 @@ class Examination:
                 checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream)))
             else:
                 checks += self._tools(servers[name])
+        if self._source and all(name in servers and not servers[name].problem for name in self._config.upstreams):
+            tools = [*built_in_capabilities(self._config), *(it.capability for it in registry.by_name.values())]
+            checks += await self._rules(self._source, Catalogue(tools))
         return checks
+
+    async def _rules(self, source: PackSource, tools: Catalogue) -> list[Check]:
+        settings = self._config.policy
+        if not (errors := [it for it in await check(source, tools, settings) if it.severity == "error"]):
+            return []
+        message = f"`foresign policy check` finds {plural(len(errors), 'error')}. The first: {errors[0]}"
+        if settings.strict:
+            return [Check("rules", "fail", message, "mend it: under policy.strict, Foresign refuses this pack")]
+        return [Check("rules", "note", message)]
 
     def _tools(self, server: ServerState) -> Iterator[Check]:
         offered = [binding.capability for binding in server.bindings]
-        yield Check("upstream", "ok", f"{server.name} connects; tools: {len(offered)}")
+        yield Check(
+            "upstream", "ok", f"{server.name} connects; tools: {sum(it.kind is not Kind.METHOD for it in offered)}"
+        )
         for tool, reason in server.rejected.items():
             advice = "update the server, or tell its makers; its other tools still work"
             yield Check("tools", "fail", f"{server.name}.{tool} is unusable: {reason}", advice)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from foresign.model.capability import Capability
@@ -88,3 +90,15 @@ def test_an_unset_address_is_one_fault_and_is_not_tried(rego):
     rego.configure(database="${FORESIGN_UNSET}", signing_key="key", policy={"opa_url": "${FORESIGN_UNSET}"})
     assert examine(rego).keys() == {"variables"}
     assert examine(rego, "note").keys() >= {"policy", "log"}
+
+
+def test_a_pack_that_the_server_would_refuse_is_not_passed_over(project):
+    project.configure(policy={"strict": True})
+    project.allow_all(cedar='forbid (principal, action == Action::"workspace.writefile", resource);')
+    assert "workspace.write_file" in examine(project)["rules"]
+
+
+async def test_a_log_that_was_deleted_under_a_server_is_not_taken_for_a_new_one(project):
+    async with project.running():
+        shutil.rmtree(project.config.state_dir)
+        assert "the log is gone" in examine(project)["log"]

@@ -11,12 +11,16 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from foresign.model.call import Call, Outcome, Status, text_result
+from foresign.model.call import Call, Confirmation, Outcome, Status, text_result
+from foresign.model.capability import Capability
 from foresign.model.principal import Principal
+from foresign.policy.facts.paths import paths_of
+from foresign.wire.lines import Unreadable
+from foresign.wire.requests import parse_request
 from tests.audit.test_erasure import on_disk
 from tests.gate.test_approvals import PAYMENT, answer, hold
 from tests.gate.test_history import budget, flow, pays
-from tests.rig import AGENT, ManualClock, tool, until
+from tests.rig import AGENT, ManualClock, subject_of, tool, until
 from tests.server.test_held_calls import ERAS, user_who
 
 EITHER_WAY = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
@@ -28,6 +32,8 @@ def files(project):
     (served := project.root / "served").mkdir()
     (served / ".env").write_text("KEY=1")
     (served / "l").symlink_to(".")
+    for name in "caf\u00e9", "Keys":
+        (served / name).symlink_to(".env")
     return project.upstream("files", tool("read", paths=EITHER_WAY, options={}, path="string"), path_root=served)
 
 
@@ -38,6 +44,10 @@ def files(project):
         {"path": "l/" * 3000 + ".env"},
         {"path": "x/" * 3000 + ".env"},
         {"paths": '[".env"]'},
+        {"path": ".en?"},
+        {"path": ".ss*/config"},
+        {"path": "cafe\u0301"},
+        {"path": "\u212aeys"},
         {"path": ' [".env"]'},
         {"options": '{"file": ".env"}'},
         {"files": {"id_rsa": "its content"}},
@@ -311,6 +321,42 @@ async def test_a_secret_is_not_stored_under_a_wrong_name_or_in_a_wrong_place(pro
     assert b"HUNTER" not in on_disk(project)
 
 
+async def test_hiding_a_secret_hides_nothing_else_from_an_approver(project):
+    project.allow_all('[secret_arguments]\n"up.run" = ["password"]')
+    upstream = project.upstream("up", tool("run", command="string", options={}))
+    async with project.running() as foresign:
+        await foresign.call("up.run", {"command": (command := '[{"password":"$(touch x)"}]')})
+        refused = await foresign.decision("up.run", {"options": '{"a":"$(touch x)","a":"ok","password":"p"}'})
+    assert project.records("decision")[0]["details"]["arguments"] == {"command": command}
+    assert ("repeated key" in refused.reason, len(upstream.calls)) == (True, 1)
+
+
+async def test_a_no_is_kept_even_when_there_is_no_room(project):
+    project.configure(limits={"calls_per_server": 1})
+    project.allow_all(cedar='@require_approval("caller") forbid (principal, action == Action::"up.pay", resource);')
+    project.upstream("up", tool("pay"), tool("echo"))
+    async with project.running() as foresign:
+        _, filling = await foresign.services.gate.authorize(Call(AGENT, "up.echo", {}))
+        await foresign.call("up.pay", confirmation=Confirmation.DECLINED)
+        await foresign.services.gate.complete(filling, Outcome(Status.OK, text_result("")))
+        assert (await foresign.decision("up.pay", confirmation=Confirmation.FLAG)).cause == "declined"
+
+
+async def test_a_long_folder_is_not_repeated_for_every_path(project, files):
+    async with project.running() as foresign:
+        refused = await foresign.decision("files.read", {"cwd": "x" * 50_000, "paths": list(map(str, range(999)))})
+    assert (refused.cause, "limit" in refused.reason) == ("invalid_arguments", True)
+
+
+def test_a_drive_letter_does_not_hide_a_remote_posix_path():
+    assert "/etc/passwd" in paths_of(subject_of(Capability("far", "read"), {"path": "/a:/../etc/passwd"})).places
+
+
+def test_a_dense_message_that_is_not_text_is_refused():
+    dense = b'{"id":1,"method":"tools/call","params":{"name":"\xff","arguments":{"a":[%s[]]}}}' % (b"[]," * 40_000)
+    assert isinstance(parse_request(dense, 1000), Unreadable)
+
+
 async def test_the_callers_answers_are_logged(project):
     project.upstream("up", tool("ask"))
     async with project.client(elicitation_callback=user_who("accept", [])) as client:
@@ -376,6 +422,22 @@ class TestStoredResults:
             await answer(foresign, held, "ann", "approvers")
             assert (await foresign.execute(*steps))["evaluation"]["success"]
         assert bank.calls == [PAYMENT, {}]
+
+    async def test_nor_does_an_output_that_is_gone(self, project):
+        project.configure(audit={"max_result_bytes": 0})
+        project.allow_all(cedar='@require_approval forbid (principal, action, resource == Server::"bank");')
+        project.upstream("bank", tool("pay"))
+        for _ in range(3):
+            async with project.running() as foresign:
+                await foresign.execute(self.READ, self.SEND)
+        assert len(project.records("outcome")) == 1
+
+    async def test_an_erased_step_still_says_how_it_ended(self, project):
+        async with project.running() as foresign:
+            plan = (await foresign.execute(self.READ))["planId"]
+            project.cli("audit", "erase", "--all")
+            [step] = (await foresign.execute(plan_id=plan))["steps"]
+        assert (step["status"], step["outputOmitted"]) == ("succeeded", "it has been erased")
 
     async def test_one_that_may_not_be_stored_is_not_and_is_never_fetched_again(self, project):
         project.configure(audit={"max_result_bytes": 0})

@@ -7,7 +7,6 @@ from sqlalchemy import delete, func, insert, select
 from foresign.approvals.requests import APPROVAL, LIVE, Request, State, find, is_pending, unmet
 from foresign.config import Config
 from foresign.model.call import Call, Confirmation
-from foresign.model.capability import Capability
 from foresign.model.clock import new_id
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
 from foresign.model.text import digest_of, visible
@@ -28,6 +27,8 @@ class Held:
     call: Call
     decision: Decision
     fingerprint: str
+    decline_key: str
+    """A fingerprint without the tool's definition, as a "no" stands even if the server is down or has changed."""
     arguments: str
     """As approvers are shown them."""
 
@@ -41,9 +42,9 @@ class Clearance:
     needs_confirmation: bool = False
 
 
-def fingerprint_of(call: Call, capability: Capability, keys: KeyFile) -> str:
+def fingerprint_of(call: Call, definition: str, keys: KeyFile) -> str:
     """Equal only for the same principal's same arguments to the same definition of a tool."""
-    return keys.keyed_hash(digest_of([call.caller.principal.id, capability.name, capability.digest, call.arguments]))
+    return keys.keyed_hash(digest_of([call.caller.principal.id, call.capability, definition, call.arguments]))
 
 
 def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
@@ -60,7 +61,7 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
     for_people = [it for it in decision.requirements if it not in for_caller]
     needs_people, needs_caller = bool(unmet(for_people, votes)), bool(unmet(for_caller, votes))
     if call.confirmation is Confirmation.ELICITATION and not call.dry_run:
-        connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.fingerprint))
+        connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.decline_key))
     elif needs_caller and call.confirmation is Confirmation.FLAG and _was_declined(transaction, held):
         return Clearance(replace(Decision.refusal(Cause.DECLINED, DECLINED_BEFORE), rules=decision.rules))
     needs_confirmation = needs_caller and not call.confirmation.given
@@ -80,14 +81,14 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
 
 def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
     """From now on the agent's own word does not release this call."""
-    row = {"fingerprint": held.fingerprint, "expires": stamp(transaction.now, config.approvals.expires)}
-    transaction.connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.fingerprint))
+    row = {"fingerprint": held.decline_key, "expires": stamp(transaction.now, config.approvals.expires)}
+    transaction.connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.decline_key))
     transaction.connection.execute(insert(DECLINE), row)
     return replace(Decision.refusal(Cause.DECLINED, "the user declined this call"), rules=held.decision.rules)
 
 
 def _was_declined(transaction: Transaction, held: Held) -> bool:
-    standing = DECLINE.c.fingerprint == held.fingerprint, DECLINE.c.expires > stamp(transaction.now)
+    standing = DECLINE.c.fingerprint == held.decline_key, DECLINE.c.expires > stamp(transaction.now)
     return transaction.connection.execute(select(DECLINE).where(*standing)).first() is not None
 
 

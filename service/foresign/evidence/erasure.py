@@ -113,6 +113,14 @@ def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObjec
         log.write(erase_checklists)
 
 
+def _blank(report: str | None) -> str | None:
+    """How the step ended stays, as it does in the log."""
+    if report is None:
+        return None
+    ending = {name: json.loads(report)[name] for name in ("status", "durationMs")}
+    return to_json({**ending, "outputOmitted" if ending["status"] == "succeeded" else "error": "it has been erased"})
+
+
 def _blank_plans(transaction: Transaction, *which: ColumnElement[bool]) -> int:
     """The rows stay, as they are what stops a dispatched step from being sent again."""
     connection = transaction.connection
@@ -125,9 +133,9 @@ def _blank_plans(transaction: Transaction, *which: ColumnElement[bool]) -> int:
                 update(PLAN).where(PLAN.c.id == plan_id).values(objective=to_json(ERASED), steps=blanked)
             )
             changed += 1
-        for step, ruling in connection.execute(
-            select(DISPATCH.c.step, DISPATCH.c.ruling).where(DISPATCH.c.plan == plan_id)
+        for step, ruling, report in connection.execute(
+            select(DISPATCH.c.step, DISPATCH.c.ruling, DISPATCH.c.report).where(DISPATCH.c.plan == plan_id)
         ).all():
-            values = {"ruling": to_json({**json.loads(ruling), "reason": ERASED}), "report": None}
+            values = {"ruling": to_json({**json.loads(ruling), "reason": ERASED}), "report": _blank(report)}
             connection.execute(update(DISPATCH).where(DISPATCH.c.plan == plan_id, DISPATCH.c.step == step), values)
     return changed

@@ -37,10 +37,10 @@ class Secrets:
     names: frozenset[str] = frozenset()
     definitions: tuple[str, ...] = ()
 
-    def hide(self, arguments: JsonObject, keys: KeyFile) -> Hidden | None:
+    def hide(self, arguments: JsonObject, keys: KeyFile, *known: Shape) -> Hidden | None:
         if self == NO_SECRETS:
             return None
-        return hide(arguments, self.names, list(map(_shape_in, self.definitions)), keys.keyed_hash)
+        return hide(arguments, self.names, [*map(_shape_in, self.definitions), *known], keys.keyed_hash)
 
 
 NO_SECRETS = Secrets()

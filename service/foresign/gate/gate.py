@@ -127,7 +127,7 @@ class Gate:
         return outcome
 
     async def reopen(self, call: Call) -> tuple[Ruling, Dispatch | None]:
-        """Hand out what is stored of a step that has been sent. That takes every step but 15 and 16."""
+        """Hand out a sent step's stored result. Steps 3 to 7 are repeated if the pack or caller changed."""
         stored = await self._store.read(partial(claims.stored_step, key=call.step)) if call.step else None
         if stored is None:
             expired = Decision.refusal(Cause.ALREADY_DISPATCHED, "its plan has expired")
@@ -155,7 +155,8 @@ class Gate:
         await self._recorder.drain()
 
     async def _rule_on(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
-        if no_room := self.traffic.admit(call.id, self._registry.server_of(call.capability)):  # 1
+        is_a_no = call.confirmation is Confirmation.DECLINED  # which an agent must not be able to crowd out
+        if no_room := self.traffic.admit(call.id, self._registry.server_of(call.capability), always=is_a_no):  # 1
             return self.turn_away(call.caller, no_room).ruling, None
         authorized = None
         try:
@@ -199,8 +200,10 @@ class Gate:
     async def _judge(self, draft: Draft, arguments: Frozen | ArgumentError, recall: Recall) -> Decision:
         call = draft.call
         if draft.stored and draft.stored.grounds == grounds_of(call.caller.principal, draft.pack):
+            # This pack allowed this very call for this very caller. Time and history have moved on, partly through
+            # the plan's own later steps, and judging by them would stop a held plan from ever resuming.
             draft.binding = self._registry.by_name.get(call.capability)
-            return Decision(Effect.ALLOW, "")  # this pack has judged this very call for this very caller
+            return Decision(Effect.ALLOW, "")
         if isinstance(arguments, ArgumentError):
             raise arguments
 

@@ -28,7 +28,8 @@ class OwnFiles:
         if subject.profile.path_arguments is not None:  # a declaration cannot narrow what is protected
             readings += find_paths(subject, None).readings
         texts = {os.path.expanduser(it) for it in _absolute_paths_in(subject.readings)}
-        under_any_name = map(subject.once(links_of).resolve, texts | set(map(os.path.normpath, texts)))
+        texts |= set(map(os.path.normpath, texts))
+        under_any_name = chain.from_iterable(map(subject.once(links_of).leads_of, texts))
         if any(map(places.holds, chain(readings, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)

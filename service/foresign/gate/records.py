@@ -51,6 +51,7 @@ class Draft:
     secrets: Secrets = NO_SECRETS
     hidden: Hidden | None = None
     fingerprint: str = ""
+    decline_key: str = ""
     details: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -80,9 +81,10 @@ class Draft:
         """Do all that grows with the arguments now, as everybody waits for the transaction."""
         if self.arguments:
             try:
-                self.hidden = self.secrets.hide(self.call.arguments, keys)
-            except (ArgumentError, RecursionError):
-                reason = "the arguments are nested too deeply to be searched for secrets"
+                known = [self.binding.capability.shape] if self.binding else []
+                self.hidden = self.secrets.hide(self.call.arguments, keys, *known)
+            except (ArgumentError, RecursionError) as error:
+                reason = str(error) if isinstance(error, ArgumentError) else "the arguments are nested too deeply"
                 self.decision, self.subject = Decision.refusal(Cause.INVALID_ARGUMENTS, reason), None
                 return
             self.details["arguments"] = to_json(self.hidden.arguments) if self.hidden else self.arguments.text
@@ -91,11 +93,13 @@ class Draft:
         if self.subject:
             self.details["context"] = to_json(self._context(self.subject))
         is_held = self.decision.effect is Effect.REQUIRE_APPROVAL or self.call.confirmation is Confirmation.DECLINED
-        if self.binding and is_held:
-            self.fingerprint = fingerprint_of(self.call, self.binding.capability, keys)
+        if is_held:
+            self.decline_key = fingerprint_of(self.call, "", keys)
+        if is_held and self.binding:
+            self.fingerprint = fingerprint_of(self.call, self.binding.capability.digest, keys)
 
     def as_held(self) -> Held:
-        return Held(self.call, self.decision, self.fingerprint, self.details.get("arguments", "{}"))
+        return Held(self.call, self.decision, self.fingerprint, self.decline_key, self.details.get("arguments", "{}"))
 
     def append_to(self, transaction: Transaction, clearance: Clearance, process: str | None) -> Ruling:
         """`process` is the one that runs the call, if any does."""

@@ -21,11 +21,11 @@ class Traffic:
         self._servers: dict[str, list[str]] = {}
         self._by_server: Counter[str] = Counter()
 
-    def admit(self, call: str, server: str) -> str | None:
+    def admit(self, call: str, server: str, *, always: bool = False) -> str | None:
         """Return why not, if there is no room. One server that is slow can fill only its own share."""
-        if self._by_server[server] >= self._limits.calls_per_server:
+        if not always and self._by_server[server] >= self._limits.calls_per_server:
             return "too many calls are waiting for that server (limits.calls_per_server)"
-        if self.in_flight >= self._limits.calls_in_flight:
+        if not always and self.in_flight >= self._limits.calls_in_flight:
             return "too many calls are under way (limits.calls_in_flight)"
         self.owe(call)
         self.in_flight += 1

@@ -11,7 +11,7 @@ from foresign.config import Config
 from foresign.errors import FileError
 from foresign.files import read_text, validate
 from foresign.importing.upstreams import Imported
-from foresign.model.capability import Capability
+from foresign.model.capability import Capability, Kind
 
 # The gravest first, so that `get_and_delete` is not taken for a read.
 VERBS = {
@@ -38,8 +38,9 @@ async def suggest_tags(upstreams: list[Imported], config_file: Path) -> list[Sug
         if server.problem:
             upstream.notes.append(f"not reached, so no tags are suggested: {_redacted(server.problem, upstream)}")
             continue
-        found = [it for binding in server.bindings if (it := _suggest(binding.capability))]
-        upstream.notes.append(f"tags suggested for {len(found)} of its {len(server.bindings)} tools")
+        tools = [it.capability for it in server.bindings if it.capability.kind is not Kind.METHOD]
+        found = [it for tool in tools if (it := _suggest(tool))]
+        upstream.notes.append(f"tags suggested for {len(found)} of its {len(tools)} tools")
         upstream.notes += [f"{tool} is unusable: {reason}" for tool, reason in server.rejected.items()]
         suggestions += found
     return suggestions

@@ -1,11 +1,13 @@
 """Arguments that are declared secret, by the pack or by the tool's schema. A name alone never makes one."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from foresign.errors import ArgumentError
 from foresign.model.arguments import json_within
 from foresign.model.references import LITERAL
 from foresign.model.shape import Shape
@@ -111,8 +113,12 @@ def hide(
             return {name: visit_member(name, member, shapes) for name, member in value.items()}
         if isinstance(value, list):
             return [visit(item, [it.item(position) for it in shapes]) for position, item in enumerate(value)]
-        if isinstance(value, str) and any((shown := visit(it, shapes)) != it for it in json_within(value)):
-            return to_json(shown)
+        # Where the schema wants text, as for a command, an approver must see all of it.
+        if isinstance(value, str) and not any(it.types and it.types <= {"string", "null"} for it in shapes):
+            for spelt in json_within(value):
+                if (shown := visit(spelt, shapes)) != spelt:
+                    json.loads(value, object_pairs_hook=_refuse_repeats)  # or what is shown would leave some out
+                    return to_json(shown)
         return value
 
     def visit_member(name: str, member: Any, shapes: list[Shape]) -> Any:
@@ -128,6 +134,11 @@ def hide(
     shown = visit(arguments, shapes)
     values = tuple(leaf for _, leaf in leaves(secrets) if leaf != "" and not isinstance(leaf, bool))
     return Hidden(shown, values) if secrets else None
+
+
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    if len({name for name, _ in members}) < len(members):
+        raise ArgumentError("an argument holds JSON text with a secret and a repeated key")
 
 
 def secret_names_in(schema: Any, root: Any = None) -> Iterator[str]:

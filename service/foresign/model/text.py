@@ -63,6 +63,6 @@ def is_large(value: Any) -> bool:
     while pending and room >= 0:
         if isinstance(node := pending.pop(), str):
             room -= len(node)
-        elif isinstance(node, dict | list | tuple) and (room := room - 8 * len(node)) >= 0:
+        elif isinstance(node, dict | list | tuple) and (room := room - 32 * len(node)) >= 0:
             pending += (*node, *node.values()) if isinstance(node, dict) else node
     return room < 0

@@ -25,8 +25,8 @@ from foresign.plans.report import StepReport, StepStatus
 
 # Without an argument, a rule that reads it errors or fails to allow. That says nothing about the real call.
 INCONCLUSIVE = (Cause.POLICY_ERROR, Cause.NO_ALLOW_RULE)
-# A plan that these stop is as it was: if it was held, the same steps still resume it, and repeat nothing.
-PASSING = (Cause.PAUSED, Cause.LIMIT, Cause.UNAVAILABLE, Cause.ENGINE_DOWN, Cause.NOT_RECORDED, Cause.CREDENTIAL_ENDED)
+# Only a run that ends in these lets go of a held plan. After any other, the same steps resume it and repeat nothing.
+CONCLUSIVE = (None, Cause.NO_ALLOW_RULE, Cause.REJECTED, Cause.DECLINED)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ class Runner:
                 reports.append(report)
                 await channel.progress(len(reports), len(plan.steps), f"{step.id} {report.status}")
             is_held = any(report.status is StepStatus.HELD for report in reports)
-            if not options.dry_run and (is_held or not any(report.cause in PASSING for report in reports)):
+            is_withheld = any(it.step.id in sent and it.status is StepStatus.DENIED for it in reports)
+            is_over = not is_withheld and all(report.cause in CONCLUSIVE for report in reports)
+            if not options.dry_run and (is_held or is_over):
                 with suppress(StoreError):
                     await self.plans.mark_held(plan, is_held)
             return reports

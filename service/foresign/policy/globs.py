@@ -4,12 +4,16 @@ The globs run on RE2, which takes linear time whatever a path holds. Glob librar
 `/a/**`, which takes in `/a` itself.
 """
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import product
 
 import re2
 
+from foresign.errors import ArgumentError
 from foresign.model.places import fold
 
 GLOB_TOKEN = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[^\]]+\]|\{[^{}]*,[^{}]*\}|.", re.DOTALL)
@@ -18,6 +22,9 @@ WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?"
 OPTIONS = re2.Options()
 OPTIONS.dot_nl, OPTIONS.log_errors, OPTIONS.never_capture, OPTIONS.max_mem = True, False, True, 256 * 1024 * 1024
 
+MAX_AIMED_LENGTH = 4096
+MAX_AIMS = 500
+
 Matcher = Callable[[str], bool]
 
 
@@ -25,6 +32,21 @@ class PathClasses:
     def __init__(self, classes: Mapping[str, list[str]]) -> None:
         self._exact = {name: _compile(globs, str) for name, globs in sorted(classes.items())}
         self._folded = {name: _compile(globs, fold) for name, globs in sorted(classes.items())}
+        spelt = {name for globs in classes.values() for it in globs if not it.startswith("!") for name in it.split("/")}
+        self._names = sorted(name for name in spelt if name.strip("*") and not re.search(r"[\[{]", name))
+
+    def aimed_at(self, path: str) -> list[str]:
+        """What a path with wildcards could stand for, of the names that the classes spell: `.en?` could be `.env`."""
+        if len(path) > MAX_AIMED_LENGTH or not re.search(r"[*?[]", path):
+            return []
+        choices = [[part, *self._named_by(part)] for part in path.split("/")]
+        if math.prod(map(len, choices)) > MAX_AIMS:
+            raise ArgumentError(f"a path's wildcards could stand for more than the limit of {MAX_AIMS} guarded names")
+        return ["/".join(parts) for parts in product(*choices)][1:]
+
+    def _named_by(self, part: str) -> list[str]:
+        is_aimed = re.search(r"[*?[]", part) and re.search(r"^\.|[^\W_]", part)  # unlike `*` or `*.*`
+        return [it for it in self._names if it != part and fnmatchcase(fold(it), fold(part))] if is_aimed else []
 
     def matched_by_any(self, paths: Sequence[str]) -> list[str]:
         folded = list(map(fold, paths))

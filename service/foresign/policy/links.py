@@ -2,13 +2,18 @@
 
 import errno
 import os
+import re
 import stat
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from foresign.errors import ArgumentError
 
 MAX_NESTED_LINKS = 40
 MAX_NAME_BYTES = 255
+HAS_OTHER_SPELLINGS = re.compile(r"[^\0-\x7f]|[K;`]")  # such as the Kelvin sign for K
 
 
 @dataclass(eq=False)
@@ -28,8 +33,19 @@ _Place = tuple[_Entry, list[str]]
 class Links:
     """It looks at each name once, so one serves one call."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_lenient: bool = False) -> None:
         self._root = _Entry("")
+        self._is_lenient = is_lenient
+        self._spellings: dict[_Entry, dict[str, str]] = {}
+
+    def leads_of(self, path: str) -> list[str]:
+        """For a name that is not there, some servers take an entry that is the same in Unicode's normal form."""
+        leads = [self.resolve(path), *([self._lenient.resolve(path)] if HAS_OTHER_SPELLINGS.search(path) else [])]
+        return list(dict.fromkeys(leads))
+
+    @cached_property
+    def _lenient(self) -> "Links":
+        return Links(is_lenient=True)
 
     def resolve(self, path: str) -> str:
         entry, rest = self._walk(self._root, path if path.startswith("/") else f"{os.getcwd()}/{path}", 0)
@@ -52,8 +68,18 @@ class Links:
     def _step(self, entry: _Entry, name: str, depth: int) -> _Place | None:
         if name not in entry.leads:
             entry.leads[name] = None  # and so a loop ends where it began
-            entry.leads[name] = self._look(entry, name, depth)
+            entry.leads[name] = self._look(entry, name, depth) or self._look_alike(entry, name, depth)
         return entry.leads[name]
+
+    def _look_alike(self, entry: _Entry, name: str, depth: int) -> _Place | None:
+        if not (self._is_lenient and HAS_OTHER_SPELLINGS.search(name)):
+            return None
+        if entry not in self._spellings:
+            self._spellings[entry] = {}
+            with suppress(OSError):
+                self._spellings[entry] = {unicodedata.normalize("NFC", it): it for it in os.listdir(entry.path or "/")}
+        other = self._spellings[entry].get(unicodedata.normalize("NFC", name))
+        return self._step(entry, other, depth) if other else None
 
     def _look(self, entry: _Entry, name: str, depth: int) -> _Place | None:
         path = f"{entry.path}/{name}"

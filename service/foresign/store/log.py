@@ -203,10 +203,14 @@ def open_database(config: Config) -> Iterator[Database]:
         yield database
 
 
+def is_lost(config: Config) -> bool:
+    """A server holds a shared lock on its configuration, by which a command can tell a lost log from a new one."""
+    return not (config.database or (config.state_dir / FILE_NAME).exists()) and is_locked(config.file)
+
+
 @contextmanager
 def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
-    """A server holds a shared lock on its configuration, by which a command can tell a lost log from a new one."""
-    if not (serving or config.database or (config.state_dir / FILE_NAME).exists()) and is_locked(config.file):
+    if not serving and is_lost(config):
         raise StoreError(
             f"{config.state_dir}: the log is gone, though Foresign is still running. It refuses every call",
             advice="stop it, restore the folder from a backup, and start it again",

@@ -39,8 +39,8 @@ def parse_request(data: bytes, argument_bytes: int) -> Any:
         envelope = _members(data)
         params = {**_members(envelope["params"]), "arguments": {}}
         if not _is_too_dense(rest := msgspec.json.encode({**envelope, "params": params}), argument_bytes):
-            message = _parse(rest)
-            message["params"]["arguments"] = Unfit.arguments(too_large(argument_bytes))
+            if not isinstance(message := _parse(rest), Unreadable):
+                message["params"]["arguments"] = Unfit.arguments(too_large(argument_bytes))
             return message
     problem = f"the message holds more values than fit in {argument_bytes} bytes (limits.argument_bytes)"
     return Unreadable.from_edges(problem, data[:EDGE_BYTES], data[-EDGE_BYTES:])

@@ -45,9 +45,9 @@ class Reviewer:
         if errors := [it for it in findings if it.severity == "error"]:
             first, down = errors[0], [name for name, it in self._registry.servers.items() if it.problem]
             advice = [
-                first.advice,
                 f"policy.strict refuses a pack in which `foresign policy check` finds {plural(len(errors), 'error')}",
                 down and f"these upstreams are down, so some of their tools may be unknown: {', '.join(down)}",
+                first.advice,
             ]
             problem = f"rule {first.rule}: {first.message}" if first.rule else first.message
             raise FileError(first.file, problem, line=first.line, advice="; ".join(map(str, filter(None, advice))))

@@ -22,6 +22,7 @@ from foresign.policy.links import Links
 
 MAX_PATHS = 1000
 MAX_PATH_LENGTH = 4096
+MAX_REPEATED = 500_000
 
 PATH_NAME = re.compile(
     r"(?:.*_)?(?:(?:file|dir)?_?paths?|(?:file|dir|path)_?names?|files?|dirs?|director(?:y|ies)|folders?|cwd|workdir)"
@@ -75,6 +76,8 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
         raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
     bases = [it for name in BASE_NAMES if isinstance(it := subject.call.arguments.get(name), str) and it in texts]
     roots = _roots_of(subject, bases)
+    if sum(map(len, roots)) * len(texts) > MAX_REPEATED:
+        raise ArgumentError(f"the folders that its paths start at add more than the limit of {MAX_REPEATED} characters")
 
     places: dict[str, None] = {}
     aliases: dict[str, None] = {}
@@ -83,7 +86,7 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
         resolved, written = _locate(subject, text, starts)
         (places if is_sure else aliases).update(dict.fromkeys(resolved))
         aliases |= dict.fromkeys(written)
-        for tidied in _tidied(text) - {text}:
+        for tidied in {*_tidied(text), *subject.facts_file.path_classes.aimed_at(text)} - {text}:
             aliases |= dict.fromkeys(path for paths in _locate(subject, tidied, starts) for path in paths)
     return FoundPaths(tuple(places), tuple(alias for alias in aliases if alias not in places))
 
@@ -138,12 +141,13 @@ def _locate(subject: Subject, text: str, roots: Iterable[str]) -> tuple[list[str
         [_normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
     )
     if not subject.capability.paths.local:
-        return on_windows or list(map(_normalise, joined)), []
+        on_posix = list(map(_normalise, joined))
+        return (on_windows, on_posix) if on_windows and not text.startswith("/") else (on_posix + on_windows, [])
     if text.startswith("~"):
         joined.append(os.path.expanduser(text))
     written = list(map(_normalise, joined))
     # After a symlink, `..` means one thing to the kernel and another to a server that normalises first.
-    resolved = list(map(subject.once(links_of).resolve, dict.fromkeys([*joined, *written])))
+    resolved = [it for path in dict.fromkeys([*joined, *written]) for it in subject.once(links_of).leads_of(path)]
     # A text that stays too long to open is probably content under a name such as `source`, and is judged as it is.
     if len(text) > MAX_PATH_LENGTH >= min(map(len, resolved)):
         raise ArgumentError(f"a path is longer than the limit of {MAX_PATH_LENGTH} characters")
