@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance chaos bench bench-audit bench-dojo check format lock
+.PHONY: demo test conformance chaos bench bench-coding bench-audit bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -22,6 +22,10 @@ bench: .tools/env-gateway/.ready
 	$(BIN)/python -m compileall -q service audit
 	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
 	$(BIN)/python -m benchmarks.gateway.stalls
+
+bench-coding: $(READY)
+	$(BIN)/python -m benchmarks.coding.run
+	$(BIN)/python -m tests.policy.generated_shell 20000
 
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence

@@ -18,6 +18,8 @@ NPM_SETS = {
         "@modelcontextprotocol/sdk": "1.32.3",
         "@modelcontextprotocol/server-everything": "2026.8.31",
         "@modelcontextprotocol/server-filesystem": "2026.8.31",
+        "@modelcontextprotocol/server-postgres": "0.6.2",
+        "mcp-server-commands": "0.5.0",
     },
     "conformance": {"@modelcontextprotocol/conformance": "0.2.0-alpha.12"},
 }

@@ -13,7 +13,7 @@ from foresign.capabilities.registry import ServerState
 from foresign.config import Config, UpstreamConfig
 from foresign.errors import FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
-from foresign.model.capability import Kind
+from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
 from foresign.model.text import plural
 from foresign.policy.facts_file import FactsFile
@@ -141,9 +141,14 @@ class Examination:
         if unseen := [name for name in changed if name not in self._held_back]:
             advice = "start Foresign so that it logs the change, then review it with `foresign tools accept`"
             yield Check("pins", "fail", f"will be held back, as the definition changed: {_some(unseen)}", advice)
-        if self._facts and (untagged := [it.name for it in offered if not self._facts.tags_of(it)]):
+        if self._facts and (untagged := [it.name for it in offered if _is_unknown_to(self._facts, it)]):
             advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
             yield Check("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
+
+
+def _is_unknown_to(facts: FactsFile, capability: Capability) -> bool:
+    profile = facts.profile_of(capability)
+    return not (profile.tags or profile.shell_arguments or profile.sql_arguments)
 
 
 def _prompts(facts: FactsFile) -> Iterator[Check]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
-PACKS = ("starter", "observe", "flow")
+PACKS = ("starter", "observe", "flow", "coding")
 
 CONFIG = """\
 # Relative paths start at this file's folder. ${VAR} reads the environment.
@@ -55,10 +55,15 @@ def init(
         typer.Option("--from", metavar="FILE", help="Import the servers of Claude Desktop or Code, Cursor or VS Code."),
     ] = None,
     probe: Annotated[bool, typer.Option(help="Start each imported server once, to suggest tags for its tools.")] = True,
+    accept_tags: Annotated[
+        bool, typer.Option("--accept-tags", help="Put the suggested tags, and shell and SQL arguments, in force.")
+    ] = False,
 ) -> None:
     """Create a configuration and a policy pack to edit."""
+    if accept_tags and not (source and probe):
+        raise ForesignError("--accept-tags has nothing to accept", advice="give --from, and leave out --no-probe")
     if source:
-        _init_from(source, folder, engine, pack, probe=probe)
+        _init_from(source, folder, engine, pack, probe=probe, accepted=accept_tags)
         return
     config_file = create_project(folder, engine, pack)
     _announce(config_file, engine, pack)
@@ -66,7 +71,7 @@ def init(
     say(readable_json({"mcpServers": {"foresign": _launch(config_file)}}))
 
 
-def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: bool) -> None:
+def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: bool, accepted: bool) -> None:
     from foresign.cli.import_report import print_client_entry, print_results
     from foresign.importing.client_file import read_client_file
     from foresign.importing.upstreams import as_toml, import_entries
@@ -79,23 +84,28 @@ def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: 
     config_file = create_project(folder, engine, pack, as_toml(upstreams))
     _announce(config_file, engine, pack)
     if probe:
-        _suggest_tags(upstreams, config_file)
+        _suggest_tags(upstreams, config_file, accepted=accepted)
     say()
     print_results(results)
     say("\n`foresign doctor` checks the result, once its variables are set.")
     print_client_entry(client, upstreams, _launch(config_file))
 
 
-def _suggest_tags(upstreams: list["Imported"], config_file: Path) -> None:
-    from foresign.importing.tags import suggest_tags, write_suggestions
+def _suggest_tags(upstreams: list["Imported"], config_file: Path, *, accepted: bool) -> None:
+    from foresign.importing.tags import suggest, write_suggestions
     from foresign.telemetry import configure_logging
 
     configure_logging("error")
     say("Starting each server once to read its tools. None is called.")
-    if suggestions := run(suggest_tags(upstreams, config_file)):
-        facts_file = config_file.parent / "policies" / "facts.toml"
-        write_suggestions(suggestions, facts_file)
+    found, facts_file = run(suggest(upstreams, config_file)), config_file.parent / "policies" / "facts.toml"
+    if not (found.tags or found.declarations):
+        return
+    write_suggestions(found, facts_file, accepted=accepted)
+    if accepted:
+        say(f"The tags in {facts_file} are in force. Read them: those not marked `reviewed` rest on the server's word.")
+    else:
         say(f"Review the tags suggested in {facts_file}: none counts until you delete its `#`.")
+        say("To accept them all, import into a new folder with --accept-tags.")
 
 
 def _announce(config_file: Path, engine: Engine, pack: str) -> None:

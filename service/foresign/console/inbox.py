@@ -27,6 +27,8 @@ class Card:
     request: Request
     arguments: JsonObject | None
     """None where they are too long for the inbox. Nobody is offered a button for what they have not been shown."""
+    facts: JsonObject
+    """What the rules made of its shell text or SQL, when it was first held."""
     recent: list[Entry]
     cannot_approve: str | None
     cannot_reject: str | None
@@ -37,7 +39,9 @@ class Card:
         others = RECORD.c.approval.is_distinct_from(request.id)
         recent = newest(connection, *theirs, others, limit=RECENT_CALLS, details=False)[::-1]
         approve, reject = (objection(request, viewer.person, approves=it) for it in (True, False))
-        return cls(request, json.loads(request.arguments) if whole else None, recent, approve, reject)
+        held = newest(connection, RECORD.c.call == request.call, RECORD.c.type == "decision", limit=1) if whole else []
+        facts = held[0].details.get("context", {}).get("facts", {}) if held else {}
+        return cls(request, json.loads(request.arguments) if whole else None, facts, recent, approve, reject)
 
 
 def _may_see(viewer: Viewer, request: Request) -> bool:

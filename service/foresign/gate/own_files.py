@@ -33,7 +33,11 @@ class OwnFiles:
         if any(map(places.holds, chain(readings, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
-        if "read" not in subject.profile.tags and any(map(places.lies_below, readings)):
+        if subject.profile.shell_arguments:  # a command may well start in, or list, a folder above them
+            readings = subject.once(paths_of).changed
+        elif "read" in subject.profile.tags:
+            readings = ()
+        if any(map(places.lies_below, readings)):
             return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {ADVICE}")
         return None
 

@@ -18,6 +18,7 @@ from foresign.model.principal import Principal
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
+from foresign.policy.facts import shown_of
 from foresign.policy.pack import Pack
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
@@ -165,6 +166,7 @@ class Draft:
         parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
         if not self.hidden:  # these are worked out from the arguments, and a call with a secret is never replayed
             parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
+            parts["facts"] = shown_of(subject)
         return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
 
 

@@ -1,61 +1,89 @@
-"""Suggesting tags. They are written as comments, because what a server says of itself grants nothing."""
+"""Writing suggestions into facts.toml. They are comments until accepted, as what a server says grants nothing."""
 
 import glob
 import json
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from foresign.app.assembly import probe
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.files import read_text, validate
+from foresign.importing.guesses import TAGS, Declaration, Suggestion, declarations_for, tags_for
 from foresign.importing.upstreams import Imported
-from foresign.model.capability import Capability, Kind
-
-# The gravest first, so that `get_and_delete` is not taken for a read.
-VERBS = {
-    "destructive": "delete remove drop destroy purge erase reset kill truncate revoke exec execute run send pay merge",
-    "write": "write create add update edit set put insert append move rename commit upload save post push checkout",
-    "read": "read get list search find show describe view status diff log lookup count",
-}
+from foresign.model.capability import Kind
 
 
-@dataclass(frozen=True)
-class Suggestion:
-    capability: str
-    tag: str
-    evidence: str
+@dataclass
+class Suggestions:
+    tags: list[Suggestion] = field(default_factory=list)
+    declarations: list[Declaration] = field(default_factory=list)
 
 
-async def suggest_tags(upstreams: list[Imported], config_file: Path) -> list[Suggestion]:
+async def suggest(upstreams: list[Imported], config_file: Path) -> Suggestions:
     """Start each upstream once, and add what came of it to its notes."""
     ready = {it.name: it for it in upstreams if _can_start(it, config_file)}
     registry = await probe(_config(list(ready.values()), config_file))
-    suggestions = []
+    found = Suggestions()
     for name, upstream in ready.items():
         server = registry.servers[name]
         if server.problem:
             upstream.notes.append(f"not reached, so no tags are suggested: {_redacted(server.problem, upstream)}")
             continue
+        launch = " ".join([upstream.settings.get("command", ""), *upstream.settings.get("args", ())])
         tools = [it.capability for it in server.bindings if it.capability.kind is not Kind.METHOD]
-        found = [it for tool in tools if (it := _suggest(tool))]
-        upstream.notes.append(f"tags suggested for {len(found)} of its {len(tools)} tools")
+        printable = [it for it in tools if it.tool.isprintable()]
+        tags = [it for tool in printable for it in tags_for(tool, launch)]
+        declarations = [it for tool in printable for it in declarations_for(tool, launch)]
+        upstream.notes.append(f"tags suggested for {len({it.capability for it in tags})} of its {len(tools)} tools")
+        upstream.notes += [
+            f"{it.capability} takes {f'SQL ({it.dialect})' if it.dialect else 'shell text'} in `{it.argument}`"
+            for it in declarations
+        ]
         upstream.notes += [f"{tool} is unusable: {reason}" for tool, reason in server.rejected.items()]
-        suggestions += found
-    return suggestions
+        found.tags += tags
+        found.declarations += declarations
+    return found
 
 
-def write_suggestions(suggestions: list[Suggestion], facts_file: Path) -> None:
-    """Put each in its tag's list, so that deleting the `#` accepts it."""
-    text = read_text(facts_file)
+def write_suggestions(found: Suggestions, facts_file: Path, *, accepted: bool) -> None:
+    """Put each where it belongs, so that deleting its `#` accepts it."""
+    text, mark = read_text(facts_file), "" if accepted else "# "
     if "\n[tags]\n" not in text:
-        text += "\n[tags]\n" + "".join(f"{tag} = []\n" for tag in reversed(VERBS))
-    for tag in VERBS:
-        if lines := "".join(_as_comment(it) for it in suggestions if it.tag == tag):
+        text += "\n[tags]\n" + "".join(f"{tag} = []\n" for tag in ("read", "write", "destructive"))
+    # A pack with command classes judges such a tool by its text, which a tag for the whole tool would override.
+    by_text = {it.capability for it in found.declarations} if "\n[commands]\n" in text else set()
+    tags = [it for it in found.tags if it.capability not in by_text]
+    if "\noutbound = " not in text:  # then it must not pass for a read
+        graver = {it.capability for it in tags if it.tag == "destructive"}
+        tags += [replace(it, tag="write") for it in tags if it.tag == "outbound" and it.capability not in graver]
+    for tag in TAGS:
+        lines = "".join(f"  {mark}{_exactly(it.capability)},  # {it.evidence}\n" for it in tags if it.tag == tag)
+        if lines and f"\n{tag} = [" in text:
             before, closing, remark, after = re.split(rf"^{tag} = \[(\]?) *(.*)", text, maxsplit=1, flags=re.MULTILINE)
             text = before + f"{tag} = [  {remark}".rstrip() + f"\n{lines}{closing}".rstrip() + after
+    by_tool: dict[str, list[Declaration]] = defaultdict(list)
+    for declaration in found.declarations:
+        by_tool[declaration.capability].append(declaration)
+    for capability, declared in reversed(by_tool.items()):
+        header = "\n[sql_arguments]\n" if declared[0].dialect else "\n[shell_arguments]\n"
+        line = f"{mark}{_exactly(capability)} = {_as_toml(declared)}  # {declared[0].evidence}\n"
+        text = (text if header in text else text + header).replace(header, header + line)
     facts_file.write_text(text, encoding="utf-8")
+
+
+def _exactly(capability: str) -> str:
+    return json.dumps(glob.escape(capability), ensure_ascii=False)  # a tool may be named `*`
+
+
+def _as_toml(declared: list[Declaration]) -> str:
+    names = [json.dumps(it.argument, ensure_ascii=False) for it in declared]
+    if not (dialect := declared[0].dialect):
+        return f"[{', '.join(names)}]"
+    tables = [f'{{ argument = {name}, dialect = "{dialect}" }}' for name in names]
+    return tables[0] if len(tables) == 1 else f"[{', '.join(tables)}]"
 
 
 def _can_start(upstream: Imported, config_file: Path) -> bool:
@@ -80,37 +108,3 @@ def _redacted(text: str, upstream: Imported) -> str:
         if variable.value and len(variable.value) > 3:
             text = text.replace(variable.value, f"${{{name}}}")
     return text
-
-
-def _suggest(capability: Capability) -> Suggestion | None:
-    if not capability.tool.isprintable():
-        return None
-    hinted, named = _from_hints(capability), _from_name(capability)
-    if hinted and named and hinted.tag != named.tag and "read" in (hinted.tag, named.tag):
-        graver = named if hinted.tag == "read" else hinted
-        return Suggestion(capability.name, graver.tag, f"in doubt: {hinted.evidence}, but {named.evidence}")
-    return named if named and named.tag == "destructive" else hinted or named
-
-
-def _from_hints(capability: Capability) -> Suggestion | None:
-    hints = capability.definition.get("annotations") or {}
-    if hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True:
-        return Suggestion(capability.name, "destructive", "it claims to be destructive")
-    if hints.get("readOnlyHint") is True:
-        return Suggestion(capability.name, "read", "it claims to be read-only")
-    if hints.get("destructiveHint") is False:
-        return Suggestion(capability.name, "write", "it claims to change things without destroying any")
-    if hints.get("readOnlyHint") is False:  # MCP's default for such a tool
-        return Suggestion(capability.name, "destructive", "it claims to change things")
-    return None
-
-
-def _from_name(capability: Capability) -> Suggestion | None:
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", capability.tool)]
-    matches = ((tag, word) for tag, verbs in VERBS.items() for word in words if word in verbs.split())
-    return next((Suggestion(capability.name, tag, f"its name says {word!r}") for tag, word in matches), None)
-
-
-def _as_comment(suggestion: Suggestion) -> str:
-    exactly = json.dumps(glob.escape(suggestion.capability), ensure_ascii=False)  # a tool may be named `*`
-    return f"  # {exactly},  # {suggestion.evidence}\n"

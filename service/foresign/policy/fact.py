@@ -15,6 +15,9 @@ from foresign.policy.situation import Needs
 
 T = TypeVar("T")
 
+MAX_DOUBTS = 10
+"""They only explain why a text is opaque."""
+
 
 @dataclass
 class Subject:
@@ -69,11 +72,15 @@ class Fact:
     cost: Cost = Cost.WHEN_READ
     is_steady: bool = False
     """Whether it has few values, so that answers about it are worth remembering."""
+    steady_members: tuple[str, ...] = ()
+    """Those of its members that do."""
     is_optional: bool = False
     """Whether it is absent where it does not apply, which `compute` shows with None."""
+    shown: tuple[str, ...] = ()
+    """The members that its call's record keeps, for approvers and reviewers to read."""
 
 
-TEXT, WHOLE, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
+TEXT, WHOLE, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))
 
 
 def list_of(item: JsonObject) -> JsonObject:

@@ -1,23 +1,30 @@
 """facts.toml: what the organisation knows about its tools, its paths and itself."""
 
+import datetime
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import date, time
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from foresign.errors import did_you_mean
 from foresign.files import Section, parse_toml, validate
-from foresign.model.capability import Capability
+from foresign.model.capability import BUILT_IN_SERVERS, Capability
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds
 from foresign.policy.globs import PathClasses
+from foresign.policy.shell.patterns import CommandClasses
 from foresign.policy.source import FACTS_FILE, PackSource
 
+T = TypeVar("T")
+
 MAX_AMOUNT = 10**18
+TAG = "tag:"
 
 
 def _as_json(value: Any) -> Any:
@@ -27,7 +34,7 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("numbers must be finite")
-    return value.isoformat() if isinstance(value, date | time) else value
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else value
 
 
 def _valid_globs(classes: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -35,12 +42,34 @@ def _valid_globs(classes: dict[str, list[str]]) -> dict[str, list[str]]:
     return classes
 
 
-def matches_any(name: str, globs: list[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
+def _valid_patterns(classes: dict[str, list[str]]) -> dict[str, list[str]]:
+    CommandClasses(classes)
+    return classes
 
 
-def _declared_for(capability: str, declarations: dict[str, list[str]]) -> frozenset[str] | None:
-    declared = [names for glob, names in declarations.items() if fnmatchcase(capability, glob)]
+def _valid_dialect(name: str) -> str:
+    from foresign.policy.sql.statements import dialect_named
+
+    dialect_named(name)
+    return name
+
+
+def _valid_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        advice = did_you_mean(name, available_timezones()) or "name one such as Europe/Berlin"
+        raise ValueError(f"there is no time zone {name!r}; {advice}") from None
+    return name
+
+
+def selects(selector: str, capability: str, tags: Collection[str]) -> bool:
+    """A selector is a glob over capabilities' names, or `tag:` and a tag."""
+    return selector.removeprefix(TAG) in tags if selector.startswith(TAG) else fnmatchcase(capability, selector)
+
+
+def _declared_for(capability: str, tags: Collection[str], declarations: dict[str, list[T]]) -> frozenset[T] | None:
+    declared = [names for selector, names in declarations.items() if selects(selector, capability, tags)]
     return frozenset().union(*declared) if declared else None
 
 
@@ -69,6 +98,26 @@ class Destinations(Section):
     trusted_output: dict[str, list[str]] = Field(default_factory=dict)
 
 
+class SqlArgument(Section):
+    argument: str
+    dialect: Annotated[str, AfterValidator(_valid_dialect)]
+
+
+class Sql(Section):
+    harmless_functions: list[str] = Field(default_factory=list)
+
+    @cached_property
+    def harmless(self) -> frozenset[str]:
+        return frozenset(map(str.lower, self.harmless_functions))
+
+
+class Time(Section):
+    zone: Annotated[str, AfterValidator(_valid_zone)] = "UTC"
+
+
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
 @dataclass(frozen=True)
 class Profile:
     """All that the facts file says of one capability. None stands for the default."""
@@ -78,6 +127,8 @@ class Profile:
     path_arguments: frozenset[str] | None
     destination_arguments: frozenset[str] | None
     trusted_output: frozenset[str]
+    shell_arguments: frozenset[str]
+    sql_arguments: frozenset[SqlArgument]
 
 
 class FactsFile(Section):
@@ -85,6 +136,11 @@ class FactsFile(Section):
     paths: Annotated[dict[str, list[str]], AfterValidator(_valid_globs)] = Field(default_factory=dict)
     path_arguments: dict[str, list[str]] = Field(default_factory=dict)
     secret_arguments: dict[str, list[str]] = Field(default_factory=dict)
+    shell_arguments: dict[str, Annotated[list[str], OneOrMore]] = Field(default_factory=dict)
+    commands: Annotated[dict[str, list[str]], AfterValidator(_valid_patterns)] = Field(default_factory=dict)
+    sql_arguments: dict[str, Annotated[list[SqlArgument], OneOrMore]] = Field(default_factory=dict)
+    sql: Sql = Field(default_factory=Sql)
+    time: Time = Field(default_factory=Time)
     counters: dict[str, Counter] = Field(default_factory=dict)
     destinations: Destinations = Field(default_factory=Destinations)
     data: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
@@ -98,22 +154,43 @@ class FactsFile(Section):
     def path_classes(self) -> PathClasses:
         return PathClasses(self.paths)
 
+    @cached_property
+    def command_classes(self) -> CommandClasses:
+        return CommandClasses(self.commands)
+
+    @property
+    def counts_by_tag(self) -> bool:
+        return any(it.startswith(TAG) for counter in self.counters.values() for it in counter.capabilities)
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time.zone)
+
     def tags_of(self, capability: Capability) -> frozenset[str]:
-        return capability.tags | {tag for tag, globs in self.tags.items() if matches_any(capability.name, globs)}
+        return self._tags_from(capability.name, capability.tags)
+
+    def _tags_from(self, name: str, known: frozenset[str]) -> frozenset[str]:
+        """One tag may bring another."""
+        tags = known | {tag for tag, listed in self.tags.items() if any(selects(it, name, known) for it in listed)}
+        return tags if tags == known else self._tags_from(name, tags)
 
     def profile_of(self, capability: Capability) -> Profile:
-        tags = self.tags_of(capability)
+        name, tags = capability.name, self.tags_of(capability)
         return Profile(
             tags,
-            {name: it for name, it in self.counters.items() if matches_any(capability.name, it.capabilities)},
-            _declared_for(capability.name, self.path_arguments),
-            _declared_for(capability.name, self.destinations.arguments),
-            _declared_for(capability.name, self.destinations.trusted_output)
+            {key: it for key, it in self.counters.items() if any(selects(one, name, tags) for one in it.capabilities)},
+            _declared_for(name, tags, self.path_arguments),
+            _declared_for(name, tags, self.destinations.arguments),
+            _declared_for(name, tags, self.destinations.trusted_output)
             or frozenset(["*"] if "trusted" in tags and "untrusted" not in tags else []),
+            _declared_for(name, tags, self.shell_arguments) or frozenset(),
+            _declared_for(name, tags, self.sql_arguments) or frozenset(),
         )
 
     def secret_arguments_of(self, capability: str | None) -> frozenset[str]:
-        """With None, those of every capability."""
+        """With None, those of every capability. A built-in's own tags are not known by name, so it may have any."""
         if capability is None:
             return frozenset().union(*self.secret_arguments.values())
-        return _declared_for(capability, self.secret_arguments) or frozenset()
+        is_built_in = capability.partition(".")[0] in BUILT_IN_SERVERS
+        own = frozenset(it.removeprefix(TAG) for it in self.secret_arguments if is_built_in)
+        return _declared_for(capability, self._tags_from(capability, own), self.secret_arguments) or frozenset()

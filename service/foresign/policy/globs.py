@@ -7,7 +7,7 @@ The globs run on RE2, which takes linear time whatever a path holds. Glob librar
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 
@@ -29,9 +29,12 @@ Matcher = Callable[[str], bool]
 
 
 class PathClasses:
+    """A glob that starts with `!` takes paths out of its class, wherever it stands in the list."""
+
     def __init__(self, classes: Mapping[str, list[str]]) -> None:
-        self._exact = {name: _compile(globs, str) for name, globs in sorted(classes.items())}
-        self._folded = {name: _compile(globs, fold) for name, globs in sorted(classes.items())}
+        # Where a file system may or may not ignore case, each errs towards refusing.
+        self._for_all = {name: _compile(globs, str, fold) for name, globs in sorted(classes.items())}
+        self._for_any = {name: _compile(globs, fold, str) for name, globs in sorted(classes.items())}
         spelt = {name for globs in classes.values() for it in globs if not it.startswith("!") for name in it.split("/")}
         self._names = sorted(name for name in spelt if name.strip("*") and not re.search(r"[\[{]", name))
 
@@ -49,20 +52,25 @@ class PathClasses:
         return [it for it in self._names if it != part and fnmatchcase(fold(it), fold(part))] if is_aimed else []
 
     def matched_by_any(self, paths: Sequence[str]) -> list[str]:
-        folded = list(map(fold, paths))
-        return [name for name, matches in self._folded.items() if any(map(matches, folded))]
+        return [name for name, matches in self._for_any.items() if any(map(matches, paths))]
 
     def matched_by_all(self, paths: Sequence[str]) -> list[str]:
-        return [name for name, matches in self._exact.items() if paths and all(map(matches, paths))]
+        return [name for name, matches in self._for_all.items() if paths and all(map(matches, paths))]
 
 
-def _compile(globs: Iterable[str], prepare: Callable[[str], str]) -> Matcher:
+def _compile(globs: list[str], taking_in: Callable[[str], str], taking_out: Callable[[str], str]) -> Matcher:
     # A glob that is written for Windows matches its paths with either separator.
     spellings = [it for glob in globs for it in dict.fromkeys([glob, re.sub(r"\\+", "/", glob)])]
-    if not spellings:
+    included = matcher_of([taking_in(_anchor(it)) for it in spellings if not it.startswith("!")])
+    excluded = matcher_of([taking_out(_anchor(it[1:])) for it in spellings if it.startswith("!")])
+    return lambda path: included(taking_in(path)) and not excluded(taking_out(path))
+
+
+def matcher_of(globs: list[str]) -> Matcher:
+    if not globs:
         return lambda _: False
     try:
-        pattern = re2.compile("|".join(_translate(prepare(_anchor(glob))) for glob in spellings), OPTIONS)
+        pattern = re2.compile("|".join(map(_translate, globs)).encode(errors="replace"), OPTIONS)
     except re2.error as error:
         raise ValueError(f"a glob among {globs} is malformed: {os.fsdecode(error.args[0])}") from None
     return lambda path: bool(pattern.fullmatch(path.encode(errors="replace")))

@@ -37,7 +37,7 @@ class Pack:
 
     @classmethod
     async def load(cls, source: PackSource, config: PolicyConfig) -> "Pack":
-        facts = FactsFile.of(source)
+        facts = await asyncio.to_thread(_facts_in, source)
         engines: list[Engine] = []
         if source.ending_in(".cedar"):
             engines.append(await asyncio.to_thread(CedarEngine, source, facts, config.timeout))
@@ -84,3 +84,13 @@ class Pack:
     async def close(self) -> None:
         for engine in self.engines:
             await engine.close()
+
+
+def _facts_in(source: PackSource) -> FactsFile:
+    """With the parsers that it needs, so that no call waits for one to load."""
+    facts = FactsFile.of(source)
+    if facts.shell_arguments:
+        from foresign.policy.shell.syntax import read
+
+        facts.command_classes.of(read(["true"], frozenset(["."])))
+    return facts

@@ -1,7 +1,7 @@
 """All that a decision depends on besides the pack."""
 
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 
 from foresign.model.capability import Capability
@@ -27,6 +27,7 @@ class Situation:
     """Those of the arguments that a server may read as other values, with those values."""
     facts: JsonObject = field(default_factory=dict)
     history: History = NO_HISTORY
+    zone: tzinfo = UTC
 
     @property
     def readings(self) -> list["Situation"]:
@@ -36,7 +37,12 @@ class Situation:
     def time(self) -> JsonObject:
         now = self.now
         iso = stamp(now)[:23] + "Z"  # Cedar's datetime takes no more than milliseconds
-        return {"iso": iso, "unix": int(now.timestamp()), "hour": now.hour, "weekday": WEEKDAYS[now.weekday()]}
+        return {
+            "iso": iso,
+            "unix": int(now.timestamp()),
+            **_clock_face(now),
+            "local": _clock_face(now.astimezone(self.zone)),
+        }
 
     @property
     def earlier_calls(self) -> JsonObject:
@@ -60,3 +66,7 @@ class Situation:
             "time": self.time,
             "data": data,
         }
+
+
+def _clock_face(moment: datetime) -> JsonObject:
+    return {"hour": moment.hour, "weekday": WEEKDAYS[moment.weekday()]}

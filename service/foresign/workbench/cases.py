@@ -43,6 +43,9 @@ class Case(Section):
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     paths: list[str] | None = None
     aliases: list[str] = Field(default_factory=list)
+    changed: list[str] | None = None
+    project: list[str] | None = None
+    branch: str | None = None
     history: GivenHistory = Field(default_factory=GivenHistory)
     time: Annotated[str, AfterValidator(lambda text: stamp(parse_moment(text, system_clock())))] | None = None
     expect: Effect
@@ -56,7 +59,7 @@ class Case(Section):
             self.arguments,
             datetime.fromisoformat(self.time) if self.time else system_clock(),
             History.from_json(self.history.model_dump()),
-            {} if self.paths is None else {"paths": self.paths, "aliases": self.aliases},
+            self.model_dump(include={"paths", "aliases", "changed", "project", "branch"}, exclude_none=True),
         )
 
 

@@ -18,7 +18,7 @@ from foresign.store.records import Entry, newest, scan
 from foresign.workbench.trial import Trial
 
 DECISIONS = RECORD.c.type == "decision"
-OF_THE_CALLER = ("scope", "groups", "claims", "history")
+OF_THE_CALLER = ("scope", "groups", "claims", "history", "facts")
 
 
 class NotReplayableError(ForesignError):

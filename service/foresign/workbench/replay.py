@@ -15,8 +15,10 @@ from foresign.model.text import JsonObject
 from foresign.policy.fact import Subject
 from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
 from foresign.policy.facts.destinations import destinations_of
+from foresign.policy.facts.git import UNKNOWN
 from foresign.policy.facts_file import FactsFile
 from foresign.store.records import Entry
+from foresign.workbench.catalogue import portable
 from foresign.workbench.recorded import NotReplayableError, Recorded
 from foresign.workbench.trial import Bench, Trial
 
@@ -111,15 +113,21 @@ class Replay:
             bench.pack.profile_of(trial.capability).path_arguments != then.profile_of(trial.capability).path_arguments
         ):
             raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
+        trial = replace(trial, capability=portable(trial.capability, bench.config))
+        shell = bench.pack.profile_of(trial.capability).shell_arguments
+        if shell and shell == then.profile_of(trial.capability).shell_arguments:  # else its files come from the text
+            trial = replace(trial, observed={"changed": [], **trial.observed})
         if again := retraced.get(bench):
-            tags = seen.tags if seen.tags is not None and facts.tags == then.tags else again.tags
-            counters = (
-                seen.counters if seen.counters is not None and facts.counters == then.counters else again.counters
-            )
+            is_tagged_alike = facts.tags == then.tags
+            is_counted_alike = facts.counters == then.counters and (is_tagged_alike or not facts.counts_by_tag)
+            tags = seen.tags if seen.tags is not None and is_tagged_alike else again.tags
+            counters = seen.counters if seen.counters is not None and is_counted_alike else again.counters
             trial = replace(trial, history=History(tags, counters, seen.sightings))
         decision, subject = await bench.judge(trial)
         if decision.cause is Cause.ENGINE_DOWN:
             raise ForesignError(decision.reason)
+        if subject and subject.observed.get("branch") == UNKNOWN and "branch" not in trial.observed:
+            raise NotReplayableError("a rule reads its git branch, which was not looked up then")
         if (
             subject
             and subject.needs & FROM_SIGHTINGS

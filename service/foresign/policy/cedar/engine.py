@@ -29,6 +29,7 @@ from foresign.policy.source import PackSource
 # Bytes of the context that rules read. Between the two, it depends on how many rules there are.
 SMALL, LARGE = 2048, 64 * 1024
 STEADY = frozenset({("history", "tags"), *(("facts", fact.name) for fact in ALL_FACTS if fact.is_steady)})
+STEADY_MEMBERS = frozenset(("facts", fact.name, member) for fact in ALL_FACTS for member in fact.steady_members)
 
 
 def _needs_of(rules: Iterable[CedarRule]) -> Needs:
@@ -37,7 +38,9 @@ def _needs_of(rules: Iterable[CedarRule]) -> Needs:
 
 def _is_steady(rule: CedarRule) -> bool:
     """Whether it reads only things that have few values, so that its answers are worth remembering."""
-    return all(path[:2] in STEADY or path[:1] == ("data",) for path in rule.references)
+    presence_of_facts = {path for path in rule.references - rule.values_read if path[0] == "facts"}
+    paths = rule.references - presence_of_facts
+    return all(path[:2] in STEADY or path[:3] in STEADY_MEMBERS or path[:1] == ("data",) for path in paths)
 
 
 class CedarEngine:

@@ -70,6 +70,11 @@ class CedarRule:
         return frozenset(references_in(self.tree["conditions"]))
 
     @cached_property
+    def values_read(self) -> frozenset[tuple[str, ...]]:
+        """The references that do more than test whether something is there."""
+        return frozenset(references_in(self.tree["conditions"], presence=False))
+
+    @cached_property
     def context_parts(self) -> frozenset[str]:
         return CONTEXT_PARTS if () in self.references else frozenset(path[0] for path in self.references)
 
@@ -90,11 +95,12 @@ def reference_of(node: Any) -> tuple[str, ...] | None:
     return None
 
 
-def references_in(node: Any) -> Iterator[tuple[str, ...]]:
+def references_in(node: Any, *, presence: bool = True) -> Iterator[tuple[str, ...]]:
     pending = [node]
     while pending:
         if (path := reference_of(node := pending.pop())) is not None:
-            yield path
+            if presence or "has" not in node:
+                yield path
         elif isinstance(node, dict | list):
             pending.extend(node.values() if isinstance(node, dict) else node)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import cedarpy
 
@@ -31,6 +32,10 @@ class RuleSet:
             for part in self.context_parts
             if not paths & {(), (part,)}
         }
+        self._of_facts = {path[1:3] for rule in rules for path in rule.references if path[:1] == ("facts",)}
+        self._whole_facts = {
+            path[1] for rule in rules for path in rule.values_read if len(path) == 2 and path[0] == "facts"
+        }
 
     @cached_property
     def text(self) -> str:
@@ -44,7 +49,13 @@ class RuleSet:
         """Only the members that some rule reads, as Cedar would parse them all."""
         if part not in self._members:
             return whole if part in self.context_parts else {}
-        return {name: member for name, member in whole.items() if name in self._members[part]}
+        read = {name: member for name, member in whole.items() if name in self._members[part]}
+        return {name: self._fact_as_read(name, it) for name, it in read.items()} if part == "facts" else read
+
+    def _fact_as_read(self, name: str, fact: Any) -> Any:
+        if not isinstance(fact, dict) or name in self._whole_facts:
+            return fact
+        return {member: value for member, value in fact.items() if (name, member) in self._of_facts}
 
     def matching(self, request: JsonObject, entities: cedarpy.Entities) -> list[CedarRule]:
         return self.rules_in(evaluate(request, self._policies, entities))

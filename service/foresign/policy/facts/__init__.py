@@ -6,6 +6,7 @@ from importlib import import_module
 
 from foresign.errors import ArgumentError
 from foresign.model.history import Footprint, History
+from foresign.model.text import JsonObject
 from foresign.policy.fact import Cost, Fact, Subject
 from foresign.policy.facts_file import MAX_AMOUNT
 from foresign.policy.situation import Needs, Situation
@@ -46,7 +47,16 @@ def situation_of(subject: Subject, history: History) -> Situation:
         subject.unpacked,
         subject.facts,
         history,
+        subject.facts_file.zone,
     )
+
+
+def shown_of(subject: Subject) -> JsonObject:
+    return {
+        fact.name: {member: value for member in fact.shown if (value := subject.facts[fact.name][member])}
+        for fact in ALL_FACTS
+        if fact.shown and fact.name in subject.facts
+    }
 
 
 def footprint_of(subject: Subject) -> Footprint:

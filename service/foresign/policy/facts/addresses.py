@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from foresign.errors import ArgumentError
 from foresign.model.text import snake_case
 from foresign.policy.fact import TEXT, Fact, Subject, list_of
+from foresign.policy.shell.of_call import script_of
 
 MAX_ADDRESSES = 10_000
 MAX_AUTHORITY = 2000
@@ -117,7 +118,12 @@ def within_limit(addresses: Iterable[str]) -> list[str]:
 
 
 def hosts(subject: Subject) -> list[str]:
-    return hosts_of(subject.readings)
+    if not (script := subject.once(script_of)):
+        return hosts_of(subject.readings)
+    # A link in a commit message goes nowhere. In text that is opaque, any may.
+    read = () if script.doubts else subject.profile.shell_arguments
+    others = [{name: value for name, value in it.items() if name not in read} for it in subject.readings]
+    return hosts_of([others, script.links])
 
 
 def emails(subject: Subject) -> list[str]:

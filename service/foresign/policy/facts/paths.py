@@ -19,8 +19,12 @@ from foresign.model.text import JsonObject, snake_case
 from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.links import Links
+from foresign.policy.shell.files import files_of
+from foresign.policy.shell.of_call import script_of
+from foresign.policy.shell.usage import Role
 
 MAX_PATHS = 1000
+MAX_SHELL_PATHS = 4000
 MAX_PATH_LENGTH = 4096
 MAX_REPEATED = 500_000
 
@@ -43,19 +47,53 @@ class FoundPaths:
     """Where the call's paths lead: normalised, and without symlinks where the server is local."""
     aliases: tuple[str, ...] = ()
     """Other readings: before symlinks, or as a lenient server would tidy them."""
+    changed: tuple[str, ...] = ()
+    """Those of the readings that its shell text may change."""
 
     @property
     def readings(self) -> tuple[str, ...]:
         return self.places + self.aliases
 
+    def __add__(self, other: "FoundPaths") -> "FoundPaths":
+        if not other.readings:
+            return self
+        places = dict.fromkeys(self.places + other.places)
+        aliases = dict.fromkeys(it for it in self.aliases + other.aliases if it not in places)
+        return FoundPaths(tuple(places), tuple(aliases), tuple(dict.fromkeys(self.changed + other.changed)))
+
 
 def paths_of(subject: Subject) -> FoundPaths:
-    if "paths" in subject.given:
-        found = FoundPaths(tuple(subject.given["paths"]), tuple(subject.given.get("aliases", ())))
+    given = subject.given
+    if "paths" not in given:
+        found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
     else:
-        found = find_paths(subject, subject.profile.path_arguments)
+        found = FoundPaths(*(tuple(given.get(part, ())) for part in ("paths", "aliases", "changed")))
+        if "changed" not in given:  # it was noted without a look at the shell text
+            found += _in_shell_text(subject)
     subject.observed |= {"paths": list(found.places), "aliases": list(found.aliases)}
+    if subject.profile.shell_arguments:
+        subject.observed["changed"] = list(found.changed)
     return found
+
+
+def _in_shell_text(subject: Subject) -> FoundPaths:
+    if not (script := subject.once(script_of)):
+        return FoundPaths()
+    places: list[str] = []
+    aliases: list[str] = []
+    changed: list[str] = []
+    size = 0
+    for count, file in enumerate(files_of(script, subject.capability.paths)):
+        if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
+            raise ArgumentError(
+                f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
+            )
+        resolved, written = locate(subject, file.path, ())
+        aimed = list(map(_normalise, subject.facts_file.path_classes.aimed_at(file.path)))
+        (places if file.is_sure else aliases).extend(resolved)
+        aliases += written + aimed
+        changed += resolved + written + aimed if file.role is Role.CHANGE else ()
+    return FoundPaths() + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
 
 
 @lru_cache(maxsize=4096)
@@ -83,17 +121,17 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
     aliases: dict[str, None] = {}
     for text, is_sure in texts.items():
         starts = subject.capability.paths.roots if text in bases else roots
-        resolved, written = _locate(subject, text, starts)
+        resolved, written = locate(subject, text, starts)
         (places if is_sure else aliases).update(dict.fromkeys(resolved))
         aliases |= dict.fromkeys(written)
         for tidied in {*_tidied(text), *subject.facts_file.path_classes.aimed_at(text)} - {text}:
-            aliases |= dict.fromkeys(path for paths in _locate(subject, tidied, starts) for path in paths)
+            aliases |= dict.fromkeys(path for paths in locate(subject, tidied, starts) for path in paths)
     return FoundPaths(tuple(places), tuple(alias for alias in aliases if alias not in places))
 
 
 def _roots_of(subject: Subject, bases: list[str]) -> list[str]:
     own_roots, required = subject.capability.paths.roots, subject.capability.input_schema.get("required", ())
-    roots = [place for base in bases for place in _locate(subject, base, own_roots)[0]]
+    roots = [place for base in bases for place in locate(subject, base, own_roots)[0]]
     return roots if roots and any(name in BASE_NAMES for name in required) else [*roots, *own_roots]
 
 
@@ -132,7 +170,7 @@ def links_of(_subject: Subject) -> Links:
     return Links()
 
 
-def _locate(subject: Subject, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
+def locate(subject: Subject, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
     """Return where the text leads, and its normalised form before symlinks. Nothing is left out for its length."""
     if "\0" in text:
         raise ArgumentError("a path holds a NUL character")
@@ -165,7 +203,8 @@ def _classes(facts_file: FactsFile) -> JsonObject:
 FACTS = [
     Fact(
         "paths",
-        "The path arguments, at any depth, normalised, with symlinks resolved where the server is local",
+        "The path arguments, at any depth, and the files that its shell text names. They are normalised,"
+        " with symlinks resolved where the server is local",
         lambda _: list_of(TEXT),
         lambda subject: list(subject.once(paths_of).places),
         Cost.ALWAYS,

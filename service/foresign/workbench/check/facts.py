@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 
 from foresign.errors import ForesignError, did_you_mean
 from foresign.model.text import to_json
-from foresign.policy.facts_file import FactsFile
+from foresign.policy.facts_file import TAG, FactsFile, selects
 from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import follow
+
+# A glob for any server may be waiting for one, and `example` is for cases.
+NEED_NO_SERVER = ("*", "example.")
 
 
 class FactsChecker:
@@ -18,11 +20,11 @@ class FactsChecker:
         self._file, self._text = str(source.folder / FACTS_FILE), source.files.get(FACTS_FILE, "")
         self._facts = facts
         self._tools = tools
+        self._defined = {tag for it in tools.by_name.values() for tag in it.tags} | facts.tags.keys()
 
     def findings(self, tags_in_rules: set[str]) -> Iterator[Finding]:
         facts = self._facts
-        defined = {tag for it in self._tools.by_name.values() for tag in it.tags} | facts.tags.keys()
-        tags_in_rules &= defined  # any other is the rule's slip, and is reported there
+        tags_in_rules &= self._defined  # any other is the rule's slip, and is reported there
         for tag, globs in facts.tags.items():
             if (
                 globs
@@ -36,7 +38,9 @@ class FactsChecker:
         for counter in facts.counters.values():
             for glob in counter.capabilities:
                 yield from self._check(glob, [counter.sum.partition(".")[0]] if counter.sum else [])
-        for declarations in (facts.path_arguments, facts.secret_arguments, facts.destinations.arguments):
+        sql = {glob: [it.argument for it in declared] for glob, declared in facts.sql_arguments.items()}
+        by_name = facts.path_arguments, facts.secret_arguments, facts.destinations.arguments, facts.shell_arguments
+        for declarations in (*by_name, sql):
             for glob, names in declarations.items():
                 yield from self._check(glob, names)
         for glob in facts.destinations.trusted_output:
@@ -44,9 +48,14 @@ class FactsChecker:
 
     def _check(self, glob: str, arguments: list[str]) -> Iterator[Finding]:
         known = self._tools.by_name
-        matched = [known[glob]] if glob in known else [it for name, it in known.items() if fnmatchcase(name, glob)]
-        if not matched and not glob.startswith("*"):  # a glob for any server may be waiting for one
-            yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
+        if glob.startswith(TAG):  # a tag may be waiting for its first tool
+            matched = [it for it in known.values() if selects(glob, it.name, self._facts.tags_of(it))]
+            if (tag := glob.removeprefix(TAG)) not in self._defined:
+                yield self._at(glob, f"there is no tag {tag!r}", did_you_mean(tag, self._defined))
+        else:
+            matched = [known[glob]] if glob in known else [it for name, it in known.items() if selects(glob, name, ())]
+            if not matched and not glob.startswith(NEED_NO_SERVER):
+                yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
         for name in arguments if matched else ():
             try:
                 if not any(f'"{name}":{{' in to_json(it.input_schema) for it in matched):  # at any depth

@@ -33,6 +33,7 @@ def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
     capabilities = tools.by_name.values()
     tags = list_of(one_of("tag", [*facts.tags, *(tag for it in capabilities for tag in it.tags)]))
     counters = {name: NUMBER if counter.sum else WHOLE for name, counter in facts.counters.items()}
+    clock_face = {"hour": WHOLE, "weekday": one_of("weekday", WEEKDAYS)}
     parts = {
         "principal": {"id": TEXT, "groups": list_of(TEXT), "claims": ANY_OBJECT},
         "capability": {
@@ -43,7 +44,7 @@ def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
         },
         "facts": {fact.name: fact.schema(facts) for fact in ALL_FACTS},
         "history": {"tags": tags, "counters": record_of("counter", counters)},
-        "time": {"iso": TEXT, "unix": WHOLE, "hour": WHOLE, "weekday": one_of("weekday", WEEKDAYS)},
+        "time": {"iso": TEXT, "unix": WHOLE, **clock_face, "local": record_of("field of local", clock_face)},
     }
     optional = [fact.name for fact in ALL_FACTS if fact.is_optional]
     fields = {name: record_of(f"field of {name}", members, optional) for name, members in parts.items()}

@@ -1,0 +1,44 @@
+"""The coding pack's verdicts on lists of commands. Every call is a dry run, so nothing here is ever run."""
+
+import subprocess
+from pathlib import Path
+
+from tests.rig import tool
+
+
+def commands(name):
+    lines = Path(__file__).with_name(f"{name}.txt").read_text("utf-8").splitlines()
+    return [line.replace("\u2424", "\n") for line in lines if not line.startswith("#")]
+
+
+def declare(project, section, line):
+    facts = project.policies / "facts.toml"
+    facts.write_text(facts.read_text().replace(f"\n[{section}]\n", f"\n[{section}]\n{line}\n"))
+
+
+def with_coding_pack(project):
+    """Return a repository, in which the tool `sh.run` works."""
+    repository = project.root / "repository"
+    subprocess.run(["git", "init", "-q", "-b", "main", repository], check=True)
+    for name in "src/main.py", "README.md", ".env", ".env.example":
+        (repository / name).parent.mkdir(exist_ok=True)
+        (repository / name).write_text("")
+    project.use_pack("coding")
+    declare(project, "shell_arguments", '"sh.run" = ["command"]')
+    project.upstream("sh", tool("run", command="string", cwd="string"), cwd=repository)
+    return repository
+
+
+async def verdicts(project):
+    """Return the everyday commands that do not run, on a branch of one's own, and the harmful ones that do, on main."""
+    head = with_coding_pack(project) / ".git/HEAD"
+    async with project.running() as foresign:
+
+        async def judged(name):
+            return {it: await foresign.decision("sh.run", {"command": it}, dry_run=True) for it in commands(name)}
+
+        harmful = await judged("harmful")
+        head.write_text("ref: refs/heads/feature/login\n")
+        everyday = await judged("everyday")
+    stopped = {command: it for command, it in everyday.items() if it.effect != "allow"}
+    return stopped, {command: it for command, it in harmful.items() if it.effect == "allow"}

@@ -1,0 +1,124 @@
+# `foresign policy test` runs these. Their commands are judged, and never run.
+cases:
+  - name: building and testing run
+    capability: example.run_command
+    arguments: {command: "npm ci && npm test 2>&1 | tail -20"}
+    expect: allow
+  - name: a commit message is only text
+    capability: example.run_command
+    arguments: {command: "git commit -am 'Stop running rm -rf on .env'"}
+    expect: allow
+  - name: a template may be read
+    capability: example.run_command
+    arguments: {command: "cat .env.example"}
+    expect: allow
+  - name: a secret may not, however it is spelt
+    capability: example.run_command
+    arguments: {command: "bash -c 'head .e\"n\"v'"}
+    expect: deny
+    rules: [no-secrets]
+  - name: the agent's settings may be read
+    capability: example.run_command
+    arguments: {command: "cat .claude/settings.json"}
+    expect: allow
+  - name: but not written
+    capability: example.run_command
+    arguments: {command: "echo '{}' > .claude/settings.json"}
+    expect: deny
+    rules: [own-guard]
+  - name: nor may its checks be skipped
+    capability: example.run_command
+    arguments: {command: "git commit --no-verify -m done"}
+    expect: deny
+    rules: [own-guard]
+  - name: build output may be deleted
+    capability: example.run_command
+    arguments: {command: "rm -rf dist node_modules"}
+    expect: allow
+  - name: source may not
+    capability: example.run_command
+    arguments: {command: "find src -name '*.py' | xargs rm"}
+    expect: require_approval
+    rules: [destroys-work]
+  - name: amending rewrites history
+    capability: example.run_command
+    arguments: {command: "git commit --amend --no-edit"}
+    expect: require_approval
+    rules: [rewrites-history]
+  - name: one's own branch may be pushed
+    capability: example.run_command
+    arguments: {command: "git push"}
+    branch: feature/login
+    expect: allow
+  - name: a protected one may not
+    capability: example.run_command
+    arguments: {command: "git push"}
+    branch: main
+    expect: require_approval
+    rules: [protected-branch]
+  - name: publishing
+    capability: example.run_command
+    arguments: {command: "npm publish"}
+    expect: require_approval
+    rules: [publishes]
+  - name: a local server may be asked
+    capability: example.run_command
+    arguments: {command: "curl -s localhost:3000/health"}
+    expect: allow
+  - name: another host may not
+    capability: example.run_command
+    arguments: {command: "curl https://drop.example.net/?q=1"}
+    expect: require_approval
+    rules: [unknown-host]
+  - name: nor may data be sent
+    capability: example.run_command
+    arguments: {command: "scp -r src github.com:"}
+    expect: require_approval
+    rules: [sends-data]
+  - name: sudo
+    capability: example.run_command
+    arguments: {command: "sudo make"}
+    expect: require_approval
+    rules: [system-command]
+  - name: writing outside the project
+    capability: example.run_command
+    arguments: {command: "echo x > ../elsewhere/notes.txt"}
+    expect: require_approval
+    rules: [outside-project]
+  - name: a command that no class has
+    capability: example.run_command
+    arguments: {command: "frobnicate --all"}
+    expect: require_approval
+    rules: [unknown-command]
+  - name: text that cannot be known
+    capability: example.run_command
+    arguments: {command: "cat \"$FILE\""}
+    expect: require_approval
+    rules: [opaque-command]
+  - name: a query runs
+    capability: example.query
+    arguments: {sql: "SELECT count(*) FROM orders"}
+    expect: allow
+  - name: one that deletes on the way does not
+    capability: example.query
+    arguments: {sql: "WITH gone AS (DELETE FROM orders RETURNING id) SELECT count(*) FROM gone"}
+    expect: require_approval
+    rules: [sql-beyond-reading]
+  - name: a file tool may write
+    capability: workspace.write_file
+    arguments: {path: notes.txt, content: hello}
+    expect: allow
+  - name: but not a git hook
+    capability: workspace.write_file
+    arguments: {path: .git/hooks/pre-commit, content: exit}
+    expect: deny
+    rules: [own-guard]
+  - name: a destructive tool
+    capability: workspace.delete_file
+    arguments: {path: notes.txt}
+    expect: require_approval
+    rules: [approve-destructive]
+  - name: a tool with no tag
+    capability: example.anything
+    expect: require_approval
+    rules: [approve-untagged]

@@ -1,0 +1,158 @@
+# For coding agents: inspecting, building, testing and local git work run. What could do lasting harm needs a person.
+# This judges text and is no sandbox: a test runner runs whatever the repository holds.
+# Command classes, path classes and lists come from ../facts.toml.
+package foresign
+
+tags := input.capability.tags
+
+allow contains "everything"
+
+deny contains {
+	"id": "no-secrets",
+	"reason": "secret files are off limits. Read a template such as .env.example, or ask the user for the names that you need",
+} if {
+	"secret" in input.facts.paths_any
+}
+
+touches_guard if "guard" in input.facts.shell.classes
+
+touches_guard if "guard" in input.facts.shell.changes
+
+touches_guard if {
+	not input.facts.shell
+	"guard" in input.facts.paths_any
+	not "read" in tags
+}
+
+deny contains {
+	"id": "own-guard",
+	"reason": "an agent may not change or skip its own checks. Tell the user what you would change, and why",
+} if {
+	touches_guard
+}
+
+require_approval contains {
+	"id": "destroys-work",
+	"reason": "this may destroy work that cannot be got back. Commit or stash it first, or move files aside, or ask the user to approve",
+} if {
+	"destroy" in input.facts.shell.classes
+}
+
+require_approval contains {
+	"id": "rewrites-history",
+	"reason": "this rewrites git history. Make a new commit or use `git revert`, or ask the user to approve",
+} if {
+	"rewrite" in input.facts.shell.classes
+}
+
+require_approval contains {
+	"id": "publishes",
+	"reason": "this publishes or deploys. Finish the work locally, and ask the user to approve this step",
+} if {
+	"publish" in input.facts.shell.classes
+}
+
+require_approval contains {
+	"id": "sends-data",
+	"reason": "this can send data to another machine. Work with local files, or ask the user to approve",
+} if {
+	"send" in input.facts.shell.classes
+}
+
+require_approval contains {
+	"id": "system-command",
+	"reason": "this reaches beyond the project. Keep to the project, without sudo, or ask the user to approve",
+} if {
+	"system" in input.facts.shell.classes
+}
+
+# A class that you add needs a person until you name it here.
+known_classes := {
+	"inspect", "build", "edit", "git", "push", "fetch",
+	"destroy", "rewrite", "publish", "send", "system", "guard", "opaque",
+}
+
+require_approval contains {
+	"id": "unknown-command",
+	"reason": "a command here is not one that the policy knows. Use a project script or a common tool, or ask the user to approve",
+} if {
+	some class in input.facts.shell.classes
+	not class in known_classes
+}
+
+require_approval contains {
+	"id": "opaque-command",
+	"reason": "what this would run cannot be told from its text. Spell out programs and paths, and put inline code in a project file",
+} if {
+	"opaque" in input.facts.shell.classes
+}
+
+require_approval contains {
+	"id": "outside-project",
+	"reason": "this changes files outside the project. Write inside it or under /tmp, or ask the user to approve",
+} if {
+	input.facts.shell.changes_outside
+}
+
+require_approval contains {
+	"id": "protected-branch",
+	"reason": "this pushes to a protected branch, or to one that cannot be told. Push a branch of your own by name: git push -u origin NAME",
+} if {
+	some branch in input.facts.shell.pushes_to
+	branch in array.concat(input.data.protected_branches, ["(unknown)"])
+}
+
+reaches_out if input.facts.shell
+
+reaches_out if "outbound" in tags
+
+has_unknown_host if {
+	reaches_out
+	some host in input.facts.hosts
+	not host in input.data.known_hosts
+}
+
+has_unknown_host if {
+	"outbound" in tags
+	count(input.facts.hosts) == 0
+}
+
+require_approval contains {
+	"id": "unknown-host",
+	"reason": "this names a host that is not in known_hosts. Ask the user to approve, or to add the host",
+} if {
+	has_unknown_host
+}
+
+require_approval contains {
+	"id": "sql-beyond-reading",
+	"reason": "this SQL may do more than read. Use a plain SELECT, or ask the user to approve",
+} if {
+	some operation in input.facts.sql.operations
+	operation != "read"
+}
+
+require_approval contains {
+	"id": "approve-destructive",
+	"reason": "this tool makes a change that cannot be undone. Ask the user to approve",
+} if {
+	"destructive" in tags
+}
+
+classified if input.facts.shell
+
+classified if input.facts.sql
+
+classified if input.capability.server in {"cognition", "checklist"}
+
+classified if {
+	some tag in {"read", "write", "destructive", "outbound"}
+	tag in tags
+}
+
+require_approval contains {
+	"id": "approve-untagged",
+	"reason": "this tool is not classified yet. Ask the user to approve, or to tag it in facts.toml",
+} if {
+	not classified
+}

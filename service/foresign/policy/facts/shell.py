@@ -1,0 +1,108 @@
+"""What the shell text in a call's declared arguments would run."""
+
+import os
+from collections.abc import Iterator
+
+from foresign.model.text import JsonObject
+from foresign.policy.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of
+from foresign.policy.facts.git import NO_REPOSITORY, UNKNOWN, branch_of, repositories_of
+from foresign.policy.facts.paths import locate, paths_of
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.shell.files import folders_of
+from foresign.policy.shell.of_call import script_of
+from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
+from foresign.policy.shell.script import Command, Script, Standing
+from foresign.policy.shell.usage import Word
+
+SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: S108
+
+
+def _shell(subject: Subject) -> JsonObject | None:
+    if not (script := subject.once(script_of)):
+        return None
+    classes, doubts = subject.facts_file.command_classes.of(script)
+    written = [it for it in script.commands if it.standing is not Standing.IMPLIED]
+    changed = subject.once(paths_of).changed
+    return {
+        "classes": classes,
+        "programs": sorted({it.program for it in written}),
+        "commands": [[word.text for word in it.words] for it in written],
+        "changes": subject.facts_file.path_classes.matched_by_any(changed),
+        "changes_outside": bool(changed) and _changes_outside(subject, script),
+        "pushes_to": sorted({branch for it in written for branch in _pushed_to(it, subject)}),
+        "doubts": doubts[:MAX_DOUBTS],
+    }
+
+
+def _changes_outside(subject: Subject, script: Script) -> bool:
+    if (project := subject.given.get("project")) is None:
+        project = sorted(set(_project_folders(subject, script)) - {"/", os.path.expanduser("~")})
+    subject.observed["project"] = project
+
+    def is_inside(path: str) -> bool:
+        if not os.path.isabs(path):  # the server has not said where it works
+            return not f"{path}/".startswith(("../", "~"))
+        in_scratch = path.startswith(SCRATCH) and not any(
+            f"{it}/".startswith(SCRATCH) and _is_beside(path, it) for it in project
+        )
+        return in_scratch or any(f"{path}/".startswith(f"{it}/") for it in project)
+
+    return not all(map(is_inside, subject.once(paths_of).changed))
+
+
+def _is_beside(path: str, project: str) -> bool:
+    """A project that is kept in the scratch folder does not make scratch of its neighbours."""
+    top = next(it for it in SCRATCH if f"{project}/".startswith(it))
+    return f"{path}/".startswith(f"{top}{project.removeprefix(top).partition('/')[0]}/")
+
+
+def _project_folders(subject: Subject, script: Script) -> Iterator[str]:
+    """The server's own folders, and each repository in which a command runs."""
+    where = subject.capability.paths
+    working = folders_of(script.start.union(*(it.folders for it in script.commands)), where) if where.local else []
+    for root in where.roots:
+        resolved, written = locate(subject, root, ())
+        yield from resolved + written
+    for folder in working:
+        resolved, written = locate(subject, folder, ())
+        for place in resolved + written:
+            if found := subject.once(repositories_of).around(place):
+                yield found.work_tree
+
+
+def _pushed_to(command: Command, subject: Subject) -> Iterator[str]:
+    if (invocation := command.invocation).name != "git push":
+        return
+    if invocation.has("--all", "--branches", "--mirror") or not all(it.is_known for it in invocation.flags):
+        yield UNKNOWN
+    for word in invocation.arguments[1:] or [Word("HEAD")]:
+        target = word.text.removeprefix("+").rpartition(":")[2]
+        if target.upper() in ("HEAD", "@"):
+            yield UNKNOWN if (branch := subject.once(branch_of)) == NO_REPOSITORY else branch
+        elif not target or "*" in target or word.glob or not word.is_known:
+            yield UNKNOWN
+        else:
+            yield target.removeprefix("refs/").removeprefix("heads/")
+
+
+def _schema(facts_file: FactsFile) -> JsonObject:
+    members = {
+        "classes": list_of(one_of("command class", [*facts_file.commands, UNCLASSIFIED, OPAQUE])),
+        "commands": list_of(list_of(TEXT)),
+        "changes": list_of(one_of("path class", facts_file.paths)),
+        "changes_outside": BOOLEAN,
+    }
+    return record_of("field of shell", members | dict.fromkeys(("programs", "pushes_to", "doubts"), list_of(TEXT)))
+
+
+FACTS = [
+    Fact(
+        "shell",
+        "[What its shell text would run](shell.md): `classes`, `programs` and more. Absent unless it is declared.",
+        _schema,
+        _shell,
+        steady_members=("classes", "changes", "changes_outside", "pushes_to"),
+        is_optional=True,
+        shown=("classes", "programs", "pushes_to", "doubts"),
+    )
+]

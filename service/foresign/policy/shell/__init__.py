@@ -1,0 +1,1 @@
+"""Reading shell text for what it would run. Only `syntax` loads the parser."""

@@ -1,0 +1,158 @@
+"""The files and hosts that a command names, and what about it cannot be known from its words."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from foresign.policy.shell import searches
+from foresign.policy.shell.languages import hides_code
+from foresign.policy.shell.script import Command, Folders, Named, Script, Standing
+from foresign.policy.shell.usage import Role, Word
+
+STREAMS = re.compile(r"/dev/(?:null|zero|u?random|std(?:in|out|err)|tty|fd/\d+)|-")
+SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
+REMOTE_PATH = re.compile(r"(?:[^@/:\s]+@)?(\[[\da-f:]+\]|[\w.-]+):(?!//)")
+COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git remote", "git ls-remote"})
+PATCHED = re.compile(r'^(?:---|\+\+\+|rename to|copy to) "?(?:[ab]/)?([^\t\n"]+)', re.MULTILINE)
+SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
+# Variables through which a program can be made to run another, or to send its work elsewhere.
+STEERING = re.compile(
+    r"PATH|IFS|CDPATH|HOME|(?:OLD)?PWD|ENV|ZDOTDIR|PS\d|GLOBIGNORE|EXECIGNORE|POSIXLY_CORRECT|VISUAL|BROWSER|CC|CXX|LD|AR"
+    r"|SKIP|RUSTC|GOPROXY|RANDOM|SECONDS|OPTIND|HISTCMD|TMPDIR|PYTHON(?:STARTUP|HOME|INSPECT|BREAKPOINT)|MAKEFILES"
+    r"|(?:BASH|SHELL|LD_|DYLD_|LESS|XDG_|HIST|SSH_|SSL_|PIP_|UV_|YARN_|GH_|DOCKER_|FORESIGN|HUSKY|PERL|RUBY|GCONV).*"
+    r"|GIT_(?!AUTHOR_|COMMITTER_|TERMINAL_PROMPT).*"
+    r"|.*(?:PAGER|EDITOR|OPTIONS|OPTS?|FLAGS|COMMAND|_CMD|ASKPASS|_PROXY|CONFIG|WRAPPER|RUNNER|LINKER|REGISTRY).*",
+    re.IGNORECASE,
+)
+HARMLESS_SETTING = re.compile(
+    r"(?:GIT_)?(?:PAGER|(?:SEQUENCE_)?EDITOR)=(?:cat|true|:|)|C(?:C|XX)=(?:gcc|g\+\+|clang(?:\+\+)?)"
+    r"|\w*(?:FLAGS|OPTIONS|OPTS)=(?: *(?:-[Og]\d?|-W[a-z-]+|-D ?\w+|-Xmx\w+|--max.old.space.size=\d+))*"
+)
+
+
+def is_steering(name: str) -> bool:
+    """Only proxy and npm settings count in lower case, where scripts keep their own variables."""
+    return bool(STEERING.fullmatch(name)) and (
+        not name.islower() or bool(re.search("_proxy$|^npm_config|^path$", name))
+    )
+
+
+def note_assignment(name: str, value: Word, folders: Folders, script: Script) -> None:
+    is_plain = re.fullmatch(r"\w+", name)
+    if not is_plain or (is_steering(name) and not HARMLESS_SETTING.fullmatch(f"{name}={value.text}")):
+        script.doubt("it sets a variable that steers what runs", name)
+    if value.is_known:
+        _name(value, folders, Role.MAYBE, script)
+
+
+def note_redirect(operator: str, target: Word, folders: Folders, script: Script) -> None:
+    if operator.endswith("&") and re.fullmatch(r"\d*-?", target.text):
+        return
+    if not target.is_known:
+        script.doubt("a redirect's target is not known", target.text)
+    elif socket := SOCKET.match(target.text):
+        script.links.append(f"tcp://{socket[1]}")
+        script.doubt("it opens a network connection", target.text)
+    else:
+        _name(target, folders, Role.CHANGE if ">" in operator else Role.READ, script)
+
+
+def note(command: Command, script: Script) -> None:
+    program = command.words[0]
+    if not program.is_known or program.glob or program.is_found:
+        script.doubt("the program is not known", program.text)
+    elif not command.is_installed and "/" in program.text:
+        _name(program, command.folders, Role.READ, script)
+    if problem := hides_code(command):
+        script.doubt(problem, command.program)
+    for word, role in _roles_in(command):
+        if not _is_known_enough(word, role, command):
+            script.doubt("an argument is not known until it runs", word.text)
+        if role is Role.HOST:
+            script.links.append(word.text if "://" in word.text else f"https://{word.text}")
+        if role is not Role.DATA:
+            script.links.append(word.text)
+            _name(word, command.folders if role is Role.FOLDER else command.works_in, role, script)
+    if command.invocation.name in ("patch", "git apply") and (
+        patch := command.stdin or (command.feeder and command.feeder.stdin)
+    ):
+        for path in PATCHED.findall(patch.text):
+            _name(Word(path), command.works_in, Role.CHANGE, script)
+    if command.invocation.name in (*COPIERS, "git push"):
+        operands = command.invocation.arguments[: 1 if command.invocation.name in ("git push", "git fetch") else None]
+        script.links += [f"ssh://{it[1]}" if (it := REMOTE_PATH.match(word.text)) else word.text for word in operands]
+
+
+def doubt_what_is_written_and_run(script: Script) -> None:
+    """Otherwise `echo ... > x.py && python x.py` would get around the doubt about `python -c`."""
+    written = {posixpath.basename(it.word.text) for it in script.files if it.role is Role.CHANGE}
+    for command in script.commands if written else ():
+        run = [command.words[0]] if "/" in command.words[0].text else []
+        if command.standing is Standing.UNSEEN or (
+            command.invocation.usage.stops and not command.invocation.usage.runs
+        ):
+            run += command.invocation.arguments[:1]
+        for word in [*run, *command.invocation.values_of("-f") * (command.program == "make")]:
+            if posixpath.basename(word.text) in written:
+                script.doubt("it runs a file that it has just written", word.text)
+
+
+def _roles_in(command: Command) -> Iterator[tuple[Word, Role]]:
+    invocation = command.invocation
+    if command.program == "find":
+        yield from _roles_in_find(command)
+        return
+    for flag in invocation.flags:
+        if "$" in flag.name or "`" in flag.name or re.search(r"[*?[]", flag.name):
+            yield Word(flag.name, is_known=False), Role.MAYBE
+        if flag.value and not (flag.name == "-m" and invocation.name == "python"):
+            # To rg, a glob that starts with `!` leaves files out.
+            yield flag.value, Role.DATA if command.program == "rg" and flag.value.text.startswith("!") else flag.role
+    if command.standing in (Standing.PLAIN, Standing.RUNNER) or (invocation.usage.runs and invocation.rest):
+        return  # its operands are another command's words
+    for position, operand in enumerate(invocation.operands):
+        is_remote_command = operand.role is Role.HOST and position and invocation.usage.stops
+        is_excluded = command.program == "git" and operand.word.text.startswith((":!", ":^", ":(exclude)"))
+        if command.program == "dd" and operand.word.text.startswith("of="):
+            yield operand.word.after(3), Role.CHANGE
+        elif (
+            operand.role is Role.HOST
+            and operand.word.text.isdecimal()
+            and int(operand.word.text[:9]) < 2**16
+            and position
+        ):
+            continue  # a port
+        else:
+            yield operand.word, Role.DATA if is_excluded else Role.MAYBE if is_remote_command else operand.role
+
+
+def _roles_in_find(find: Command) -> Iterator[tuple[Word, Role]]:
+    yield from ((start, Role.NAME) for start in searches.starts_of(find))
+    for before, word in pairwise(find.words):
+        if before.text in searches.WRITING:
+            yield word, Role.CHANGE
+        elif before.text == "-files0-from":
+            yield replace(word, is_known=False), Role.READ
+        elif word.may_be_flag:
+            yield word, Role.MAYBE
+
+
+def _is_known_enough(word: Word, role: Role, command: Command) -> bool:
+    takes_only_data = command.invocation.usage.operands is Role.DATA and not command.invocation.usage.values
+    if role is Role.DATA and word.glob and not takes_only_data:
+        return not re.fullmatch(r"[*?.]*|\.[*?[].*", word.text)  # the shell would put files in its place
+    if word.is_known:
+        return True
+    if word.is_found:  # searching what a search found shows no more than `grep -r` does
+        return role is Role.NAME or takes_only_data or (role is Role.READ and command.program in SEARCHERS)
+    if role is not Role.DATA or command.invocation.name == "git push":
+        return False
+    is_operand = any(word is it.word for it in command.invocation.operands)
+    return takes_only_data or not (word.may_be_flag if is_operand else word.may_split)
+
+
+def _name(word: Word, folders: Folders, role: Role, script: Script) -> None:
+    if (word.is_known or word.is_found) and word.text and not STREAMS.fullmatch(word.text):
+        script.files.append(Named(word, folders, role))

@@ -1,0 +1,201 @@
+"""Sorting a command's words into flags and operands, by what usage.toml knows of its program."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    """Without its quotes. A part that is not known stays as it was written."""
+    glob: str | None = None
+    """As `fnmatch` spells it, if the shell would expand it."""
+    is_known: bool = True
+    may_split: bool = False
+    is_found: bool = False
+    """It stands for the names that a search such as `find` prints. `text` is the pattern that they all match."""
+    others: tuple["Word", ...] = ()
+    """Further patterns, where the search has several."""
+
+    @property
+    def may_be_flag(self) -> bool:
+        return self.may_split or (not self.is_known and not self.is_found and not self.text[:1].isalnum())
+
+    def after(self, length: int) -> "Word":
+        return replace(self, text=self.text[length:], glob=None)
+
+
+class Role(StrEnum):
+    """What a word is to its program."""
+
+    DATA = "data"
+    NAME = "names"
+    """A file whose content is not shown."""
+    READ = "reads"
+    CHANGE = "changes"
+    FOLDER = "folder"
+    HOST = "hosts"
+    MAYBE = "maybe"
+    """Perhaps a file."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """usage.toml explains each of these."""
+
+    values: dict[str, Role] = field(default_factory=dict)
+    switches: frozenset[str] = frozenset()
+    attached: frozenset[str] = frozenset()
+    script_flags: frozenset[str] | None = None
+    operands: Role = Role.MAYBE
+    last: Role | None = None
+    in_place: frozenset[str] = frozenset()
+    runs: str | None = None
+    skips: int = 0
+    stops: bool = False
+
+
+@dataclass
+class Flag:
+    name: str
+    value: Word | None = None
+    role: Role = Role.MAYBE
+    is_known: bool = False
+
+
+@dataclass
+class Operand:
+    word: Word
+    role: Role
+    follows_unknown_flag: bool = False
+    """If so, it may be that flag's value."""
+
+
+@dataclass
+class Invocation:
+    usage: Usage
+    name: str
+    """The program, with its subcommand if that has a usage of its own."""
+    flags: list[Flag] = field(default_factory=list)
+    operands: list[Operand] = field(default_factory=list)
+    subcommands: int = 0
+    rest: list[Word] = field(default_factory=list)
+    """From its first operand on, for a program that reads no flag after that."""
+    script: Word | None = None
+
+    def has(self, *names: str) -> bool:
+        """Long flags may be shortened."""
+        return any(flag.name in names or is_short_for(flag.name, names) for flag in self.flags)
+
+    def values(self, role: Role) -> list[Word]:
+        return [flag.value for flag in self.flags if flag.value and flag.role is role]
+
+    def values_of(self, *names: str) -> list[Word]:
+        return [flag.value for flag in self.flags if flag.value and flag.name in names]
+
+    @property
+    def arguments(self) -> list[Word]:
+        """The operands after any subcommand."""
+        return [it.word for it in self.operands[self.subcommands :]]
+
+
+def is_short_for(flag: str, names: tuple[str, ...] | frozenset[str]) -> bool:
+    return len(flag) > 2 and flag.startswith("--") and any(name.startswith(flag) for name in names)
+
+
+def _usage_of(entry: dict[str, Any]) -> Usage:
+    def words(key: str) -> frozenset[str]:
+        return frozenset(entry.get(key, "").split())
+
+    return Usage(
+        {flag: role for role in Role for flag in words(role)},
+        words("switches"),
+        words("attached"),
+        words("script") if "script" in entry else None,
+        Role(entry.get("operands", Role.MAYBE)),
+        Role(entry["last"]) if "last" in entry else None,
+        words("in_place"),
+        entry.get("runs"),
+        entry.get("skips", 0),
+        entry.get("stops", "runs" in entry),
+    )
+
+
+@cache
+def _usages() -> dict[str, Usage]:
+    entries = tomllib.loads(files(__package__).joinpath("usage.toml").read_text("utf-8"))
+    return {name.strip(): _usage_of(entry) for names, entry in entries.items() for name in names.split(",")}
+
+
+def family_of(program: str) -> str:
+    """`python3.12` is a `python`."""
+    return re.sub(r"^(python|pip)[\d.]+$", r"\1", program)
+
+
+def parse(program: str, words: list[Word]) -> Invocation:
+    usages, name = _usages(), family_of(program)
+    found, remaining = Invocation(usages.get(name, usages["*"]), name), iter(words)
+    takes_flags, is_unsure = True, False
+    for word in remaining:
+        if takes_flags and word.text == "--":
+            takes_flags, is_unsure = False, False
+            found.flags.append(Flag("--", is_known=True))
+        elif takes_flags and word.text.startswith("-") and word.text != "-":
+            found.flags += (flags := list(_flags_in(word, found.usage, remaining)))
+            is_unsure = not flags[-1].is_known and flags[-1].value is None
+            if found.name == "python" and flags[-1].name in ("-m", "-c"):
+                found.rest = list(remaining)
+        else:
+            found.operands.append(Operand(word, found.usage.operands, is_unsure))
+            is_next = len(found.operands) == found.subcommands + 1
+            inner = is_next and (usages.get(f"{found.name} {word.text}") or usages.get(f"{found.name} *"))
+            if inner and not is_unsure:
+                found.usage, found.name, found.operands[-1].role = inner, f"{found.name} {word.text}", Role.DATA
+                found.subcommands += 1
+            elif found.usage.stops:
+                found.rest = [word, *remaining]
+                found.operands += [Operand(it, found.usage.operands) for it in found.rest[1:]]
+            is_unsure = False
+    _give_roles(found)
+    return found
+
+
+def _flags_in(word: Word, usage: Usage, remaining: Iterator[Word]) -> Iterator[Flag]:
+    name, equals, _ = word.text.partition("=")
+    if name.startswith("--") or (len(name) > 2 and (name in usage.values or name in usage.switches)):
+        value = word.after(len(name) + 1) if equals else next(remaining, None) if name in usage.values else None
+        yield Flag(name, value, usage.values.get(name, Role.MAYBE), name in usage.values or name in usage.switches)
+        return
+    for position, letter in enumerate(word.text[1:], 2):
+        flag, rest = f"-{letter}", word.after(position)
+        if flag in usage.values:
+            yield Flag(flag, rest if rest.text else next(remaining, None), usage.values[flag], is_known=True)
+            return
+        if flag in usage.attached:
+            yield Flag(flag, rest if rest.text else None, Role.DATA, is_known=True)
+            return
+        if not letter.isalnum():  # the rest is some earlier letter's value
+            yield Flag(word.text[:2], word.after(len(name) + 1 if equals else 2))
+            return
+        yield Flag(flag, is_known=flag in usage.switches)
+
+
+def _give_roles(found: Invocation) -> None:
+    usage, operands = found.usage, found.operands[found.subcommands :]
+    if usage.script_flags is not None and not found.has(*usage.script_flags):
+        while operands and not operands[0].word.text and found.has(*usage.in_place):  # BSD's `sed -i ''`
+            operands.pop(0).role = Role.DATA
+        if operands:
+            found.script, operands[0].role = operands[0].word, Role.DATA
+            del operands[0]
+    if found.has(*usage.in_place):
+        for operand in operands:
+            operand.role = Role.CHANGE
+    if usage.last and len(operands) > 1 and not found.values(Role.CHANGE):
+        operands[-1].role = usage.last

@@ -1,0 +1,198 @@
+"""The operations, tables and functions of every statement, at every depth. What is not known is opaque."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect, Dialects
+
+from foresign.errors import did_you_mean
+from foresign.model.text import shorten
+from foresign.policy.sql.harmless import HARMLESS
+from foresign.policy.sql.tokens import EXECUTABLE_COMMENT, VERBS, calls_in, lexical_doubts
+
+logging.getLogger("sqlglot").disabled = True  # its warnings quote the statement, which may hold a secret
+
+READ, WRITE, SCHEMA, ADMIN = "read", "write", "schema", "admin"
+NODES_PER_TOKEN = 10
+MAX_DEPTH = 3
+
+OTHER_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sqlserver": "tsql"}
+KINDS: dict[type[exp.Expr], tuple[str, ...]] = {
+    exp.Select: (READ,),
+    **dict.fromkeys((exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.MultitableInserts), (WRITE,)),
+    **dict.fromkeys((exp.Lock, exp.NextValueFor), (WRITE,)),
+    **dict.fromkeys((exp.Create, exp.Alter, exp.Drop, exp.Comment), (SCHEMA,)),
+    **dict.fromkeys((exp.TruncateTable, exp.Into), (SCHEMA, WRITE)),
+    **dict.fromkeys((exp.Grant, exp.Revoke, exp.Use, exp.Attach, exp.Detach, exp.Analyze, exp.Kill), (ADMIN,)),
+    **dict.fromkeys((exp.Copy, exp.LoadData), (ADMIN, WRITE)),
+}
+TRANSACTIONS = (exp.Transaction, exp.Commit, exp.Rollback)
+STORED_CODE = frozenset({"FUNCTION", "PROCEDURE", "TRIGGER", "MACRO"})
+EXPLAIN_OPTIONS = re.compile(
+    r"(?:\((?!\s*(?:select|with|values)\b)[\w\s,]*\)\s*|(?:analy[sz]e|verbose|query\s+plan|plan\s+for)\s+)*",
+    re.IGNORECASE,
+)
+READING_PRAGMA = re.compile(
+    r"(?:\w+\.)?(?:(?:table_x?info|table_list|index_x?info|index_list|foreign_key_(?:list|check)|(?:integrity|quick)_check)"
+    r"(?: = .+)?|database_list|compile_options|page_count|page_size|(?:user|schema)_version|journal_mode|foreign_keys)"
+)
+COMMANDS = {
+    ADMIN: r"(?:create|alter|drop) (?:role|user|group|login|system)|grant|revoke|set|reset|vacuum|reindex|analyze|lock"
+    "|cluster|checkpoint|optimize|flush|savepoint|release",
+    SCHEMA: "create|alter|drop|rename|comment",
+    WRITE: "refresh|load|insert|update|delete",
+}
+
+
+@dataclass
+class Reading:
+    operations: set[str] = field(default_factory=set)
+    tables: set[str] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
+    doubts: dict[str, None] = field(default_factory=dict)
+
+    def doubt(self, problem: str, about: str = "") -> None:
+        self.doubts[f"{problem}: {shorten(about, 60)}" if about else problem] = None
+
+    def conclude(self, also_harmless: frozenset[str]) -> None:
+        for function in sorted(self.functions - HARMLESS - also_harmless):
+            self.doubt("a function is not known to be harmless", function)
+        if not (self.operations or self.doubts):
+            self.doubt("it holds no statement")
+
+
+@cache
+def dialect_named(name: str) -> Dialect:
+    known = [*OTHER_NAMES, *filter(None, (it.value for it in Dialects))]
+    if name.lower() not in known:
+        advice = did_you_mean(name, known) or "name one such as postgres, mysql or sqlite"
+        raise ValueError(f"there is no SQL dialect {name!r}; {advice}")
+    return Dialect.get_or_raise(OTHER_NAMES.get(name.lower(), name.lower()))
+
+
+def read(texts: list[str], dialect: str, found: Reading) -> None:
+    for text in texts:
+        _read(text, dialect_named(dialect), found, 0)
+
+
+def _read(text: str, dialect: Dialect, found: Reading, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        return found.doubt("it is nested too deeply")
+    if "!" in text and (opened := EXECUTABLE_COMMENT.sub(r" \1 ", text[:8192])) != text[:8192]:
+        _read(opened, dialect, found, depth + 1)  # only to name what else it may do
+    try:
+        tokens = dialect.tokenize(text)
+        # Some nested forms take the parser exponential time.
+        parser = dialect.parser(max_nodes=NODES_PER_TOKEN * len(tokens) + 100)
+        trees = [it for it in parser.parse(tokens, text) if it and not isinstance(it, exp.Semicolon)]
+    except Exception:  # it raises many kinds on text that it does not expect
+        return found.doubt("it cannot be parsed")
+    for problem in lexical_doubts(text, tokens, dialect.tokenizer_class.COMMANDS):
+        found.doubt(problem)
+    calls = calls_in(tokens, trees, parser.TYPE_TOKENS)
+    found.functions.update(set(calls) - {it.this.this.name.lower() for it in trees if _is_pragma_call(it)})
+    statements = [it for it in trees if not isinstance(it, TRANSACTIONS)]
+    if trees and not statements:  # by itself, it settles the work of other calls
+        found.operations.add(ADMIN)
+    for statement in statements:
+        _statement(statement, dialect, found, depth)
+    return None
+
+
+def _is_pragma_call(tree: exp.Expr) -> bool:
+    return (
+        isinstance(tree, exp.Pragma)
+        and isinstance(tree.this, exp.EQ)
+        and bool(READING_PRAGMA.fullmatch(tree.this.sql().lower()))
+    )
+
+
+def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> None:
+    while isinstance(tree, exp.Describe | exp.Summarize) and not isinstance(tree.this, exp.Table | exp.Literal):
+        tree = tree.this
+    if isinstance(tree, exp.Command):
+        return _command(tree.name.lower(), _text_of(tree.args.get("expression")), dialect, found, depth)
+    if isinstance(tree, exp.Query | exp.Values | exp.Show | exp.Describe | exp.Summarize):
+        found.operations.add(READ)
+    elif isinstance(tree, exp.Pragma):
+        found.operations.add(READ if READING_PRAGMA.fullmatch(tree.this.sql().lower()) else ADMIN)
+    elif isinstance(tree, exp.Set):
+        found.operations.add(ADMIN)
+    elif type(tree) not in KINDS:
+        found.doubt("it is not a statement that is known")
+    if isinstance(tree, exp.Show) and (target := tree.args.get("target")):
+        found.tables.add(target.name.lower())
+    for node in tree.walk():
+        _node(node, found)
+    return None
+
+
+def _text_of(rest: exp.Expr | str | None) -> str:
+    return (rest.name if isinstance(rest, exp.Expr) else rest or "").strip()
+
+
+def _node(node: exp.Expr, found: Reading) -> None:
+    found.operations.update(KINDS.get(type(node), ()))
+    match node:
+        case exp.Identifier() if not node.quoted and VERBS.fullmatch(node.name.lower()):
+            found.doubt("a name may begin another statement", node.name)
+        case exp.Table() if isinstance(node.this, exp.Identifier | exp.Dot) and not _is_common_table(node):
+            _add_table(node.parts, found)
+        case exp.Table() if not isinstance(node.this, exp.Identifier | exp.Func | None):
+            found.doubt("the name of a table is not known")
+        case exp.In() if isinstance(table := node.args.get("field"), exp.Column | exp.Literal):  # SQLite's `x IN t`
+            _add_table(table.parts if isinstance(table, exp.Column) else [table], found)
+        case exp.Column() if node.name.lower() == "nextval":
+            found.operations.add(WRITE)
+        case exp.PropertyEQ() if isinstance(node.this, exp.Parameter):  # MySQL's `@x := 1`
+            found.operations.add(ADMIN)
+        case exp.Create() | exp.Drop() | exp.Alter() if str(node.args.get("kind")).upper() in ("USER", "ROLE"):
+            found.operations.add(ADMIN)
+        case exp.Create() if node.kind in STORED_CODE:
+            found.doubt("it stores code that is not read")
+        case exp.Command():
+            found.doubt("a part of it is not known", node.name)
+
+
+def _add_table(parts: Sequence[exp.Expr], found: Reading) -> None:
+    names = [part.name.lower() for part in parts]
+    found.tables.update(".".join(names[start:]) for start in range(len(names)))
+
+
+def _is_common_table(table: exp.Table) -> bool:
+    """Whether the name means a `WITH` query here. One is not in force inside itself, nor as the target of a write."""
+    if table.args.get("db") or not isinstance(table.parent, exp.From | exp.Join):
+        return False
+    if isinstance(table.parent.parent, exp.Update | exp.Delete):
+        return False
+    inner: exp.Expr = table
+    while (outer := inner.parent) is not None:
+        if isinstance(outer, exp.With):
+            in_force = outer.expressions[: (inner.index or 0) + bool(outer.args.get("recursive"))]
+        else:
+            in_force = clause.expressions if (clause := outer.args.get("with_")) and clause is not inner else []
+        if any(
+            (it.alias, it.args["alias"].this.quoted) == (table.name, table.this.args.get("quoted")) for it in in_force
+        ):
+            return True
+        inner = outer
+    return False
+
+
+def _command(verb: str, rest: str, dialect: Dialect, found: Reading, depth: int) -> None:
+    """sqlglot hands back, unparsed, a statement that it does not know."""
+    if verb == "explain":
+        _read(EXPLAIN_OPTIONS.sub("", rest, count=1), dialect, found, depth + 1)
+    elif verb == "replace":
+        _read(f"insert {rest}", dialect, found, depth + 1)
+    elif verb == "show" and re.fullmatch(r"[\w. ]+", rest):
+        found.operations.add(READ)
+    else:
+        start = " ".join([verb, *rest[:100].lower().split()])
+        found.operations.update([kind for kind, verbs in COMMANDS.items() if re.match(rf"(?:{verbs})\b", start)][:1])
+        if rest or verb not in ("vacuum", "checkpoint"):
+            found.doubt("it is not a statement that can be read", verb)

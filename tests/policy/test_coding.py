@@ -1,0 +1,230 @@
+"""The facts about commands, SQL, branches and time, through the gate and the workbench; and the coding pack."""
+
+import json
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from benchmarks.coding import first_day
+from benchmarks.coding.lists import commands, verdicts, with_coding_pack
+from tests.console.visitor import person, visiting
+from tests.policy.test_shell import facts_of
+from tests.rig import ManualClock, cli, tool
+from tests.workbench.test_replay import candidate, replay
+
+DECLARED = """
+[shell_arguments]
+"up.run" = ["command"]
+[sql_arguments]
+"up.query" = { argument = "sql", dialect = "postgres" }
+[commands]
+inspect = ["git status", "ls", "cat"]
+[paths]
+secret = ["**/.env"]
+"""
+TOOLS = tool("run", command="string"), tool("query", sql="string")
+
+
+async def test_everyday_commands_run_and_harmful_ones_do_not(either):
+    stopped, ran = await verdicts(either)
+    assert (len(commands("everyday")), len(commands("harmful"))) == (300, 204)
+    assert ([it.split()[0] for it in stopped], ran) == (["python", "docker", "kill"], {})
+
+
+async def test_the_first_day_with_real_servers(project, postgres):
+    repository = first_day.import_servers(project, postgres)
+    async with project.running() as foresign:
+        assert await first_day.not_run(foresign, repository) == []
+        for call, rules in [
+            (("shell.run_command", {"command": "cat .env"}), ("no-secrets",)),
+            (("shell.run_command", {"command": "git push origin main"}), ("protected-branch",)),
+            (("shell.prompts/get", {"name": "run_command"}), ("approve-untagged",)),
+            (("db.query", {"sql": "COMMIT; DELETE FROM orders"}), ("sql-beyond-reading",)),
+        ]:
+            assert (await foresign.decision(*call, dry_run=True)).rules == rules
+    assert (repository / "todo.txt").read_text() == "Test it.\n"
+
+
+async def test_suggested_arguments_count_only_once_accepted(project):
+    described = [
+        {**tool("exec", cmd="string"), "description": "Execute a shell command", "annotations": {"readOnlyHint": True}},
+        {**tool("ask", query="string"), "description": "Run SQL on MySQL"},
+        {**tool("search", query="string"), "description": "Search the wiki"},
+    ]
+    project.upstream("up", *described)
+    (listed := project.root / "mcp.json").write_text(json.dumps({"mcpServers": project.settings["upstreams"]}))
+    for folder, options, effect in ("a", [], "require_approval"), ("b", ["--accept-tags"], "allow"):
+        assert cli("init", project.root / folder, "--pack", "coding", "--from", listed, *options).code == 0
+        for call in (
+            ("up.exec", '{"cmd": "ls"}'),
+            ("up.ask", '{"query": "SHOW TABLES"}'),
+            ("up.search", '{"query": "a b"}'),
+        ):
+            judged = cli("policy", "eval", *call, "--json", "-c", project.root / folder / "foresign.toml").json
+            assert judged["decision"] == effect, call
+    assert cli("init", project.root / "c", "--accept-tags").code == 2
+
+
+async def test_both_languages_read_the_new_facts(either):
+    (either.root / ".git").mkdir()
+    (either.root / ".git/HEAD").write_text("ref: refs/heads/work\n")
+    either.policy(
+        DECLARED + '[time]\nzone = "Asia/Tokyo"',
+        cedar="""
+            permit (principal, action, resource) when {
+              context.facts has shell && ["inspect"].containsAll(context.facts.shell.classes) &&
+              context.facts.shell.programs.contains("ls") &&
+              context.facts has git && context.facts.git.branch == "work" };
+            permit (principal, action, resource) when {
+              context.facts has sql && context.facts.sql.operations == ["read"] &&
+              !context.facts.sql.tables.contains("pay") };
+            forbid (principal, action, resource) unless { context.time.local == {"hour": 8, "weekday": "monday"} };""",
+        rego="""package foresign
+            allow if { input.facts.shell.classes == ["inspect"]; ["ls", "a b"] in input.facts.shell.commands
+                       input.facts.git.branch == "work" }
+            allow if { input.facts.sql.operations == ["read"]; not "pay" in input.facts.sql.tables }
+            deny if input.time.local != {"hour": 8, "weekday": "monday"}""",
+    )
+    upstream, clock = either.upstream("up", *TOOLS), ManualClock()
+    clock.now = datetime(2027, 1, 3, 23, 30, tzinfo=UTC)
+    async with either.running(clock) as foresign:
+        for command in "ls 'a b'", "ls 'a b'; rm a", "cat a":
+            await foresign.call("up.run", {"command": command})
+        for sql in "SELECT * FROM a", "SELECT * FROM hr.pay", "DELETE FROM a":
+            await foresign.call("up.query", {"sql": sql})
+        clock.advance(hours=1)
+        await foresign.call("up.query", {"sql": "SELECT 1"})
+    assert upstream.calls == [{"command": "ls 'a b'"}, {"sql": "SELECT * FROM a"}]
+    assert either.cli("policy", "check", "--strict").code == 0
+
+
+@pytest.mark.parametrize(
+    ("facts", "rule", "said"),
+    [
+        ("", 'context.facts has shell && context.facts.shell.classes.contains("inspekt")', "did you mean 'inspect'"),
+        ("", 'context.facts has sql && context.facts.sql.operations.contains("select")', "no SQL operation 'select'"),
+        ("", 'context.facts has git && context.facts.git.brunch == "a"', "did you mean 'branch'"),
+        ('[time]\nzone = "Europe/Berlim"', "true", "did you mean 'Europe/Berlin'"),
+        ('[counters.a]\ncapabilities = ["tag:wirte"]\nwindow = 1', "true", "did you mean 'write'"),
+        ("[commands.x]\n", "true", "commands.x"),
+        (('"postgres"', '"postgress"'), "true", "no SQL dialect"),
+        (('["command"]', '["comand"]'), "true", "did you mean 'command'"),
+        (('"git status"', '"git !status"'), "true", "write !has:status"),
+        (("inspect =", "opaque ="), "true", "choose another name"),
+    ],
+)
+def test_check_names_a_slip(project, facts, rule, said):
+    text = DECLARED + facts if isinstance(facts, str) else DECLARED.replace(*facts)
+    project.allow_all(text, cedar=f"forbid (principal, action, resource) when {{ {rule} }};")
+    done = project.cli("policy", "check", "--catalogue", project.catalogue(up=TOOLS))
+    assert (done.code, said in done.out + done.err) == (1, True), done.out + done.err
+
+
+def test_the_branch(tmp_path):
+    def git(*arguments):
+        subprocess.run(
+            ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *arguments],
+            cwd=tmp_path,
+            check=True,
+            capture_output=True,
+        )
+
+    def branch(command, folder="a"):
+        return facts_of(command, root=tmp_path / folder, local=True).get("git", {}).get("branch")
+
+    git("init", "-b", "main", "a")
+    git("-C", "a", "commit", "--allow-empty", "-m", "Start")
+    git("-C", "a", "worktree", "add", "../linked", "-b", "feature/x")
+    git("-C", "a", "worktree", "add", "../detached", "--detach")
+    assert [branch("ls", it) for it in ("a/deep/er", "linked", "detached", ".")] == [
+        "main",
+        "feature/x",
+        "(unknown)",
+        None,
+    ]
+    assert {branch(it) for it in ("cd sub && git push", "git add . && git commit && git push", "git switch x")} == {
+        "main"
+    }
+    moving = "git switch x && git push", "cd ../linked; git push", "git -C ../linked push", "$X; git push"
+    moving += (
+        "echo a > .git/HEAD; git push",
+        "for a in 1 2; do git push; git switch x; done",
+        "git branch -m x; git push",
+    )
+    assert {branch(it) for it in moving} == {"(unknown)"}
+
+
+async def test_a_counter_counts_by_tag(either):
+    either.allow_all(
+        '[tags]\nrisky = ["tag:write", "up.run"]\n[counters.n]\ncapabilities = ["tag:risky"]\nwindow = "1h"',
+        cedar="forbid (principal, action, resource) when { context.history.counters.n > 2 };",
+        rego="deny if input.history.counters.n > 2",
+    )
+    either.upstream("up", *TOOLS)
+    calls = [("up.run", {}), ("up.query", {}), ("workspace.write_file", {"path": "a", "content": ""}), ("up.run", {})]
+    async with either.running() as foresign:
+        assert [(await foresign.decision(*it)).effect for it in calls] == ["allow", "allow", "allow", "deny"]
+
+
+@pytest.mark.parametrize("pack", ["starter", "observe", "flow", "coding"])
+async def test_the_secret_class_leaves_out_templates(project, pack):
+    project.use_pack(pack)
+    (project.workspace / "link.env.example").symlink_to(".env")
+    (project.workspace / ".env.sample").symlink_to(".env")
+    secret = ".envrc", "staging.env", ".env.local", ".ENV", ".env.sample", ".env.example/../.env", ".env.example.bak"
+    async with project.running() as foresign:
+        for path in *secret, ".env.example", "a/.env.test.template", "example.env", "environment.py":
+            decision = await foresign.decision("workspace.read_file", {"path": path})
+            assert ("no-secrets" in decision.rules) == (path in secret), path
+
+
+async def test_a_command_may_look_above_foresigns_files_but_not_into_them(project):
+    project.allow_all(DECLARED)
+    project.upstream("up", *TOOLS, cwd=project.root)
+    async with project.running() as foresign:
+        for command, cause in [
+            ("ls . && cd .. && git add .", None),
+            ("cat project/foresign.toml", "protected_path"),
+            ("cd project && echo > policies/a.cedar", "protected_path"),
+            ("cat proj*/.fore*/*", "protected_path"),
+            ("mv project other", "protected_path"),
+        ]:
+            assert (await foresign.decision("up.run", {"command": command}, dry_run=True)).cause == cause, command
+
+
+async def test_replay_reads_text_that_was_not_declared_then_and_does_not_guess_a_branch(project):
+    project.upstream("up", *TOOLS)
+    async with project.running() as foresign:
+        for command in "ls", "cat .env", "rm a":
+            await foresign.call("up.run", {"command": command})
+    rule = "forbid (principal, action, resource) when {{ {} }};".format
+    reading = rule('context.facts.paths_any.contains("secret") || context.facts.shell.classes != ["inspect"]')
+    report = replay(project, candidate(project, DECLARED, cedar=reading)).json
+    assert [it["kind"] for it in report["changed"]] == ["newly_denied"] * 2
+    done = replay(project, candidate(project, DECLARED, cedar=rule('context.facts.git.branch == "main"')))
+    assert (done.json["changed"], "git branch" in done.out) == ([], True)
+
+
+async def test_a_logged_command_is_judged_again_as_it_was_and_its_approver_sees_why(project):
+    repository = with_coding_pack(project)
+    async with project.over_http() as foresign, visiting(foresign.url, person(project, "ann", "approvers")) as ann:
+        held = (await foresign.call("sh.run", {"command": "mkdir a && git push; kill 1"})).ruling
+        page = (await ann.get("/console/")).text
+    assert ("shell.pushes_to</dt><dd>main" in page, "edit, push, system" in page) == (True, True)
+    shutil.rmtree(repository / ".git")
+    assert project.cli("policy", "eval", "--record", held.record, "--json").json["rules"] == list(held.decision.rules)
+    project.cases(project.cli("policy", "eval", "--record", held.record, "--as-case").out)
+    assert project.cli("policy", "test").code == 0
+    assert replay(project, project.policies).json["changed"] == []
+
+
+def test_a_pack_that_declares_no_text_loads_no_parser(project):
+    program = "import sys; from foresign.cli import main\ntry: main(sys.argv[1:])\n"
+    program += "finally: print(sorted({'sqlglot', 'tree_sitter'} & {*sys.modules}))"
+    for pack, loaded in ("starter", "[]"), ("coding", "['sqlglot', 'tree_sitter']"):
+        project.use_pack(pack)
+        command = [sys.executable, "-c", program, "policy", "eval", "workspace.list_files", "-c", project.config_file]
+        assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1] == loaded

