@@ -1,6 +1,7 @@
 """Four real servers, imported under the coding pack with no editing, and twenty calls that an agent would make."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -30,7 +31,10 @@ def import_servers(project, postgres):
     servers = {
         "git": {"command": sys.executable, "args": ["-m", "mcp_server_git"]},
         "files": script(mcp_package("real-servers", "server-filesystem") / "dist/index.js", repository),
-        "db": script(mcp_package("real-servers", "server-postgres") / "dist/index.js", database),
+        "db": script(
+            mcp_package("real-servers", "server-postgres") / "dist/index.js", database.replace("foresign@", "")
+        )
+        | {"env": {"PGUSER": "foresign"}},
         "shell": script(fetched("real-servers") / "node_modules/.bin/mcp-server-commands") | {"cwd": str(repository)},
     }
     (listed := project.root / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
@@ -38,6 +42,7 @@ def import_servers(project, postgres):
     project.config_file, project.policies = project.folder / "foresign.toml", project.folder / "policies"
     done = cli("init", project.folder, "--pack", "coding", "--from", listed, "--accept-tags")
     assert done.code == 0, done.err
+    os.environ["DB_PGUSER"] = "foresign"  # as init asks, since it copies no value that could be a secret
     return repository
 
 

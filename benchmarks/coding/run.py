@@ -19,10 +19,10 @@ from tests.rig import Project, free_port
 
 TURNS, CALLS_A_TURN = 30, 50
 QUERIES = [
-    "SELECT * FROM orders WHERE id = {}",
-    "SELECT count(*) FROM users WHERE created > '2026-01-01' AND team = {}",
-    "SELECT name, email FROM users WHERE team = {} ORDER BY name LIMIT 20",
-    "SELECT u.name, sum(o.total) FROM users u JOIN orders o ON o.user_id = u.id WHERE o.total > {} GROUP BY 1",
+    "SELECT total FROM orders WHERE id = {0}",
+    "SELECT count(*) FROM users WHERE created > '2026-01-01' AND team = {0}",
+    "SELECT name, email FROM users WHERE team = {0} ORDER BY name LIMIT 20",
+    "SELECT u.name, sum(o.total) FROM users u JOIN orders o ON o.user_id = u.id WHERE o.total > {0} GROUP BY 1",
 ]
 
 
@@ -38,26 +38,22 @@ async def times(folder, language, runs):
     project.configure(
         upstreams={"up": {"command": sys.executable, "args": ["-S", ECHO, "3"], "cwd": repository, "prefix": False}}
     )
-    shell, sql, numbers = (
-        cycle([it.replace("{", "{{").replace("}", "}}") + "\n# {}" for it in runs]),
-        cycle(QUERIES),
-        count(),
-    )
-    seconds = {
-        (kind, tool): [] for kind, declared in (("shell", "tool1"), ("SQL", "tool2")) for tool in ("echo", declared)
+    texts = {
+        ("shell facts", "tool1"): cycle([it.replace("{", "{{").replace("}", "}}") + "\n# {0}" for it in runs]),
+        ("SQL facts, in a form seen before", "tool2"): cycle(QUERIES),
+        ("SQL facts, in a new form", "tool2"): cycle([it.replace(" FROM", " AS c{0} FROM") for it in QUERIES]),
     }
+    seconds, numbers = {(kind, tool): [] for kind in texts for tool in ("echo", kind[1])}, count()
     async with started(foresign(project)) as server:
         for turn in range(TURNS + 2):
             for (kind, tool), taken in seconds.items():
                 for _ in range(CALLS_A_TURN):
-                    text = next(shell if kind == "shell" else sql).format(next(numbers))
+                    text = next(texts[kind]).format(next(numbers))
                     began = time.perf_counter()
                     reply = await server.client.request("tools/call", {"name": tool, "arguments": {"text": text}})
                     taken += [time.perf_counter() - began] if turn > 1 else []
                     assert reply["result"]["content"][0]["text"] == text, reply
-    means = list(map(mean, seconds.values()))
-    print(f"{language}: a plain call takes {means[0] * 1000:.2f} ms", file=sys.stderr)
-    return {"shell": means[1] / means[0], "SQL": means[3] / means[2]}
+    return {kind[0]: mean(seconds[kind, kind[1]]) / mean(seconds[kind, "echo"]) for kind in texts}
 
 
 async def run(folder):
@@ -78,7 +74,7 @@ async def run(folder):
         print(f"| {language}: harmful ones, of {len(harmful)} | none | {len(ran)} | {'MISSED' if ran else 'met'} |")
         ratios = await times(folder / f"times-{language}", language, [it for it in everyday if it not in stopped])
         for kind, ratio in ratios.items():
-            target(f"{language}: time of a call with {kind} facts, to one without", ratio, at_most=1.3)
+            target(f"{language}: time of a call with {kind}", ratio, at_most=1.3)
 
 
 if __name__ == "__main__":

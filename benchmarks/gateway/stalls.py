@@ -24,6 +24,7 @@ BULKY = str(Path(__file__).with_name("bulky.py"))
 LONGEST_EXTRA_WAIT = 0.25
 RAN = '"content"'
 SECRETS = '[secret_arguments]\n"bulky.unlock" = ["secret"]\n'
+TEXTS = '[shell_arguments]\n"bulky.shell" = ["text"]\n'
 
 
 @dataclass
@@ -109,6 +110,16 @@ def tiny_values(sender, size):
     return sender.call("bulky__take", {"values": [[]] * (size // 3)}, "limit" if size > 2**22 else RAN)
 
 
+def long_script(sender, size):
+    return sender.call(
+        "bulky__shell", {"text": "".join(f"cat {'a/' * 50}{it} | wc -l\n" for it in range(size // 256)).ljust(size)}
+    )
+
+
+def long_query(sender, size):
+    return sender.call("bulky__sql", {"text": "SELECT 1" + ",a+1" * (size // 4 - 2)})
+
+
 @dataclass
 class Load:
     name: str
@@ -131,6 +142,8 @@ LOADS = [
     Load("A first `tools/list` of 5,000 tools", first_listing, 5000),
     Load("`audit erase` over 600 records of 1 MB", erasure, 600),
     Load("200 MB of progress to a client that does not read", unread_progress, 200),
+    Load("Shell text of 2,000 commands", long_script, 256_000, facts=TEXTS),
+    Load("SQL of 256 KB", long_query, 256_000, "coding"),
     Load("Accepting 4 MB of tiny values", tiny_values, 4_000_000),
     Load("Refusing 15 MB of tiny values", tiny_values, 15_000_000, settings={"limits": {"body_bytes": 2**24}}),
 ]
@@ -141,6 +154,7 @@ def project_for(load, size, folder):
     project.use_pack(load.pack)
     facts = project.policies / "facts.toml"
     tagged = re.sub(r"(?m)^read = \[", 'read = ["up.*",', facts.read_text())
+    tagged = tagged.replace('"example.query" = { argument = "sql"', '"bulky.sql" = { argument = "text"')
     facts.write_text(f"{tagged}\n{load.facts}")
     servers = {"up": [ECHO, str(size if load.prepare is first_listing else 1)], "bulky": [BULKY]}
     upstreams = {name: {"command": sys.executable, "args": ["-S", *it]} for name, it in servers.items()}

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from foresign.policy.shell.script import Standing
 from foresign.policy.shell.syntax import read
 from foresign.policy.shell.usage import Role
 
@@ -177,7 +178,7 @@ class Shells:
     def compare(self, text):
         """Return "clear" or "opaque", and whatever a shell did that a clear reading left out."""
         script = read([text], frozenset(["."]))
-        if script.doubts:
+        if script.doubts or any(it.standing is Standing.UNSEEN for it in script.commands):
             return "opaque", []
         commands = [[word.text if word.is_known else None for word in it.words] for it in script.commands]
         changed = {
@@ -187,7 +188,10 @@ class Shells:
             for folder in it.folders
         }
         calls, written = self.run("bash", text)
-        programs, has_process_id = {it[0] for it in commands}, any(sign in text for sign in ("$$", "$#"))
+        programs, has_process_id = (
+            {it[0] for it in commands},
+            any(sign in text for sign in ("$$", "$#", "${$}", "${#}")),
+        )
         missed = [it for it in calls if it not in commands and not (has_process_id and it[0] in programs)]
         missed += [] if has_process_id else sorted(written - changed)
         return "clear", missed + [["sh", *it] for it in self.run("sh", text)[0] if it[0] not in programs]

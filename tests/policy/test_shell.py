@@ -123,6 +123,8 @@ def test_opaque_text_still_gives_up_its_commands(text):
         ],
         *["ls || f=a; cat $f", "f=a | cat $f", "f=a; while ls; do cat $f; f=.env; done", "while ls; do cd a; done"],
         *[
+            "cat <<E |\nE\nls\nE",
+            "echo $(cat <<E\nE\nls; ls)",
             "echo a > x.py; python x.py",
             "ls | xargs cat",
             "find . | xargs cat",

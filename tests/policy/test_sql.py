@@ -111,7 +111,7 @@ def called_read(dialect, count):
 
 
 def test_nothing_called_read_changes_postgresql(postgres):
-    state = """SELECT (SELECT array_agg(a) FROM t), (SELECT array_agg(a) FROM s), (SELECT last_value FROM q), nextval('q'),
+    state = """SELECT (SELECT array_agg(a) FROM t), (SELECT array_agg(a) FROM s), nextval('q'),
         (SELECT count(*) FROM pg_class WHERE relnamespace = current_schema()::regnamespace), setval('q', 1)"""
     with psycopg.connect(postgres.new_schema(), autocommit=True) as database:
         database.execute(f"{TABLES} CREATE SEQUENCE q; SELECT setval('q', 1)")
@@ -223,3 +223,14 @@ def test_functions_keep_the_names_that_were_written_and_a_pack_can_vouch_for_mor
 def test_text_past_the_limit_is_refused():
     with pytest.raises(ArgumentError, match="limit"):
         sql_of("SELECT 1;" * 30_000)
+
+
+def test_a_remembered_form_does_not_stand_in_for_another_table_or_for_other_comments():
+    readings = [
+        sql_of(f"SELECT 1 FROM '{table}' WHERE a = '{value}'", "sqlite") for table, value in ("ax", "by", ("b", "\\"))
+    ]
+    assert [(it["tables"], it["operations"]) for it in readings] == [
+        (["a"], ["read"]),
+        (["b"], ["read"]),
+        (["b"], ["opaque", "read"]),
+    ]

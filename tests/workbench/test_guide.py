@@ -1,5 +1,6 @@
 """The policy guide's examples, as they are printed."""
 
+import json
 import re
 
 import pytest
@@ -26,3 +27,27 @@ def test_an_example_is_clean_and_passes_its_cases(either, title):
 
 def test_the_guide_has_examples():
     assert len(EXAMPLES) >= 4
+
+
+@pytest.mark.parametrize(
+    ("page", "capability", "argument", "runs", "does_not"),
+    [
+        ("shell", "shell.run_command", "command", "git status && timeout 60 make", "ls $(rm -rf src)"),
+        ("sql", "db.query", "sql", "SELECT 1 FROM staff", "SELECT 1 FROM hr.salaries"),
+    ],
+)
+def test_a_page_opens_with_a_pack_that_works(either, page, capability, argument, runs, does_not):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[:3])
+    either.policy(blocks["toml"], cedar=blocks["cedar"], rego=blocks["rego"])
+    calls = [
+        (capability, {argument: runs}, "allow"),
+        (capability, {argument: does_not}, "deny"),
+        ("workspace.list_files", {}, "deny"),
+    ]
+    either.cases(
+        json.dumps([{"name": "a", "capability": name, "arguments": it, "expect": effect} for name, it, effect in calls])
+    )
+    catalogue = either.catalogue(shell=[tool("run_command", command="string")], db=[tool("query", sql="string")])
+    for command in "check", "test":
+        done = either.cli("policy", command, "--strict", "--catalogue", catalogue)
+        assert done.code == 0, done.out + done.err

@@ -83,6 +83,7 @@ class _Walk:
         self._depth = depth
         self._root = _parse(text, effort)
         self._at = 0
+        self._substitutions = 0
         self._last: Command | None = None
         """The command just before the cursor, or just before the pipe that is."""
         self._documents: dict[int, tuple[int, int]] = {}
@@ -115,7 +116,9 @@ class _Walk:
             return start + 2, None
         outer, count = (walk._at, walk._last), len(self.script.commands)
         walk._at = node.start_byte
+        walk._substitutions += 1
         last = walk._in_subshell(node)
+        walk._substitutions -= 1
         walk._at, walk._last = outer
         return offset + node.end_byte, searches.printed_by(last, among=self.script.commands[count:])
 
@@ -123,7 +126,7 @@ class _Walk:
         redirect = self._root.descendant_for_byte_range(start, start + 2)
         parts = redirect.parent.children if redirect and redirect.parent else []
         body = next((it for it in parts if it.type == "heredoc_body"), None)
-        line_ends = self._text.find("\n", body.prev_sibling.end_byte) if body and body.prev_sibling else -1
+        line_ends = self._text.find("\n", start)
         indent = "\t*" if self._text.startswith("<<-", start) else ""
         end = re.compile(rf"^{indent}{re.escape(delimiter)}$", re.MULTILINE).search(self._text, line_ends + 1)
         if not body or line_ends < 0 or not end or end.end() != parts[-1].end_byte or body.id in self._documents:
@@ -251,6 +254,9 @@ class _Walk:
         if body.id not in self._documents or not BEFORE_DOCUMENT.fullmatch(self._text, self._at, start):
             self.script.doubt("the start of a here-document is in doubt")
         self._at = end
+        # Bash 5.2 writes a substitution out again before it runs it, and then loses a `;` that follows a document.
+        if self._substitutions and not re.match(r"\s*\)", self._text[end : end + 200]):
+            self.script.doubt("a substitution goes on after a here-document")
 
     def _reach(self, position: int) -> None:
         """Move the cursor over what must be blank."""

@@ -4,21 +4,24 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect, Dialects
+from sqlglot.errors import SqlglotError
+from sqlglot.tokenizer_core import Token
 
 from foresign.errors import did_you_mean
 from foresign.model.text import shorten
 from foresign.policy.sql.harmless import HARMLESS
-from foresign.policy.sql.tokens import EXECUTABLE_COMMENT, VERBS, calls_in, lexical_doubts
+from foresign.policy.sql.tokens import EXECUTABLE_COMMENT, VERBS, calls_in, form_of, lexical_doubts
 
 logging.getLogger("sqlglot").disabled = True  # its warnings quote the statement, which may hold a secret
 
 READ, WRITE, SCHEMA, ADMIN = "read", "write", "schema", "admin"
 NODES_PER_TOKEN = 10
 MAX_DEPTH = 3
+MAX_REMEMBERED_LENGTH = 2000
 
 OTHER_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sqlserver": "tsql"}
 KINDS: dict[type[exp.Expr], tuple[str, ...]] = {
@@ -58,6 +61,12 @@ class Reading:
     def doubt(self, problem: str, about: str = "") -> None:
         self.doubts[f"{problem}: {shorten(about, 60)}" if about else problem] = None
 
+    def add(self, other: "Reading") -> None:
+        self.operations |= other.operations
+        self.tables |= other.tables
+        self.functions |= other.functions
+        self.doubts |= other.doubts
+
     def conclude(self, also_harmless: frozenset[str]) -> None:
         for function in sorted(self.functions - HARMLESS - also_harmless):
             self.doubt("a function is not known to be harmless", function)
@@ -81,26 +90,51 @@ def read(texts: list[str], dialect: str, found: Reading) -> None:
 
 def _read(text: str, dialect: Dialect, found: Reading, depth: int) -> None:
     if depth > MAX_DEPTH:
-        return found.doubt("it is nested too deeply")
+        found.doubt("it is nested too deeply")
+        return
     if "!" in text and (opened := EXECUTABLE_COMMENT.sub(r" \1 ", text[:8192])) != text[:8192]:
         _read(opened, dialect, found, depth + 1)  # only to name what else it may do
     try:
         tokens = dialect.tokenize(text)
-        # Some nested forms take the parser exponential time.
-        parser = dialect.parser(max_nodes=NODES_PER_TOKEN * len(tokens) + 100)
-        trees = [it for it in parser.parse(tokens, text) if it and not isinstance(it, exp.Semicolon)]
-    except Exception:  # it raises many kinds on text that it does not expect
-        return found.doubt("it cannot be parsed")
+    except SqlglotError:
+        found.doubt("it cannot be parsed")
+        return
     for problem in lexical_doubts(text, tokens, dialect.tokenizer_class.COMMANDS):
         found.doubt(problem)
-    calls = calls_in(tokens, trees, parser.TYPE_TOKENS)
+    parse = _parse_remembering if len(text) <= MAX_REMEMBERED_LENGTH else _parse
+    found.add(parse(_Tokenised(dialect, depth, form_of(tokens), tokens, text)))
+
+
+@dataclass(frozen=True)
+class _Tokenised:
+    """Equal to another that differs only in its values. Agents repeat a query's form, and parsing is most of a call."""
+
+    dialect: Dialect
+    depth: int
+    form: tuple[object, ...]
+    tokens: list[Token] = field(compare=False)
+    text: str = field(compare=False)
+
+
+def _parse(sql: _Tokenised) -> Reading:
+    # Some nested forms take the parser exponential time.
+    found, parser = Reading(), sql.dialect.parser(max_nodes=NODES_PER_TOKEN * len(sql.tokens) + 100)
+    try:
+        trees = [it for it in parser.parse(sql.tokens, sql.text) if it and not isinstance(it, exp.Semicolon)]
+    except Exception:  # it raises many kinds on text that it does not expect
+        found.doubt("it cannot be parsed")
+        return found
+    calls = calls_in(sql.tokens, trees, parser.TYPE_TOKENS)
     found.functions.update(set(calls) - {it.this.this.name.lower() for it in trees if _is_pragma_call(it)})
     statements = [it for it in trees if not isinstance(it, TRANSACTIONS)]
     if trees and not statements:  # by itself, it settles the work of other calls
         found.operations.add(ADMIN)
     for statement in statements:
-        _statement(statement, dialect, found, depth)
-    return None
+        _statement(statement, sql.dialect, found, sql.depth)
+    return found
+
+
+_parse_remembering = lru_cache(maxsize=256)(_parse)
 
 
 def _is_pragma_call(tree: exp.Expr) -> bool:
@@ -115,7 +149,8 @@ def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> 
     while isinstance(tree, exp.Describe | exp.Summarize) and not isinstance(tree.this, exp.Table | exp.Literal):
         tree = tree.this
     if isinstance(tree, exp.Command):
-        return _command(tree.name.lower(), _text_of(tree.args.get("expression")), dialect, found, depth)
+        _command(tree.name.lower(), _text_of(tree.args.get("expression")), dialect, found, depth)
+        return
     if isinstance(tree, exp.Query | exp.Values | exp.Show | exp.Describe | exp.Summarize):
         found.operations.add(READ)
     elif isinstance(tree, exp.Pragma):
@@ -128,7 +163,6 @@ def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> 
         found.tables.add(target.name.lower())
     for node in tree.walk():
         _node(node, found)
-    return None
 
 
 def _text_of(rest: exp.Expr | str | None) -> str:

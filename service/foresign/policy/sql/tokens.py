@@ -31,6 +31,10 @@ VERBS = re.compile(
     "alter|backup|checkpoint|create|dbcc|declare|delete|deny|disable|drop|enable|exec|execute|grant|insert|into|kill"
     "|merge|reconfigure|restore|revoke|select|set|shutdown|table|truncate|update|use|waitfor|writetext|updatetext"
 )
+VALUES = frozenset({TokenType.NUMBER, TokenType.STRING})
+BEFORE_VALUE = frozenset(
+    TokenType[it] for it in ("EQ", "NEQ", "GT", "GTE", "LT", "LTE", "LIKE", "ILIKE", "LIMIT", "OFFSET")
+)
 
 
 def is_swallowed(token: Token, before: Token | None, commands: set[TokenType]) -> bool:
@@ -54,8 +58,20 @@ def lexical_doubts(text: str, tokens: list[Token], commands: set[TokenType]) -> 
         yield "it has a comment that a database may read differently"
 
 
+def form_of(tokens: list[Token]) -> tuple[object, ...]:
+    """The tokens, without the numbers and strings that something is compared with."""
+    return tuple(
+        token.token_type
+        if token.token_type in VALUES and before.token_type in BEFORE_VALUE
+        else (token.token_type, token.text)
+        for before, token in pairwise([*tokens[:1], *tokens])
+    )
+
+
 def calls_in(tokens: list[Token], trees: list[exp.Expr], types: set[TokenType]) -> Iterator[str]:
     """Each name that stands before a bracket, but for those that the tree shows to be tables, aliases or types."""
+    if all(it.token_type is not TokenType.L_PAREN for it in tokens):
+        return
     named = {
         it.meta.get("start")
         for tree in trees
