@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance chaos bench bench-coding bench-audit bench-dojo check format lock
+.PHONY: demo test conformance chaos bench bench-coding bench-redaction bench-audit bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -26,6 +26,9 @@ bench: .tools/env-gateway/.ready
 bench-coding: $(READY)
 	$(BIN)/python -m benchmarks.coding.run
 	$(BIN)/python -m tests.policy.generated_shell 20000
+
+bench-redaction: $(READY)
+	$(BIN)/python -m benchmarks.redaction
 
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence

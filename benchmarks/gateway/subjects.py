@@ -18,7 +18,7 @@ RULES = {
     ' when {{ context.input.text == "bad{0}" }};\n',
     "rego": 'deny contains "r{0}" if {{ input.capability.name == "up.{1}"; input.arguments.text == "bad{0}" }}\n',
 }
-STARTER_RULES = 7
+STARTER_RULES = 8
 
 
 def governed(folder, language="cedar", tools=2, rules=20):

@@ -51,3 +51,8 @@ cases:
     capability: checklist.get_active_plan
     expect: allow
     rules: [planning]
+  - name: a mask is not written back
+    capability: workspace.write_file
+    arguments: {path: app.toml, content: "token = '[redacted:credential]'"}
+    expect: deny
+    rules: [no-masks-written]

@@ -21,6 +21,13 @@ unless { action in Action::"tag:read" || resource in [Server::"cognition", Serve
 forbid (principal, action, resource)
 when { context.facts.paths_any.contains("secret") };
 
+// For when you add a rule such as: @id("mask") @redact("credential") forbid (principal, action, resource);
+@id("no-masks-written")
+@reason("the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it")
+forbid (principal, action, resource)
+unless { action in Action::"tag:read" }
+when { context.facts.holds_mask };
+
 // "caller" is the agent's word that its user agreed. Name a group instead where that is not enough.
 @id("confirm-writes")
 @require_approval("caller")

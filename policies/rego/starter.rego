@@ -26,6 +26,15 @@ allow contains "with-approval" if {
 
 deny contains {"id": "no-secrets", "reason": "secret files are off limits"} if "secret" in input.facts.paths_any
 
+# For when you add a rule such as: redact contains {"id": "mask", "classes": ["credential"]}
+deny contains {
+	"id": "no-masks-written",
+	"reason": "the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it",
+} if {
+	not "read" in tags
+	input.facts.holds_mask
+}
+
 # "caller" is the agent's word that its user agreed. Name a group instead where that is not enough.
 require_approval contains {
 	"id": "confirm-writes",

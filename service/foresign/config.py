@@ -204,6 +204,7 @@ class HistoryConfig(Section):
 
 class AuditConfig(Section):
     max_result_bytes: Annotated[int, Field(ge=0)] = 64 * 1024
+    redact: frozenset[str] = frozenset()
     retention: Seconds | None = None
     checkpoint_dir: Location | None = None
     checkpoint_interval: Seconds = 300

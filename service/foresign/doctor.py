@@ -13,6 +13,7 @@ from foresign.capabilities.registry import ServerState
 from foresign.config import Config, UpstreamConfig
 from foresign.errors import FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
+from foresign.gate.keeper import check_stored_masks
 from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
 from foresign.model.text import plural
@@ -74,6 +75,10 @@ class Examination:
         except ForesignError as error:
             return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
         await pack.close()
+        try:
+            check_stored_masks(pack, self._config.audit)
+        except FileError as error:
+            return [_failure("policy", error, "mend audit.redact, or add the class under [detectors]")]
         self._facts, self._source = pack.facts, source
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
         return [Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa), *_prompts(pack.facts)]

@@ -62,6 +62,10 @@ class ArgumentError(ForesignError):
     """A call's arguments are refused before any rule sees them."""
 
 
+class ScanError(ForesignError):
+    """A text could not be searched for sensitive data, or could not be given out with its masks."""
+
+
 class HandlerError(ForesignError):
     """A capability failed. The message is meant for the agent."""
 

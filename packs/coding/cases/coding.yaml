@@ -122,3 +122,18 @@ cases:
     capability: example.anything
     expect: require_approval
     rules: [approve-untagged]
+  - name: a mask is not written back
+    capability: workspace.write_file
+    arguments: {path: app.toml, content: "token = '[redacted:credential]'"}
+    expect: deny
+    rules: [no-masks-written]
+  - name: credentials are masked in what is read
+    capability: workspace.read_file
+    arguments: {path: app.toml}
+    expect: allow
+    redact: [credential]
+  - name: a card number does not leave
+    capability: cognition.generate_text
+    arguments: {prompt: Check 4242 4242 4242 4242}
+    expect: deny
+    rules: [no-secrets-out]

@@ -115,3 +115,26 @@ forbid (principal, action in Action::"tag:destructive", resource);
 forbid (principal, action, resource)
 unless { context.facts has shell || context.facts has sql || resource in [Server::"cognition", Server::"checklist"] }
 unless { action in [Action::"tag:read", Action::"tag:write", Action::"tag:destructive", Action::"tag:outbound"] };
+
+// This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+@id("mask-credentials")
+@redact("credential")
+forbid (principal, action, resource);
+
+@id("no-masks-written")
+@reason("the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it")
+forbid (principal, action, resource)
+unless { action in Action::"tag:read" }
+when { context.facts.holds_mask };
+
+@id("no-secrets-out")
+@reason("the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step")
+forbid (principal, action, resource)
+when { context.facts.sensitive.containsAny(["credential", "card"]) }
+when
+{
+  action in [Action::"tag:outbound", Action::"tag:destructive", Action::"tag:cognition"] ||
+  (context.facts has shell &&
+   (context.facts.shell.classes.containsAny(["send", "publish"]) ||
+    !context.data.this_machine.containsAll(context.facts.hosts)))
+};

@@ -156,3 +156,39 @@ require_approval contains {
 } if {
 	not classified
 }
+
+# This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+redact contains {"id": "mask-credentials", "classes": ["credential"]}
+
+deny contains {
+	"id": "no-masks-written",
+	"reason": "the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it",
+} if {
+	not "read" in input.capability.tags
+	input.facts.holds_mask
+}
+
+leaves if {
+	some tag in {"outbound", "destructive", "cognition"}
+	tag in tags
+}
+
+leaves if {
+	some class in {"send", "publish"}
+	class in input.facts.shell.classes
+}
+
+leaves if {
+	input.facts.shell
+	some host in input.facts.hosts
+	not host in input.data.this_machine
+}
+
+deny contains {
+	"id": "no-secrets-out",
+	"reason": "the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step",
+} if {
+	leaves
+	some class in {"credential", "card"}
+	class in input.facts.sensitive
+}

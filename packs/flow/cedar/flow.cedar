@@ -34,3 +34,19 @@ unless
     Action::"tag:untrusted", Action::"tag:trusted", Action::"tag:cognition", Action::"tag:checklist"
   ]
 };
+
+// This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+@id("mask-credentials")
+@redact("credential")
+forbid (principal, action, resource);
+
+@id("no-masks-written")
+@reason("the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it")
+forbid (principal, action, resource)
+unless { action in Action::"tag:read" }
+when { context.facts.holds_mask };
+
+@id("no-secrets-out")
+@reason("the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step")
+forbid (principal, action in [Action::"tag:outbound", Action::"tag:cognition"], resource)
+when { context.facts.sensitive.containsAny(["credential", "card"]) };

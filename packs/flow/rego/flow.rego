@@ -38,3 +38,24 @@ require_approval contains {
 } if {
 	not classified
 }
+
+# This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+redact contains {"id": "mask-credentials", "classes": ["credential"]}
+
+deny contains {
+	"id": "no-masks-written",
+	"reason": "the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it",
+} if {
+	not "read" in input.capability.tags
+	input.facts.holds_mask
+}
+
+deny contains {
+	"id": "no-secrets-out",
+	"reason": "the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step",
+} if {
+	some tag in {"outbound", "cognition"}
+	tag in input.capability.tags
+	some class in {"credential", "card"}
+	class in input.facts.sensitive
+}

@@ -17,6 +17,7 @@ from foresign.gate.janitor import Janitor
 from foresign.gate.keeper import PackKeeper
 from foresign.gate.visibility import Visibility
 from foresign.model.clock import Clock, system_clock
+from foresign.model.text import JsonObject
 from foresign.plans.plans import Plans
 from foresign.plans.runner import Runner
 from foresign.policy.pack import Pack
@@ -34,7 +35,7 @@ async def running(
 ) -> AsyncIterator[Services]:
     meter = meter or Meter()
     async with AsyncExitStack() as stack:
-        keeper = PackKeeper(await Pack.load(read_source(config.policy.dir), config.policy), config.policy)
+        keeper = PackKeeper(await Pack.load(read_source(config.policy.dir), config.policy), config)
         stack.push_async_callback(keeper.close)
         store = Store(stack.enter_context(open_log(config, clock, serving=True)))
         stack.push_async_callback(store.close)
@@ -60,7 +61,12 @@ async def running(
             stack.push_async_callback(cognition.close)
             registry.add_built_in("cognition", cognition.bindings())
         if config.checklist.enabled:
-            registry.add_built_in("checklist", Checklists(store).bindings(), prefixed=False)
+
+            def masked_for_storage(plan: JsonObject) -> JsonObject:
+                masked: JsonObject = keeper.pack.facts.all_detectors.scanner(config.audit.redact).mask(plan).value
+                return masked
+
+            registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)
 
         reviewer = Reviewer(registry, store, built_in_capabilities(config), config.policy)
         await stack.enter_async_context(in_background(supervisors(config, registry, controls.pin)))

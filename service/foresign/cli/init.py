@@ -26,6 +26,9 @@ state_dir = ".foresign"      # the log and its signing key: keep it private, and
 dir = "policies"
 strict = true                # refuse a pack in which `foresign policy check` finds an error
 
+[audit]
+redact = ["credential"]      # masked in the stored copy of arguments and results
+
 [stdio]                      # who is calling over standard input and output
 principal = "agent"
 groups = []

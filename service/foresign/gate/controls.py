@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache, partial
+from typing import Any
 
 from sqlalchemy import Connection
 
 from foresign.capabilities.binding import Binding
+from foresign.config import AuditConfig
 from foresign.errors import StoreError
 from foresign.identity.tokens import all_tokens
 from foresign.model.call import Call
@@ -21,6 +23,7 @@ from foresign.model.secrets import Hidden, hide
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
 from foresign.policy.pack import Pack
+from foresign.sensitive.scanner import Scanner
 from foresign.store import pauses, pins
 from foresign.store.keys import KeyFile
 from foresign.store.log import READ_REVISION, Transaction
@@ -32,15 +35,25 @@ POLL_SECONDS = 1
 
 @dataclass(frozen=True)
 class Secrets:
-    """Which of a call's arguments are secret: by the pack's names, and by these tool definitions."""
+    """What of a call may not be stored: arguments that the pack or these definitions name, and the scanner's finds."""
 
     names: frozenset[str] = frozenset()
     definitions: tuple[str, ...] = ()
+    scanner: Scanner | None = None
+
+    def mask(self, value: Any) -> Any:
+        return self.scanner.mask(value).value if self.scanner else value
 
     def hide(self, arguments: JsonObject, keys: KeyFile, *known: Shape) -> Hidden | None:
-        if self == NO_SECRETS:
-            return None
-        return hide(arguments, self.names, [*map(_shape_in, self.definitions), *known], keys.keyed_hash)
+        shapes, hidden = [*map(_shape_in, self.definitions), *known], None
+        if self.names or self.definitions:
+            hidden = hide(arguments, self.names, shapes, keys.keyed_hash)
+        if (
+            self.scanner
+            and (masked := self.scanner.mask(hidden.arguments if hidden else arguments, shows_syntax=True)).counts
+        ):
+            return Hidden(masked.value, (*(hidden.values if hidden else ()), *sorted(masked.finds)))
+        return hidden
 
 
 NO_SECRETS = Secrets()
@@ -91,11 +104,12 @@ class Controls:
     def holds_back(self, capability: Capability) -> bool:
         return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
 
-    def secrets_of(self, capability: str, pack: Pack, *, is_known: bool) -> Secrets:
+    def secrets_of(self, capability: str, pack: Pack, audit: AuditConfig, *, is_known: bool) -> Secrets:
         """By name, so that it works while the upstream is down. A misspelt name could have meant any tool."""
+        scanner = pack.facts.all_detectors.scanner(audit.redact) if audit.redact else None
         if is_known or capability in self.pins:
-            return Secrets(pack.secret_arguments_of(capability), self.secret_definitions.get(capability, ()))
-        return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()))
+            return Secrets(pack.secret_arguments_of(capability), self.secret_definitions.get(capability, ()), scanner)
+        return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()), scanner)
 
 
 class ControlsKeeper:

@@ -25,9 +25,10 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
     13. The call is not a step that has been sent before, nobody has said no, and every approval that it needs is there.
     14. The ruling is recorded. If the call runs, its step is claimed, and it is added to history.
 `submit`
-    15. The handler is called.
+    15. The handler is called. What it says meanwhile is masked, as its result will be.
 `complete`
-    16. The outcome is recorded, and history learns from the result before the caller sees it.
+    16. What the decision's redact rules name is masked. If that fails, the result is withheld.
+    17. The outcome is recorded, and history learns from the result before the caller sees it.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import structlog
 
@@ -52,16 +53,19 @@ from foresign.gate.keeper import PackKeeper
 from foresign.gate.own_files import OwnFiles
 from foresign.gate.recorder import Authorized, Permit, Recorder
 from foresign.gate.records import NOT_JUDGED, Draft, grounds_of
+from foresign.gate.redaction import RedactingChannel, Redactor
 from foresign.gate.traffic import Traffic
 from foresign.history.live import LiveHistory, Recall
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Channel, Confirmation, Outcome, Response, Ruling
+from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import Footprint
 from foresign.model.principal import Caller
 from foresign.model.text import is_large
 from foresign.policy.decide import decide
 from foresign.policy.facts import FROM_SIGHTINGS, gather, situation_of
+from foresign.policy.pack import Pack
 from foresign.store import claims
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
@@ -108,6 +112,8 @@ class Gate:
         ruling, permit = await self.authorize(call, channel.trace)
         if permit is None:
             return Response(ruling)
+        if permit.redactor:
+            channel = RedactingChannel(channel, permit.redactor)
         try:
             outcome = await invoke(permit.binding, permit.call, channel)  # 15
         except asyncio.CancelledError:
@@ -121,7 +127,13 @@ class Gate:
 
     async def complete(self, permit: Permit, outcome: Outcome) -> Outcome:
         """Return what the caller may see."""
-        self._recorder.close(permit, outcome)  # 16
+        if redactor := permit.redactor:
+            try:
+                outcome = await redactor.outcome(outcome)  # 16
+            except asyncio.CancelledError:
+                self._recorder.close(permit, redactor.withheld(outcome, "its caller left while it was scanned"))
+                raise
+        self._recorder.close(permit, outcome)  # 17
         if (pack := self._packs.pack).may_need & FROM_SIGHTINGS:
             await self._history.learn(permit.call, pack.profile_of(permit.binding.capability), outcome.result)
         return outcome
@@ -135,15 +147,21 @@ class Gate:
         ruling, _ = await self._rule_on(call, {}, stored)
         return ruling, stored if ruling.allowed else None
 
+    async def redact_stored(self, call: Call, ruling: Ruling, result: Any) -> Any:
+        """Step 16, for a result that was stored before the rule was written. Raises `ScanError`."""
+        capability = Capability(*call.capability.partition(".")[::2])
+        redactor = self._redactor(call, capability, ruling.decision, self._packs.pack)
+        return (await redactor.message({"data": result}))["data"] if redactor else result
+
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
-        draft = self._draft(call, refusal, registered=registered)
+        draft = self._refused(call, refusal, registered=registered)
         authorized = await self._recorder.ruling(self._recorder.queue(draft, partial(self._commit, draft, None)))
         return Response(authorized[0] if authorized else Ruling(refusal))
 
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
-        self._store.write_soon(partial(self._commit, self._draft(call, refusal), None))
+        self._store.write_soon(partial(self._commit, self._refused(call, refusal), None))
 
     def turn_away(self, caller: Caller, reason: str) -> Response:
         """Refuse at once for want of room. Such refusals are counted in the log, which may be what is overloaded."""
@@ -248,7 +266,10 @@ class Gate:
             clearance = Clearance(draft.decision)
         elif draft.stored:
             reason = "it ran earlier, and what was stored of its result is handed out"
-            clearance = Clearance(Decision(Effect.ALLOW, reason, claims.rules_of(draft.stored)), allowed=True)
+            handed_out = Decision(
+                Effect.ALLOW, reason, claims.rules_of(draft.stored), redactions=draft.decision.redactions
+            )
+            clearance = Clearance(handed_out, allowed=True)
         elif call.step and not call.dry_run and claims.is_claimed(transaction.connection, call.step):
             clearance = Clearance(Decision.refusal(Cause.ALREADY_DISPATCHED, "this step has already been dispatched"))
         elif draft.decision.effect is Effect.REQUIRE_APPROVAL:
@@ -262,7 +283,16 @@ class Gate:
             self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
         if runs and call.step:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
-        return ruling, Permit(call, draft.binding, draft.hidden) if runs and draft.binding else None
+        if not (runs and draft.binding):
+            return ruling, None
+        redactor = self._redactor(call, draft.binding.capability, draft.decision, draft.pack)
+        return ruling, Permit(call, draft.binding, draft.hidden, draft.secrets, redactor)
+
+    def _redactor(self, call: Call, capability: Capability, decision: Decision, pack: Pack) -> Redactor | None:
+        if not decision.redactions:
+            return None
+        scanner = pack.facts.all_detectors.scanner(decision.masked_classes)
+        return Redactor(scanner, capability, call.caller.principal.id, self._aside)
 
     def _is_current(self, draft: Draft, controls: Controls) -> bool:
         return (
@@ -272,12 +302,16 @@ class Gate:
         )
 
     def _secrets_of(self, draft: Draft, controls: Controls) -> Secrets:
-        return controls.secrets_of(draft.call.capability, draft.pack, is_known=draft.is_registered)
+        return controls.secrets_of(draft.call.capability, draft.pack, self._config.audit, is_known=draft.is_registered)
 
     def _draft(self, call: Call, decision: Decision = NOT_JUDGED, *, registered: bool = False) -> Draft:
         is_registered = registered or call.capability in self._registry.by_name
         server = self._registry.server_of(call.capability)
         return Draft(call, self._packs.pack, self._store.log.clock(), decision, server, is_registered)
+
+    def _refused(self, call: Call, refusal: Decision, *, registered: bool = False) -> Draft:
+        draft = self._draft(call, refusal, registered=registered)
+        return replace(draft, secrets=self._secrets_of(draft, self._controls.last_seen))
 
     async def _off_the_loop(self, draft: Draft, work: Callable[[], T]) -> T:
         return await self._aside.run(draft.call.caller.principal.id, work, large=draft.is_large)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import structlog
 
-from foresign.config import PolicyConfig
+from foresign.config import AuditConfig, Config
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.history.stored import keep_counts
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
-from foresign.policy.source import PackSource, is_pack_file, may_hold_data, read_source, visible_files
+from foresign.policy.source import FACTS_FILE, PackSource, is_pack_file, may_hold_data, read_source, visible_files
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
 from foresign.store.store import Store
@@ -28,15 +28,17 @@ logger = structlog.get_logger()
 
 
 class PackKeeper:
-    def __init__(self, pack: Pack, config: PolicyConfig) -> None:
+    def __init__(self, pack: Pack, config: Config) -> None:
         self.pack = pack
-        self._config = config
+        self._config = config.policy
+        self._audit = config.audit
         self._retired: list[Pack] = []
         self.vet: Callable[[PackSource], Awaitable[None]] | None = None
         """Raises for a pack that loads and must not come into force."""
 
     async def announce(self, store: Store) -> None:
         """Log the pack's text, before it decides anything."""
+        check_stored_masks(self.pack, self._audit)
         await store.write(partial(_record_pack, pack=self.pack))
 
     async def watch(self, store: Store, on_change: Callable[[], None]) -> None:
@@ -83,12 +85,20 @@ class PackKeeper:
             for engine in self.pack.engines:
                 await handover.enter_async_context(engine.handing_over())
             self._retired.append(pack := await Pack.load(source, self._config))  # closed, unless it comes into force
+            check_stored_masks(pack, self._audit)
             await store.write(partial(_record_pack, pack=pack))
             removed = sorted({rule.id for rule in self.pack.rules} - {rule.id for rule in pack.rules})
             self.pack, self._retired[-1] = pack, self.pack
         (logger.warning if removed else logger.info)(
             "the policy was reloaded", policy=pack.digest, removed_rules=removed
         )
+
+
+def check_stored_masks(pack: Pack, audit: AuditConfig) -> None:
+    try:
+        pack.facts.all_detectors.check(audit.redact)
+    except ValueError as error:
+        raise FileError(pack.source.folder / FACTS_FILE, f"for audit.redact, {error}") from None
 
 
 def _fingerprint(folder: Path) -> object:

@@ -11,12 +11,14 @@ from foresign.aside import Aside
 from foresign.capabilities.binding import Binding
 from foresign.config import AuditConfig
 from foresign.errors import HandlerError, StoreError
+from foresign.gate.controls import Secrets
 from foresign.gate.records import Draft, outcome_details
+from foresign.gate.redaction import Redactor
 from foresign.gate.traffic import Traffic
 from foresign.model.call import Call, Outcome, Ruling
 from foresign.model.decision import Cause, Decision
 from foresign.model.secrets import Hidden
-from foresign.model.text import is_large
+from foresign.model.text import JsonObject, is_large
 from foresign.store.log import Job, Transaction
 from foresign.store.processes import has_outcome
 from foresign.store.store import PATIENCE_SECONDS, Store, Urgency
@@ -37,6 +39,8 @@ class Permit:
     call: Call
     binding: Binding
     hidden: Hidden | None
+    secrets: Secrets
+    redactor: Redactor | None
     issued: float = field(default_factory=time.perf_counter)
     is_closed: bool = False
 
@@ -98,20 +102,28 @@ class Recorder:
 
     def _record_outcome(self, permit: Permit, outcome: Outcome) -> None:
         call, seconds, now = permit.call, time.perf_counter() - permit.issued, self._store.log.clock()
-        fields = {
+        fields: JsonObject = {
             "call": call.id,
             "principal": call.caller.principal.id,
             "capability": call.capability,
             "status": outcome.status,
             "duration_ms": round(seconds * 1000, 3),
         }
+        if redactor := permit.redactor:
+            fields |= (
+                {"withheld": True, "status": redactor.withheld_status}
+                if redactor.withheld_status
+                else {"redacted": dict(redactor.counts)}
+            )
         self._meter.timed("handler", seconds)
         self._meter.finished(permit.binding.capability.server, outcome.status)
         self._traffic.owe(call.id)
 
         def details() -> dict[str, str]:
             try:
-                return outcome_details(outcome, permit.hidden, self._config.max_result_bytes, self._store.log.keys)
+                return outcome_details(
+                    outcome, permit.hidden, permit.secrets.scanner, self._config.max_result_bytes, self._store.log.keys
+                )
             except Exception as error:  # that the call ended still belongs in the log
                 logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))
                 return {}

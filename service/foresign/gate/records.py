@@ -7,8 +7,9 @@ from hashlib import sha256
 
 from foresign.approvals.clearance import Clearance, Held, fingerprint_of
 from foresign.capabilities.binding import Binding
-from foresign.errors import ArgumentError
+from foresign.errors import ArgumentError, ForesignError, ScanError
 from foresign.gate.controls import NO_SECRETS, Secrets
+from foresign.gate.redaction import mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
@@ -20,6 +21,7 @@ from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
 from foresign.policy.facts import shown_of
 from foresign.policy.pack import Pack
+from foresign.sensitive.scanner import Scanner
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.tables import Dispatch
@@ -84,11 +86,13 @@ class Draft:
             try:
                 known = [self.binding.capability.shape] if self.binding else []
                 self.hidden = self.secrets.hide(self.call.arguments, keys, *known)
-            except (ArgumentError, RecursionError) as error:
-                reason = str(error) if isinstance(error, ArgumentError) else "the arguments are nested too deeply"
+            except (ArgumentError, ScanError, RecursionError) as error:
+                reason = str(error) if isinstance(error, ForesignError) else "the arguments are nested too deeply"
                 self.decision, self.subject = Decision.refusal(Cause.INVALID_ARGUMENTS, reason), None
                 return
             self.details["arguments"] = to_json(self.hidden.arguments) if self.hidden else self.arguments.text
+        if self.secrets.scanner and self.decision.effect is not Effect.ALLOW:  # it may quote the call
+            self.decision = replace(self.decision, reason=self.secrets.mask(self.decision.reason))
         if self.hidden:
             self.decision = replace(self.decision, reason=self.hidden.scrub(self.decision.reason))
         if self.subject:
@@ -112,6 +116,8 @@ class Draft:
             "tracestate": self.trace.get("tracestate"),
             "step": call.step and call.step.step,
         }
+        if not self.is_registered or self.trace or decision.cause:  # then the agent wrote some of these
+            details = self.secrets.mask(details)
         texts = {name: to_json(value) for name, value in details.items() if value is not None}
         record = transaction.append("decision", self._fields(clearance, process), texts | self.details, time=self.now)
         return Ruling(
@@ -134,6 +140,7 @@ class Draft:
             "stored_result": is_handed_out,
             "incomplete": call.incomplete,
             "secrets": bool(self.hidden),
+            "redact": list(dict.fromkeys(it.rule for it in decision.redactions)),
             "plan": call.step and call.step.plan,
             "required": self._required(decision),
             "approval": clearance.approval_id,
@@ -170,10 +177,14 @@ class Draft:
         return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
 
 
-def outcome_details(outcome: Outcome, hidden: Hidden | None, max_bytes: int, keys: KeyFile) -> dict[str, str]:
+def outcome_details(
+    outcome: Outcome, hidden: Hidden | None, scanner: Scanner | None, max_bytes: int, keys: KeyFile
+) -> dict[str, str]:
     """Past `max_bytes`, a fingerprint and a size stand for the value."""
     details = {}
     for name, value in {"result": outcome.result, **({"answers": outcome.answers} if outcome.answers else {})}.items():
+        if scanner:
+            value = (mask_message(scanner, value) if isinstance(value, dict) else scanner.mask(value)).value
         if len(text := to_json(value)) <= max_bytes and hidden:
             text = to_json(hidden.scrub(value))
         if len(text) <= max_bytes:

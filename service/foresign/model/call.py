@@ -65,6 +65,8 @@ class Channel:
     offers: Mapping[str, Any] = MappingProxyType({})
     """The client's MCP capabilities."""
     trace: Mapping[str, str] = MappingProxyType({})
+    masks: frozenset[str] = frozenset()
+    """The classes of data that it masks."""
     early_answers: Mapping[str, Any] = MappingProxyType({})
     """Always empty: an answer that comes before its question has not been judged, and is dropped."""
 
@@ -89,6 +91,7 @@ class RelayChannel(Channel):
             caller.offers,
             caller.trace,
         )
+        self.masks = caller.masks
         self._caller = caller
 
     async def log(self, params: JsonObject) -> None:

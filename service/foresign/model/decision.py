@@ -44,12 +44,25 @@ class Requirement:
 
 
 @dataclass(frozen=True)
+class Redaction:
+    """A rule that has some classes of data masked in whatever the call gives back."""
+
+    rule: str
+    classes: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Decision:
     effect: Effect
     reason: str
     rules: tuple[str, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     cause: Cause | None = None
+    redactions: tuple[Redaction, ...] = ()
+
+    @property
+    def masked_classes(self) -> frozenset[str]:
+        return frozenset().union(*(it.classes for it in self.redactions))
 
     @classmethod
     def refusal(cls, cause: Cause, reason: str) -> "Decision":

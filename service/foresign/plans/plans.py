@@ -1,6 +1,7 @@
 """Stored plans. A plan belongs to the principal and scope that made it, and nobody else can tell that it exists."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from foresign.model.text import JsonObject, digest_of, is_large, to_json
 from foresign.model.times import stamp
 from foresign.plans.plan import Plan, Step, make_steps
 from foresign.plans.report import StepReport
+from foresign.sensitive.scanner import Masked
 from foresign.store.claims import DISPATCH, claimed_steps, row_of
 from foresign.store.log import Transaction
 from foresign.store.overview import PLAN
@@ -51,7 +53,7 @@ class Plans:
         self._registry = registry
         self._aside = aside
         self._lifetime = config.planning.plans_expire
-        self._max_stored = config.audit.max_result_bytes
+        self._audit = config.audit
         self._unstored: TTLCache[str | StepKey, tuple[Any, int]] = TTLCache(
             config.limits.message_bytes, self._lifetime, getsizeof=lambda kept: kept[1] + ENTRY_BYTES
         )
@@ -66,7 +68,7 @@ class Plans:
             # A model that retries often rewords its descriptions, so only what would run counts.
             digest = keys.keyed_hash(digest_of([[step.id, step.capability, step.input] for step in steps]))
             secret_size = len(to_json([vars(step) for step in steps])) if any(secrets) else 0
-            return steps, secret_size, {**_storable(objective, steps, secrets), "digest": digest}
+            return steps, secret_size, {**_storable(objective, steps, secrets, self._masked), "digest": digest}
 
         steps, secret_size, row = await self._aside.run(caller.principal.id, prepare, large=is_large(drafts))
 
@@ -114,12 +116,15 @@ class Plans:
         key, result, kept = StepKey(plan.id, report.step.id), [report.output, report.error], report
 
         def repeats_a_secret() -> bool:
-            return bool(hidden and hidden.scrub(result) != result)
+            """A masked copy is not stored instead, as a later step would take it for the value."""
+            return bool(hidden and hidden.scrub(result) != result) or bool(self._masked(result).counts)
 
-        if size > self._max_stored:
+        if size > self._audit.max_result_bytes:
             kept = report.without_result("its result was not stored (audit.max_result_bytes)")
-        elif hidden is not None and await self._aside.run(principal, repeats_a_secret):
-            kept = report.without_result("its result was not stored, as it repeats a secret")
+        elif bool(hidden or self._audit.redact) and await self._aside.run(
+            principal, repeats_a_secret, large=is_large([result, hidden and hidden.values])
+        ):
+            kept = report.without_result("its result was not stored, as it holds a secret")
         if kept is not report:
             self._keep(key, report.as_json(), size)
         change = update(DISPATCH).where(row_of(key)).values(status=report.status, report=to_json(kept.as_json()))
@@ -129,11 +134,17 @@ class Plans:
         change = update(PLAN).where(PLAN.c.id == plan.id, PLAN.c.held != held).values(held=held)
         await self._store.write(lambda transaction: transaction.connection.execute(change))
 
+    def _masked(self, value: Any) -> Masked:
+        return self._packs.pack.facts.all_detectors.scanner(self._audit.redact).mask(value)
+
     async def _secrets_of(self, capabilities: list[str]) -> list[Secrets]:
         if any(name not in self._registry.by_name for name in capabilities):
             await self._registry.started()  # a server's schemas may declare some
         controls, pack = await self._controls.latest(), self._packs.pack
-        return [controls.secrets_of(name, pack, is_known=name in self._registry.by_name) for name in capabilities]
+        return [
+            controls.secrets_of(name, pack, self._audit, is_known=name in self._registry.by_name)
+            for name in capabilities
+        ]
 
     def _find(self, connection: Connection, caller: Caller, which: ColumnElement[bool], *columns: Any) -> Any:
         theirs = (PLAN.c.scope == caller.scope) & (PLAN.c.principal == caller.principal.id)
@@ -152,7 +163,9 @@ class Plans:
             self._unstored[key] = value, size
 
 
-def _storable(objective: str, steps: list[Step], secrets: list[Hidden | None]) -> JsonObject:
+def _storable(
+    objective: str, steps: list[Step], secrets: list[Hidden | None], mask: Callable[[Any], Masked]
+) -> JsonObject:
     stored = [
         replace(step, input=it.arguments, fault=SECRET_FAULT) if it else step
         for step, it in zip(steps, secrets, strict=True)
@@ -161,4 +174,6 @@ def _storable(objective: str, steps: list[Step], secrets: list[Hidden | None]) -
         scrub = Hidden({}, tuple(value for it in secrets if it for value in it.values)).scrub
         objective = scrub(objective)
         stored = [replace(it, description=scrub(it.description), rationale=scrub(it.rationale)) for it in stored]
+    objective, *prose = mask([objective, *([it.description, it.rationale] for it in stored)]).value
+    stored = [replace(it, description=said[0], rationale=said[1]) for it, said in zip(stored, prose, strict=True)]
     return {"objective": to_json(objective), "steps": to_json([vars(step) for step in stored])}

@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from foresign.aside import Aside, Turns
-from foresign.errors import ArgumentError, StoreError
+from foresign.errors import ArgumentError, ScanError, StoreError
 from foresign.gate.gate import Gate
 from foresign.model.arguments import Unfit
 from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, StepKey
@@ -135,6 +135,11 @@ class Runner:
             refused = StepReport.of(step, Response(ruling), 0)
             return replace(refused, error=f"It was sent earlier, and its result is withheld. {refused.error}"), 0
         report = self.plans.report_in(stored, step)
+        try:
+            output, error = await self._gate.redact_stored(call, ruling, [report.output, report.error])
+            report = replace(report, output=output, error=error)
+        except ScanError as problem:
+            report = report.without_result(f"a redact rule withholds its result: {problem.message}")
         return report, await self._size_of(report, call)
 
     async def _size_of(self, report: StepReport, call: Call) -> int:

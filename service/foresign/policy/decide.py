@@ -9,16 +9,19 @@ so. The gate, the workbench and replay therefore get the same answer for the sam
 4. Else if an approval rule matches, it is held until every such rule is satisfied.
 5. Else it is allowed.
 
+A redact rule changes none of that. If the call is not denied, the decision names each one that matches.
+
 Arguments that a server could read in two ways are judged in both. A rule restricts the call if it matches either
 reading, and the call is allowed only if each reading is.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from foresign.errors import EngineDownError, EngineError
-from foresign.model.decision import Cause, Decision, Effect, Requirement
-from foresign.policy.rules import Engine, Match
+from foresign.model.decision import Cause, Decision, Effect, Redaction, Requirement
+from foresign.policy.rules import Engine, Masking, Match, RuleKind
 from foresign.policy.situation import Situation
 
 
@@ -35,17 +38,20 @@ async def decide(pack: Rules, situation: Situation) -> Decision:
         cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
         return Decision.refusal(cause, f"the policy could not be evaluated: {error.message}")
 
-    def matching(effect: Effect) -> list[Match]:
+    def matching(effect: RuleKind) -> list[Match]:
         return [match for matches in readings for match in matches if match.effect is effect]
 
     if denials := matching(Effect.DENY):  # 2
-        return _decided_by(denials, "denied by rule {}")
+        return _decided_by(Effect.DENY, denials, "denied by rule {}")
     if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in readings):  # 3
         return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {situation.capability.name}")
     if holds := matching(Effect.REQUIRE_APPROVAL):  # 4
         requirements = dict.fromkeys(Requirement(match.id, match.approvers, match.quorum) for match in holds)
-        return _decided_by(holds, "rule {} requires approval", tuple(requirements))
-    return _decided_by(matching(Effect.ALLOW), "allowed by rule {}")  # 5
+        decision = _decided_by(Effect.REQUIRE_APPROVAL, holds, "rule {} requires approval", tuple(requirements))
+    else:  # 5
+        decision = _decided_by(Effect.ALLOW, matching(Effect.ALLOW), "allowed by rule {}")
+    redactions = dict.fromkeys(Redaction(match.id, match.classes) for match in matching(Masking.REDACT))
+    return replace(decision, redactions=tuple(redactions)) if redactions else decision
 
 
 async def matches_of(pack: Rules, situation: Situation) -> list[Match]:
@@ -53,8 +59,10 @@ async def matches_of(pack: Rules, situation: Situation) -> list[Match]:
     return [match for engine in pack.engines for match in await engine.matches(situation)]
 
 
-def _decided_by(matches: list[Match], default_reason: str, requirements: tuple[Requirement, ...] = ()) -> Decision:
+def _decided_by(
+    effect: Effect, matches: list[Match], default_reason: str, requirements: tuple[Requirement, ...] = ()
+) -> Decision:
     matches = sorted(matches, key=lambda match: match.id)
     reasons = dict.fromkeys(match.reason or default_reason.format(match.id) for match in matches)
     rules = dict.fromkeys(match.id for match in matches)
-    return Decision(matches[0].effect, "; ".join(reasons), tuple(rules), requirements)
+    return Decision(effect, "; ".join(reasons), tuple(rules), requirements)

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,7 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from foresign.errors import did_you_mean
+from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, validate
 from foresign.model.capability import BUILT_IN_SERVERS, Capability
 from foresign.model.text import JsonObject
@@ -20,6 +21,7 @@ from foresign.model.times import Seconds
 from foresign.policy.globs import PathClasses
 from foresign.policy.shell.patterns import CommandClasses
 from foresign.policy.source import FACTS_FILE, PackSource
+from foresign.sensitive.scanner import Detectors, own_detector
 
 T = TypeVar("T")
 
@@ -61,6 +63,14 @@ def _valid_zone(name: str) -> str:
         advice = did_you_mean(name, available_timezones()) or "name one such as Europe/Berlin"
         raise ValueError(f"there is no time zone {name!r}; {advice}") from None
     return name
+
+
+def _line_of(problem: str, text: str) -> int | None:
+    """For a problem that starts with a key such as `detectors.ticket.0`."""
+    if not (key := re.match(r"(\w+)\.([\w-]+)", problem)):
+        return None
+    found = re.search(rf'^\[{key[1]}\].*?^[ \t]*"?{key[2]}"?[ \t]*=', text, re.MULTILINE | re.DOTALL)
+    return text.count("\n", 0, found.end()) + 1 if found else None
 
 
 def selects(selector: str, capability: str, tags: Collection[str]) -> bool:
@@ -116,6 +126,8 @@ class Time(Section):
 
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+ClassName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
+Pattern = Annotated[str, AfterValidator(lambda text: own_detector(text).pattern)]
 
 
 @dataclass(frozen=True)
@@ -140,6 +152,7 @@ class FactsFile(Section):
     commands: Annotated[dict[str, list[str]], AfterValidator(_valid_patterns)] = Field(default_factory=dict)
     sql_arguments: dict[str, Annotated[list[SqlArgument], OneOrMore]] = Field(default_factory=dict)
     sql: Sql = Field(default_factory=Sql)
+    detectors: dict[ClassName, Annotated[list[Pattern], OneOrMore, Field(min_length=1)]] = Field(default_factory=dict)
     time: Time = Field(default_factory=Time)
     counters: dict[str, Counter] = Field(default_factory=dict)
     destinations: Destinations = Field(default_factory=Destinations)
@@ -148,7 +161,11 @@ class FactsFile(Section):
     @classmethod
     def of(cls, source: PackSource) -> "FactsFile":
         file = source.folder / FACTS_FILE
-        return validate(cls, parse_toml(source.files.get(FACTS_FILE, ""), file), file)
+        data = parse_toml(text := source.files.get(FACTS_FILE, ""), file)
+        try:
+            return validate(cls, data, file)
+        except FileError as error:
+            raise FileError(file, error.problem, line=_line_of(error.problem, text), advice=error.advice) from None
 
     @cached_property
     def path_classes(self) -> PathClasses:
@@ -161,6 +178,10 @@ class FactsFile(Section):
     @property
     def counts_by_tag(self) -> bool:
         return any(it.startswith(TAG) for counter in self.counters.values() for it in counter.capabilities)
+
+    @cached_property
+    def all_detectors(self) -> Detectors:
+        return Detectors(self.detectors)
 
     @cached_property
     def zone(self) -> ZoneInfo:

@@ -44,7 +44,7 @@ class Pack:
         if source.ending_in(".rego"):
             from foresign.policy.rego.engine import RegoEngine  # OPA's client is slow to import
 
-            engines.append(await RegoEngine.start(source, facts.data, config))
+            engines.append(await RegoEngine.start(source, facts, config))
         return cls(source, facts, engines)
 
     @property

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Protocol
 
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect
@@ -10,15 +11,27 @@ from foresign.policy.situation import Needs, Situation
 MAX_QUORUM = 100
 
 
+class Masking(StrEnum):
+    REDACT = "redact"
+    """Such a rule neither allows nor denies."""
+
+
+RuleKind = Effect | Masking
+RULE_KINDS: dict[str, RuleKind] = {kind.value: kind for kind in (*Effect, *Masking)}
+
+
 @dataclass(frozen=True)
 class Match:
-    effect: Effect
+    effect: RuleKind
     id: str
     reason: str | None = None
     approvers: str = DEFAULT_APPROVERS
     quorum: int = 1
+    classes: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
+        if self.effect is Masking.REDACT and not self.classes:
+            raise ValueError("a redact rule must name some classes, such as credential")
         if type(self.quorum) is not int or not 0 < self.quorum <= MAX_QUORUM:
             raise ValueError(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {self.quorum!r}")
         if self.approvers == CALLER and self.quorum != 1:
@@ -30,7 +43,7 @@ class Rule:
     """Where a rule is written."""
 
     id: str
-    effect: Effect
+    effect: RuleKind
     file: str
     line: int
 

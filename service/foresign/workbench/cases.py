@@ -51,6 +51,7 @@ class Case(Section):
     expect: Effect
     rules: list[str] | None = None
     cause: Cause | None = None
+    redact: list[str] | None = None
 
     def as_trial(self, tools: Catalogue, config: Config) -> Trial:
         return Trial(
@@ -153,6 +154,7 @@ def as_case(name: str, trial: Trial, decision: Decision, subject: Subject | None
         case["history"] = {part: it for part, it in subject.history.as_json().items() if it}
     cause = decision.cause and decision.cause.value
     case |= {"time": stamp(trial.now), "expect": decision.effect.value, "rules": list(decision.rules), "cause": cause}
+    case["redact"] = sorted(decision.masked_classes)
     return {key: value for key, value in case.items() if value}
 
 

@@ -58,7 +58,7 @@ class Recorded:
         if "arguments" not in details or "context" not in details:
             raise NotReplayableError("its arguments have been erased")
         if body.get("secrets") and not with_secrets:
-            raise NotReplayableError("it has a secret argument, which is stored only as a hash")
+            raise NotReplayableError("it has a secret argument, which is stored only as a hash or a mask")
         if body.get("incomplete"):
             raise NotReplayableError("it is a dry run that lacked earlier steps' output")
         context = details["context"]

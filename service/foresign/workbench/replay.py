@@ -26,11 +26,13 @@ KINDS = {
     "newly_allowed": "Newly allowed",
     "newly_approvable": "Denied before, and now open to approval",
     "easier_approval": "Approval is easier",
+    "less_masked": "Less is masked",
+    "more_masked": "More is masked",
     "harder_approval": "Approval is harder",
     "newly_held": "Newly held",
     "newly_denied": "Newly denied",
 }
-LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval")
+LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval", "less_masked")
 # The rules' own answer was recorded. With any other cause, something else had the last word.
 RULES_DECIDED = (None, Cause.NO_ALLOW_RULE, Cause.POLICY_ERROR)
 
@@ -103,6 +105,7 @@ class Replay:
             body["policy"] == self._baseline.pack.digest
             and cause in RULES_DECIDED
             and body["decision"] != Effect.REQUIRE_APPROVAL
+            and "redact" not in body
         ):
             return Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause), after
         return await self._judge(self._baseline, trial, body["policy"], retraced), after
@@ -159,7 +162,11 @@ def _kind_of_change(before: Decision, after: Decision) -> str | None:
         return "newly_allowed" if after.effect is Effect.ALLOW else "newly_denied"
     if not _covers(after.requirements, before.requirements):
         return "easier_approval"
-    return None if _covers(before.requirements, after.requirements) else "harder_approval"
+    if before.masked_classes - after.masked_classes:
+        return "less_masked"
+    if not _covers(before.requirements, after.requirements):
+        return "harder_approval"
+    return "more_masked" if after.masked_classes - before.masked_classes else None
 
 
 def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:

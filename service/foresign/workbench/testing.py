@@ -62,6 +62,8 @@ def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Catalogu
 
 
 def _mismatch(case: Case, decision: Decision) -> str | None:
+    if decision.effect is case.expect and case.redact is not None and set(case.redact) != decision.masked_classes:
+        return f"expected masks for {sorted(case.redact)}, got them for {sorted(decision.masked_classes)}"
     same_rules = case.rules is None or set(case.rules) == set(decision.rules)
     if decision.effect is case.expect and same_rules:
         if case.cause is decision.cause or (case.cause is None and decision.cause is Cause.NO_ALLOW_RULE):

@@ -1,6 +1,7 @@
 """The checklist capabilities. Each is one transaction, so a refused change leaves nothing behind."""
 
 import uuid
+from collections.abc import Callable
 
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.checklist import items
@@ -16,23 +17,30 @@ from foresign.store.store import Store
 
 CAPABILITIES = [Capability("checklist", it["name"], it, frozenset({"checklist"})) for it in DEFINITIONS]
 
+Mask = Callable[[JsonObject], JsonObject]
+"""Takes out what may not be stored."""
+
 
 class Checklists:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, mask: Mask) -> None:
         self._store = store
+        self._mask = mask
 
     def bindings(self) -> list[Binding]:
         return [Binding(capability, self._handle) for capability in CAPABILITIES]
 
     async def _handle(self, call: Call, _channel: Channel) -> JsonObject:
         try:
-            return data_result(await self._store.write(lambda transaction: _Conversation(transaction, call).answer()))
+            return data_result(
+                await self._store.write(lambda transaction: _Conversation(transaction, call, self._mask).answer())
+            )
         except StoreError:
             raise HandlerError("the checklist could not be saved", advice="try again later") from None
 
 
 class _Conversation:
-    def __init__(self, transaction: Transaction, call: Call) -> None:
+    def __init__(self, transaction: Transaction, call: Call, mask: Mask) -> None:
+        self._mask = mask
         self._transaction = transaction
         self._call = call
         self._principal = call.caller.principal.id
@@ -84,7 +92,7 @@ class _Conversation:
     def _save(self, plan: JsonObject) -> JsonObject:
         items.settle_order(plan)
         plan["updatedAt"] = stamp(self._transaction.now)
-        checklists.save(self._transaction.connection, self._principal, plan)
+        checklists.save(self._transaction.connection, self._principal, self._mask(plan))
         return plan
 
 

@@ -76,4 +76,6 @@ class Backchannel:
             return certain[1]
         flights = [self._in_flight[call_id] for call_id in candidates if call_id in self._in_flight]
         callers = {(call.caller.principal.id, channel.client) for call, channel in flights}
-        return flights[-1][1] if len(callers) == 1 else None
+        # Whichever call it belongs to, it must be masked as that one's would be.
+        strictest = (it for _, it in reversed(flights) if all(other.masks <= it.masks for _, other in flights))
+        return next(strictest, None) if len(callers) == 1 else None

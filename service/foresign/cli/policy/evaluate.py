@@ -127,12 +127,13 @@ async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_ca
             "reason": decision.reason,
             "rules": decision.rules,
             "cause": decision.cause,
+            "redact": sorted(decision.masked_classes),
         }
         print_json({**verdict, "matched": matched, "policy": source.digest, "document": document})
     else:
         rules = ", ".join(f"{it['id']} ({it['effect']})" for it in matched) or "no rule"
-        print_fields(
-            {"Decision": decision.effect.upper(), "Reason": decision.reason, "Matched": rules, "Pack": source.digest}
-        )
+        fields = {"Decision": decision.effect.upper(), "Reason": decision.reason, "Matched": rules}
+        masks = {"Masks": ", ".join(sorted(decision.masked_classes))} if decision.redactions else {}
+        print_fields({**fields, **masks, "Pack": source.digest})
         if document:
             say("\n" + readable_json(document))

@@ -16,7 +16,7 @@ from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, is_large, to_json
-from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, parse_rules, terms_of
+from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, check_classes, is_constant, parse_rules, terms_of
 from foresign.policy.cedar.questions import Question, RuleSet, as_policies, describe, may_hold, request_for
 from foresign.policy.cedar.values import encode, encode_decimal
 from foresign.policy.cedar.worker import Worker
@@ -56,6 +56,7 @@ class CedarEngine:
         self.may_need = _needs_of(self.parsed)
         self._by_action: dict[str | None, list[CedarRule]] = defaultdict(list)
         for rule in self.parsed:
+            check_classes(rule, facts.all_detectors)
             for action in [None] if rule.actions is None else rule.actions:
                 self._by_action[action].append(rule)
         self._rule_set = lru_cache(maxsize=4096)(RuleSet)

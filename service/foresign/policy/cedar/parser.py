@@ -13,7 +13,8 @@ import cedarpy
 from foresign.errors import FileError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject
-from foresign.policy.rules import Match, Rule
+from foresign.policy.rules import Masking, Match, Rule, RuleKind
+from foresign.sensitive.scanner import Detectors
 
 # Cedar's parser recurses without a limit, and overflowing its stack would end the process.
 MAX_NESTING = 40
@@ -120,6 +121,13 @@ def terms_of(rule: JsonObject) -> list[JsonObject]:
     ]
 
 
+def check_classes(rule: CedarRule, detectors: Detectors) -> None:
+    try:
+        detectors.check(rule.match.classes)
+    except ValueError as error:
+        raise rule.statement.fault(f"rule {rule.match.id}: {error}", near="redact") from None
+
+
 def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
     rules = []
     for statement in _split(text, folder / name):
@@ -202,13 +210,19 @@ def _locate(statement: Statement, problem: str) -> FileError:
 
 def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
     notes = tree.get("annotations", {})
-    effect = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
+    effect: RuleKind = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
     if effect is Effect.ALLOW and notes.keys() & {"require_approval", "quorum"}:
         raise statement.fault("an approval annotation on a permit would hold nothing", advice="put it on a forbid")
     for name in notes.keys() - {"require_approval", "quorum"}:
         # Other annotations are the author's business, but a slip in these two would ask for less than was meant.
         if advice := did_you_mean(name, ("require_approval", "quorum")):
             raise statement.fault(f"unknown annotation @{name}", near=name, advice=advice)
+    if "redact" in notes and (effect is Effect.ALLOW or "require_approval" in notes):
+        raise statement.fault(
+            "@redact belongs on a forbid of its own", near="redact", advice="write it as a second rule"
+        )
+    if "redact" in notes:
+        effect = Masking.REDACT
     if "require_approval" in notes:
         effect = Effect.REQUIRE_APPROVAL
     quorum: Any = notes.get("quorum", "1") or ""
@@ -219,6 +233,7 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
             notes.get("reason"),
             notes.get("require_approval") or DEFAULT_APPROVERS,
             int(quorum) if quorum.isdecimal() else quorum,
+            frozenset((notes.get("redact") or "").replace(",", " ").split()),
         )
     except ValueError as error:
         raise statement.fault(str(error), near="quorum") from None

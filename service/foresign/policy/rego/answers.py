@@ -1,29 +1,31 @@
-"""The shapes that `allow`, `deny` and `require_approval` may have. Any other is an error."""
+"""The shapes that `allow`, `deny`, `require_approval` and `redact` may have. Any other is an error."""
 
 from typing import Any
 
 from foresign.errors import EngineError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import shorten, to_json
-from foresign.policy.rules import Match
+from foresign.policy.rules import Masking, Match, RuleKind
 
 MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
 
 
-def read_matches(effect: Effect, typed: Any, literals: frozenset[str]) -> list[Match]:
+def read_matches(effect: RuleKind, typed: Any, literals: frozenset[str]) -> list[Match]:
     match typed:
         case [] | [["boolean", False]]:
             return []
-        case [["boolean", True]]:
+        case [["boolean", True]] if effect is not Masking.REDACT:
             return [Match(effect, effect.value)]
         case [["set", list(members)]]:
             return [read_member(effect, member, literals) for member in members]
         case [[str(kind), _]]:
-            raise EngineError(f"`{effect}` must be a set or a boolean, but its type is {kind}")
+            raise EngineError(
+                f"`{effect}` must be a set{' or a boolean' * (effect is not Masking.REDACT)}, but its type is {kind}"
+            )
     raise EngineError(f"OPA's answer has no `{effect}`")
 
 
-def read_member(effect: Effect, member: Any, literals: frozenset[str]) -> Match:
+def read_member(effect: RuleKind, member: Any, literals: frozenset[str]) -> Match:
     fields = {"id": member} if isinstance(member, str) else member
     if not isinstance(fields, dict):
         raise EngineError(f"`{effect}` holds {shorten(to_json(member))}, which is neither a string nor an object")
@@ -34,6 +36,9 @@ def read_member(effect: Effect, member: Any, literals: frozenset[str]) -> Match:
             raise EngineError(f"`{effect}` holds an object with the unknown key {shorten(key)!r}: {advice}")
         if key in ("id", "reason", "approvers") and not (isinstance(value, str) and value):
             raise EngineError(f"`{effect}` holds an object whose `{key}` is not a non-empty string")
+    classes = fields.get("classes", []) if effect is Masking.REDACT else []
+    if not (isinstance(classes, list) and all(isinstance(it, str) for it in classes)):
+        raise EngineError(f"`{effect}` holds an object whose `classes` is not a list of names")
     written = fields.get("id")
     # An id that was built from the call could carry its arguments into the permanent part of the log.
     is_literal = written in literals
@@ -44,6 +49,7 @@ def read_member(effect: Effect, member: Any, literals: frozenset[str]) -> Match:
             shorten(reason, 1000) if (reason := fields.get("reason", None if is_literal else written)) else None,
             fields.get("approvers", DEFAULT_APPROVERS),
             fields.get("quorum", 1),
+            frozenset(classes),
         )
     except ValueError as error:
         raise EngineError(f"`{effect}`: {shorten(str(error))}") from None

@@ -7,8 +7,9 @@ from typing import Any
 from foresign.config import PolicyConfig
 from foresign.errors import EngineDownError, EngineError
 from foresign.model.decision import Effect
-from foresign.model.text import JsonObject, to_json
+from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.facts import FROM_HISTORY, needs_of
+from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
@@ -25,8 +26,9 @@ VARYING = ("arguments", "facts", "history", "time")
 class RegoEngine:
     language = "rego"
 
-    def __init__(self, modules: Modules, data: JsonObject, opa: OpaChild | RemoteOpa) -> None:
-        self._data = data
+    def __init__(self, modules: Modules, facts: FactsFile, opa: OpaChild | RemoteOpa) -> None:
+        self._data = facts.data
+        self._detectors = facts.all_detectors
         self.modules = modules
         self.rules = modules.rules
         self._is_shared = isinstance(opa, RemoteOpa)
@@ -43,7 +45,7 @@ class RegoEngine:
         self.opa = opa
 
     @classmethod
-    async def start(cls, source: PackSource, data: JsonObject, config: PolicyConfig) -> "RegoEngine":
+    async def start(cls, source: PackSource, facts: FactsFile, config: PolicyConfig) -> "RegoEngine":
         modules = Modules.of(source)
         opa: OpaChild | RemoteOpa
         if config.opa_url:
@@ -55,12 +57,19 @@ class RegoEngine:
         except BaseException:
             await opa.close()
             raise
-        return cls(modules, data, opa)
+        return cls(modules, facts, opa)
 
     async def matches(self, situation: Situation) -> list[Match]:
         document = situation.as_document(self._data)
         answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
-        return [match for effect in Effect for match in read_matches(effect, answer.get(effect), self.modules.literals)]
+        found = [
+            it for kind in self.modules.kinds for it in read_matches(kind, answer.get(kind), self.modules.literals)
+        ]
+        try:
+            self._detectors.check(kind for match in found for kind in match.classes)
+        except ValueError as error:
+            raise EngineError(f"`redact`: {shorten(str(error))}") from None
+        return found
 
     async def outlook(self, situation: Situation) -> Outlook:
         async def conditions(effect: Effect, form: str) -> list[Any]:
@@ -77,7 +86,9 @@ class RegoEngine:
     async def needs(self, situation: Situation) -> Needs:
         if self._is_shared or not self.may_need & FROM_HISTORY:
             return self.may_need
-        queries = [f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in Effect]
+        queries = [
+            f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in self.modules.kinds
+        ]
         try:
             left = {path for path, _ in references_in([await self._residue(situation, query) for query in queries])}
         except EngineError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from foresign.errors import FileError
 from foresign.model.decision import Effect
-from foresign.policy.rules import Rule
+from foresign.policy.rules import RULE_KINDS, Masking, Rule, RuleKind
 from foresign.policy.source import PackSource
 
 GATE_PACKAGE = "foresign_gate"
@@ -17,7 +17,9 @@ GATE_FILE = "foresign_gate.rego"
 STRING = r'"(?:[^"\\\n]|\\.)*"|`[^`]*`'
 COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{STRING}")
 PACKAGE = re.compile(r"^\s*package\s+(\S+)", re.MULTILINE)
-RULE_HEAD = re.compile(r"^[ \t]*(default[ \t]+)?(allow|deny|require_approval)\b(?=\s*(contains|if|:?=|\[|\{))", re.M)
+RULE_HEAD = re.compile(
+    r"^[ \t]*(default[ \t]+)?(allow|deny|require_approval|redact)\b(?=\s*(contains|if|:?=|\[|\{))", re.M
+)
 RULE_ID = re.compile(rf'\A\s*contains\s+({STRING})|"id"\s*:\s*({STRING})')
 
 
@@ -43,8 +45,8 @@ class Modules:
     literals: frozenset[str]
     """Every string written in the pack. Only these may stand in a record as rule ids."""
     rules: list[Rule]
-    defined: frozenset[Effect]
-    sets: frozenset[Effect]
+    defined: frozenset[RuleKind]
+    sets: frozenset[RuleKind]
     """Those that are defined with `contains`."""
 
     @classmethod
@@ -61,9 +63,14 @@ class Modules:
             if package == "foresign":
                 heads += RULE_HEAD.finditer(code)
                 rules += _rules_in(code, str(source.folder / name))
-        defined = frozenset(Effect(head[2]) for head in heads)
-        sets = frozenset(Effect(head[2]) for head in heads if head[3] == "contains")
+        defined = frozenset(RULE_KINDS[head[2]] for head in heads)
+        sets = frozenset(RULE_KINDS[head[2]] for head in heads if head[3] == "contains")
         return cls(source, files, frozenset(literals), rules, defined, sets)
+
+    @property
+    def kinds(self) -> list[RuleKind]:
+        """Those to ask OPA for."""
+        return [*Effect, *(self.defined & {Masking.REDACT})]
 
     def require_a_decision(self) -> None:
         if not self.defined:
@@ -82,7 +89,7 @@ class Modules:
     @property
     def gate_module(self) -> str:
         """Each answer names the pack that gave it, and each value's type: JSON cannot tell a set from an array."""
-        parts = [f'"{name}": [[type_name(v), v] | v := data.foresign.{name}]' for name in Effect]
+        parts = [f'"{name}": [[type_name(v), v] | v := data.foresign.{name}]' for name in self.kinds]
         answer = f'answer := {{"digest": "{self.source.digest}", {", ".join(parts)}}}'
         answers = "answers := [one | some question in input; one := answer with input as question]"
         return f"package {GATE_PACKAGE}\n\n{answer}\n\n{answers}\n"
@@ -96,4 +103,4 @@ def _rules_in(code: str, file: str) -> Iterator[Rule]:
         if not head[1]:
             text = re.split(r"\n(?=\w)", code[head.end() : end], maxsplit=1)[0]
             written = RULE_ID.search(text) if text.lstrip().startswith("contains") else None
-            yield Rule(_value_of(written[1] or written[2]) if written else head[2], Effect(head[2]), file, line)
+            yield Rule(_value_of(written[1] or written[2]) if written else head[2], RULE_KINDS[head[2]], file, line)

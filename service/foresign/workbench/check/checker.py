@@ -7,7 +7,7 @@ from dataclasses import replace
 from foresign.config import PolicyConfig
 from foresign.errors import FileError
 from foresign.model.shape import Shape
-from foresign.policy.cedar.parser import parse_rules
+from foresign.policy.cedar.parser import check_classes, parse_rules
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
@@ -50,7 +50,9 @@ class _Checker:
         checker, rules = CedarChecker(self.facts, self._tools, self._document), []
         for name, text in self._source.ending_in(".cedar").items():
             try:
-                rules += parse_rules(text, self._source.folder, name)
+                for rule in parse_rules(text, self._source.folder, name):
+                    rules.append(rule)
+                    check_classes(rule, self.facts.all_detectors)
             except FileError as error:
                 yield Finding.of(error)
         for rule in rules:
@@ -67,7 +69,7 @@ class _Checker:
             typed = await rego.check_strictly(copy, self._schema) if self._types else []
         readings = rego.readings(trees, modules, self.facts, self._tools)
         slips = await asyncio.to_thread(lambda: [it for reading in readings for it in self._check(reading)])
-        slips += heads.faults(trees)
+        slips += heads.faults(trees, self.facts.all_detectors)
         explained = {(it.file, it.line) for it in slips if it.severity == "error"}
         slips += [
             replace(it, rule=rego.rule_at(trees, modules, it)) for it in typed if (it.file, it.line) not in explained

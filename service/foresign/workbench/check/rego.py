@@ -12,6 +12,7 @@ from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.compiler import Workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
+from foresign.policy.rules import Masking
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import ITEM, Reading, Use
@@ -86,7 +87,7 @@ def _inlined(node: Any, constants: dict[str, Any]) -> Any:
 
 def _uses_in(rule: JsonObject, aliases: Aliases) -> tuple[list[Use], list[Use]]:
     """All its uses, and those comparisons that must hold for it to match."""
-    uses, certain, restricts = [], [], name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL)
+    uses, certain, restricts = [], [], name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL, Masking.REDACT)
     for expression in rule.get("body") or ():
         match expression["terms"]:
             case [{"value": [{"value": "assign"}]}, {"type": "var", "value": name}, value]:

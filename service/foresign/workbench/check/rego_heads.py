@@ -5,25 +5,28 @@ from collections.abc import Iterator
 from typing import Any
 
 from foresign.errors import EngineError, did_you_mean
-from foresign.model.decision import Effect
 from foresign.model.text import JsonObject
 from foresign.policy.rego.answers import read_member
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
+from foresign.policy.rules import RULE_KINDS, Masking, RuleKind
+from foresign.sensitive.scanner import CREDENTIAL, Detectors
 from foresign.workbench.check.findings import Finding
 
-EFFECTS = [effect.value for effect in Effect]
+EFFECTS = list(RULE_KINDS)
 # What other users of OPA call the rule that decides.
 DECIDING = ("decision", "violation", "violations", "result", "verdict", "response", "main", "permit", "forbid", "block")
 
 
-def faults(trees: dict[str, JsonObject]) -> Iterator[Finding]:
+def faults(trees: dict[str, JsonObject], detectors: Detectors) -> Iterator[Finding]:
     rules = [(file, package_of(tree), rule) for file, tree in trees.items() for rule in tree.get("rules", ())]
     reached = _reached(trees)
     roots = {package_of(tree).partition(".")[0] for tree in trees.values()}
     for file, package, rule in rules:
         name, line = name_of(rule), rule["location"]["row"]
         if package == "foresign" and name in EFFECTS:
-            yield from (Finding(file, line, *fault) for fault in _wrong_shapes(Effect(name), rule["head"]))
+            yield from (
+                Finding(file, line, *fault) for fault in _wrong_shapes(RULE_KINDS[name], rule["head"], detectors)
+            )
         elif (package, name) not in reached:
             yield from _unused(file, line, package, name, {it for it, _ in reached})
         for path, term in _references_of(rule):
@@ -75,11 +78,15 @@ def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:
     return references_in({**rule, "head": {key: it for key, it in rule["head"].items() if key != "ref"}})
 
 
-def _wrong_shapes(effect: Effect, head: JsonObject) -> Iterator[tuple[str, str | None]]:
+def _wrong_shapes(effect: RuleKind, head: JsonObject, detectors: Detectors) -> Iterator[tuple[str, str | None]]:
     if len(head["ref"]) > 1:
         yield f"{effect}[...] makes an object, where a set is needed", f"write `{effect} contains ...`"
     elif head.get("value", {}).get("type") in ("string", "number", "null", "array", "object"):
         yield f"{effect} must be a set or a boolean", None
+    elif effect is Masking.REDACT and (
+        head.get("key", {}).get("type") == "string" or head.get("value", {}).get("type") == "boolean"
+    ):
+        yield "redact must name its classes", 'write `redact contains {"id": "mask", "classes": ["credential"]}`'
     elif head.get("key", {}).get("type") == "object":
         members = {key["value"]: it for key, it in head["key"]["value"] if key["type"] == "string"}
         # A value that is computed gets the benefit of the doubt.
@@ -87,7 +94,10 @@ def _wrong_shapes(effect: Effect, head: JsonObject) -> Iterator[tuple[str, str |
             key: it["value"] if it["type"] in ("string", "number") else 1 if key == "quorum" else "?"
             for key, it in members.items()
         }
+        if (classes := members.get("classes")) and classes["type"] != "string":
+            listed = classes["value"] if classes["type"] in ("array", "set") else [{"type": "var"}]
+            known["classes"] = [it["value"] if it["type"] == "string" else CREDENTIAL for it in listed]
         try:
-            read_member(effect, known, frozenset())
-        except EngineError as error:
-            yield error.message, None
+            detectors.check(read_member(effect, known, frozenset()).classes)
+        except (EngineError, ValueError) as error:
+            yield str(error), None

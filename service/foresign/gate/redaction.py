@@ -1,0 +1,150 @@
+"""Masking all that a call gives its caller: its result, its error, and what it says while it runs."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jsonschema_rs
+import structlog
+
+from foresign.aside import Aside
+from foresign.errors import HandlerError, ProtocolError, ScanError
+from foresign.model.call import Channel, Outcome, RelayChannel, Status, text_result
+from foresign.model.capability import Capability
+from foresign.model.text import JsonObject, is_large, to_json
+from foresign.sensitive.scanner import Masked, Scanner
+from foresign.telemetry import describe_bug
+
+# The protocol's own words, which a mask would make unreadable; and encoded bytes, which it could only corrupt.
+FIXED = frozenset({"type", "role", "mimeType", "audience", "level", "mode", "method", "blob"})
+# Under these, keys and values are all the upstream's own.
+FREE_FORM = frozenset({"structuredContent", "_meta", "data", "input", "metadata"})
+ENDINGS = {Status.OK: "ran and succeeded", Status.ERROR: "ran and failed", Status.UNKNOWN: "may have had its effect"}
+MAX_ON_THE_SPOT = 256 * 1024
+
+logger = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Redactor:
+    """For one call."""
+
+    scanner: Scanner
+    capability: Capability
+    principal: str
+    aside: Aside
+    counts: Counter[str] = field(default_factory=Counter)
+    withheld_status: Status | None = None
+    """How the call really ended, if its result was withheld."""
+
+    async def outcome(self, outcome: Outcome) -> Outcome:
+        """It never raises: what cannot be masked is withheld."""
+        error = outcome.error
+        said = {"data": [error.message, error.data]} if isinstance(error, ProtocolError) else {}
+        try:
+            result = await self.message(outcome.result)
+            if isinstance(error, ProtocolError):
+                error = ProtocolError(error.code, *(await self.message(said, counts=False))["data"])
+            elif error and result is not outcome.result:
+                error = HandlerError(result["content"][0]["text"])
+            if result is not outcome.result and not await self._run(
+                partial(self._keeps_schema, outcome.result, result), result
+            ):
+                raise ScanError("with its masks it would break the tool's output schema")
+        except ScanError as problem:
+            return self.withheld(outcome, problem.message)
+        return replace(outcome, result=result, error=error)
+
+    def withheld(self, outcome: Outcome, why: str) -> Outcome:
+        self.withheld_status = outcome.status
+        text = f"the call {ENDINGS[outcome.status]}, but a redact rule withholds its result: {why}. Do not repeat it"
+        status = Status.ERROR if outcome.status is Status.OK else outcome.status  # so that no later step builds on it
+        return Outcome(status, text_result(text, is_error=True), HandlerError(text), outcome.answers)
+
+    async def message(self, message: JsonObject, *, counts: bool = True, on_the_spot: bool = False) -> JsonObject:
+        """Raises `ScanError`."""
+        masked = await self._run(partial(mask_message, self.scanner, message), None if on_the_spot else message)
+        self.counts.update(masked.counts if counts else ())
+        shown: JsonObject = masked.value
+        return shown
+
+    async def _run(self, work: Callable[[], Any], given: Any) -> Any:
+        try:
+            return await self.aside.run(self.principal, work, large=is_large(given))
+        except ScanError:
+            raise
+        except Exception as error:
+            logger.error("a result could not be scanned", **describe_bug(error))
+            raise ScanError("it could not be scanned") from None
+
+    def _keeps_schema(self, before: JsonObject, after: JsonObject) -> bool:
+        if before.get("structuredContent") == after.get("structuredContent"):
+            return True
+        validators = _validators_of(self.capability) if "outputSchema" in self.capability.definition else ()
+        return all(
+            it.is_valid(after["structuredContent"]) or not it.is_valid(before["structuredContent"]) for it in validators
+        )
+
+
+@lru_cache(maxsize=1024)
+def _validators_of(capability: Capability) -> list[jsonschema_rs.Validator]:
+    """Some clients check formats, and some do not."""
+    schema = capability.definition["outputSchema"]
+    return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=it) for it in (False, True)]
+
+
+def mask_message(scanner: Scanner, message: JsonObject) -> Masked:
+    """Mask an MCP result or notification, and leave its frame as it is."""
+    parts: list[Any] = []
+    _each_part(message, parts.append)
+    if not (masked := scanner.mask(parts)).counts:
+        return Masked(message)
+    shown = iter(masked.value)
+    return replace(masked, value=_each_part(message, lambda _: next(shown)))
+
+
+def _each_part(frame: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(frame, list):
+        return [_each_part(item, change) for item in frame]
+    if not isinstance(frame, dict):
+        return change(frame) if isinstance(frame, str) else frame
+    fixed = FIXED | {"data"} if frame.get("type") in ("image", "audio") else FIXED
+    return {
+        key: member
+        if key in fixed and not isinstance(member, dict)
+        else change(member)
+        if key in FREE_FORM
+        else _each_part(member, change)
+        for key, member in frame.items()
+    }
+
+
+class RedactingChannel(RelayChannel):
+    """A notification that cannot be masked is dropped, and a question that cannot is not put."""
+
+    def __init__(self, caller: Channel, redactor: Redactor) -> None:
+        super().__init__(caller)
+        self.wants_progress, self.masks = caller.wants_progress, redactor.scanner.classes
+        self._redactor = redactor
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        await self._tell({"message": message}, lambda it: self._caller.progress(progress, total, it["message"]))
+
+    async def log(self, params: JsonObject) -> None:
+        await self._tell(params, self._caller.log)
+
+    async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
+        try:
+            shown = {key: await self._redactor.message(question) for key, question in questions.items()}
+        except ScanError as error:
+            raise HandlerError(f"a redact rule withholds the question: {error.message}") from None
+        return await self._caller.ask(shown)
+
+    async def _tell(self, message: JsonObject, send: Callable[[JsonObject], Awaitable[None]]) -> None:
+        try:  # on the spot where that is bearable, as progress must keep its order
+            shown = await self._redactor.message(message, on_the_spot=len(to_json(message)) < MAX_ON_THE_SPOT)
+        except ScanError:
+            return
+        await send(shown)

@@ -1,0 +1,1 @@
+"""Finding credentials and personal data in text, and masking them."""

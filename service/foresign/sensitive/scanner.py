@@ -1,0 +1,212 @@
+"""Finding some classes of data in JSON values, and putting masks in their place."""
+
+import re
+import time
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import re2
+
+from foresign.errors import ScanError, did_you_mean
+from foresign.sensitive import passwords, personal, tokens
+from foresign.sensitive.detector import Detector
+
+CREDENTIAL = "credential"
+BUILT_IN = {
+    CREDENTIAL: [*tokens.DETECTORS, *passwords.DETECTORS],
+    "card": [personal.CARD],
+    "iban": [personal.IBAN],
+    "email": [personal.EMAIL],
+}
+MASK = re.compile(r"\[redacted:[\w-]+\]")
+BETWEEN_TEXTS = b"\0\n"
+# Finding every match of some patterns takes quadratic time, even where finding one does not.
+SPARE_SECONDS, SECONDS_A_BYTE = 2, 2e-6
+SYNTAX = re.compile(rb"""[;|&`()<>'"\\\n\r]|\$[{(]""")
+SYNTAX_OR_BLANK = re.compile(SYNTAX.pattern + rb"|\s|--|/\*")
+
+Find = tuple[int, int, str]
+
+
+@dataclass
+class Masked:
+    value: Any
+    """The very object that was given, if nothing was found."""
+    counts: Counter[str] = field(default_factory=Counter)
+    finds: set[str] = field(default_factory=set)
+
+
+def mask_of(kind: str) -> str:
+    return f"[redacted:{kind}]"
+
+
+def own_detector(pattern: str) -> Detector:
+    """Raises `ValueError` for a pattern that cannot be used."""
+    detector = Detector(pattern, is_own=True)
+    try:
+        if detector.compiled.search(b""):
+            raise ValueError(f"the pattern {pattern!r} matches empty text")
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace")
+        raise ValueError(f"the pattern {pattern!r} is not valid RE2, which has no look-around: {problem}") from None
+    return detector
+
+
+class Detectors:
+    """The built-in classes, and one pack's own."""
+
+    def __init__(self, own: Mapping[str, list[str]]) -> None:
+        self._by_class = {**BUILT_IN}
+        for kind, patterns in own.items():
+            self._by_class[kind] = [*BUILT_IN.get(kind, ()), *map(own_detector, patterns)]
+        self.classes = frozenset(self._by_class)
+        self.scanner = lru_cache(maxsize=256)(self._scanner)
+
+    def check(self, classes: Iterable[str]) -> None:
+        """Raises `ValueError` for a class that there is not."""
+        for kind in sorted(set(classes) - self.classes):
+            advice = did_you_mean(kind, self.classes) or f"the classes are {', '.join(sorted(self.classes))}"
+            raise ValueError(f"there is no detector class {kind!r}; {advice}")
+
+    def _scanner(self, classes: frozenset[str]) -> "Scanner":
+        self.check(classes)
+        return Scanner({kind: detectors for kind, detectors in self._by_class.items() if kind in classes})
+
+
+class Scanner:
+    def __init__(self, by_class: Mapping[str, list[Detector]]) -> None:
+        self.classes = frozenset(by_class)
+        self._detectors = [(kind, detector) for kind, detectors in by_class.items() for detector in detectors]
+
+    def mask(self, value: Any, *, shows_syntax: bool = False) -> Masked:
+        """Every string, key and whole number is looked into. A number that is masked becomes a string.
+
+        With `shows_syntax`, a mask ends before anything that a shell or a database could act on.
+        """
+        if not self._detectors:
+            return Masked(value)
+        texts: dict[str, None] = {}
+        named: set[tuple[str, str]] = set()
+        self._gather(value, "", texts, named)
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        finds = self._finds_in(encoded, shows_syntax=shows_syntax)
+        if not finds and not named:
+            return Masked(value)
+        listed, masked = list(texts), Masked(None)
+        changes = {listed[at]: _apply(encoded[at], found, masked.finds) for at, found in finds.items()}
+
+        def change(name: str, text: str) -> str | None:
+            if (name, text) in named:
+                masked.finds.add(text)
+                masked.counts[CREDENTIAL] += 1
+                return mask_of(CREDENTIAL)
+            shown, kinds = changes.get(text, (None, ()))
+            masked.counts.update(kinds)
+            return shown
+
+        masked.value = _rebuilt(value, "", change)
+        return masked
+
+    def classes_in(self, value: Any) -> list[str]:
+        texts: dict[str, None] = {}
+        named: set[tuple[str, str]] = set()
+        self._gather(value, "", texts, named)
+        finds = self._finds_in([text.encode(errors="surrogatepass") for text in texts], shows_syntax=False)
+        return sorted({kind for found in finds.values() for *_, kind in found} | ({CREDENTIAL} if named else set()))
+
+    def _gather(self, value: Any, name: str, texts: dict[str, None], named: set[tuple[str, str]]) -> None:
+        if isinstance(value, str):
+            texts[value] = None
+            if CREDENTIAL in self.classes and _names_a_secret(name[-40:]) and _is_secret(name, value):
+                named.add((name, value))
+        elif isinstance(value, dict):
+            label = _label_of(value)
+            for key, member in value.items():
+                texts[key] = None
+                self._gather(member, _name_of(key, label), texts, named)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                self._gather(item, name, texts, named)
+        elif type(value) is int:
+            texts[str(value)] = None
+
+    def _finds_in(self, texts: list[bytes], *, shows_syntax: bool) -> dict[int, list[Find]]:
+        """By each text's position. The built-in detectors read all the texts at one go, and find nothing across two."""
+        joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(it) + len(BETWEEN_TEXTS) for it in texts)]
+        deadline = time.thread_time() + SPARE_SECONDS + SECONDS_A_BYTE * len(joined)
+        finds: dict[int, list[Find]] = defaultdict(list)
+        for kind, detector in self._detectors:
+            for offset, text in zip(starts, texts, strict=False) if detector.is_own else [(0, joined)]:
+                for span in detector.spans(text):
+                    if time.thread_time() > deadline:
+                        raise ScanError(f"the search for {kind} takes too long")
+                    if span and (end := _safe_end(detector, text, *span) if shows_syntax else span[1]) > span[0]:
+                        at = bisect_right(starts, offset + span[0]) - 1
+                        finds[at].append((offset + span[0] - starts[at], offset + end - starts[at], kind))
+        return finds
+
+
+@lru_cache(maxsize=4096)
+def _names_a_secret(name: str) -> bool:
+    return bool(passwords.NAME.search(name.encode(errors="replace")))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return len(value) < 4096 and passwords.is_secret(
+        *(it.encode(errors="replace") for it in (name, value)), is_literal=True
+    )
+
+
+def _label_of(members: dict[str, Any]) -> Any:
+    return members.get("name") or members.get("key") or members.get("Name") or members.get("Key")
+
+
+def _name_of(key: str, label: Any) -> str:
+    """In {"name": "DB_PASSWORD", "value": ...}, the value goes by the name beside it."""
+    return label if key in ("value", "Value") and isinstance(label, str) else key
+
+
+def _safe_end(detector: Detector, text: bytes, start: int, end: int) -> int:
+    if detector is tokens.PRIVATE_KEY:  # its last line may be as short as a command
+        body = tokens.KEY_BODY.match(text, text.index(b"-----", start + 5) + 5)
+        return body.end() if body else start
+    syntax = None if detector.is_token else (SYNTAX if detector.is_own else SYNTAX_OR_BLANK).search(text, start, end)
+    return syntax.start() if syntax else end
+
+
+def _apply(text: bytes, finds: list[Find], values: set[str]) -> tuple[str, Collection[str]]:
+    """Finds that overlap share the mask of the first."""
+    parts, kinds, done = [], [], 0
+    for start, end, kind in sorted(finds, key=lambda find: (find[0], -find[1])):
+        values.add(text[start:end].decode(errors="ignore"))
+        if start >= done:
+            parts += [text[done:start], mask_of(kind).encode()]
+            kinds.append(kind)
+        done = max(done, end)
+    return b"".join([*parts, text[done:]]).decode(errors="surrogatepass"), kinds
+
+
+def _rebuilt(value: Any, name: str, change: Callable[[str, str], str | None]) -> Any:
+    if isinstance(value, dict):
+        label, rebuilt = _label_of(value), {}
+        for position, (key, member) in enumerate(value.items(), 1):
+            shown = change("", key) or key
+            is_taken = shown != key and (shown in rebuilt or shown in value)
+            rebuilt[f"{shown} ({position})" if is_taken else shown] = _rebuilt(member, _name_of(key, label), change)
+        return rebuilt
+    if isinstance(value, list | tuple):
+        return [_rebuilt(item, name, change) for item in value]
+    return (change(name, str(value)) or value) if isinstance(value, str) or type(value) is int else value
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from strings_in(item)
