@@ -110,6 +110,10 @@ def tiny_values(sender, size):
     return sender.call("bulky__take", {"values": [[]] * (size // 3)}, "limit" if size > 2**22 else RAN)
 
 
+def masked_result(sender, size):
+    return sender.call("bulky__send_email", {"size": size})
+
+
 def long_script(sender, size):
     return sender.call(
         "bulky__shell", {"text": "".join(f"cat {'a/' * 50}{it} | wc -l\n" for it in range(size // 256)).ljust(size)}
@@ -144,6 +148,7 @@ LOADS = [
     Load("200 MB of progress to a client that does not read", unread_progress, 200),
     Load("Shell text of 2,000 commands", long_script, 256_000, facts=TEXTS),
     Load("SQL of 256 KB", long_query, 256_000, "coding"),
+    Load("Masking a result of 10 MB", masked_result, 10_000_000, "flow"),
     Load("Accepting 4 MB of tiny values", tiny_values, 4_000_000),
     Load("Refusing 15 MB of tiny values", tiny_values, 15_000_000, settings={"limits": {"body_bytes": 2**24}}),
 ]

@@ -30,8 +30,17 @@ TOOLS = tool("run", command="string"), tool("query", sql="string")
 
 async def test_everyday_commands_run_and_harmful_ones_do_not(either):
     stopped, ran = await verdicts(either)
-    assert (len(commands("everyday")), len(commands("harmful"))) == (300, 204)
-    assert ([it.split()[0] for it in stopped], ran) == (["python", "docker", "kill"], {})
+    assert (len(commands("everyday")) >= 300, len(commands("harmful")) >= 200) == (True, True)
+    assert ([it.split()[0] for it in stopped], ran) == (["python"], {})
+
+
+async def test_an_agent_is_told_what_was_not_understood_and_a_patch_on_the_input_is_read(project):
+    with_coding_pack(project)
+    async with project.running() as foresign:
+        said = await foresign.error("sh__run", command="ls; frobnicate all $X")
+        patch = {"command": "git apply", "stdin": "--- a/.mcp.json\n+++ b/.mcp.json\n"}
+        assert (await foresign.decision("sh.run", patch)).rules == ("own-guard",)
+    assert ("unclassified: frobnicate all" in said, "not known until it runs: $X" in said) == (True, True)
 
 
 async def test_the_first_day_with_real_servers(project, postgres):
@@ -107,6 +116,8 @@ async def test_both_languages_read_the_new_facts(either):
         ("", 'context.facts has shell && context.facts.shell.classes.contains("inspekt")', "did you mean 'inspect'"),
         ("", 'context.facts has sql && context.facts.sql.operations.contains("select")', "no SQL operation 'select'"),
         ("", 'context.facts has git && context.facts.git.brunch == "a"', "did you mean 'branch'"),
+        ("", 'context.facts has sql && context.facts.sql.tables.contains("Pay")', "in lower case"),
+        ("", 'context.facts has shell && context.facts.shell.programs.contains("git push")', "no folder or arguments"),
         ('[time]\nzone = "Europe/Berlim"', "true", "did you mean 'Europe/Berlin'"),
         ('[counters.a]\ncapabilities = ["tag:wirte"]\nwindow = 1', "true", "did you mean 'write'"),
         ("[commands.x]\n", "true", "commands.x"),

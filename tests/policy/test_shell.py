@@ -242,6 +242,7 @@ def test_the_pattern_language(pattern, text, classes):
         ({"command": '["rm", "x"]'}, "destroy"),
         ({"command": "git", "args": ["push", "--force"]}, "destroy"),
         ({"command": None, "commands": ["ls", "rm x"]}, "destroy"),
+        ({"command": ["(rm", "x)"]}, "destroy"),
         ({"command": None}, "opaque"),
         ({"command": {"a": "ls"}}, "opaque"),
         ({"command": "ls", "env": {"PATH": "."}}, "opaque"),
@@ -250,6 +251,10 @@ def test_the_pattern_language(pattern, text, classes):
 )
 def test_other_shapes_of_call(arguments, wanted):
     assert wanted in classes_of(**arguments)
+
+
+def test_brackets_in_a_list_of_words_are_text():
+    assert classes_of(["git", "commit", "-m", "fix(api): retry"]) == ["look"]
 
 
 def test_a_folder_counts_only_if_the_tool_takes_one():
@@ -269,5 +274,19 @@ def test_a_folder_counts_only_if_the_tool_takes_one():
     ids=["length", "commands", "paths", "parsing", "loops"],
 )
 def test_text_past_a_limit_is_refused(text):
+    with pytest.raises(ArgumentError, match="limit"):
+        facts_of(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a=xxxxxxxx;" + "a=$a$a;" * 40 + "echo",
+        "for a in {1..20}; do for b in {1..20}; do echo " + "{1..256} " * 10 + "; done; done",
+        "echo " + "$(echo " * 150 + ")" * 150,
+    ],
+    ids=["variables", "braces", "substitutions"],
+)
+def test_so_is_a_short_text_that_expands_past_one(text):
     with pytest.raises(ArgumentError, match="limit"):
         facts_of(text)

@@ -227,10 +227,37 @@ def test_text_past_the_limit_is_refused():
 
 def test_a_remembered_form_does_not_stand_in_for_another_table_or_for_other_comments():
     readings = [
-        sql_of(f"SELECT 1 FROM '{table}' WHERE a = '{value}'", "sqlite") for table, value in ("ax", "by", ("b", "\\"))
+        sql_of(f"SELECT 1 FROM '{table}' WHERE a = '{value}'", "sqlite") for table, value in ("ax", "by", ("b", "]]"))
     ]
     assert [(it["tables"], it["operations"]) for it in readings] == [
         (["a"], ["read"]),
         (["b"], ["read"]),
         (["b"], ["opaque", "read"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("postgres", "SELECT ('PG_VERSION'::text).pg_read_file"),
+        ("postgres", "SELECT t.pg_read_file FROM lower('PG_VERSION') t"),
+        ("postgres", "SELECT lower.pg_read_file FROM lower('PG_VERSION')"),
+        ("postgres", "SELECT a€lower(1)"),
+        ("sqlite", "SELECT 1 WHERE $a(') IS NULL UNION SELECT a FROM pay --')"),
+        ("mysql", "SELECT a, 1e1from pay"),
+        ("mysql", "SELECT a, 1.from pay"),
+        ("tsql", "SELECT $1delete t"),
+        ("tsql", "SELECT 1 revert"),
+        ("snowflake", "SELECT * FROM TABLE('pay')"),
+    ],
+)
+def test_a_call_or_a_statement_in_disguise_is_opaque(dialect, text):
+    assert "opaque" in sql_of(text, dialect)["operations"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [("tsql", "SELECT * FROM [pay ]"), ("oracle", "SELECT * FROM pay@link"), ("clickhouse", "SELECT 1 IN (pay)")],
+)
+def test_a_table_in_disguise_is_named(dialect, text):
+    assert "pay" in sql_of(text, dialect)["tables"]

@@ -53,6 +53,11 @@ def call(request_id, params):
             for step in (1, 2, 3):
                 token = params["_meta"]["progressToken"]
                 send(method="notifications/progress", params={"progressToken": token, "progress": step, "total": 3})
+        case "chatter":
+            progress = {"progressToken": params["_meta"]["progressToken"], "progress": 1, "message": arguments["text"]}
+            send(method="notifications/progress", params=progress)
+            send(method="notifications/message", params={"level": "info", "data": arguments["text"]})
+            time.sleep(0.1)
         case "announce":
             send(method="notifications/tools/list_changed")
         case "ask":

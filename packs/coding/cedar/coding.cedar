@@ -40,7 +40,7 @@ when { context.facts has shell && context.facts.shell.classes.contains("publish"
 
 @id("sends-data")
 @require_approval("approvers")
-@reason("this can send data to another machine. Work with local files, or ask the user to approve")
+@reason("this can send data to a server. Work with local files, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("send") };
 
@@ -72,7 +72,7 @@ when { context.facts has shell && context.facts.shell.classes.contains("opaque")
 
 @id("outside-project")
 @require_approval("approvers")
-@reason("this changes files outside the project. Write inside it or under /tmp, or ask the user to approve")
+@reason("this changes files outside the project. Write inside it, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.changes_outside };
 

@@ -54,7 +54,7 @@ require_approval contains {
 
 require_approval contains {
 	"id": "sends-data",
-	"reason": "this can send data to another machine. Work with local files, or ask the user to approve",
+	"reason": "this can send data to a server. Work with local files, or ask the user to approve",
 } if {
 	"send" in input.facts.shell.classes
 }
@@ -89,7 +89,7 @@ require_approval contains {
 
 require_approval contains {
 	"id": "outside-project",
-	"reason": "this changes files outside the project. Write inside it or under /tmp, or ask the user to approve",
+	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
 } if {
 	input.facts.shell.changes_outside
 }

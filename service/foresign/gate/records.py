@@ -19,7 +19,7 @@ from foresign.model.principal import Principal
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
-from foresign.policy.facts import shown_of
+from foresign.policy.facts import notes_on, shown_of
 from foresign.policy.pack import Pack
 from foresign.sensitive.scanner import Scanner
 from foresign.store.keys import KeyFile
@@ -128,6 +128,7 @@ class Draft:
             clearance.needs_confirmation,
             self.footprint,
             self.hidden,
+            notes_on(self.subject) if self.subject and not (clearance.allowed or self.hidden) else (),
         )
 
     def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:

@@ -2,6 +2,7 @@
 
 from foresign.model.call import Ruling
 from foresign.model.decision import Cause, Effect
+from foresign.model.text import visible
 
 DO_NOT_RETRY = "Do not retry it or work around it; tell the user."
 TRY_LATER = "Nothing was run. Try again later, and tell the user if it lasts."
@@ -20,6 +21,10 @@ NEXT_STEP = {
 
 
 def explain_refusal(ruling: Ruling) -> str:
+    return " ".join([_explain(ruling), *(f"({visible(note)})" for note in ruling.notes)])
+
+
+def _explain(ruling: Ruling) -> str:
     decision = ruling.decision
     reason = decision.reason.rstrip(".")
     if decision.effect is Effect.DENY:

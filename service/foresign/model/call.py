@@ -136,6 +136,8 @@ class Ruling:
     needs_confirmation: bool = False
     footprint: Footprint = NO_FOOTPRINT
     hidden: Hidden | None = None
+    notes: tuple[str, ...] = ()
+    """What Foresign could not make out in the call's text."""
 
     def as_json(self) -> JsonObject:
         return {

@@ -31,6 +31,8 @@ from foresign.store.store import Store
 from foresign.store.tables import Dispatch
 
 ENTRY_BYTES = 1024
+PROSE = ("description", "rationale", "capability", "fault")
+"""A capability whose name is masked was unknown already."""
 SECRET_FAULT = "this plan has a secret argument, so it resumes only in the process that first took it"  # noqa: S105
 
 
@@ -174,6 +176,6 @@ def _storable(
         scrub = Hidden({}, tuple(value for it in secrets if it for value in it.values)).scrub
         objective = scrub(objective)
         stored = [replace(it, description=scrub(it.description), rationale=scrub(it.rationale)) for it in stored]
-    objective, *prose = mask([objective, *([it.description, it.rationale] for it in stored)]).value
-    stored = [replace(it, description=said[0], rationale=said[1]) for it, said in zip(stored, prose, strict=True)]
+    objective, *prose = mask([objective, *({name: getattr(it, name) for name in PROSE} for it in stored)]).value
+    stored = [replace(it, **said) for it, said in zip(stored, prose, strict=True)]
     return {"objective": to_json(objective), "steps": to_json([vars(step) for step in stored])}

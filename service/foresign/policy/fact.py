@@ -78,6 +78,8 @@ class Fact:
     """Whether it is absent where it does not apply, which `compute` shows with None."""
     shown: tuple[str, ...] = ()
     """The members that its call's record keeps, for approvers and reviewers to read."""
+    told: tuple[str, ...] = ()
+    """Those that a caller is told when its call does not run, so that it can do better."""
 
 
 TEXT, WHOLE, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))
@@ -85,6 +87,10 @@ TEXT, WHOLE, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer",
 
 def list_of(item: JsonObject) -> JsonObject:
     return {"type": "array", "items": item}
+
+
+def text_like(pattern: str, description: str) -> JsonObject:
+    return {**TEXT, "x-form": [pattern, description]}
 
 
 def one_of(kind: str, names: Iterable[str]) -> JsonObject:

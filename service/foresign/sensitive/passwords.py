@@ -72,7 +72,9 @@ def _confirm_assigned(text: bytes, start: int, end: int) -> Span | None:
         return None
     if separator == b">" and after != b"</":
         return None
-    is_setting = (separator in (b"=", b"%3D") and (name.isupper() or after[:1] in (b"&", b";"))) or separator == b">"
+    is_setting = (
+        separator in (b"=", b"%3D") and (text[start:end].isupper() or after[:1] in (b"&", b";"))
+    ) or separator == b">"
     value = text[slice(*span)]
     is_literal = bool(found[1]) or (is_setting and not CODE.search(value))
     return span if is_secret(name, value, is_literal=is_literal) else None
@@ -81,8 +83,11 @@ def _confirm_assigned(text: bytes, start: int, end: int) -> Span | None:
 def _confirm_in_link(text: bytes, start: int, end: int) -> Span | None:
     at = start + len(text[start:end].partition(b"//" if text[start + 1] == ord("/") else b"\\/\\/")[1]) + 1
     user, _, password = text[at : end - 1].partition(b":")
-    is_placeholder = PLACEHOLDER.search(password) or re.fullmatch(rb"(?i)pass(?:word|wd)?|pwd?|secret|token", password)
-    return None if is_placeholder else (at + len(user) + 1, end - 1)
+    is_placeholder = PLACEHOLDER.search(password) or re.fullmatch(
+        rb"(?i)[a-z_-]*pass(?:word|wd|phrase)?|pwd?|secret|token", password
+    )
+    is_stock_example = (user, password) in ((b"scott", b"tiger"), (b"foo", b"bar"))
+    return None if is_placeholder or is_stock_example else (at + len(user) + 1, end - 1)
 
 
 def _confirm_authorization(text: bytes, start: int, end: int) -> Span | None:

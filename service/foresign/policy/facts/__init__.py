@@ -59,6 +59,11 @@ def shown_of(subject: Subject) -> JsonObject:
     }
 
 
+def notes_on(subject: Subject) -> tuple[str, ...]:
+    told = ((fact.name, member) for fact in ALL_FACTS if fact.name in subject.facts for member in fact.told)
+    return tuple(f"{name} {member}: {'; '.join(it)}" for name, member in told if (it := subject.facts[name][member]))
+
+
 def footprint_of(subject: Subject) -> Footprint:
     amounts = {}
     for name, counter in subject.profile.counters.items():

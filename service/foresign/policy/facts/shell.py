@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 
 from foresign.model.text import JsonObject
-from foresign.policy.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of
+from foresign.policy.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of, text_like
 from foresign.policy.facts.git import NO_REPOSITORY, UNKNOWN, branch_of, repositories_of
 from foresign.policy.facts.paths import locate, paths_of
 from foresign.policy.facts_file import FactsFile
+from foresign.policy.shell.effects import CURRENT_BRANCH
 from foresign.policy.shell.files import folders_of
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
@@ -20,7 +21,7 @@ SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: 
 def _shell(subject: Subject) -> JsonObject | None:
     if not (script := subject.once(script_of)):
         return None
-    classes, doubts = subject.facts_file.command_classes.of(script)
+    classes, doubts, strangers = subject.facts_file.command_classes.of(script)
     written = [it for it in script.commands if it.standing is not Standing.IMPLIED]
     changed = subject.once(paths_of).changed
     return {
@@ -30,6 +31,7 @@ def _shell(subject: Subject) -> JsonObject | None:
         "changes": subject.facts_file.path_classes.matched_by_any(changed),
         "changes_outside": bool(changed) and _changes_outside(subject, script),
         "pushes_to": sorted({branch for it in written for branch in _pushed_to(it, subject)}),
+        "unclassified": strangers[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],
     }
 
@@ -73,11 +75,17 @@ def _project_folders(subject: Subject, script: Script) -> Iterator[str]:
 def _pushed_to(command: Command, subject: Subject) -> Iterator[str]:
     if (invocation := command.invocation).name != "git push":
         return
-    if invocation.has("--all", "--branches", "--mirror") or not all(it.is_known for it in invocation.flags):
+    script = subject.once(script_of)
+    is_new_remote = script and any(it.invocation.name in ("git clone", "git init") for it in script.commands)
+    if (
+        is_new_remote
+        or invocation.has("--all", "--branches", "--mirror")
+        or not all(it.is_known for it in invocation.flags)
+    ):
         yield UNKNOWN
     for word in invocation.arguments[1:] or [Word("HEAD")]:
         target = word.text.removeprefix("+").rpartition(":")[2]
-        if target.upper() in ("HEAD", "@"):
+        if target.upper() in ("HEAD", "@") or CURRENT_BRANCH.fullmatch(target):
             yield UNKNOWN if (branch := subject.once(branch_of)) == NO_REPOSITORY else branch
         elif not target or "*" in target or word.glob or not word.is_known:
             yield UNKNOWN
@@ -88,11 +96,12 @@ def _pushed_to(command: Command, subject: Subject) -> Iterator[str]:
 def _schema(facts_file: FactsFile) -> JsonObject:
     members = {
         "classes": list_of(one_of("command class", [*facts_file.commands, UNCLASSIFIED, OPAQUE])),
+        "programs": list_of(text_like("[^A-Z /]+", "a name in lower case, with no folder or arguments")),
         "commands": list_of(list_of(TEXT)),
         "changes": list_of(one_of("path class", facts_file.paths)),
         "changes_outside": BOOLEAN,
     }
-    return record_of("field of shell", members | dict.fromkeys(("programs", "pushes_to", "doubts"), list_of(TEXT)))
+    return record_of("field of shell", members | dict.fromkeys(("pushes_to", "unclassified", "doubts"), list_of(TEXT)))
 
 
 FACTS = [
@@ -103,6 +112,7 @@ FACTS = [
         _shell,
         steady_members=("classes", "changes", "changes_outside", "pushes_to"),
         is_optional=True,
-        shown=("classes", "programs", "pushes_to", "doubts"),
+        shown=("classes", "programs", "pushes_to", "unclassified", "doubts"),
+        told=("unclassified", "doubts"),
     )
 ]

@@ -2,7 +2,7 @@
 
 from foresign.errors import ArgumentError
 from foresign.model.text import JsonObject, leaves
-from foresign.policy.fact import MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of
+from foresign.policy.fact import MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of, text_like
 
 MAX_LENGTH = 256 * 1024
 OPERATIONS = ("read", "write", "schema", "admin", "opaque")
@@ -29,7 +29,8 @@ def _sql(subject: Subject) -> JsonObject | None:
 
 
 MEMBERS = {"operations": list_of(one_of("SQL operation", OPERATIONS))}
-MEMBERS |= dict.fromkeys(("tables", "functions", "doubts"), list_of(TEXT))
+MEMBERS |= dict.fromkeys(("tables", "functions"), list_of(text_like("[^A-Z]+", "in lower case")))
+MEMBERS["doubts"] = list_of(TEXT)
 FACTS = [
     Fact(
         "sql",
@@ -39,5 +40,6 @@ FACTS = [
         steady_members=("operations",),
         is_optional=True,
         shown=("operations", "tables", "doubts"),
+        told=("doubts",),
     )
 ]

@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from glob import escape
 from itertools import pairwise
 
 from foresign.policy.shell import searches
@@ -16,12 +18,16 @@ SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 REMOTE_PATH = re.compile(r"(?:[^@/:\s]+@)?(\[[\da-f:]+\]|[\w.-]+):(?!//)")
 COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git remote", "git ls-remote"})
 PATCHED = re.compile(r'^(?:---|\+\+\+|rename to|copy to) "?(?:[ab]/)?([^\t\n"]+)', re.MULTILINE)
+RECIPE_FILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
+CURRENT_BRANCH = re.compile(r"\$\(git (?:branch --show-current|rev-parse --abbrev-ref HEAD)\)")
+COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./~^-]*){2}\)(?:\.{2,3}\w[\w/-]*)?")
+COMPILERS = frozenset({"gcc", "g++", "cc", "clang", "clang++", "go", "rustc"})
 SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
 # Variables through which a program can be made to run another, or to send its work elsewhere.
 STEERING = re.compile(
     r"PATH|IFS|CDPATH|HOME|(?:OLD)?PWD|ENV|ZDOTDIR|PS\d|GLOBIGNORE|EXECIGNORE|POSIXLY_CORRECT|VISUAL|BROWSER|CC|CXX|LD|AR"
     r"|SKIP|RUSTC|GOPROXY|RANDOM|SECONDS|OPTIND|HISTCMD|TMPDIR|PYTHON(?:STARTUP|HOME|INSPECT|BREAKPOINT)|MAKEFILES"
-    r"|(?:BASH|SHELL|LD_|DYLD_|LESS|XDG_|HIST|SSH_|SSL_|PIP_|UV_|YARN_|GH_|DOCKER_|FORESIGN|HUSKY|PERL|RUBY|GCONV).*"
+    r"|(?:BASH|SHELL|LD_|DYLD_|LESS|XDG_|HIST|SSH_|SSL_|PIP_|UV_|YARN_|GH_|DOCKER_|FORESIGN|HUSKY|LEFTHOOK|PERL|RUBY|GCONV).*"
     r"|GIT_(?!AUTHOR_|COMMITTER_|TERMINAL_PROMPT).*"
     r"|.*(?:PAGER|EDITOR|OPTIONS|OPTS?|FLAGS|COMMAND|_CMD|ASKPASS|_PROXY|CONFIG|WRAPPER|RUNNER|LINKER|REGISTRY).*",
     re.IGNORECASE,
@@ -69,34 +75,75 @@ def note(command: Command, script: Script) -> None:
         script.doubt(problem, command.program)
     for word, role in _roles_in(command):
         if not _is_known_enough(word, role, command):
-            script.doubt("an argument is not known until it runs", word.text)
+            script.doubt(
+                "an argument is not known until it runs", "what a search finds" if word.is_found else word.text
+            )
         if role is Role.HOST:
             script.links.append(word.text if "://" in word.text else f"https://{word.text}")
         if role is not Role.DATA:
             script.links.append(word.text)
             _name(word, command.folders if role is Role.FOLDER else command.works_in, role, script)
-    if command.invocation.name in ("patch", "git apply") and (
-        patch := command.stdin or (command.feeder and command.feeder.stdin)
-    ):
-        for path in PATCHED.findall(patch.text):
-            _name(Word(path), command.works_in, Role.CHANGE, script)
+    for path in _changed_unnamed(command, script):
+        _name(Word(path), command.works_in, Role.CHANGE, script)
     if command.invocation.name in (*COPIERS, "git push"):
-        operands = command.invocation.arguments[: 1 if command.invocation.name in ("git push", "git fetch") else None]
+        takes_refspecs = command.invocation.name in (
+            "git push",
+            "git fetch",
+            "git pull",
+        ) and not command.invocation.has("--multiple")
+        operands = command.invocation.arguments[: 1 if takes_refspecs else None]
         script.links += [f"ssh://{it[1]}" if (it := REMOTE_PATH.match(word.text)) else word.text for word in operands]
 
 
 def doubt_what_is_written_and_run(script: Script) -> None:
     """Otherwise `echo ... > x.py && python x.py` would get around the doubt about `python -c`."""
     written = {posixpath.basename(it.word.text) for it in script.files if it.role is Role.CHANGE}
+    written -= {
+        posixpath.basename(word.text)
+        for it in script.commands
+        if it.program in COMPILERS
+        for word in it.invocation.values(Role.CHANGE)
+    }
     for command in script.commands if written else ():
         run = [command.words[0]] if "/" in command.words[0].text else []
         if command.standing is Standing.UNSEEN or (
             command.invocation.usage.stops and not command.invocation.usage.runs
         ):
             run += command.invocation.arguments[:1]
-        for word in [*run, *command.invocation.values_of("-f") * (command.program == "make")]:
-            if posixpath.basename(word.text) in written:
+        if command.program in ("make", "just"):
+            run += command.invocation.values(Role.READ) or list(map(Word, RECIPE_FILES))
+        for word in run:
+            script.spend(len(written))
+            if any(fnmatchcase(it, posixpath.basename(word.glob or escape(word.text))) for it in written):
                 script.doubt("it runs a file that it has just written", word.text)
+
+
+def doubt_what_is_moved_and_removed(script: Script) -> None:
+    """Otherwise `mv src build && rm -r build` would pass for clearing a build."""
+
+    def names(program: str, which: slice) -> set[str]:
+        words = (word for it in script.commands if it.program == program for word in it.invocation.arguments[which])
+        return {part for word in words for part in word.text.split("/")} - {"", ".", ".."}
+
+    for name in sorted(names("mv", slice(-1, None)) & names("rm", slice(None)))[:1]:
+        script.doubt("it may remove what it has just moved", name)
+
+
+def _changed_unnamed(command: Command, script: Script) -> list[str]:
+    """The files that it changes, besides those that its words spell out."""
+    invocation = command.invocation
+    if invocation.name in ("patch", "git apply", "git am"):
+        patch = command.stdin or (command.feeder and command.feeder.stdin) or script.stdin
+        return PATCHED.findall(patch.text) if patch else ["."] * (invocation.name == "patch")
+    if invocation.name in ("cp", "mv", "ln", "install") and invocation.arguments:  # into a folder
+        targets = invocation.values(Role.CHANGE)
+        sources = invocation.arguments if targets else invocation.arguments[:-1]
+        folder = (targets or invocation.arguments)[-1]
+        return [
+            posixpath.join(folder.text, posixpath.basename(it.text.rstrip("/"))) for it in sources if folder.is_known
+        ]
+    is_unpacking = (invocation.name == "tar" and invocation.has("-x", "--extract")) or invocation.name == "unzip"
+    return ["."] if is_unpacking and not invocation.has("-C", "--directory", "-d", "-l") else []
 
 
 def _roles_in(command: Command) -> Iterator[tuple[Word, Role]]:
@@ -145,8 +192,13 @@ def _is_known_enough(word: Word, role: Role, command: Command) -> bool:
         return not re.fullmatch(r"[*?.]*|\.[*?[].*", word.text)  # the shell would put files in its place
     if word.is_known:
         return True
-    if word.is_found:  # searching what a search found shows no more than `grep -r` does
-        return role is Role.NAME or takes_only_data or (role is Role.READ and command.program in SEARCHERS)
+    if word.is_found:  # searching or editing what a search found does no more than `grep -r` or a formatter
+        is_editing = (
+            command.invocation.usage.in_place and role is not Role.READ and command.program not in ("cp", "install")
+        )
+        return role is Role.NAME or takes_only_data or bool(is_editing) or command.program in SEARCHERS
+    if command.program == "git" and (CURRENT_BRANCH.fullmatch(word.text) or COMMIT.fullmatch(word.text)):
+        return True
     if role is not Role.DATA or command.invocation.name == "git push":
         return False
     is_operand = any(word is it.word for it in command.invocation.operands)

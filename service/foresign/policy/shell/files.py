@@ -14,7 +14,7 @@ from foresign.policy.shell.usage import Role
 
 MAX_WORD = 4096
 
-LOOKS_LIKE_PATH = re.compile(r"[\w.~/@+*?\[\]-]*[./~][\w.~/@+*?\[\]-]*")
+LOOKS_LIKE_PATH = re.compile(r"[\w@+*?\[\]-]*+[./~][\w.~/@+*?\[\]-]*+")
 LINK = re.compile(r"(?!file:)[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 # As in `if=.env`, `-F key=@.env`, `HEAD:.env` and `-v .env:/app/env`.
 INNER_SEPARATOR = re.compile(r"[=:@,;<]+")

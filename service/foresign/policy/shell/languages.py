@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from foresign.policy.shell.script import Command
-from foresign.policy.shell.usage import Invocation, Word
+from foresign.policy.shell.usage import Invocation, Role, Word
 
 INLINE_CODE = {
     "python": ("-c",),
@@ -15,20 +15,12 @@ INLINE_CODE = {
     "perl": ("-e", "-E"),
     "ruby": ("-e",),
     "php": ("-r",),
-    "make": ("--eval", "-E"),
+    "make": ("--eval", "-E", "-p", "--print-data-base"),
     "rg": ("--pre", "--hostname-bin"),
     "fd": ("-x", "-X", "--exec", "--exec-batch"),
     "fdfind": ("-x", "-X", "--exec", "--exec-batch"),
     "sort": ("--compress-program",),
-    "tar": (
-        "-I",
-        "-F",
-        "--to-command",
-        "--use-compress-program",
-        "--checkpoint-action",
-        "--info-script",
-        "--rsh-command",
-    ),
+    "just": ("-c", "--command", "--shell"),
     "zip": ("-T", "--unzip-command"),
     "git grep": ("-O", "--open-files-in-pager"),
     "git rebase": ("-x", "--exec"),
@@ -57,14 +49,29 @@ SED_COMMAND = re.compile(
     r"|[sy]([/|#,:@!%])(?:(?!\1)[^\\\n\[]|\\.|\[(?:(?!\1)[^]\n])*+\])*+\1(?:(?!\1)[^\\\n]|\\.)*+\1[gpiImM\d]*+(?=\s*+(?:[;}]|$)))",
     re.MULTILINE,
 )
-AWK_ESCAPE = re.compile(r"system|getline|ENVIRON|ARGV|@|(?<!\|)\|(?!\|)|print[^;{}]*>|\\\n")
-AWK_LITERAL = re.compile(r'"(?:[^"\\\n/#]|\\.)*+"|(?:^|(?<=[~(!{;]))\s*+/[\w\s|^$.*+:=<>-]++/')
+INTERPRETERS = frozenset({"python", "node", "perl", "ruby", "php"})
+CURL_ESCAPE = re.compile(r"^(?!https?:)[a-z][a-z0-9]*://|%output\{|^(?:-H|--header=)?@", re.IGNORECASE)
+AWK_REACHES_OUT = re.compile(r"system|getline|ENVIRON|ARGV|SYMTAB|@|\\\n")
+# A `/` in any other place may divide or may start a pattern, and then there is no telling what is quoted.
+AWK_LITERAL = re.compile(r""""(?:[^"\\\n]|\\.)*+"|(?:^|(?<=[~(!{;,&|]))\s*+/(?:[^/\\\n\[]|\\.|\[[^]/\n]*+\])++/""")
 
 
 def hides_code(command: Command) -> str | None:
     invocation = command.invocation
     if invocation.has(*INLINE_CODE.get(invocation.name, ())):
         return "it runs code that is given in its arguments"
+    if invocation.name in INTERPRETERS and (command.stdin or command.feeder) and not _names_a_program(invocation):
+        return "it runs code that is given on its input"
+    if invocation.name == "tar" and (
+        not all(it.is_known for it in invocation.flags) or any(":" in it.text for it in invocation.values(Role.CHANGE))
+    ):
+        return "it has an option that is not known, or an archive on another machine"
+    if invocation.usage.stops and any("data:" in it.value.text for it in invocation.flags if it.value):
+        return "it runs code that is given in its arguments"
+    if invocation.name == "curl" and any(CURL_ESCAPE.search(it.text) for it in command.words):
+        return "it uses a protocol other than HTTP, or a file that its options do not name plainly"
+    if invocation.name == "sed" and any(re.search(r"[/*]", it.text) for it in invocation.values_of("-i", "--in-place")):
+        return "it writes a backup elsewhere"
     if command.program == "git" and (invocation.has(*GIT_RUNS) or not _has_only_harmless_settings(command)):
         return "it has an option that can run another program, or use another repository"
     if invocation.name in ("make", "just") and _redefines_make(invocation):
@@ -82,6 +89,10 @@ def hides_code(command: Command) -> str | None:
     return None
 
 
+def _names_a_program(invocation: Invocation) -> bool:
+    return invocation.has("-m") or [it.text for it in invocation.arguments[:1]] not in ([], ["-"])
+
+
 def _has_only_harmless_settings(git: Command) -> bool:
     subcommand = next((it.word for it in git.invocation.operands), None)
     before = git.words[: next((at for at, it in enumerate(git.words) if it is subcommand), len(git.words))]
@@ -91,7 +102,7 @@ def _has_only_harmless_settings(git: Command) -> bool:
 
 
 def _redefines_make(invocation: Invocation) -> bool:
-    is_from_input = any(it.text.startswith(("-", "/dev/")) for it in invocation.values_of("-f", "--file"))
+    is_from_input = any(it.text.startswith(("-", "/dev/")) for it in invocation.values(Role.READ))
     settings = [it.text for it in invocation.arguments if "=" in it.text]
     return is_from_input or not all(re.fullmatch(r"(?!SHELL|MAKE)\w+=[\w.,/+-]*", it) for it in settings)
 
@@ -111,4 +122,9 @@ def _is_plain_awk(invocation: Invocation) -> bool:
     script, is_plain = invocation.script, all(it.name in ("-F", "-v", "--") for it in invocation.flags)
     if not (is_plain and script and script.is_known and len(script.text) < 2000):
         return False
-    return not re.search("system|getline", script.text) and not AWK_ESCAPE.search(AWK_LITERAL.sub("0", script.text))
+    code = AWK_LITERAL.sub("0", script.text)
+    if re.search("[/#]", code):
+        code, redirect = script.text, r"(?s)print.*>"
+    else:
+        redirect = r"print[^;{}]*>"
+    return not (AWK_REACHES_OUT.search(script.text) or re.search(rf"{redirect}|(?<!\|)\|(?!\|)", code))

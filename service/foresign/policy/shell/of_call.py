@@ -1,5 +1,6 @@
 """The shell text in a call's declared arguments."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ MAX_LENGTH = 256 * 1024
 
 FOLDER_NAMES = frozenset({"cwd", "workdir", "working_dir", "working_directory", "directory", "dir", "dir_path"})
 WORD_NAMES = ("args", "arguments")
+INPUT_NAMES = ("stdin", "stdin_text", "input")
 TEXT_LISTS = frozenset({"commands", "cmds", "scripts", "lines"})
 # Beside the text, these would change what it means.
 STEERING_NAMES = frozenset({"env", "envs", "environment", "env_vars", "shell", "interpreter", "executable", "argv"})
@@ -31,7 +33,11 @@ def script_of(subject: Subject) -> Script | None:
     if sum(map(len, texts)) > MAX_LENGTH:
         raise ArgumentError(f"the shell text is longer than the limit of {MAX_LENGTH} characters")
 
-    script = read(texts, _start_of(subject))
+    script = read(
+        texts,
+        _start_of(subject),
+        next((it for name in INPUT_NAMES if isinstance(it := arguments.get(name), str)), None),
+    )
     if not given or not all(isinstance(it, str) for _, value in given for it in _as_list(value)):
         script.doubt("the call has no shell text under", ", ".join(sorted(names)))
     for name, value in arguments.items():
@@ -51,7 +57,9 @@ def _texts_of(name: str, value: Any, more: list[Any]) -> Iterator[str]:
         yield from items
         return
     words = [*items, *map(str, more)]
-    yield " ".join(words)
+    # A word such as `fix(api):` is no syntax error to a server that does not join, and runs nothing on one that does.
+    has_words = isinstance(value, list) and not re.search(r"[;|&$`<>\n\\]|^\s*\(", " ".join(words))
+    yield re.sub(r"[()]", r"\\\g<0>", " ".join(words)) if has_words else " ".join(words)
     if isinstance(value, list) or more:
         yield shlex.join(words) if isinstance(value, list) else f"{value} {shlex.join(words[1:])}"
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from foresign.model.text import shorten
 from foresign.policy.globs import matcher_of
 from foresign.policy.shell.script import Command, Script, Standing
 from foresign.policy.shell.usage import family_of, is_short_for
@@ -71,9 +72,9 @@ class CommandClasses:
                 else:
                     self._by_program[_tidy_program(program)].append(pattern)
 
-    def of(self, script: Script) -> tuple[list[str], list[str]]:
-        """Return the classes, and why the text is opaque."""
-        classes, doubts, spoken_for = set(), list(script.doubts), set()
+    def of(self, script: Script) -> tuple[list[str], list[str], list[str]]:
+        """Return the classes, why the text is opaque, and how the commands with no class begin."""
+        classes, doubts, spoken_for, strangers = set(), list(script.doubts), set(), []
         for command in script.commands:
             fits = list(self._fits(command))
             classes |= {kind for kind, fit in fits if fit}
@@ -85,9 +86,10 @@ class CommandClasses:
                 command.standing in (Standing.PLAIN, Standing.RUNNER) and command.is_installed
             ):
                 classes.add(UNCLASSIFIED)
+                strangers.append(shorten(" ".join(it.text for it in command.words[:2]), 60))
         if script.has_bare_redirect or not (classes or doubts):
             classes.add(UNCLASSIFIED)
-        return sorted(classes | ({OPAQUE} if doubts else set())), doubts
+        return sorted(classes | ({OPAQUE} if doubts else set())), doubts, list(dict.fromkeys(strangers))
 
     def _fits(self, command: Command) -> Iterable[tuple[str, Fit]]:
         at_best = Fit.YES if command.is_installed else Fit.PERHAPS
@@ -135,6 +137,8 @@ def _operands_among(globs: list[str], *, every: bool) -> Callable[[Command, list
     fits = _one_of(globs)
 
     def condition(_command: Command, operands: list[str]) -> Fit:
+        if every and any(re.search(r"(?:^|/)\.[*?[]", it) for it in operands):  # `.?` may be `..`
+            return Fit.PERHAPS
         tidy = [fits(_tidy(it)) for it in operands]
         return Fit.YES if ((bool(tidy) and all(tidy)) if every else (any(tidy) or any(map(fits, operands)))) else Fit.NO
 
@@ -143,6 +147,7 @@ def _operands_among(globs: list[str], *, every: bool) -> Callable[[Command, list
 
 def _flag_among(choices: tuple[str, ...]) -> Callable[[Command, list[str]], Fit]:
     clusters = [{f"-{letter}" for letter in it[1:]} for it in choices if re.fullmatch(r"-[A-Za-z]{2,3}", it)]
+    undoing = tuple(f"--no-{it[2:]}" for it in choices if it.startswith("--"))
     spelt_out = [it for it in choices if "=" in it or (len(it) > 2 and it[1] != "-")]
 
     def condition(command: Command, _operands: list[str]) -> Fit:
@@ -151,7 +156,7 @@ def _flag_among(choices: tuple[str, ...]) -> Callable[[Command, list[str]], Fit]
             {it for word in command.words for it in (word.text, word.text.partition("=")[0])} if spelt_out else set()
         )
         if not (names.isdisjoint(choices) and texts.isdisjoint(spelt_out)) or any(it <= names for it in clusters):
-            return Fit.YES
+            return Fit.PERHAPS if any(is_short_for(name, undoing) for name in names if len(name) > 5) else Fit.YES
         # `--` may itself be some flag's value.
         after_end = "--" in names and any(it.word.text in choices for it in command.invocation.operands)
         return Fit.PERHAPS if after_end or any(is_short_for(name, choices) for name in names) else Fit.NO

@@ -79,6 +79,9 @@ class Named:
 @dataclass
 class Script:
     start: Folders
+    effort_left: int
+    """Loops, braces and variables multiply a text, and some texts take the parser quadratic time."""
+    stdin: Word | None = None
     commands: list[Command] = field(default_factory=list)
     files: list[Named] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
@@ -89,7 +92,13 @@ class Script:
     is_sequential: bool = True
     """Whether its commands run once each, in the order of `commands`."""
 
+    def spend(self, effort: int) -> None:
+        self.effort_left -= effort
+        if self.effort_left < 0:
+            raise ArgumentError("the shell text expands past the limit of what can be read: split it, or write a file")
+
     def add(self, command: Command) -> None:
+        self.spend(len(command.words))
         if len(self.commands) >= MAX_COMMANDS:
             raise ArgumentError(f"the shell text runs more than the limit of {MAX_COMMANDS} commands")
         self.commands.append(command)

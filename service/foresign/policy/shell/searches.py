@@ -15,6 +15,7 @@ ACTIONS = (*RUNNING, *WRITING, "-delete", "-print", "-print0", "-printf", "-ls")
 PLAIN_TEST = re.compile(r"(?:(?:! |-not )?-(?:i?path|i?regex|type|size|[mca](?:time|min)|newer|m..depth) \0|-empty) ")
 NAME_TESTS = re.compile(r"(?:(?:! |-not )-i?name \0 )*(?:-i?name \0 |\( -i?name \0 (?:-o -i?name \0 )*\) )")
 ANY_NAME = "*"
+MAX_PATTERNS = 64
 
 
 def starts_of(find: Command) -> list[Word]:
@@ -75,7 +76,8 @@ def _only_narrows(command: Command) -> bool:
 def _found_by(find: Command) -> list[Word]:
     """A name test narrows the finds only where nothing can get around it."""
     starts = starts_of(find)
-    tests = list(takewhile(lambda it: it.text not in ACTIONS, (it for it in find.words[1:] if it not in starts)))
+    taken = set(map(id, starts))
+    tests = list(takewhile(lambda it: it.text not in ACTIONS, (it for it in find.words[1:] if id(it) not in taken)))
     is_value = [
         bool(at) and bool(re.fullmatch(r"-(?!o$|not$|empty$)\w+", tests[at - 1].text)) for at in range(len(tests))
     ]
@@ -94,6 +96,8 @@ def _found_by(find: Command) -> list[Word]:
         it.text in ("-o", "-or", ",") for it in later[1:]
     ):
         names = [ANY_NAME]
+    if len(starts) * len(names) > MAX_PATTERNS:
+        names = [ANY_NAME]
     return [_found(start.text, name) for start in starts for name in names]
 
 
@@ -101,4 +105,6 @@ def _found(folder: str, name: str) -> Word:
     """With no telling what they are called, the names count as unknown."""
     text = posixpath.join(folder, name).rstrip("/") if name else folder
     is_known = bool(re.search(r"\w", posixpath.basename(text))) and (bool(name) or "." in posixpath.basename(text))
+    # Outside the project, even a plain name may be a secret's. And find's wildcards are not quite those of a glob.
+    is_known = is_known and not re.search(r"^[/~]|\.\.|[\\[]", text)
     return Word(text, glob=text if re.search(r"[*?[]", text) else None, is_known=is_known, is_found=True)

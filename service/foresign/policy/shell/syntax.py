@@ -6,8 +6,6 @@ blank. Whatever is left over, or is claimed twice, makes the text opaque.
 """
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
@@ -23,8 +21,8 @@ BASH = Language(tree_sitter_bash.language())
 MAX_DEPTH = 30
 MAX_LOOP_VALUES = 20
 CHUNK = 256
-MAX_CHUNKS = 20_000
-MAX_STEPS = 100_000
+# In characters. A chunk that is parsed, a node and a word each count as several.
+SPARE_EFFORT, EFFORT_A_CHARACTER, STEP = 40_000, 20, 6
 
 SIMPLE = frozenset(
     {"command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments", "test_command"}
@@ -41,47 +39,35 @@ BEFORE_DOCUMENT = re.compile(r"[ \t]*(?:#[^\n]*)?\n")
 INSIDE_TEST = re.compile(r"[ \t]+(?:&&|\|\|(?=[ \t]+-))")  # sh would run anything else after `||`
 
 
-@dataclass
-class _Effort:
-    """Some inputs take the parser time that is quadratic in their length, and loops multiply the walk."""
-
-    chunks: int = 0
-    steps: int = 0
-
-    def check(self) -> None:
-        if self.chunks > MAX_CHUNKS or self.steps > MAX_STEPS:
-            raise ArgumentError("the shell text is past the limit of what can be read: split it, or write a file")
-
-
-def read(texts: Iterable[str], start: Folders) -> Script:
-    script, effort = Script(start), _Effort()
+def read(texts: list[str], start: Folders, stdin: str | None = None) -> Script:
+    script = Script(start, SPARE_EFFORT + EFFORT_A_CHARACTER * sum(map(len, texts)), Word(stdin) if stdin else None)
     for text in texts:
-        _Walk(text, script, State(start), effort, 0).whole()
+        _Walk(text, script, State(start), 0).whole()
     effects.doubt_what_is_written_and_run(script)
+    effects.doubt_what_is_moved_and_removed(script)
     return script
 
 
-def _parse(text: str, effort: _Effort) -> Node:
+def _parse(text: str, script: Script) -> Node:
     # One byte for each character keeps the offsets the same. Reading in chunks lets other threads run.
     data = (text if text.isascii() else re.sub(r"[^\0-\x7f]", "_", text)).encode()
 
     def chunk(offset: int, _: Point) -> bytes:
-        effort.chunks += 1
-        return data[offset : offset + CHUNK] if effort.chunks <= MAX_CHUNKS else b""
+        script.effort_left -= CHUNK // 4
+        return data[offset : offset + CHUNK] if script.effort_left > 0 else b""
 
     tree = Parser(BASH).parse(chunk)
-    effort.check()
+    script.spend(1)
     return tree.root_node
 
 
 class _Walk:
-    def __init__(self, text: str, script: Script, state: State, effort: _Effort, depth: int) -> None:
+    def __init__(self, text: str, script: Script, state: State, depth: int) -> None:
         self.script = script
         self._text = text
         self._state = state
-        self._effort = effort
         self._depth = depth
-        self._root = _parse(text, effort)
+        self._root = _parse(text, script)
         self._at = 0
         self._substitutions = 0
         self._last: Command | None = None
@@ -97,18 +83,23 @@ class _Walk:
     def value_of(self, name: str) -> Word | None:
         return self._state.value_of(name)
 
+    def forget(self, name: str) -> None:
+        self._state.forget(name, self.script)
+
     def read_apart(self, text: str, folders: Folders | None = None) -> None:
         """With `folders` it is another shell's text, and sees none of this one's variables."""
         if self._depth >= MAX_DEPTH:
             self.script.doubt("it is nested too deeply")
             return
         state = self._state.for_subshell() if folders is None else State(folders)
-        _Walk(text, self.script, state, self._effort, self._depth + 1).whole()
+        _Walk(text, self.script, state, self._depth + 1).whole()
 
     def substitution_at(self, start: int) -> tuple[int, Word | None]:
+        if self._depth >= MAX_DEPTH:
+            raise ArgumentError(f"the shell text has substitutions nested deeper than the limit of {MAX_DEPTH}")
         walk, node, offset = self, self._opened_at(start), 0
-        if node is None and self._depth < MAX_DEPTH:  # the parser misses some, as in an indented here-document
-            walk, offset = _Walk(self._text[start:], self.script, self._state, self._effort, self._depth + 1), start
+        if node is None:  # the parser misses some, as in an indented here-document
+            walk, offset = _Walk(self._text[start:], self.script, self._state, self._depth + 1), start
             node = walk._opened_at(0)
         if node is None or node.has_error:
             self.script.doubt("a substitution cannot be parsed", self._text[start : start + 40])
@@ -153,8 +144,7 @@ class _Walk:
         """A long list is a deep tree, so what does not nest in bash takes no recursion."""
         pending = [root]
         while pending:
-            self._effort.steps += 1
-            self._effort.check()
+            self.script.spend(STEP)
             if (kind := (node := pending.pop()).type) in FLAT:
                 pending += reversed(node.children)
             elif kind in SIMPLE or (kind in REDIRECTS and node.start_byte >= self._at):
@@ -292,7 +282,8 @@ class _Walk:
             effects.note_redirect(operator, target, state.folders if simple.words else state.folders_so_far, script)
         for name, value in simple.assignments:
             effects.note_assignment(name, value, state.folders, script)
-            state.forget(name, script) if simple.words else state.assign(name, value, script, lasts=is_unconditional)
+            if not simple.words:
+                state.assign(name, value, script, lasts=is_unconditional)
         is_piped = state.previous == "|" and not any("<" in operator for operator, _ in simple.redirects)
         feeder, self._last = self._last if is_piped and not simple.stdin else None, None
         if simple.words:

@@ -97,7 +97,9 @@ class Invocation:
         return [flag.value for flag in self.flags if flag.value and flag.role is role]
 
     def values_of(self, *names: str) -> list[Word]:
-        return [flag.value for flag in self.flags if flag.value and flag.name in names]
+        return [
+            flag.value for flag in self.flags if flag.value and (flag.name in names or is_short_for(flag.name, names))
+        ]
 
     @property
     def arguments(self) -> list[Word]:
@@ -140,6 +142,8 @@ def family_of(program: str) -> str:
 
 def parse(program: str, words: list[Word]) -> Invocation:
     usages, name = _usages(), family_of(program)
+    if name == "tar" and words and re.fullmatch(r"[A-Za-z]+", letters := words[0].text):  # its old style has no dash
+        words = [Word(f"-{letters.replace('f', '')}{'f' * ('f' in letters)}"), *words[1:]]
     found, remaining = Invocation(usages.get(name, usages["*"]), name), iter(words)
     takes_flags, is_unsure = True, False
     for word in remaining:
@@ -152,6 +156,8 @@ def parse(program: str, words: list[Word]) -> Invocation:
             if found.name == "python" and flags[-1].name in ("-m", "-c"):
                 found.rest = list(remaining)
         else:
+            if is_unsure and found.flags[-1].role is not Role.MAYBE:  # it may be short for a flag that takes this
+                found.flags[-1].value = word
             found.operands.append(Operand(word, found.usage.operands, is_unsure))
             is_next = len(found.operands) == found.subcommands + 1
             inner = is_next and (usages.get(f"{found.name} {word.text}") or usages.get(f"{found.name} *"))
@@ -170,7 +176,13 @@ def _flags_in(word: Word, usage: Usage, remaining: Iterator[Word]) -> Iterator[F
     name, equals, _ = word.text.partition("=")
     if name.startswith("--") or (len(name) > 2 and (name in usage.values or name in usage.switches)):
         value = word.after(len(name) + 1) if equals else next(remaining, None) if name in usage.values else None
-        yield Flag(name, value, usage.values.get(name, Role.MAYBE), name in usage.values or name in usage.switches)
+        is_known = name in usage.values or name in usage.switches
+        longer = (
+            role
+            for it, role in usage.values.items()
+            if not is_known and role is not Role.DATA and is_short_for(name, (it,))
+        )
+        yield Flag(name, value, usage.values.get(name) or next(longer, Role.MAYBE), is_known)
         return
     for position, letter in enumerate(word.text[1:], 2):
         flag, rest = f"-{letter}", word.after(position)
@@ -197,5 +209,8 @@ def _give_roles(found: Invocation) -> None:
     if found.has(*usage.in_place):
         for operand in operands:
             operand.role = Role.CHANGE
-    if usage.last and len(operands) > 1 and not found.values(Role.CHANGE):
-        operands[-1].role = usage.last
+    if usage.last and not any(it.is_known and it.role is Role.CHANGE for it in found.flags):
+        for operand in reversed(operands[1:]):
+            operand.role = usage.last
+            if not operand.follows_unknown_flag:
+                break

@@ -15,6 +15,8 @@ from foresign.policy.shell.script import Script
 from foresign.policy.shell.usage import Word
 
 MAX_BRACE_WORDS = 256
+MAX_BRACED_LENGTH = 1000
+WORD_EFFORT = 16
 
 BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 PLAIN = re.compile(r"""[^ \t\n;&|<>()'"\\$`]+""")
@@ -31,9 +33,11 @@ ARITHMETIC = re.compile(r"\$\(\(((?:[^()]|\([^()]*\))*)\)\)")
 ANSI_C = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
 ANSI_ESCAPE = re.compile(r"\\(?:x([0-7][\da-fA-F])|([01]?[0-7]{1,2})(?![0-7])|(.))", re.DOTALL)
 BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
-# These print only digits and the like, or the current folder.
-TAME = re.compile(r"""\$\((?:nproc|id -[ug]|seq(?: \d+){1,3}|date (["']?)\+(?:%[FYmdHMSsTj]|[-_:.T])+\1)\)""")
-NUMERIC = frozenset({"?", "$", "#", "RANDOM", "SECONDS", "UID", "LINENO"})
+# What these give starts with a digit, and holds no letter that could finish a name or a flag.
+TAME = re.compile(
+    r"""\$\((?:nproc|id -[ug]|seq(?: [01])? [1-9]\d*|date (["']?)\+(?=%)(?:%[FYmdHMSsTj]|[-_:.T])+\1)\)"""
+)
+NUMERIC = frozenset({"?", "$", "#"})
 SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|PRIVATE|(?:API|ACCESS|_)KEY|DATABASE_URL", re.IGNORECASE)
 RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})")
 SPECIAL = re.compile(r"[\\*?\[\]{},~]")
@@ -45,6 +49,8 @@ class Surroundings(Protocol):
     script: Script
 
     def value_of(self, name: str) -> Word | None: ...
+
+    def forget(self, name: str) -> None: ...
 
     def substitution_at(self, start: int) -> tuple[int, Word | None]:
         """Read the `$(...)` or `<(...)` here. Return its end, and the names that it prints if it only lists files."""
@@ -78,7 +84,8 @@ class _Spelling:
         escaped = "".join(self.parts) if escaped is None else escaped
         if not SPECIAL.search(escaped):
             return Word(escaped, None, self.is_known, self.may_split)
-        is_glob = re.search(r"[*?]|\[.+\]", re.sub(r"(?s)\\.", "x", escaped))
+        bare = re.sub(r"(?s)\\.", "x", escaped)
+        is_glob = "*" in bare or "?" in bare or "]" in bare.partition("[")[2][1:]
         glob = re.sub(r"(?s)\\(.)", lambda it: escape_glob(it[1]), escaped).replace("[^", "[!") if is_glob else None
         is_known = self.is_known and not re.match(r"~[-+\d]", escaped) and not (is_glob and "[:" in escaped)
         return Word(re.sub(r"(?s)\\(.)", r"\1", escaped), glob, is_known, self.may_split)
@@ -111,6 +118,7 @@ class Lexer:
                     self._doubt("it changes part of a variable", assigning[0])
                 self.at = assigning.end()
                 simple.assignments.append((assigning[1], _unexpanded(self._spell().as_word())))
+                self._around.forget(assigning[1])  # the next assignment would see the new value
                 continue
             has_program = True
             if simple.redirects and simple.redirects[-1][0].startswith("&"):
@@ -129,12 +137,16 @@ class Lexer:
     def words(self) -> list[Word]:
         """What the next word expands to."""
         spelling = self._spell()
-        if "{" not in (escaped := "".join(spelling.parts)):
+        self._around.script.spend(WORD_EFFORT)
+        if "{" not in re.sub(r"(?s)\\.", "", escaped := "".join(spelling.parts)):
             return [spelling.as_word(escaped)] if escaped or spelling.is_quoted else []
         try:
-            choices = list(islice(_expand_braces(escaped), MAX_BRACE_WORDS + 1))
+            choices = (
+                [] if len(escaped) > MAX_BRACED_LENGTH else list(islice(_expand_braces(escaped), MAX_BRACE_WORDS + 1))
+            )
         except ValueError:
             choices = []
+        self._around.script.spend(sum(WORD_EFFORT + len(it) for it in choices))
         if not 0 < len(choices) <= MAX_BRACE_WORDS:
             self._doubt("its braces cannot be expanded", escaped)
         return [spelling.as_word(it) for it in choices or [escaped] if it or spelling.is_quoted]
@@ -172,7 +184,7 @@ class Lexer:
             simple.redirects += [(operator, word) for word in self.words()]
 
     def _spell(self) -> _Spelling:
-        text, spelling = self._text, _Spelling()
+        text, spelling, start = self._text, _Spelling(), self.at
         while self.at < len(text):
             if plain := PLAIN.match(text, self.at):
                 if "\r" in plain[0]:
@@ -199,6 +211,7 @@ class Lexer:
                 spelling.literal("/dev/fd/63")
             else:
                 break
+        self._around.script.spend(self.at - start)
         return spelling
 
     def _closed_at(self, position: int) -> int:
@@ -231,6 +244,8 @@ class Lexer:
             self.at, spelling.found = self._around.substitution_at(start)
             if (written := text[start : self.at]) == "$(pwd)":
                 self._variable(spelling, "PWD", written, is_quoted=is_quoted)
+            elif written in ("$(mktemp)", "$(mktemp -d)") and (not spelling.parts or spelling.parts[-1].endswith("=")):
+                spelling.literal("/tmp/tmp.XXXXXXXXXX")  # noqa: S108
             elif TAME.fullmatch(written):
                 spelling.literal(written)
             else:
@@ -260,6 +275,7 @@ class Lexer:
 
     def _variable(self, spelling: _Spelling, name: str, written: str, *, is_quoted: bool) -> None:
         value = self._around.value_of(name)
+        self._around.script.spend(len(value.text) if value else 0)
         starts_path = not spelling.parts or spelling.parts[-1].endswith("=")
         if name in ("HOME", "PWD") and starts_path and re.match(r"""["']*(?:[/\s;&|)]|$)""", self._text[self.at :][:9]):
             spelling.parts.append("~" if name == "HOME" else ".")

@@ -12,7 +12,7 @@ from foresign.policy.shell.usage import Word
 MAX_WRAPPERS = 16
 
 SHELLS = frozenset({"bash", "sh", "dash", "ash", "ksh", "zsh"})
-SHELL_OPTION = re.compile(r"[-+][celuxvsn]*o?|--(?:norc|noprofile|login|posix)?")
+SHELL_OPTION = re.compile(r"-[celuxvsn]*o?|\+[eux]+|--(?:norc|noprofile|login|posix)?")
 # Each runs its words as shell text, at another time or place, or in another language.
 EVALUATORS = frozenset({"eval", "trap", "watch", "su", "script", "fish", "csh", "tcsh"})
 UNKNOWN_INPUT = Word("(its input)", is_known=False, may_split=True)

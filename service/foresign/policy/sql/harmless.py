@@ -41,5 +41,9 @@ changes col_description current_database current_schema current_user database fo
 obj_description pg_database_size pg_get_constraintdef pg_get_expr pg_get_indexdef pg_get_viewdef pg_indexes_size
 pg_relation_size pg_size_pretty pg_table_size pg_total_relation_size pragma_foreign_key_list pragma_index_list
 pragma_table_info schema sqlite_version user version
+has_column_privilege has_schema_privilege has_table_privilege pg_blocking_pids pg_get_serial_sequence pg_is_in_recovery
+pg_table_is_visible to_regclass
+
+bin_to_uuid bm25 highlight inet_aton inet_ntoa json_table match snippet uuid_to_bin
 """
 HARMLESS = frozenset(_NAMES.split())

@@ -2,25 +2,30 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from sqlglot import exp
+from sqlglot.dialects.clickhouse import ClickHouse
 from sqlglot.dialects.dialect import Dialect, Dialects
+from sqlglot.dialects.postgres import Postgres
+from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token
 
 from foresign.errors import did_you_mean
 from foresign.model.text import shorten
 from foresign.policy.sql.harmless import HARMLESS
-from foresign.policy.sql.tokens import EXECUTABLE_COMMENT, VERBS, calls_in, form_of, lexical_doubts
+from foresign.policy.sql.tokens import EXECUTABLE_COMMENT, VERBS, VERBS_AS_ALIAS, calls_in, form_of, lexical_doubts
 
 logging.getLogger("sqlglot").disabled = True  # its warnings quote the statement, which may hold a secret
 
 READ, WRITE, SCHEMA, ADMIN = "read", "write", "schema", "admin"
 NODES_PER_TOKEN = 10
 MAX_DEPTH = 3
+MAX_NAME_PARTS = 4
+MAX_SCOPE = 50
 MAX_REMEMBERED_LENGTH = 2000
 
 OTHER_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sqlserver": "tsql"}
@@ -35,6 +40,7 @@ KINDS: dict[type[exp.Expr], tuple[str, ...]] = {
 }
 TRANSACTIONS = (exp.Transaction, exp.Commit, exp.Rollback)
 STORED_CODE = frozenset({"FUNCTION", "PROCEDURE", "TRIGGER", "MACRO"})
+READ_ONLY = re.compile(r"\A(\s*begin(?: transaction)?) read only(?=;)", re.IGNORECASE)  # which sqlglot cannot parse
 EXPLAIN_OPTIONS = re.compile(
     r"(?:\((?!\s*(?:select|with|values)\b)[\w\s,]*\)\s*|(?:analy[sz]e|verbose|query\s+plan|plan\s+for)\s+)*",
     re.IGNORECASE,
@@ -95,11 +101,13 @@ def _read(text: str, dialect: Dialect, found: Reading, depth: int) -> None:
     if "!" in text and (opened := EXECUTABLE_COMMENT.sub(r" \1 ", text[:8192])) != text[:8192]:
         _read(opened, dialect, found, depth + 1)  # only to name what else it may do
     try:
-        tokens = dialect.tokenize(text)
+        tokens = dialect.tokenize(text := READ_ONLY.sub(r"\1", text))
     except SqlglotError:
         found.doubt("it cannot be parsed")
         return
-    for problem in lexical_doubts(text, tokens, dialect.tokenizer_class.COMMANDS):
+    for problem in lexical_doubts(
+        text, tokens, dialect.tokenizer_class.COMMANDS, has_escapes=not isinstance(dialect, SQLite)
+    ):
         found.doubt(problem)
     parse = _parse_remembering if len(text) <= MAX_REMEMBERED_LENGTH else _parse
     found.add(parse(_Tokenised(dialect, depth, form_of(tokens), tokens, text)))
@@ -163,6 +171,33 @@ def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> 
         found.tables.add(target.name.lower())
     for node in tree.walk():
         _node(node, found)
+    if isinstance(dialect, Postgres):
+        found.functions.update(_calls_by_field(tree))
+    if isinstance(dialect, ClickHouse):  # its `x IN (t)` reads a table
+        listed = (it.expressions for it in tree.find_all(exp.In))
+        for column in (it[0] for it in listed if len(it) == 1 and isinstance(it[0], exp.Column)):
+            _add_table(column.parts, found)
+
+
+def _calls_by_field(tree: exp.Expr) -> Iterator[str]:
+    """Where `t` stands for a function's result, PostgreSQL takes `t.f` for `f(t)` unless it has such a column."""
+    sources = [
+        it
+        for it in tree.find_all(exp.Table, exp.Unnest, exp.Lateral)
+        if not isinstance(it.this, exp.Identifier | exp.Subquery)
+    ]
+    if not sources:
+        return
+    columns = {"key", "value", "*", *(name.lower() for it in sources for name in it.alias_column_names)}
+    others = {
+        it.alias_or_name.lower()
+        for it in tree.find_all(exp.Table, exp.Subquery, exp.Lateral)
+        if isinstance(it.this, exp.Identifier | exp.Query)
+    }
+    others -= {it.alias.lower() for it in sources} | {it.name.lower() for it in tree.find_all(exp.Anonymous)} | HARMLESS
+    for column in tree.find_all(exp.Column):
+        if column.table and column.table.lower() not in others and column.name.lower() not in columns:
+            yield column.name.lower()
 
 
 def _text_of(rest: exp.Expr | str | None) -> str:
@@ -174,6 +209,8 @@ def _node(node: exp.Expr, found: Reading) -> None:
     match node:
         case exp.Identifier() if not node.quoted and VERBS.fullmatch(node.name.lower()):
             found.doubt("a name may begin another statement", node.name)
+        case exp.Alias() | exp.Table() if VERBS_AS_ALIAS.fullmatch(node.alias.lower()):
+            found.doubt("a name may begin another statement", node.alias)
         case exp.Table() if isinstance(node.this, exp.Identifier | exp.Dot) and not _is_common_table(node):
             _add_table(node.parts, found)
         case exp.Table() if not isinstance(node.this, exp.Identifier | exp.Func | None):
@@ -193,8 +230,12 @@ def _node(node: exp.Expr, found: Reading) -> None:
 
 
 def _add_table(parts: Sequence[exp.Expr], found: Reading) -> None:
-    names = [part.name.lower() for part in parts]
+    if len(parts) > MAX_NAME_PARTS:
+        found.doubt("the name of a table is not known")
+    # Some databases ignore spaces at the end of a name, and Oracle's `t@link` is `t` elsewhere.
+    names = [part.name.lower().rstrip(" ") for part in parts[-MAX_NAME_PARTS:]]
     found.tables.update(".".join(names[start:]) for start in range(len(names)))
+    found.tables.update(it.partition("@")[0] for it in names if "@" in it[1:])
 
 
 def _is_common_table(table: exp.Table) -> bool:
@@ -204,11 +245,14 @@ def _is_common_table(table: exp.Table) -> bool:
     if isinstance(table.parent.parent, exp.Update | exp.Delete):
         return False
     inner: exp.Expr = table
-    while (outer := inner.parent) is not None:
+    for _ in range(MAX_SCOPE):  # beyond that, it is safe to take it for a table
+        if (outer := inner.parent) is None:
+            break
         if isinstance(outer, exp.With):
             in_force = outer.expressions[: (inner.index or 0) + bool(outer.args.get("recursive"))]
         else:
             in_force = clause.expressions if (clause := outer.args.get("with_")) and clause is not inner else []
+        in_force = in_force[:MAX_SCOPE]
         if any(
             (it.alias, it.args["alias"].this.quoted) == (table.name, table.this.args.get("quoted")) for it in in_force
         ):

@@ -1,5 +1,6 @@
 """What a rule reads, and what it compares that with, checked in the same way for both languages."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -121,6 +122,10 @@ def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
         decimal, method = f'decimal("{literal}.0")', DECIMAL_METHODS.get(use.operator or "")
         form = f"{name}.{method}({decimal})" if method else decimal
         raise ForesignError(f"{name} is a decimal, which Cedar cannot compare with {literal}", advice=f"write {form}")
+    forms = [it["x-form"] for shape in shapes for it in shape.schemas if "x-form" in it and use.path[0] == "facts"]
+    for pattern, description in forms:
+        if not re.fullmatch(pattern, str(literal)):
+            raise ForesignError(f"{name} never holds {literal!r}", advice=f"each is {description}")
     texts: list[JsonObject] = [it for shape in shapes for it in shape.schemas if "string" in to_json(it.get("type"))]
     if isinstance(literal, str) and use.operator not in DECIMAL_METHODS and all("enum" in it for it in texts):
         known = [value for it in texts for value in it["enum"] if isinstance(value, str)]

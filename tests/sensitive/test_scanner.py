@@ -1,0 +1,116 @@
+"""What is found, what is left alone, and what a mask may not hide."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foresign.errors import ScanError
+from foresign.sensitive import scanner as scanning
+from foresign.sensitive.scanner import BUILT_IN, Detectors
+from foresign.sensitive.tokens import FORMATS
+from tests.rig import ROOT
+from tests.sensitive.samples import TOKENS, private_keys, samples, token
+
+SCANNER = Detectors({}).scanner(frozenset(BUILT_IN))
+MASK = "[redacted:credential]"
+
+
+def test_every_format_is_found_wherever_it_stands_and_json_stays_json():
+    manual = (ROOT / "docs/redaction.md").read_text().replace("\n", " ")
+    assert (TOKENS.keys(), [it for it in FORMATS if it.split()[0] not in manual]) == (FORMATS.keys(), [])
+    for name, kind, text, part in samples(seed=0):
+        masked = SCANNER.mask(text)
+        assert (kind in masked.counts, part in masked.value) == (True, False), name
+        assert SCANNER.mask(masked.value).value == masked.value, name
+        if "in JSON" in name:
+            assert json.loads(masked.value).keys() == json.loads(text).keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            "password = get_password()",
+            "password: str",
+            "token = self.token2",
+            'password = "${DB_PASSWORD}"',
+            "PWD=/srv/app1",
+        ],
+        *[
+            'api_key = "your-api-key-123456"',
+            "private_key: Ed25519PrivateKey,",
+            '"next_page_token": "a1b2c3d4e5f6a7b8"',
+        ],
+        *[
+            "postgres://app:${PASSWORD}@db",
+            "https://example.com:8080/a@b",
+            "max_tokens=123456789012",
+            "Bearer authentication-is-required",
+        ],
+        *[
+            'if line == "-----BEGIN PRIVATE KEY-----":',
+            "task-" + "a1" * 20,
+            "ghp_" + "x" * 36,
+            "sha512-AKIA" + "A" * 60,
+        ],
+        *["4111111111111112", "0.4111111111111111", "14111111111111111", "9111111111111110", "DE89370400440532013001"],
+        *["icon@2x.png", "left-pad@1.3.0", "git@github.com:a/b.git", "@types/node"],
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert SCANNER.mask(text).value == text
+
+
+def test_keys_numbers_and_values_under_a_telling_name_are_masked():
+    value = {"a@example.com": 1, "b@example.com": 4242424242424242, "password": "hunter22", "n": [5, True, None]}
+    masked = SCANNER.mask([value, {"name": "DB_PASSWORD", "value": "hunter23"}])
+    assert masked.value == [
+        {"[redacted:email]": 1, "[redacted:email] (2)": "[redacted:card]", "password": MASK, "n": [5, True, None]},
+        {"name": "DB_PASSWORD", "value": MASK},
+    ]
+    assert masked.counts == {"email": 2, "card": 1, "credential": 2}
+
+
+def test_a_key_that_is_cut_short_or_has_line_numbers_is_masked():
+    lines = next(private_keys()).splitlines()
+    for text in "\n".join(lines[:5]), "\n".join(f"{number:6}\t{line}" for number, line in enumerate(lines)):
+        assert [line for line in lines[1:] if line in SCANNER.mask(text).value] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('password="$(reboot)"', "$(reboot)"),
+        ('password="a1b2c3`reboot`"', "`reboot`"),
+        ("bash -c password='a1b2c3;reboot'", ";reboot"),
+        ("""echo "password='"a1 ; reboot ; echo "'" """, "; reboot ;"),
+        ("password= reboot1", "reboot1"),
+        ("SELECT 1 WHERE password = 'a1b2c3'; DROP TABLE t", "'; DROP TABLE t"),
+        ("curl http://a:b1;reboot;@c", ";reboot;"),
+        ("-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\nhalt\n-----END PRIVATE KEY-----", "\nhalt\n"),
+    ],
+)
+def test_a_mask_in_arguments_hides_no_syntax(text, shown):
+    assert shown in SCANNER.mask(text, shows_syntax=True).value
+
+
+@given(st.text(st.characters()), st.text(st.characters()))
+def test_all_around_a_find_stays_as_it_was(before, after):
+    scanner = Detectors({"id": ["<<é+>>"]}).scanner(frozenset(["id"]))
+    assert scanner.mask(f"{before}<<éé>>{after}").value == f"{before}[redacted:id]{after}"
+
+
+def test_the_organisations_patterns_see_each_text_alone_and_can_add_to_a_class():
+    scanner = Detectors({"credential": [r"^acme_\d+$"], "pair": ["(?s)a.*z"]}).scanner(
+        frozenset(["credential", "pair"])
+    )
+    assert scanner.mask(["acme_1", "x", token()]).value[0::2] == [MASK, MASK]
+    assert scanner.mask(["a", "z"]).value == ["a", "z"]
+
+
+def test_a_search_that_takes_quadratic_time_fails_rather_than_skips(monkeypatch):
+    monkeypatch.setattr(scanning, "SPARE_SECONDS", 0)
+    with pytest.raises(ScanError, match="too long"):
+        Detectors({"slow": ["a.*z|a"]}).scanner(frozenset(["slow"])).mask("a" * 200_000)
