@@ -21,6 +21,13 @@ NPM_SETS = {
         "@modelcontextprotocol/server-postgres": "0.6.2",
         "mcp-server-commands": "0.5.0",
     },
+    "hosts": {
+        "@anthropic-ai/claude-code": "2.1.358",
+        "@openai/codex": "0.177.3",
+        "@google/gemini-cli": "0.72.0",
+        "@github/copilot": "1.0.102",
+    },
+    "peer-hook": {"cc-safety-net": "2.4.5"},
     "conformance": {"@modelcontextprotocol/conformance": "0.2.0-alpha.12"},
 }
 FETCHED_AHEAD = [*PINNED, "real-servers"]

@@ -29,7 +29,7 @@ deny contains {"id": "no-secrets", "reason": "secret files are off limits"} if "
 # For when you add a rule such as: redact contains {"id": "mask", "classes": ["credential"]}
 deny contains {
 	"id": "no-masks-written",
-	"reason": "the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it",
+	"reason": "the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run",
 } if {
 	not "read" in tags
 	input.facts.holds_mask

@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 
 from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, read_text, validate
+from foresign.hook.resident_link import folder_beside
 from foresign.model.arguments import Frozen, freeze
-from foresign.model.capability import BUILT_IN_SERVERS
+from foresign.model.capability import BUILT_IN_SERVERS, HOST
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds, parse_duration
@@ -112,6 +113,11 @@ class UpstreamConfig(Section):
         return self
 
 
+class ExternalConfig(Section):
+    tools: list[Name] = Field(min_length=1)
+    catalogue: Location | None = None
+
+
 class PlanningConfig(Section):
     enabled: bool = True
     provider: Literal["openai", "anthropic"] = "openai"
@@ -163,6 +169,8 @@ class HttpConfig(Section):
     allowed_hosts: list[Name] = Field(default_factory=list)
     allowed_origins: list[Url] = Field(default_factory=list)
     session_idle: Seconds = 1800
+    enforcers: list[Name] = Field(default_factory=list)
+    outcome_deadline: Seconds = 3600
     metrics: Literal["open", "token", "off"] = "open"
 
     @property
@@ -200,6 +208,7 @@ class WebhookConfig(Section):
 
 class HistoryConfig(Section):
     expires: Seconds = 24 * 3600
+    sessions: bool = False
 
 
 class AuditConfig(Section):
@@ -237,6 +246,7 @@ class Config(Section):
     oidc: OidcConfig | None = None
     workspace: WorkspaceConfig = _section()
     upstreams: dict[Annotated[str, AfterValidator(_server_name)], UpstreamConfig] = Field(default_factory=dict)
+    external: dict[Annotated[str, AfterValidator(_server_name)], ExternalConfig] = Field(default_factory=dict)
     planning: PlanningConfig = _section()
     checklist: ChecklistConfig = _section()
     approvals: ApprovalsConfig = _section()
@@ -262,6 +272,12 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _give_each_server_one_name(self) -> Self:
+        for name in self.external.keys() & {*self.upstreams, HOST}:
+            raise ValueError(f"external.{name}: another server has this name")
+        return self
+
+    @model_validator(mode="after")
     def _share_one_key(self) -> Self:
         if self.database and not self.signing_key:
             raise ValueError("with `database`, set `signing_key` too: every replica must use the same key file")
@@ -275,6 +291,15 @@ class Config(Section):
     def key_file(self) -> Path:
         return self.signing_key or self.state_dir / "signing.key"
 
+    @property
+    def hook_folder(self) -> Path:
+        return Path(folder_beside(str(self.file)))
+
+    @property
+    def servers(self) -> list[str]:
+        """Besides the built-in ones."""
+        return list(dict.fromkeys([*self.upstreams, *self.external, HOST]))
+
     def lacking(self, section: str = "") -> list[str]:
         """A sentence for each variable that this part needs and that is not set."""
         return list(self._variables.problems(section))
@@ -287,6 +312,7 @@ class Config(Section):
         """What no governed call may touch."""
         paths = [self.file, self.policy.dir, self.state_dir, self.policy.opa_binary, self.audit.checkpoint_dir]
         paths += [self.key_file, self.key_file.with_name(f"{self.key_file.name}.next")]
+        paths += [self.hook_folder, *(it.catalogue for it in self.external.values())]
         return [path for path in paths if path]
 
 
@@ -300,7 +326,10 @@ def load_store_settings(file: Path) -> tuple[Config, list[str]]:
     for key in data.keys() - Config.model_fields.keys():
         if advice := did_you_mean(key, STORE_KEYS):  # or the command would work on some other log
             raise FileError(file, f"unknown key {key!r}", advice=advice)
-    upstreams = list(listed) if isinstance(listed := data.get("upstreams"), dict) else []
+    upstreams = [
+        HOST,
+        *(name for key in ("upstreams", "external") if isinstance(data.get(key), dict) for name in data[key]),
+    ]
     return _config_from({key: data[key] for key in STORE_KEYS if key in data}, file, ()), upstreams
 
 

@@ -1,5 +1,6 @@
 """Checking a whole set-up. Upstreams are started, but no tool is called."""
 
+import asyncio
 import os
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from foresign.config import Config, UpstreamConfig
 from foresign.errors import FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
 from foresign.gate.keeper import check_stored_masks
+from foresign.hook.hosts import HOSTS
+from foresign.installing import Scope, faults_of, installed
 from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
 from foresign.model.text import plural
@@ -59,6 +62,7 @@ class Examination:
             *_planner(self._config),
             *await self._upstreams(),
             *_reach(self._config),
+            *await asyncio.to_thread(list, _hooks(self._config)),
         ]
 
     def _variables(self) -> Iterator[Check]:
@@ -192,6 +196,21 @@ def _planner(config: Config) -> Iterator[Check]:
     elif planning.enabled:
         message = "there is no API key, so only what needs no model will work"
         yield Check("planner", "note", message, f"set {planning.key_variable} to draft plans with a model")
+
+
+def _hooks(config: Config) -> Iterator[Check]:
+    """Those that are installed for this configuration."""
+    for host in HOSTS:
+        try:
+            for settings in installed(host, list(Scope)):
+                if str(config.file) not in settings.commands()[0]:
+                    continue
+                if faults := list(faults_of(settings)):
+                    yield Check("hooks", "fail", f"{host}, in {settings.file}: {'; '.join(faults)}", "mend that")
+                else:
+                    yield Check("hooks", "ok", f"{host} is governed through {settings.file}")
+        except FileError as error:
+            yield Check("hooks", "note", f"whether {host} has a hook is not known: {error.message}")
 
 
 def _reach(config: Config) -> Iterator[Check]:

@@ -42,6 +42,14 @@ class AuthenticationError(CheckFailedError):
         self.principal = principal
 
 
+class RequestError(ForesignError):
+    """A request to the decision API is refused as a whole, with an HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class StoreError(ForesignError):
     """The database or the signing key cannot be used."""
 

@@ -9,7 +9,15 @@ from tests.identity_provider import identity_provider
 from tests.rig import FORESIGN, ManualClock, free_port, serving
 from tests.store.test_log import run_sql
 
-PAGES = ["/console/", "/console/activity", "/console/records/0", "/console/plans", "/console/policy", "/console/stop"]
+PAGES = [
+    "/console/",
+    "/console/activity",
+    "/console/records/0",
+    "/console/plans",
+    "/console/agents",
+    "/console/policy",
+    "/console/stop",
+]
 HOSTILE = '<img src=x onerror="alert(1)">\u202e'
 
 
@@ -23,7 +31,7 @@ async def test_an_agents_token_opens_nothing_whatever_its_groups(project):
     assert [(it["cause"], it["principal"]) for it in project.records("refusal")] == [("authentication", "bot")]
 
 
-@pytest.mark.parametrize(("group", "opens"), [("approvers", 1), ("auditors", 5), ("administrators", 6)])
+@pytest.mark.parametrize(("group", "opens"), [("approvers", 1), ("auditors", 6), ("administrators", 7)])
 async def test_each_group_opens_its_own_pages(project, group, opens):
     async with project.over_http() as foresign, visiting(foresign.url, person(project, "ann", group)) as ann:
         replies = [await ann.get(page) for page in PAGES]

@@ -86,6 +86,9 @@ def test_a_key_that_is_cut_short_or_has_line_numbers_is_masked():
         ('password="a1b2c3`reboot`"', "`reboot`"),
         ("bash -c password='a1b2c3;reboot'", ";reboot"),
         ("""echo "password='"a1 ; reboot ; echo "'" """, "; reboot ;"),
+        ("echo -----BEGIN PRIVATE KEY-----\n" + "/" * 40 + "bin/rm " + "/" * 40 + "home/data", "bin/rm /"),
+        ("DELETE FROM t figd_" + "a1" * 19 + "-- WHERE id = 1", "-- WHERE"),
+        ("rm password=ab1c2d$IFS$HOME", "$IFS$HOME"),
         ("password= reboot1", "reboot1"),
         ("SELECT 1 WHERE password = 'a1b2c3'; DROP TABLE t", "'; DROP TABLE t"),
         ("curl http://a:b1;reboot;@c", ";reboot;"),
@@ -100,6 +103,29 @@ def test_a_mask_in_arguments_hides_no_syntax(text, shown):
 def test_all_around_a_find_stays_as_it_was(before, after):
     scanner = Detectors({"id": ["<<é+>>"]}).scanner(frozenset(["id"]))
     assert scanner.mask(f"{before}<<éé>>{after}").value == f"{before}[redacted:id]{after}"
+
+
+def test_a_key_with_something_before_each_line_is_masked():
+    lines = next(private_keys()).splitlines()
+    shown = SCANNER.mask("\n".join(f"2026-01-02T10:00:00.123Z {line}" for line in lines)).value
+    assert [line for line in lines if line in shown] == []
+
+
+def test_a_value_that_is_secret_by_its_name_is_masked_where_it_is_repeated():
+    assert SCANNER.mask([{"password": ['Tr0"ub4dor']}, 'was Tr0\\"ub4dor']).value == [
+        {"password": [MASK]},
+        f"was {MASK}",
+    ]
+
+
+def test_a_setting_on_its_own_line_is_masked_whole():
+    assert SCANNER.mask("a=1\ndb.password=Xk9;mQ2&vL7p\nb=2").value == f"a=1\ndb.password={MASK}\nb=2"
+
+
+def test_other_scripts_and_neighbouring_numbers_change_nothing():
+    assert SCANNER.mask("请联系" * 30 + "jürgen@müller.de").value == "请联系" * 30 + "[redacted:email]"
+    assert SCANNER.mask("2024 4111 1111 1111 1111").value == "2024 [redacted:card]"
+    assert MASK in SCANNER.mask("password=a1b" + "é" * 2100).value
 
 
 def test_the_organisations_patterns_see_each_text_alone_and_can_add_to_a_class():

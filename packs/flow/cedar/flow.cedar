@@ -41,7 +41,7 @@ unless
 forbid (principal, action, resource);
 
 @id("no-masks-written")
-@reason("the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it")
+@reason("the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run")
 forbid (principal, action, resource)
 unless { action in Action::"tag:read" }
 when { context.facts.holds_mask };

@@ -44,7 +44,7 @@ redact contains {"id": "mask-credentials", "classes": ["credential"]}
 
 deny contains {
 	"id": "no-masks-written",
-	"reason": "the arguments hold a mask, which would overwrite the real secret. Leave that line as it is, and edit only the lines around it",
+	"reason": "the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run",
 } if {
 	not "read" in input.capability.tags
 	input.facts.holds_mask

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from foresign.app.assembly import Chore, built_in_capabilities, delivering, in_background, supervisors
+from foresign.app.assembly import Chore, built_in_capabilities, delivering, externals_of, in_background, supervisors
 from foresign.app.services import Services
 from foresign.aside import Aside
 from foresign.capabilities.checklist.tools import Checklists
@@ -16,6 +16,7 @@ from foresign.gate.gate import Gate
 from foresign.gate.janitor import Janitor
 from foresign.gate.keeper import PackKeeper
 from foresign.gate.visibility import Visibility
+from foresign.model.capability import HOST
 from foresign.model.clock import Clock, system_clock
 from foresign.model.text import JsonObject
 from foresign.plans.plans import Plans
@@ -44,7 +45,7 @@ async def running(
         await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
 
         await stack.enter_async_context(in_background(_evidence_chores(config, store)))
-        registry, controls, aside = Registry(), ControlsKeeper(store), Aside()
+        registry, controls, aside = Registry(externals_of(config)), ControlsKeeper(store), Aside()
         stack.callback(aside.close)
         gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter)
         janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
@@ -62,12 +63,14 @@ async def running(
             registry.add_built_in("cognition", cognition.bindings())
         if config.checklist.enabled:
 
-            def masked_for_storage(plan: JsonObject) -> JsonObject:
-                masked: JsonObject = keeper.pack.facts.all_detectors.scanner(config.audit.redact).mask(plan).value
+            def masked_for_storage(given: JsonObject) -> JsonObject:
+                masked: JsonObject = keeper.pack.facts.all_detectors.scanner(config.audit.redact).mask(given).value
                 return masked
 
             registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)
 
+        if described := [it for it in registry.externals.known.values() if it.server != HOST and it.definition]:
+            await controls.pin(described)  # so that the log has their schemas, and their secrets are known
         reviewer = Reviewer(registry, store, built_in_capabilities(config), config.policy)
         await stack.enter_async_context(in_background(supervisors(config, registry, controls.pin)))
         if config.policy.strict:

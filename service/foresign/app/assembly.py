@@ -3,19 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from fnmatch import fnmatchcase
 from typing import Any
 
 import structlog
 
 from foresign.capabilities.checklist import tools as checklist
 from foresign.capabilities.cognition import tools as cognition
+from foresign.capabilities.external import HOST_CAPABILITIES, Externals
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
-from foresign.model.capability import Capability
+from foresign.model.capability import HOST, Capability, Kind
 from foresign.model.places import Places
 from foresign.store.store import Store
 from foresign.telemetry import describe_bug
+from foresign.workbench.catalogue import read_catalogue
 
 Chore = Coroutine[Any, Any, None]
 
@@ -23,7 +26,19 @@ Chore = Coroutine[Any, Any, None]
 def built_in_capabilities(config: Config) -> list[Capability]:
     """All of them, enabled or not, as a pack may speak of any."""
     workspace = Workspace(config.workspace.root, lambda: Places(()))
-    return [*(it.capability for it in workspace.bindings()), *cognition.CAPABILITIES, *checklist.CAPABILITIES]
+    own = [*(it.capability for it in workspace.bindings()), *cognition.CAPABILITIES, *checklist.CAPABILITIES]
+    return [*own, *externals_of(config).known.values()]
+
+
+def externals_of(config: Config) -> Externals:
+    """A glob stands in the list for the tools that fit it, so that `policy check` knows of them."""
+    known = [] if HOST in config.upstreams else [*HOST_CAPABILITIES]
+    for server, declared in config.external.items():
+        known += [Capability(server, tool, kind=Kind.EXTERNAL) for tool in declared.tools]
+        for it in read_catalogue(declared.catalogue, config) if declared.catalogue else ():
+            if it.server == server and any(fnmatchcase(it.tool, glob) for glob in declared.tools):
+                known.append(Capability(server, it.tool, it.definition, kind=Kind.EXTERNAL))
+    return Externals(known, {server: declared.tools for server, declared in config.external.items()})
 
 
 def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncContextManager[None]:

@@ -44,7 +44,10 @@ class Clearance:
 
 def fingerprint_of(call: Call, definition: str, keys: KeyFile) -> str:
     """Equal only for the same principal's same arguments to the same definition of a tool."""
-    return keys.keyed_hash(digest_of([call.caller.principal.id, call.capability, definition, call.arguments]))
+    starts_at = [call.enforcer.where.roots] if call.enforcer else []  # a relative path means another file elsewhere
+    return keys.keyed_hash(
+        digest_of([call.caller.principal.id, call.capability, definition, call.arguments, *starts_at])
+    )
 
 
 def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from foresign.capabilities.binding import Binding
+from foresign.capabilities.external import Externals
 from foresign.capabilities.names import FRONT_PREFIX, exposed_name
+from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
 from foresign.model.text import JsonObject, shorten
@@ -128,7 +130,9 @@ async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, externals: Externals | None = None) -> None:
+        self.externals = externals or Externals()
+        """Kept apart, so that MCP and plans can neither list nor call them."""
         self.servers: dict[str, ServerState] = {}
         self.by_name: dict[str, Binding] = {}
         self.by_tool_name: dict[str, Binding] = {}
@@ -145,11 +149,18 @@ class Registry:
 
     def server_of(self, capability: str) -> str:
         """Empty if there is no such server."""
-        return name if (name := capability.partition(".")[0]) in self.servers else ""
+        name = capability.partition(".")[0]
+        return name if name in self.servers or name in self.externals.servers else ""
 
-    async def why_not_callable(self, capability: str) -> Decision | None:
+    def binding_for(self, call: Call) -> Binding | None:
+        return self.externals.binding_for(call.capability) if call.enforcer else self.by_name.get(call.capability)
+
+    async def why_not_callable(self, call: Call) -> Decision | None:
         """A server that is down or starting gets its chance to come up first."""
-        name, _, tool = capability.partition(".")
+        name, _, tool = (capability := call.capability).partition(".")
+        if call.enforcer:
+            reason = f"{shorten(capability)!r} is neither a host tool nor declared under [external]"
+            return None if self.binding_for(call) else Decision.refusal(Cause.UNKNOWN_CAPABILITY, reason)
         if (server := self.servers.get(name)) and server.problem:
             await server.reach()
         if server and server.problem:

@@ -8,7 +8,22 @@ from typing import Annotated
 import typer
 
 from foresign import __version__
-from foresign.cli import approvals, audit, demo, doctor, history, init, opa, pause, plans, policy, serve, token, tools
+from foresign.cli import (
+    approvals,
+    audit,
+    demo,
+    doctor,
+    history,
+    hooks,
+    init,
+    opa,
+    pause,
+    plans,
+    policy,
+    serve,
+    token,
+    tools,
+)
 from foresign.errors import ForesignError
 from foresign.model.text import visible
 
@@ -21,6 +36,7 @@ app.command()(serve.console)
 app.command()(pause.pause)
 app.command()(pause.resume)
 app.add_typer(policy.app, name="policy")
+app.add_typer(hooks.app, name="hooks")
 app.add_typer(history.app, name="history")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")

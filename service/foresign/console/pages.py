@@ -1,4 +1,4 @@
-"""Plans, the policy in force, and the emergency stop."""
+"""Plans, agents, the policy in force, and the emergency stop."""
 
 from functools import partial
 
@@ -8,10 +8,11 @@ from starlette.responses import Response
 from foresign.console.exchange import Exchange, see
 from foresign.errors import ForesignError
 from foresign.evidence.statistics import hits_by_rule
+from foresign.identity import tokens
 from foresign.model.text import JsonObject
 from foresign.store import overview, pauses
 from foresign.store.log import RECORD
-from foresign.store.records import last_of, standing_refusal
+from foresign.store.records import last_of, newest, standing_refusal
 from foresign.store.selection import Selection
 
 MAX_PLANS = 100
@@ -37,6 +38,18 @@ async def policy(exchange: Exchange) -> Response:
     return await exchange.page("policy", days=HIT_DAYS, **await exchange.store.read(gather))
 
 
+async def agents(exchange: Exchange) -> Response:
+    def gather(connection: Connection) -> list[JsonObject]:
+        holders = {it.name: it for it in tokens.all_tokens(connection) if not it.is_person}  # each one's newest token
+        decided = RECORD.c.type == "decision"
+        return [
+            {"token": token, "last": newest(connection, RECORD.c.principal == name, decided, limit=1, details=False)}
+            for name, token in sorted(holders.items())
+        ]
+
+    return await exchange.page("agents", agents=await exchange.store.read(gather))
+
+
 async def stop(exchange: Exchange) -> Response:
     return await exchange.page("stop", targets=await _targets(exchange))
 
@@ -55,6 +68,6 @@ async def _targets(exchange: Exchange) -> list[str]:
     principals = await exchange.store.read(lambda connection: connection.scalars(callers).all())
     return [
         pauses.EVERYTHING,
-        *(pauses.target_of(upstream=name) for name in exchange.config.upstreams),
+        *(pauses.target_of(upstream=name) for name in exchange.config.servers),
         *(pauses.target_of(principal=name) for name in principals),
     ]

@@ -65,6 +65,7 @@ class Console:
             ("POST", "export", Role.AUDITOR, "Activity", activity.export),
             ("GET", "plans", Role.AUDITOR, "Plans", pages.plans),
             ("GET", "plans/{id}", Role.AUDITOR, "Plans", pages.plan),
+            ("GET", "agents", Role.AUDITOR, "Agents", pages.agents),
             ("GET", "policy", Role.AUDITOR, "Policy", pages.policy),
             ("GET", "stop", Role.ADMINISTRATOR, "Stop", pages.stop),
             ("POST", "stop", Role.ADMINISTRATOR, "Stop", pages.pause_or_resume),

@@ -29,7 +29,7 @@ class Viewer:
 
     @property
     def sections(self) -> dict[str, str]:
-        names = ["Activity", "Plans", "Policy"] * self.audits + ["Stop"] * self.administers
+        names = ["Activity", "Plans", "Agents", "Policy"] * self.audits + ["Stop"] * self.administers
         return {"Inbox": "/console/", **{name: f"/console/{name.lower()}" for name in names}}
 
 

@@ -29,6 +29,9 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
 `complete`
     16. What the decision's redact rules name is masked. If that fails, the result is withheld.
     17. The outcome is recorded, and history learns from the result before the caller sees it.
+
+For a tool that Foresign does not run, its enforcer takes the place of step 15. Step 14 stores the permit, and `report`
+takes it out again, once, for `complete`.
 """
 
 import asyncio
@@ -36,13 +39,15 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import structlog
 
 from foresign.approvals.clearance import Clearance, clear, decline
 from foresign.aside import Aside, Turns
+from foresign.capabilities.binding import Binding
 from foresign.capabilities.invoke import invoke
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.schema import other_reading
@@ -57,16 +62,16 @@ from foresign.gate.redaction import RedactingChannel, Redactor
 from foresign.gate.traffic import Traffic
 from foresign.history.live import LiveHistory, Recall
 from foresign.model.arguments import Frozen
-from foresign.model.call import Call, Channel, Confirmation, Outcome, Response, Ruling
+from foresign.model.call import Call, Channel, Confirmation, Enforcer, Outcome, Response, Ruling
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import Footprint
-from foresign.model.principal import Caller
+from foresign.model.principal import Caller, Principal
 from foresign.model.text import is_large
 from foresign.policy.decide import decide
 from foresign.policy.facts import FROM_SIGHTINGS, gather, situation_of
 from foresign.policy.pack import Pack
-from foresign.store import claims
+from foresign.store import claims, permits
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
 from foresign.store.store import Store
@@ -135,8 +140,30 @@ class Gate:
                 raise
         self._recorder.close(permit, outcome)  # 17
         if (pack := self._packs.pack).may_need & FROM_SIGHTINGS:
-            await self._history.learn(permit.call, pack.profile_of(permit.binding.capability), outcome.result)
+            profile = pack.profile_of(permit.binding.capability)
+            if permit.call.enforcer and not permit.call.enforcer.is_trusted:  # the agent could have made it up
+                profile = replace(profile, trusted_output=frozenset())
+            await self._history.learn(permit.call, profile, outcome.result)
         return outcome
+
+    async def report(self, call: str, enforcer: Enforcer, outcome: Outcome) -> Outcome | None:
+        """None unless that call's permit is this enforcer's, and still open."""
+        if not (stored := await self._store.write(partial(permits.take, call=call, enforcer=enforcer.id))):
+            return None
+        asked = await self._store.read(partial(permits.arguments_of, call=call)) if enforcer.is_trusted else None
+        enforcer = replace(enforcer, is_trusted=asked is not None)  # without them, an echo would pass for a source
+        caller = Caller(Principal(stored.principal), stored.scope, "api")
+        made = Call(caller, stored.capability, asked or {}, id=call, enforcer=enforcer)
+        binding, pack = self._registry.externals.binding_even_if_gone(stored.capability), self._packs.pack
+        redactor = self._redactor(made, binding.capability, frozenset(stored.masks), pack)
+        waited = (self._store.log.clock() - datetime.fromisoformat(stored.issued)).total_seconds()
+        secrets = self._controls.last_seen.secrets_of(stored.capability, pack, self._config.audit, is_known=True)
+        permit = Permit(
+            made, binding, None, secrets, redactor, time.perf_counter() - waited, may_repeat_secret=stored.has_secrets
+        )
+        shown = await self.complete(permit, outcome)
+        await self._recorder.flush()
+        return shown
 
     async def reopen(self, call: Call) -> tuple[Ruling, Dispatch | None]:
         """Hand out a sent step's stored result. Steps 3 to 7 are repeated if the pack or caller changed."""
@@ -150,7 +177,7 @@ class Gate:
     async def redact_stored(self, call: Call, ruling: Ruling, result: Any) -> Any:
         """Step 16, for a result that was stored before the rule was written. Raises `ScanError`."""
         capability = Capability(*call.capability.partition(".")[::2])
-        redactor = self._redactor(call, capability, ruling.decision, self._packs.pack)
+        redactor = self._redactor(call, capability, ruling.decision.masked_classes, self._packs.pack)
         return (await redactor.message({"data": result}))["data"] if redactor else result
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
@@ -225,9 +252,9 @@ class Gate:
         if isinstance(arguments, ArgumentError):
             raise arguments
 
-        if refusal := await self._registry.why_not_callable(call.capability):  # 3
+        if refusal := await self._registry.why_not_callable(call):  # 3
             return refusal
-        binding = draft.binding = self._registry.by_name[call.capability]
+        binding = draft.binding = cast(Binding, self._registry.binding_for(call))
         draft.pack, draft.now = self._packs.pack, self._store.log.clock()  # the server may have taken a while
         subject = await draft.pack.subject_of(call, binding.capability, draft.now)
 
@@ -243,7 +270,10 @@ class Gate:
             return refusal
         if draft.stored:
             subject.footprint = Footprint(subject.footprint.tags)  # it has been counted
-        return await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
+        decision = await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
+        return (
+            _cannot_mask(decision) if decision.redactions and call.enforcer and not call.enforcer.can_mask else decision
+        )
 
     def _commit(self, draft: Draft, recall: Recall | None, transaction: Transaction) -> Authorized | None:
         """Runs in the log's transaction. Returns None, having changed nothing, if the draft is out of date."""
@@ -283,21 +313,25 @@ class Gate:
             self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
         if runs and call.step:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
-        if not (runs and draft.binding):
+        if runs and call.enforcer:
+            masks, seconds = draft.decision.masked_classes, self._config.http.outcome_deadline
+            permits.keep(transaction, call, call.enforcer.id, masks, seconds, has_secrets=bool(draft.hidden))
+        if call.enforcer or not (runs and draft.binding):
             return ruling, None
-        redactor = self._redactor(call, draft.binding.capability, draft.decision, draft.pack)
+        redactor = self._redactor(call, draft.binding.capability, draft.decision.masked_classes, draft.pack)
         return ruling, Permit(call, draft.binding, draft.hidden, draft.secrets, redactor)
 
-    def _redactor(self, call: Call, capability: Capability, decision: Decision, pack: Pack) -> Redactor | None:
-        if not decision.redactions:
-            return None
-        scanner = pack.facts.all_detectors.scanner(decision.masked_classes)
-        return Redactor(scanner, capability, call.caller.principal.id, self._aside)
+    def _redactor(self, call: Call, capability: Capability, masks: frozenset[str], pack: Pack) -> Redactor | None:
+        return (
+            Redactor(pack.facts.all_detectors, masks, capability, call.caller.principal.id, self._aside)
+            if masks
+            else None
+        )
 
     def _is_current(self, draft: Draft, controls: Controls) -> bool:
         return (
             draft.pack is self._packs.pack
-            and draft.binding in (None, self._registry.by_name.get(draft.call.capability))
+            and draft.binding in (None, self._registry.binding_for(draft.call))
             and draft.secrets == self._secrets_of(draft, controls)
         )
 
@@ -305,7 +339,7 @@ class Gate:
         return controls.secrets_of(draft.call.capability, draft.pack, self._config.audit, is_known=draft.is_registered)
 
     def _draft(self, call: Call, decision: Decision = NOT_JUDGED, *, registered: bool = False) -> Draft:
-        is_registered = registered or call.capability in self._registry.by_name
+        is_registered = registered or self._registry.binding_for(call) is not None
         server = self._registry.server_of(call.capability)
         return Draft(call, self._packs.pack, self._store.log.clock(), decision, server, is_registered)
 
@@ -327,3 +361,9 @@ class Gate:
         except Exception as error:
             logger.error("a call could not be judged", call=draft.call.id, **describe_bug(error))
             return Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision")
+
+
+def _cannot_mask(decision: Decision) -> Decision:
+    rules = tuple(dict.fromkeys(it.rule for it in decision.redactions))
+    reason = f"the rule {rules[0]} masks this tool's result, and the program that runs it cannot replace a result"
+    return replace(Decision.refusal(Cause.CANNOT_MASK, reason), rules=rules)

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
 from foresign.model.times import stamp
-from foresign.store import processes
+from foresign.store import permits, processes
 from foresign.store.expiry import clear_expired
 from foresign.store.log import HEAD, Transaction
 from foresign.store.records import Entry
@@ -48,6 +48,8 @@ class Janitor:
         for tick in count():
             try:
                 await self._sweep_others()
+                while calls := await self._store.read(partial(permits.overdue, now=self._store.log.clock())):
+                    await self._store.write(partial(permits.close, calls=calls))
                 if tick % TICKS_BETWEEN_OWN_SWEEPS == 0:
                     await self._sweep_own()
                 if tick % TICKS_BETWEEN_CLEARINGS == 0:

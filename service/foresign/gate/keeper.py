@@ -49,7 +49,7 @@ class PackKeeper:
             await asyncio.sleep(POLL_SECONDS)
             while self._retired:  # calls that were asking it have had a moment to finish
                 await self._retired.pop().close()
-            before, seen = seen, await asyncio.to_thread(_fingerprint, self._config.dir)
+            before, seen = seen, await asyncio.to_thread(fingerprint_of, self._config.dir)
             quiet = quiet + 1 if seen == before else 0
             if seen != tried and quiet % RETRY_POLLS == QUIET_POLLS:
                 pack = self.pack
@@ -74,7 +74,7 @@ class PackKeeper:
 
     async def _reload(self, store: Store, fingerprint: object) -> None:
         source = await asyncio.to_thread(read_source, self._config.dir)
-        if await asyncio.to_thread(_fingerprint, self._config.dir) != fingerprint:
+        if await asyncio.to_thread(fingerprint_of, self._config.dir) != fingerprint:
             return  # it changed while it was read, and will be read again
         if source.digest == self.pack.digest:
             await store.write(partial(_record_pack, pack=self.pack, only_if_mended=True))
@@ -98,10 +98,13 @@ def check_stored_masks(pack: Pack, audit: AuditConfig) -> None:
     try:
         pack.facts.all_detectors.check(audit.redact)
     except ValueError as error:
-        raise FileError(pack.source.folder / FACTS_FILE, f"for audit.redact, {error}") from None
+        raise FileError(
+            pack.source.folder / FACTS_FILE,
+            f"audit.redact, in the configuration, names a class that this pack lacks: {error}",
+        ) from None
 
 
-def _fingerprint(folder: Path) -> object:
+def fingerprint_of(folder: Path) -> object:
     try:
         files = [(path, path.stat()) for path in visible_files(folder) if is_pack_file(path.name.lower())]
         # Only their names count, as a busy file that is no part of the pack must not keep it from being reloaded.

@@ -22,7 +22,7 @@ class OwnFiles:
         self.places_under = lru_cache(maxsize=2)(self._find_places)
 
     def refusal(self, subject: Subject, pack: Pack) -> Decision | None:
-        if not subject.capability.paths.local:
+        if not (subject.where.local or subject.call.enforcer):  # which may be on this machine without saying so
             return None
         readings, places = subject.once(paths_of).readings, self.places_under(pack)
         if subject.profile.path_arguments is not None:  # a declaration cannot narrow what is protected

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -43,6 +44,8 @@ class Permit:
     redactor: Redactor | None
     issued: float = field(default_factory=time.perf_counter)
     is_closed: bool = False
+    may_repeat_secret: bool = False
+    """Its call had a secret that this process does not know, so its result cannot be stored."""
 
 
 Authorized = tuple[Ruling, Permit | None]
@@ -95,7 +98,15 @@ class Recorder:
             raise ValueError("a permit is completed once")
         permit.is_closed = True
         self._record_outcome(permit, outcome)
-        self._traffic.leave(permit.call.id)
+        if not permit.call.enforcer:
+            self._traffic.leave(permit.call.id)
+
+    async def flush(self) -> None:
+        """Wait for the outcomes so far. If the log is down, they are still being tried."""
+        if self._preparing:
+            await asyncio.wait(self._preparing)
+        with suppress(StoreError):
+            await self._store.write(lambda _: None)
 
     async def drain(self) -> None:
         await asyncio.gather(*self._preparing)
@@ -121,6 +132,8 @@ class Recorder:
 
         def details() -> dict[str, str]:
             try:
+                if permit.may_repeat_secret:
+                    return outcome_details(outcome, Hidden({}, ()), None, 0, self._store.log.keys)
                 return outcome_details(
                     outcome, permit.hidden, permit.secrets.scanner, self._config.max_result_bytes, self._store.log.keys
                 )

@@ -107,7 +107,7 @@ class Draft:
         return Held(self.call, self.decision, self.fingerprint, self.decline_key, self.details.get("arguments", "{}"))
 
     def append_to(self, transaction: Transaction, clearance: Clearance, process: str | None) -> Ruling:
-        """`process` is the one that runs the call, if any does."""
+        """`process` is the one that gives the permit, if any does."""
         call, decision = self.call, clearance.decision
         details = {
             "reason": decision.reason,
@@ -149,7 +149,8 @@ class Draft:
             "confirmation": call.confirmation.given
             and decision.effect is Effect.REQUIRE_APPROVAL
             and call.confirmation,
-            "process": process,
+            "process": not call.enforcer and process,
+            "enforced_by": call.enforcer and call.enforcer.id,
         }
         return {
             "call": call.id,
@@ -174,7 +175,7 @@ class Draft:
         parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
         if not self.hidden:  # these are worked out from the arguments, and a call with a secret is never replayed
             parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
-            parts["facts"] = shown_of(subject)
+            parts |= {"facts": shown_of(subject), "enforcers_word": subject.reported}
         return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
 
 

@@ -1,5 +1,6 @@
 """Masking all that a call gives its caller: its result, its error, and what it says while it runs."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -13,8 +14,8 @@ from foresign.aside import Aside
 from foresign.errors import HandlerError, ProtocolError, ScanError
 from foresign.model.call import Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
-from foresign.model.text import JsonObject, is_large, to_json
-from foresign.sensitive.scanner import Masked, Scanner
+from foresign.model.text import JsonObject, is_large
+from foresign.sensitive.scanner import Detectors, Masked, Scanner
 from foresign.telemetry import describe_bug
 
 # The protocol's own words, which a mask would make unreadable; and encoded bytes, which it could only corrupt.
@@ -22,7 +23,7 @@ FIXED = frozenset({"type", "role", "mimeType", "audience", "level", "mode", "met
 # Under these, keys and values are all the upstream's own.
 FREE_FORM = frozenset({"structuredContent", "_meta", "data", "input", "metadata"})
 ENDINGS = {Status.OK: "ran and succeeded", Status.ERROR: "ran and failed", Status.UNKNOWN: "may have had its effect"}
-MAX_ON_THE_SPOT = 256 * 1024
+MAX_WAITING = 100
 
 logger = structlog.get_logger()
 
@@ -31,7 +32,8 @@ logger = structlog.get_logger()
 class Redactor:
     """For one call."""
 
-    scanner: Scanner
+    detectors: Detectors
+    classes: frozenset[str]
     capability: Capability
     principal: str
     aside: Aside
@@ -63,9 +65,9 @@ class Redactor:
         status = Status.ERROR if outcome.status is Status.OK else outcome.status  # so that no later step builds on it
         return Outcome(status, text_result(text, is_error=True), HandlerError(text), outcome.answers)
 
-    async def message(self, message: JsonObject, *, counts: bool = True, on_the_spot: bool = False) -> JsonObject:
+    async def message(self, message: JsonObject, *, counts: bool = True) -> JsonObject:
         """Raises `ScanError`."""
-        masked = await self._run(partial(mask_message, self.scanner, message), None if on_the_spot else message)
+        masked = await self._run(lambda: mask_message(self.detectors.scanner(self.classes), message), message)
         self.counts.update(masked.counts if counts else ())
         shown: JsonObject = masked.value
         return shown
@@ -122,12 +124,13 @@ def _each_part(frame: Any, change: Callable[[Any], Any]) -> Any:
 
 
 class RedactingChannel(RelayChannel):
-    """A notification that cannot be masked is dropped, and a question that cannot is not put."""
+    """A notification that cannot be masked, or not as fast as they come, is dropped. Such a question is not put."""
 
     def __init__(self, caller: Channel, redactor: Redactor) -> None:
         super().__init__(caller)
-        self.wants_progress, self.masks = caller.wants_progress, redactor.scanner.classes
+        self.wants_progress, self.masks = caller.wants_progress, redactor.classes
         self._redactor = redactor
+        self._in_order, self._waiting = asyncio.Lock(), 0
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         await self._tell({"message": message}, lambda it: self._caller.progress(progress, total, it["message"]))
@@ -143,8 +146,14 @@ class RedactingChannel(RelayChannel):
         return await self._caller.ask(shown)
 
     async def _tell(self, message: JsonObject, send: Callable[[JsonObject], Awaitable[None]]) -> None:
-        try:  # on the spot where that is bearable, as progress must keep its order
-            shown = await self._redactor.message(message, on_the_spot=len(to_json(message)) < MAX_ON_THE_SPOT)
+        if self._waiting >= MAX_WAITING:
+            return
+        self._waiting += 1
+        try:
+            async with self._in_order:  # progress may only rise
+                shown = await self._redactor.message(message)
         except ScanError:
             return
+        finally:
+            self._waiting -= 1
         await send(shown)

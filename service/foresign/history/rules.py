@@ -5,7 +5,7 @@
 - A call that does not run leaves nothing. A dry run sees what its plan's earlier steps would have left.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Protocol
@@ -17,9 +17,13 @@ from foresign.policy.facts import FROM_SIGHTINGS
 from foresign.policy.facts.destinations import ANYTHING_ELSE, destinations_of
 from foresign.policy.facts_file import Counter
 
+LASTING = ("principal", "hook", "session")
+"""The kinds of scope that outlast a process."""
+
 
 class Readable(Protocol):
-    def tags(self, scope: str, now: datetime) -> frozenset[str]: ...
+    def marks(self, principal: str, now: datetime) -> Iterable[tuple[str, str]]:
+        """Each of its tags, after the scope that has it."""
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal: ...
 
@@ -36,12 +40,27 @@ def past_of(ledger: Readable, subject: Subject, moment: datetime, needs: Collect
     """What the caller's earlier calls have left."""
     caller, counters = subject.call.caller, subject.facts_file.counters if "counters" in needs else {}
     return Footprint(
-        ledger.tags(caller.history_scope, moment) if "tags" in needs else frozenset(),
+        _tags_of(ledger, caller, moment) if "tags" in needs else frozenset(),
         {
             name: ledger.total(caller.principal.id, it.stored_as(name), moment - timedelta(seconds=it.window))
             for name, it in counters.items()
         },
     )
+
+
+def _tags_of(ledger: Readable, caller: Caller, moment: datetime) -> frozenset[str]:
+    own = caller.history_scope
+    marks = ledger.marks(caller.principal.id, moment)
+    return frozenset(tag for scope, tag in marks if scope == own or _share_tags(_kind_of(scope), _kind_of(own)))
+
+
+def _share_tags(kind: str, other: str) -> bool:
+    """What a principal reads through a hook counts for its MCP calls, and the reverse."""
+    return kind != other and {kind, other} != {"process", "principal"}
+
+
+def _kind_of(scope: str) -> str:
+    return kind if (kind := scope.partition(":")[0]) in LASTING else "process"
 
 
 def sightings_of(ledger: Readable, subject: Subject) -> dict[str, str]:
@@ -82,4 +101,4 @@ def add(
 
 def expiry_of(caller: Caller, now: datetime, lifetime: float) -> datetime | None:
     """None for a scope that ends with its process."""
-    return now + timedelta(seconds=lifetime) if caller.history_scope.startswith("principal:") else None
+    return now + timedelta(seconds=lifetime) if _kind_of(caller.history_scope) in LASTING else None

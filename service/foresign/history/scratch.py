@@ -20,11 +20,11 @@ class ScratchLedger:
     def __init__(self) -> None:
         self.now = datetime.min.replace(tzinfo=UTC)
         """The time of the call that is being replayed."""
-        self._marks: dict[str, dict[str, datetime | None]] = defaultdict(dict)
+        self._marks: dict[str, dict[tuple[str, str], datetime | None]] = defaultdict(dict)
         self._windows: dict[tuple[str, str], _Window] = defaultdict(_Window)
 
-    def tags(self, scope: str, now: datetime) -> frozenset[str]:
-        return frozenset(tag for tag, expires in self._marks[scope].items() if expires is None or expires > now)
+    def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
+        return [mark for mark, expires in self._marks[principal].items() if expires is None or expires > now]
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
         window = self._windows[principal, counter]
@@ -36,7 +36,7 @@ class ScratchLedger:
         return {}  # the log does not have every result
 
     def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None:
-        self._marks[caller.history_scope] |= dict.fromkeys(tags, expires)
+        self._marks[caller.principal.id] |= {(caller.history_scope, tag): expires for tag in tags}
 
     def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None:
         counted = self._windows[principal, counter]
@@ -44,7 +44,9 @@ class ScratchLedger:
         counted.total = EXACT.add(counted.total, amount)
 
     def clear(self, scope: str) -> None:
-        self._marks.pop(scope, None)
+        for marks in self._marks.values():
+            for mark in [it for it in marks if it[0] == scope]:
+                del marks[mark]
 
     def reset_counters(self, principal: str) -> None:
         for key in [key for key in self._windows if key[0] == principal]:

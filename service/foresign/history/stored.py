@@ -30,7 +30,7 @@ def _live(table: Table) -> ColumnElement[bool]:
     return table.c.expires.is_(None) | (table.c.expires > bindparam("now"))
 
 
-TAGS = select(MARK.c.tag).where(MARK.c.scope == bindparam("scope"), _live(MARK))
+MARKS = select(MARK.c.scope, MARK.c.tag).where(MARK.c.principal == bindparam("principal"), _live(MARK))
 ORIGINS = select(SIGHTING.c.digest, SIGHTING.c.origin).where(
     SIGHTING.c.scope == bindparam("scope"), SIGHTING.c.digest.in_(bindparam("digests", expanding=True)), _live(SIGHTING)
 )
@@ -49,8 +49,10 @@ class StoredLedger:
         self._starts: dict[tuple[str, str, datetime], Decimal] = {}
         self._ends: dict[tuple[str, str], tuple[str, Decimal]] = {}
 
-    def tags(self, scope: str, now: datetime) -> frozenset[str]:
-        return frozenset(self._connection.scalars(TAGS, {"scope": scope, "now": stamp(now)}))
+    def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
+        return [
+            (it.scope, it.tag) for it in self._connection.execute(MARKS, {"principal": principal, "now": stamp(now)})
+        ]
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
         _, end = self._end(principal, counter)

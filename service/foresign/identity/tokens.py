@@ -42,6 +42,11 @@ def by_digest(connection: Connection, digest: str) -> Token:
     raise AuthenticationError("the token is not known")
 
 
+def holder_named(connection: Connection, name: str, now: datetime) -> Principal | None:
+    rows = connection.execute(select(TOKEN).where(TOKEN.c.name == name)).mappings() if NAME.fullmatch(name) else ()
+    return next((holder_of(token, now) for row in rows if (token := Token(**row)).state(now) == "active"), None)
+
+
 def all_tokens(connection: Connection) -> list[Token]:
     return [Token(**row) for row in connection.execute(select(TOKEN).order_by(TOKEN.c.created)).mappings()]
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from foresign.errors import HandlerError, OutcomeUnknownError
+from foresign.model.capability import PathContext
 from foresign.model.clock import new_id
 from foresign.model.decision import Decision, Effect
 from foresign.model.history import NO_FOOTPRINT, Footprint
@@ -23,16 +24,31 @@ class Confirmation(StrEnum):
     FLAG = "flag"
     ELICITATION = "elicitation"
     DECLINED = "declined"
+    HOST = "left_to_host"
+    """The program that runs the tool will ask its user first."""
 
     @property
     def given(self) -> bool:
-        return self in (Confirmation.FLAG, Confirmation.ELICITATION)
+        return self in (Confirmation.FLAG, Confirmation.ELICITATION, Confirmation.HOST)
 
 
 @dataclass(frozen=True)
 class StepKey:
     plan: str
     step: str
+
+
+@dataclass(frozen=True)
+class Enforcer:
+    """Whoever asks about a tool that Foresign does not run, and says that it will abide by the answer."""
+
+    id: str
+    is_trusted: bool = False
+    """Whether it is more than the agent itself, so that the results which it reports can be believed."""
+    can_mask: bool = True
+    where: PathContext = field(default_factory=PathContext)
+    readings: Mapping[str, Any] = field(default_factory=dict)
+    """Its word for what its own machine shows: `leads`, `branch` and `project`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,7 @@ class Call:
     """For a dry run: what the plan's earlier steps would have added to history."""
     traceparent: str | None = None
     id: str = field(default_factory=lambda: new_id("call"))
+    enforcer: Enforcer | None = None
 
     def __post_init__(self) -> None:
         if not self.dry_run and (self.incomplete or self.assumed is not NO_FOOTPRINT):

@@ -8,6 +8,8 @@ from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, digest_of
 
 BUILT_IN_SERVERS = frozenset({"workspace", "cognition", "checklist", "foresign"})
+HOST, HOST_SHELL = "host", "host.shell"
+"""The server that stands for a coding agent's own tools, unless an upstream has that name."""
 
 
 class Kind(Enum):
@@ -15,6 +17,8 @@ class Kind(Enum):
     UPSTREAM_TOOL = auto()
     METHOD = auto()
     """An MCP request other than a tool call, such as `resources/read`."""
+    EXTERNAL = auto()
+    """A tool that Foresign judges and does not run."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class PathContext:
     """The folders that a relative path may start from: several, when the server has not said which."""
     local: bool = False
     """Whether it shares this machine's files, so that symlinks can be resolved."""
+    home: str | None = None
+    """What `~` stands for, if not this user's home."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,10 @@ class Capability:
     @cached_property
     def digest(self) -> str:
         return digest_of(self.definition)
+
+    @property
+    def is_host_shell(self) -> bool:
+        return self.kind is Kind.EXTERNAL and self.name == HOST_SHELL
 
     @property
     def input_schema(self) -> JsonObject:

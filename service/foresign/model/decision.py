@@ -30,6 +30,7 @@ class Cause(StrEnum):
     DECLINED = "declined"
     ERASED = "erased"
     ALREADY_DISPATCHED = "already_dispatched"
+    CANNOT_MASK = "cannot_mask"
     LIMIT = "limit"
     NOT_RECORDED = "not_recorded"
 

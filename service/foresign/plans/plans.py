@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, insert, select, update
 from foresign.aside import Aside
 from foresign.capabilities.registry import Registry
 from foresign.config import Config
-from foresign.errors import HandlerError
+from foresign.errors import ArgumentError, HandlerError, ScanError
 from foresign.gate.controls import ControlsKeeper, Secrets
 from foresign.gate.keeper import PackKeeper
 from foresign.model.call import StepKey
@@ -66,6 +67,8 @@ class Plans:
 
         def prepare() -> tuple[list[Step], int, JsonObject]:
             steps = make_steps(drafts, self.limits)
+            if self._masked([step.id for step in steps]).counts:
+                raise ArgumentError("a step's id holds something that may not be stored (audit.redact)")
             secrets = [it.hide(step.input, keys) for it, step in zip(declared, steps, strict=True)]
             # A model that retries often rewords its descriptions, so only what would run counts.
             digest = keys.keyed_hash(digest_of([[step.id, step.capability, step.input] for step in steps]))
@@ -119,7 +122,9 @@ class Plans:
 
         def repeats_a_secret() -> bool:
             """A masked copy is not stored instead, as a later step would take it for the value."""
-            return bool(hidden and hidden.scrub(result) != result) or bool(self._masked(result).counts)
+            with suppress(ScanError):
+                return bool(hidden and hidden.scrub(result) != result) or bool(self._masked(result).counts)
+            return True
 
         if size > self._audit.max_result_bytes:
             kept = report.without_result("its result was not stored (audit.max_result_bytes)")

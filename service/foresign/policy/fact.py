@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any, TypeVar
 
 from foresign.model.call import Call
-from foresign.model.capability import Capability
+from foresign.model.capability import Capability, PathContext
 from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint, History
 from foresign.model.text import JsonObject
 from foresign.policy.facts_file import FactsFile, Profile
@@ -43,6 +43,15 @@ class Subject:
     def readings(self) -> list[JsonObject]:
         """Everything that the server may take the arguments to say."""
         return [self.call.arguments, self.unpacked]
+
+    @property
+    def where(self) -> PathContext:
+        return self.call.enforcer.where if self.call.enforcer else self.capability.paths
+
+    @property
+    def reported(self) -> Mapping[str, Any]:
+        """What another machine says that it shows. It adds to what the arguments say, and takes nothing away."""
+        return self.call.enforcer.readings if self.call.enforcer else {}
 
     def once(self, work: Callable[["Subject"], T]) -> T:
         """For work that several facts share."""

@@ -204,7 +204,8 @@ class FactsFile(Section):
             _declared_for(name, tags, self.destinations.arguments),
             _declared_for(name, tags, self.destinations.trusted_output)
             or frozenset(["*"] if "trusted" in tags and "untrusted" not in tags else []),
-            _declared_for(name, tags, self.shell_arguments) or frozenset(),
+            _declared_for(name, tags, self.shell_arguments)
+            or frozenset(["command"] if capability.is_host_shell else []),
             _declared_for(name, tags, self.sql_arguments) or frozenset(),
         )
 

@@ -24,7 +24,9 @@ class Detector:
     confirm: Callable[[bytes, int, int], Span | None] = _as_it_is
     """Given a match, return what to mask, if anything."""
     is_token: bool = False
-    """Whether its finds have a fixed form, in which no command can be hidden."""
+    """Whether its finds have a fixed form, with nothing in it that a shell acts on."""
+    may_overlap: bool = False
+    """Whether a find can start inside a match that came to nothing."""
     is_own: bool = False
     """Whether the organisation wrote it. The built-in ones read bytes, which is quicker."""
 
@@ -42,7 +44,17 @@ class Detector:
         while position <= len(text) and (match := self.compiled.search(text, position)):
             start, end = match.span()
             yield (span := self.confirm(text, start, end) if end > start else None)
-            position = max(end, span[1] if span else 0, position + 1)
+            position = start + 1 if self.may_overlap and not span else max(end, span[1] if span else 0, position + 1)
+
+
+def reads_as_words(value: bytes) -> bool:
+    """Names and phrases have long runs of one kind of character, and few numbers. Random text has short runs."""
+    runs = re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", value)
+    numbers, letters = sum(it.isdigit() for it in runs), re.sub(rb"[^A-Za-z]", b"", value)
+    is_long_enough = sum(map(len, runs)) >= 3.2 * len(runs) and 4 * len(
+        re.findall(rb"(?i)[aeiouy]", letters)
+    ) >= 0.8 * len(letters)
+    return numbers <= 2 and is_long_enough and not re.search(rb"[#^!@%&*+=]\w", value)
 
 
 def starts_word(text: bytes, start: int) -> bool:

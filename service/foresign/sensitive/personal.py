@@ -36,7 +36,7 @@ _IBAN_LENGTHS = {
 GAP = r"(?:[ +-]|%20|\xc2\xa0)"
 DIGITS = rf"{ISSUERS.pattern.decode()}|[2-6]\d{{3}}(?:(?:{GAP}\d{{4}}){{3}}|{GAP}\d{{6}}{GAP}\d{{4,5}})"
 BEFORE_DIGITS = re.compile(rb"%[0-9A-F]{2}|\\u00\w\w|\D*")
-FILE_ENDING = re.compile(rb"\.(?:png|jpe?g|gif|svg|webp|js|ts|css|json|py|service|socket|tgz|patch)$")
+FILE_ENDING = re.compile(rb"\.(?:png|jpe?g|gif|svg|webp|js|ts|css|json|py|service|socket|tgz|patch|internal|local)$")
 
 
 def _without_gaps(text: bytes) -> bytes:
@@ -46,9 +46,9 @@ def _without_gaps(text: bytes) -> bytes:
 def _confirm_card(text: bytes, start: int, end: int) -> Span | None:
     start = before.end() if (before := BEFORE_DIGITS.match(text, start)) else start
     # Next to these, the digits are part of a fraction, an id or a longer number.
-    if not starts_word(text, start) or re.search(rb"(?:\d\.|\w[-_])\Z", text[max(start - 2, 0) : start]):
+    if not starts_word(text, start) or re.search(rb"(?:\d[._]|\w-)\Z", text[max(start - 2, 0) : start]):
         return None
-    if not ends_word(text, end) or re.match(rb"\.\d|-[0-9a-f]{4}|_\w", text[end : end + 5]):
+    if not ends_word(text, end) or re.match(rb"\.(?!0\b)\d|-[0-9a-f]{4}|_\w", text[end : end + 5]):
         return None
     digits = _without_gaps(text[start:end])
     doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits.decode())))
@@ -69,7 +69,7 @@ def _iban_pattern(length: int, countries: str) -> str:
 
 def _confirm_email(text: bytes, at: int, end: int) -> Span | None:
     before = text[max(at - 200, 0) : at]
-    local = re.match(rb"(?:B2%|[\w.+'\x80-\xff-]){1,64}", before[::-1])
+    local = re.match(rb"(?:B2%|[\w.+'-]|[\x80-\xbf][\xc3-\xc5]){1,64}", before[::-1])
     if not local or FILE_ENDING.search(text[at:end]) or re.search(rb"://[^\s/\"]*\Z", before):
         return None
     start = at - local.end()
@@ -79,6 +79,8 @@ def _confirm_email(text: bytes, at: int, end: int) -> Span | None:
 
 
 # Logs are full of long numbers, so the pattern itself passes over most of those that are no card's.
-CARD = Detector(rf"(?:^|[^\d.]|[^\d]\.|%[0-9A-F]{{2}}|\\u00\w\w)(?:{DIGITS})\b", _confirm_card, is_token=True)
+CARD = Detector(
+    rf"(?:^|[^\d.]|[^\d]\.|%[0-9A-F]{{2}}|\\u00\w\w)(?:{DIGITS})\b", _confirm_card, is_token=True, may_overlap=True
+)
 IBAN = Detector("|".join(_iban_pattern(*it) for it in _IBAN_LENGTHS.items()), _confirm_iban, is_token=True)
-EMAIL = Detector(r"(?:@|%40)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24}\b", _confirm_email)
+EMAIL = Detector(r"(?:@|%40)(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf])+\.)+[A-Za-z]{2,24}\b", _confirm_email)

@@ -1,5 +1,6 @@
 """Finding some classes of data in JSON values, and putting masks in their place."""
 
+import json
 import re
 import time
 from bisect import bisect_right
@@ -14,7 +15,7 @@ import re2
 
 from foresign.errors import ScanError, did_you_mean
 from foresign.sensitive import passwords, personal, tokens
-from foresign.sensitive.detector import Detector
+from foresign.sensitive.detector import Detector, Span, reads_as_words
 
 CREDENTIAL = "credential"
 BUILT_IN = {
@@ -27,10 +28,12 @@ MASK = re.compile(r"\[redacted:[\w-]+\]")
 BETWEEN_TEXTS = b"\0\n"
 # Finding every match of some patterns takes quadratic time, even where finding one does not.
 SPARE_SECONDS, SECONDS_A_BYTE = 2, 2e-6
-SYNTAX = re.compile(rb"""[;|&`()<>'"\\\n\r]|\$[{(]""")
+SYNTAX = re.compile(rb"""[;|&`()<>'"\\\n\r#*?{\[]|\$[{(\w@]""")
 SYNTAX_OR_BLANK = re.compile(SYNTAX.pattern + rb"|\s|--|/\*")
 
 Find = tuple[int, int, str]
+Named = tuple[str, str]
+"""A text, after the name of the member that holds it."""
 
 
 @dataclass
@@ -90,15 +93,11 @@ class Scanner:
         """
         if not self._detectors:
             return Masked(value)
-        texts: dict[str, None] = {}
-        named: set[tuple[str, str]] = set()
-        self._gather(value, "", texts, named)
-        encoded = [text.encode(errors="surrogatepass") for text in texts]
-        finds = self._finds_in(encoded, shows_syntax=shows_syntax)
+        texts, encoded, named, finds = self._search(value, shows_syntax=shows_syntax)
         if not finds and not named:
             return Masked(value)
-        listed, masked = list(texts), Masked(None)
-        changes = {listed[at]: _apply(encoded[at], found, masked.finds) for at, found in finds.items()}
+        masked = Masked(None)
+        changes = {texts[at]: _apply(encoded[at], found, masked.finds) for at, found in finds.items()}
 
         def change(name: str, text: str) -> str | None:
             if (name, text) in named:
@@ -113,42 +112,57 @@ class Scanner:
         return masked
 
     def classes_in(self, value: Any) -> list[str]:
-        texts: dict[str, None] = {}
-        named: set[tuple[str, str]] = set()
-        self._gather(value, "", texts, named)
-        finds = self._finds_in([text.encode(errors="surrogatepass") for text in texts], shows_syntax=False)
+        *_, named, finds = self._search(value, shows_syntax=False)
         return sorted({kind for found in finds.values() for *_, kind in found} | ({CREDENTIAL} if named else set()))
 
-    def _gather(self, value: Any, name: str, texts: dict[str, None], named: set[tuple[str, str]]) -> None:
-        if isinstance(value, str):
-            texts[value] = None
-            if CREDENTIAL in self.classes and _names_a_secret(name[-40:]) and _is_secret(name, value):
-                named.add((name, value))
-        elif isinstance(value, dict):
-            label = _label_of(value)
-            for key, member in value.items():
-                texts[key] = None
-                self._gather(member, _name_of(key, label), texts, named)
-        elif isinstance(value, list | tuple):
-            for item in value:
-                self._gather(item, name, texts, named)
-        elif type(value) is int:
-            texts[str(value)] = None
+    def _search(
+        self, value: Any, *, shows_syntax: bool
+    ) -> tuple[list[str], list[bytes], set[Named], dict[int, list[Find]]]:
+        """Return its texts, those as bytes, the values that are secret by their name, and the finds in each text."""
+        everything = dict.fromkeys(_texts_in(value, ""))
+        texts = list(dict.fromkeys(text for _, text in everything))
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        named = {it for it in everything if CREDENTIAL in self.classes and _names_a_secret(it[0]) and _is_secret(*it)}
+        # A result often holds its structured content a second time, as text.
+        spellings = sorted({it for _, text in named for it in (text, json.dumps(text)[1:-1])}, key=len, reverse=True)
+        repeats = [(CREDENTIAL, Detector("|".join(map(_literally, spellings))))] if named and not shows_syntax else []
+        return texts, encoded, named, self._finds_in(encoded, [*self._detectors, *repeats], shows_syntax=shows_syntax)
 
-    def _finds_in(self, texts: list[bytes], *, shows_syntax: bool) -> dict[int, list[Find]]:
+    def _finds_in(
+        self, texts: list[bytes], detectors: list[tuple[str, Detector]], *, shows_syntax: bool
+    ) -> dict[int, list[Find]]:
         """By each text's position. The built-in detectors read all the texts at one go, and find nothing across two."""
         joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(it) + len(BETWEEN_TEXTS) for it in texts)]
         deadline = time.thread_time() + SPARE_SECONDS + SECONDS_A_BYTE * len(joined)
         finds: dict[int, list[Find]] = defaultdict(list)
-        for kind, detector in self._detectors:
+        for kind, detector in detectors:
             for offset, text in zip(starts, texts, strict=False) if detector.is_own else [(0, joined)]:
                 for span in detector.spans(text):
                     if time.thread_time() > deadline:
                         raise ScanError(f"the search for {kind} takes too long")
-                    if span and (end := _safe_end(detector, text, *span) if shows_syntax else span[1]) > span[0]:
-                        at = bisect_right(starts, offset + span[0]) - 1
-                        finds[at].append((offset + span[0] - starts[at], offset + end - starts[at], kind))
+                    for start, end in (
+                        () if not span else _around_syntax(detector, text, *span) if shows_syntax else [span]
+                    ):
+                        at = bisect_right(starts, offset + start) - 1
+                        finds[at].append((offset + start - starts[at], offset + end - starts[at], kind))
         return finds
+
+
+def _literally(text: str) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogatepass"))
+
+
+def _texts_in(value: Any, name: str) -> Iterator[Named]:
+    if isinstance(value, str) or type(value) is int:
+        yield name, str(value)
+    elif isinstance(value, dict):
+        label = _label_of(value)
+        for key, member in value.items():
+            yield "", key
+            yield from _texts_in(member, _name_of(key, label))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item, name)
 
 
 @lru_cache(maxsize=4096)
@@ -157,7 +171,7 @@ def _names_a_secret(name: str) -> bool:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return len(value) < 4096 and passwords.is_secret(
+    return len(value) <= 1024 and passwords.is_secret(
         *(it.encode(errors="replace") for it in (name, value)), is_literal=True
     )
 
@@ -168,21 +182,28 @@ def _label_of(members: dict[str, Any]) -> Any:
 
 def _name_of(key: str, label: Any) -> str:
     """In {"name": "DB_PASSWORD", "value": ...}, the value goes by the name beside it."""
-    return label if key in ("value", "Value") and isinstance(label, str) else key
+    return (label if key in ("value", "Value") and isinstance(label, str) else key)[-40:]
 
 
-def _safe_end(detector: Detector, text: bytes, start: int, end: int) -> int:
-    if detector is tokens.PRIVATE_KEY:  # its last line may be as short as a command
-        body = tokens.KEY_BODY.match(text, text.index(b"-----", start + 5) + 5)
-        return body.end() if body else start
-    syntax = None if detector.is_token else (SYNTAX if detector.is_own else SYNTAX_OR_BLANK).search(text, start, end)
-    return syntax.start() if syntax else end
+def _around_syntax(detector: Detector, text: bytes, start: int, end: int) -> list[Span]:
+    """The parts of a find that can be masked without hiding a command, or the start of a comment in SQL."""
+    if detector is tokens.PRIVATE_KEY:
+        lines = re.compile(rb"(?<!\\)[A-Za-z0-9+/=]{12,}").finditer(text, start, end)
+        return [it.span() for it in lines if len(set(it[0])) >= 10 and not reads_as_words(it[0])]
+    if detector.is_token:
+        return [it.span() for it in re.compile(rb"(?:[^-]|-(?!-)(?<!--))+").finditer(text, start, end)]
+    syntax = (SYNTAX if detector.is_own else SYNTAX_OR_BLANK).search(text, start, end)
+    return [(start, end)] if not syntax else [(start, syntax.start())] * (syntax.start() > start)
 
 
 def _apply(text: bytes, finds: list[Find], values: set[str]) -> tuple[str, Collection[str]]:
     """Finds that overlap share the mask of the first."""
     parts, kinds, done = [], [], 0
     for start, end, kind in sorted(finds, key=lambda find: (find[0], -find[1])):
+        while end < len(text) and text[end] & 0xC0 == 0x80:  # never within a character
+            end += 1
+        while text[start] & 0xC0 == 0x80:
+            start -= 1
         values.add(text[start:end].decode(errors="ignore"))
         if start >= done:
             parts += [text[done:start], mask_of(kind).encode()]

@@ -63,6 +63,8 @@ FORMATS = {
 }
 # These could be part of any long run of letters, so they must stand alone.
 SHORT_PREFIX = re.compile(rb"A[A-Z]{3}|AIza|sk-[^-]*$|SK|dapi|hf_|r8_|[a-f0-9]{32}-|....Q~")
+MAX_KEY_BYTES = 32 * 1024
+KEY_LINE = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{40}")
 BREAK = rb"(?:\s|\\+[nr]|%0[AD]|%20|[\"'],?|\s\+)"
 KEY_HEADER = rb"(?:(?:Proc-Type|DEK-Info|Version|Comment)(?:: |%3A%20)(?:[\w .,:/@-]|%2C){1,80}+)"
 KEY_TEXT = rb"(?:[A-Za-z0-9+/=]|\\/|%2[BF]|%3D)"
@@ -91,6 +93,12 @@ def _confirm_jwt(text: bytes, start: int, end: int) -> Span | None:
 
 def _confirm_key(text: bytes, start: int, end: int) -> Span | None:
     """A key that was cut short is a key still. Its first line alone is only a word that programs look for."""
+    reach = text[end : end + MAX_KEY_BYTES].partition(b"\0")[0].partition(b"-----BEGIN")[0]
+    if closing := re.search(rb"-{4,5}END[A-Z0-9 ]{1,60}-----", reach):
+        # A log, `grep` or `git blame` puts something before each line.
+        lines = [it for it in re.split(rb"\n|\\n", reach[: closing.start()]) if len(it.strip()) > 8]
+        if (full := sum(bool(KEY_LINE.search(it)) for it in lines)) and full >= len(lines) - 4:
+            return start, end + closing.end()
     if not (body := KEY_BODY.match(text, end)):
         return None
     return start, (KEY_END.match(text, body.end()) or body).end()

@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import Column, Connection, delete, func, select
 
 from foresign.model.times import stamp
+from foresign.store import permits
 from foresign.store.log import Transaction
 from foresign.store.portions import in_portions
 from foresign.store.store import Store
@@ -31,6 +32,7 @@ SMALL = [table_of(it) for it in (Decline, Mark, Sighting, Tally, Visit, Notice)]
 
 async def clear_expired(store: Store) -> None:
     await store.write(_clear_small)
+    await store.write(permits.clear_expired)
     for content in (PLAN.c.steps, APPROVAL.c.arguments):
         for ids in await store.read(partial(_expired, content=content, now=store.log.clock())):
             await store.write(partial(_clear_large, content=content, ids=ids))

@@ -56,7 +56,9 @@ class Entry:
                 notes = [
                     body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
                     body.get("stored_result") and "a stored result was handed out",
-                    body.get("confirmation") and "confirmed by the caller",
+                    body.get("confirmation") == "left_to_host" and "confirmation was left to the host",
+                    body.get("confirmation") in ("flag", "elicitation") and "confirmed by the caller",
+                    body.get("enforced_by") and "enforced by the caller",
                     body.get("approvers") and f"approved by {', '.join(body['approvers'])}",
                 ]
                 return "; ".join(note for note in notes if note)

@@ -78,6 +78,25 @@ class Decline(SQLModel, table=True):
     expires: str
 
 
+class StoredPermit(SQLModel, table=True):
+    """The permit for a tool that Foresign does not run. Any process can complete it."""
+
+    __tablename__ = "permit"
+
+    call: str = Field(primary_key=True)
+    enforcer: str
+    principal: str
+    capability: str
+    scope: str
+    masks: list[str] = Field(sa_type=JSON)
+    has_secrets: bool
+    is_reported: bool
+    issued: str
+    deadline: str | None = Field(index=True)
+    """None once the log is known to have an outcome for it."""
+    expires: str = Field(index=True)
+
+
 class StoredPlan(SQLModel, table=True):
     __tablename__ = "plan"
     __table_args__ = (Index("ix_plan_retry", "scope", "digest"),)
@@ -148,7 +167,7 @@ class Mark(SQLModel, table=True):
 
     scope: str = Field(primary_key=True)
     tag: str = Field(primary_key=True)
-    principal: str
+    principal: str = Field(index=True)
     expires: str | None
     """None where it lasts as long as its process."""
 

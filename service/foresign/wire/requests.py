@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from foresign.errors import RequestError
 from foresign.model.arguments import Unfit, too_large
 from foresign.wire.lines import EDGE_BYTES, Unreadable, parse
 
@@ -44,6 +45,17 @@ def parse_request(data: bytes, argument_bytes: int) -> Any:
             return message
     problem = f"the message holds more values than fit in {argument_bytes} bytes (limits.argument_bytes)"
     return Unreadable.from_edges(problem, data[:EDGE_BYTES], data[-EDGE_BYTES:])
+
+
+def parse_body(data: bytes, argument_bytes: int, *, exactly: bool) -> Any:
+    """For the decision API. With `exactly`, a number that would be rounded is unfit, as in a tool call."""
+    if _is_too_dense(data, argument_bytes):
+        raise RequestError(
+            413, f"the body holds more values than fit in {argument_bytes} bytes (limits.argument_bytes)"
+        )
+    if isinstance(message := parse(data, _exactly if exactly else None), Unreadable):
+        raise RequestError(400, "the body is not JSON, or is nested too deeply")
+    return message
 
 
 def _is_too_dense(data: bytes, argument_bytes: int) -> bool:

@@ -1,9 +1,11 @@
 """The capabilities that a pack is tried against, and the catalogue file that stands in for upstreams in CI."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,10 +30,11 @@ class Catalogue:
         self.by_name = {capability.name: capability for capability in capabilities}
         self.servers = {capability.server for capability in self.by_name.values()}
         self.unreachable = unreachable or {}
+        self._globs = [name for name, it in self.by_name.items() if it.kind is Kind.EXTERNAL and not it.definition]
 
     def get(self, name: str) -> Capability:
         """A server that resembles no known one is taken to be made up, and its tools to take any arguments."""
-        if capability := self.by_name.get(name):
+        if capability := self.by_name.get(name) or self._declared_by_glob(name):
             return capability
         server, _, tool = name.partition(".")
         if server in self.unreachable:
@@ -39,6 +42,20 @@ class Catalogue:
         if not tool or get_close_matches(server, self.servers, cutoff=0.75):
             raise ForesignError(f"there is no capability {shorten(name)!r}", advice=did_you_mean(name, self.by_name))
         return Capability(server, tool)
+
+    def with_those_in(self, texts: Iterable[str]) -> "Catalogue":
+        """With the tools that the texts name, of those that are declared only by a glob."""
+        names = {name for text in texts for name in re.findall(r'"([\w-]+\.[\w.-]+)"', text)} - self.by_name.keys()
+        if not (named := list(filter(None, map(self._declared_by_glob, sorted(names))))):
+            return self
+        more = Catalogue([*self.by_name.values(), *named], self.unreachable)
+        more.servers |= self.servers
+        return more
+
+    def _declared_by_glob(self, name: str) -> Capability | None:
+        is_declared = any(fnmatchcase(name, glob) for glob in self._globs)
+        server, _, tool = name.partition(".")
+        return Capability(server, tool, kind=Kind.EXTERNAL) if is_declared else None
 
     def require_all(self) -> None:
         for server in self.unreachable:
@@ -50,7 +67,7 @@ class Catalogue:
     def as_catalogue(self) -> str:
         servers: dict[str, list[dict[str, Any]]] = {}
         for _, capability in sorted(self.by_name.items()):
-            if capability.kind is not Kind.BUILT_IN:
+            if capability.kind not in (Kind.BUILT_IN, Kind.EXTERNAL):
                 servers.setdefault(capability.server, []).append(capability.definition)
         return CatalogueFile(servers=servers).model_dump_json(indent=2) + "\n"
 

@@ -18,7 +18,7 @@ from foresign.store.records import Entry, newest, scan
 from foresign.workbench.trial import Trial
 
 DECISIONS = RECORD.c.type == "decision"
-OF_THE_CALLER = ("scope", "groups", "claims", "history", "facts")
+OF_THE_CALLER = ("scope", "groups", "claims", "history", "facts", "enforcers_word")
 
 
 class NotReplayableError(ForesignError):
@@ -76,7 +76,7 @@ class Recorded:
         """With no path context: the record says where its paths led."""
         server, _, tool = name.partition(".")
         if built_in := self._built_in.get(name):
-            return Capability(server, tool, built_in.definition, built_in.tags)
+            return Capability(server, tool, built_in.definition, built_in.tags, kind=built_in.kind)
         definition = self._logged(digest).details["definition"] if digest in self._positions else {}
         return Capability(server, tool, definition, kind=Kind.UPSTREAM_TOOL)
 

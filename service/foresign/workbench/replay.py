@@ -15,8 +15,8 @@ from foresign.model.text import JsonObject
 from foresign.policy.fact import Subject
 from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
 from foresign.policy.facts.destinations import destinations_of
-from foresign.policy.facts.git import UNKNOWN
 from foresign.policy.facts_file import FactsFile
+from foresign.repositories import UNKNOWN
 from foresign.store.records import Entry
 from foresign.workbench.catalogue import portable
 from foresign.workbench.recorded import NotReplayableError, Recorded

@@ -62,7 +62,8 @@ def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Catalogu
 
 
 def _mismatch(case: Case, decision: Decision) -> str | None:
-    if decision.effect is case.expect and case.redact is not None and set(case.redact) != decision.masked_classes:
+    masks_as_expected = decision.masked_classes >= set(case.redact) if case.redact else not decision.masked_classes
+    if decision.effect is case.expect and case.redact is not None and not masks_as_expected:
         return f"expected masks for {sorted(case.redact)}, got them for {sorted(decision.masked_classes)}"
     same_rules = case.rules is None or set(case.rules) == set(decision.rules)
     if decision.effect is case.expect and same_rules:

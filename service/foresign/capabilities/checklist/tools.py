@@ -1,7 +1,9 @@
 """The checklist capabilities. Each is one transaction, so a refused change leaves nothing behind."""
 
+import asyncio
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.checklist import items
@@ -30,17 +32,15 @@ class Checklists:
         return [Binding(capability, self._handle) for capability in CAPABILITIES]
 
     async def _handle(self, call: Call, _channel: Channel) -> JsonObject:
+        call = replace(call, arguments=await asyncio.to_thread(self._mask, call.arguments))
         try:
-            return data_result(
-                await self._store.write(lambda transaction: _Conversation(transaction, call, self._mask).answer())
-            )
+            return data_result(await self._store.write(lambda transaction: _Conversation(transaction, call).answer()))
         except StoreError:
             raise HandlerError("the checklist could not be saved", advice="try again later") from None
 
 
 class _Conversation:
-    def __init__(self, transaction: Transaction, call: Call, mask: Mask) -> None:
-        self._mask = mask
+    def __init__(self, transaction: Transaction, call: Call) -> None:
         self._transaction = transaction
         self._call = call
         self._principal = call.caller.principal.id
@@ -92,7 +92,7 @@ class _Conversation:
     def _save(self, plan: JsonObject) -> JsonObject:
         items.settle_order(plan)
         plan["updatedAt"] = stamp(self._transaction.now)
-        checklists.save(self._transaction.connection, self._principal, self._mask(plan))
+        checklists.save(self._transaction.connection, self._principal, plan)
         return plan
 
 

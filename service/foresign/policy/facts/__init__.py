@@ -8,6 +8,7 @@ from foresign.errors import ArgumentError
 from foresign.model.history import Footprint, History
 from foresign.model.text import JsonObject
 from foresign.policy.fact import Cost, Fact, Subject
+from foresign.policy.facts.addresses import hosts
 from foresign.policy.facts_file import MAX_AMOUNT
 from foresign.policy.situation import Needs, Situation
 
@@ -71,7 +72,8 @@ def footprint_of(subject: Subject) -> Footprint:
             amounts[name] = amount
         elif not subject.call.incomplete:
             raise ArgumentError(f"{counter.sum} must be a number from 0 to {MAX_AMOUNT:.0e}, for the counter {name}")
-    return Footprint(subject.profile.tags, amounts)
+    reads_the_web = subject.capability.is_host_shell and subject.once(hosts)
+    return Footprint(subject.profile.tags | {"untrusted"} if reads_the_web else subject.profile.tags, amounts)
 
 
 def _compute(subject: Subject, *costs: Cost) -> None:

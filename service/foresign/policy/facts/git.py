@@ -1,11 +1,6 @@
-"""The branch of the repository that a call works in. It is read from the files, as running git could run hooks."""
+"""The branch of the repository that a call works in."""
 
-import os
-import re
-import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
 
 from foresign.model.text import JsonObject
 from foresign.policy.fact import TEXT, Fact, Subject, record_of
@@ -13,75 +8,35 @@ from foresign.policy.facts.paths import BASE_NAMES, locate, paths_of
 from foresign.policy.shell.files import folders_of
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.script import Command, Script
+from foresign.repositories import NO_REPOSITORY, UNKNOWN, Repositories
 
-UNKNOWN, NO_REPOSITORY = "(unknown)", "(none)"
-MAX_FILE = 4096
-MAX_DEPTH = 100
-
-ON_BRANCH = re.compile(r"ref: refs/heads/(?!\.invalid$)(\S+)")  # `.invalid` stands in where refs are in a reftable
 KEEPS_BRANCH = frozenset(
     "add blame cherry-pick commit describe diff fetch grep log ls-files merge mv pull push remote reset restore"  # noqa: SIM905
     " rev-list rev-parse revert rm shortlog show status tag".split()
 )
 
 
-@dataclass(frozen=True)
-class Repository:
-    work_tree: str
-    branch: str
-
-
-class Repositories:
-    """It looks at each folder once, so one serves one call."""
-
-    def __init__(self) -> None:
-        self._at = cache(_repository_at)
-
-    def around(self, path: str) -> Repository | None:
-        if path.count("/") > MAX_DEPTH:
-            return Repository(path, UNKNOWN)
-        while not (found := self._at(path)) and (parent := os.path.dirname(path)) != path:
-            path = parent
-        return found
-
-
 def repositories_of(_subject: Subject) -> Repositories:
     return Repositories()
-
-
-def _repository_at(folder: str) -> Repository | None:
-    if not os.path.lexists(git := os.path.join(folder, ".git")):
-        return None
-    if not os.path.isdir(git):  # a linked work tree, or a submodule
-        git = os.path.join(folder, _first_line(git).removeprefix("gitdir: ") or ".git")
-    head = ON_BRANCH.fullmatch(_first_line(os.path.join(git, "HEAD")))
-    return Repository(folder, head[1] if head else UNKNOWN)
-
-
-def _first_line(path: str) -> str:
-    """Empty unless it is a plain file, as a pipe would never answer."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            return file.readline(MAX_FILE).decode().strip() if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else ""
-    except (OSError, ValueError):
-        return ""
 
 
 def branch_of(subject: Subject) -> str:
     script = subject.once(script_of)
     if "branch" in subject.given:
         branch: str = subject.given["branch"]
-    elif not subject.capability.paths.local:
+    elif "branch" in subject.reported:
+        branch = subject.reported["branch"]
+    elif not subject.where.local:
         branch = UNKNOWN if script or subject.once(paths_of).places else NO_REPOSITORY
     else:
-        found = set(map(subject.once(repositories_of).around, _folders_of(subject, script))) or {None}
+        found = set(map(subject.once(repositories_of).around, working_folders(subject, script))) or {None}
         branch = UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY
     subject.observed["branch"] = branch
     return UNKNOWN if script and _may_leave_branch(script, subject) else branch
 
 
-def _folders_of(subject: Subject, script: Script | None) -> Iterator[str]:
-    where = subject.capability.paths
+def working_folders(subject: Subject, script: Script | None) -> Iterator[str]:
+    where = subject.where
     if script:
         folders = folders_of(script.start.union(*(it.works_in for it in script.commands)), where)
         yield from (place for it in folders for place in locate(subject, it, ())[0])

@@ -7,7 +7,7 @@ in `paths_any` if some reading matches, and in `paths_all` only if every place d
 import ntpath
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -66,6 +66,7 @@ def paths_of(subject: Subject) -> FoundPaths:
     given = subject.given
     if "paths" not in given:
         found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
+        found += _as_reported(found, subject.reported.get("leads", {}))
     else:
         found = FoundPaths(*(tuple(given.get(part, ())) for part in ("paths", "aliases", "changed")))
         if "changed" not in given:  # it was noted without a look at the shell text
@@ -76,6 +77,13 @@ def paths_of(subject: Subject) -> FoundPaths:
     return found
 
 
+def _as_reported(found: FoundPaths, leads: Mapping[str, list[str]]) -> FoundPaths:
+    def led_to(paths: Iterable[str]) -> tuple[str, ...]:
+        return tuple(_normalise(lead) for path in paths for lead in leads.get(path, ()))
+
+    return FoundPaths(led_to(found.places), led_to(leads), led_to(found.changed))
+
+
 def _in_shell_text(subject: Subject) -> FoundPaths:
     if not (script := subject.once(script_of)):
         return FoundPaths()
@@ -83,7 +91,7 @@ def _in_shell_text(subject: Subject) -> FoundPaths:
     aliases: list[str] = []
     changed: list[str] = []
     size = 0
-    for count, file in enumerate(files_of(script, subject.capability.paths)):
+    for count, file in enumerate(files_of(script, subject.where)):
         if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
             raise ArgumentError(
                 f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
@@ -120,7 +128,7 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
     places: dict[str, None] = {}
     aliases: dict[str, None] = {}
     for text, is_sure in texts.items():
-        starts = subject.capability.paths.roots if text in bases else roots
+        starts = subject.where.roots if text in bases else roots
         resolved, written = locate(subject, text, starts)
         (places if is_sure else aliases).update(dict.fromkeys(resolved))
         aliases |= dict.fromkeys(written)
@@ -130,7 +138,7 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
 
 
 def _roots_of(subject: Subject, bases: list[str]) -> list[str]:
-    own_roots, required = subject.capability.paths.roots, subject.capability.input_schema.get("required", ())
+    own_roots, required = subject.where.roots, subject.capability.input_schema.get("required", ())
     roots = [place for base in bases for place in locate(subject, base, own_roots)[0]]
     return roots if roots and any(name in BASE_NAMES for name in required) else [*roots, *own_roots]
 
@@ -175,10 +183,12 @@ def locate(subject: Subject, text: str, roots: Iterable[str]) -> tuple[list[str]
     if "\0" in text:
         raise ArgumentError("a path holds a NUL character")
     joined = [os.path.join(root, text) for root in roots] or [text]
+    if (home := subject.where.home) and f"{text}/".startswith("~/"):
+        joined.append(home + text[1:])
     on_windows = (
         [_normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
     )
-    if not subject.capability.paths.local:
+    if not subject.where.local:
         on_posix = list(map(_normalise, joined))
         return (on_windows, on_posix) if on_windows and not text.startswith("/") else (on_posix + on_windows, [])
     if text.startswith("~"):

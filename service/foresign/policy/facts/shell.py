@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from foresign.model.text import JsonObject
 from foresign.policy.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of, text_like
-from foresign.policy.facts.git import NO_REPOSITORY, UNKNOWN, branch_of, repositories_of
+from foresign.policy.facts.git import branch_of, repositories_of
 from foresign.policy.facts.paths import locate, paths_of
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.shell.effects import CURRENT_BRANCH
@@ -14,6 +14,7 @@ from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
 from foresign.policy.shell.script import Command, Script, Standing
 from foresign.policy.shell.usage import Word
+from foresign.repositories import NO_REPOSITORY, UNKNOWN
 
 SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: S108
 
@@ -38,7 +39,8 @@ def _shell(subject: Subject) -> JsonObject | None:
 
 def _changes_outside(subject: Subject, script: Script) -> bool:
     if (project := subject.given.get("project")) is None:
-        project = sorted(set(_project_folders(subject, script)) - {"/", os.path.expanduser("~")})
+        project = {*_project_folders(subject, script), *subject.reported.get("project", ())}
+        project = sorted(project - {"", "/", subject.where.home or os.path.expanduser("~")})
     subject.observed["project"] = project
 
     def is_inside(path: str) -> bool:
@@ -60,7 +62,7 @@ def _is_beside(path: str, project: str) -> bool:
 
 def _project_folders(subject: Subject, script: Script) -> Iterator[str]:
     """The server's own folders, and each repository in which a command runs."""
-    where = subject.capability.paths
+    where = subject.where
     working = folders_of(script.start.union(*(it.folders for it in script.commands)), where) if where.local else []
     for root in where.roots:
         resolved, written = locate(subject, root, ())

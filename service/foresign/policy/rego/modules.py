@@ -63,6 +63,9 @@ class Modules:
             if package == "foresign":
                 heads += RULE_HEAD.finditer(code)
                 rules += _rules_in(code, str(source.folder / name))
+        if "classes" not in literals:  # then `redact` is a helper of the pack's own
+            heads = [head for head in heads if head[2] != Masking.REDACT]
+            rules = [rule for rule in rules if rule.effect is not Masking.REDACT]
         defined = frozenset(RULE_KINDS[head[2]] for head in heads)
         sets = frozenset(RULE_KINDS[head[2]] for head in heads if head[3] == "contains")
         return cls(source, files, frozenset(literals), rules, defined, sets)

@@ -26,10 +26,12 @@ class File:
     """Absolute, or relative to a server that has not said where it works."""
     role: Role
     is_sure: bool = True
+    expands: bool = False
+    """Whether the shell puts the files that match in its place, and they are opened."""
 
 
 def folders_of(folders: frozenset[str], where: PathContext) -> list[str]:
-    return [_joined(root, folder) for folder in sorted(folders) for root in where.roots or ("",)]
+    return [_joined(root, folder, where) for folder in sorted(folders) for root in where.roots or ("",)]
 
 
 def files_of(script: Script, where: PathContext) -> Iterator[File]:
@@ -45,14 +47,18 @@ def files_of(script: Script, where: PathContext) -> Iterator[File]:
         )
         inner = {it for it in INNER_SEPARATOR.split(text) if it and it != text}
         for folder in dict.fromkeys(folders_of(named.folders, where)):
-            yield File(_joined(folder, text), named.role, is_sure)
-            yield from (File(_joined(folder, it), Role.MAYBE, is_sure=False) for it in sorted(inner))
+            yield File(_joined(folder, text, where), named.role, is_sure, _expands(named))
+            yield from (File(_joined(folder, it, where), Role.MAYBE, is_sure=False) for it in sorted(inner))
             yield from (File(it, named.role) for it in _matches(named, folder, where, matching))
 
 
-def _matches(named: Named, folder: str, where: PathContext, matching: Matching) -> list[str]:
+def _expands(named: Named) -> bool:
     """`ls *` shows no content, so it is not held to whatever lies in the folder."""
-    if not (glob := named.word.glob) or not where.local or named.word.is_found or named.role is Role.NAME:
+    return bool(named.word.glob) and not named.word.is_found and named.role is not Role.NAME
+
+
+def _matches(named: Named, folder: str, where: PathContext, matching: Matching) -> list[str]:
+    if not (glob := named.word.glob) or not where.local or not _expands(named):
         return []
     found = matching.files(folder or ".", os.path.expanduser(glob))
     if not is_absolute(glob) and any(os.path.relpath(it, folder or ".").startswith("-") for it in found):
@@ -60,7 +66,9 @@ def _matches(named: Named, folder: str, where: PathContext, matching: Matching) 
     return found
 
 
-def _joined(folder: str, path: str) -> str:
+def _joined(folder: str, path: str, where: PathContext) -> str:
+    if where.home and f"{path}/".startswith("~/"):
+        return where.home + path[1:]
     if path.startswith("~"):
         return os.path.expanduser(path) if "\0" not in path else path
     return os.path.join(folder, path)

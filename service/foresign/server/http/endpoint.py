@@ -68,7 +68,7 @@ class McpEndpoint:
         self._calls = Calls(self.server)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        principal = await self._admit(scope)
+        principal = await self.admit(scope)
         if isinstance(principal, Refusal):
             return await principal.respond(self._incidents, scope)(scope, receive, send)
         request, message = Request(scope, receive), None
@@ -136,15 +136,15 @@ class McpEndpoint:
     async def metadata(self, request: Request) -> Response:
         """RFC 9728: where a client gets its token."""
         issuers = {"authorization_servers": [self._config.oidc.issuer]} if self._config.oidc else {}
-        resource = {"resource": f"{self._base_url(request)}/mcp", "resource_name": "Foresign"}
+        resource = {"resource": f"{self.base_url(request)}/mcp", "resource_name": "Foresign"}
         return JSONResponse({**resource, **issuers, "bearer_methods_supported": ["header"]})
 
-    async def _admit(self, scope: Scope) -> Principal | Refusal:
+    async def admit(self, scope: Scope) -> Principal | Refusal:
         authorization = Headers(scope=scope).get("authorization")
         try:
             principal = await self._authenticator.authenticate(authorization)
         except AuthenticationError as error:
-            challenge = f'Bearer resource_metadata="{self._base_url(Request(scope))}{METADATA_PATH}/mcp"'
+            challenge = f'Bearer resource_metadata="{self.base_url(Request(scope))}{METADATA_PATH}/mcp"'
             challenge += ', error="invalid_token"' if authorization else ""
             return Refusal(401, "authentication", error.message, error.principal, {"WWW-Authenticate": challenge})
         except StoreError:
@@ -154,7 +154,7 @@ class McpEndpoint:
             return Refusal(429, "rate_limit", reason, principal.id, {"Retry-After": str(math.ceil(wait))})
         return principal
 
-    def _base_url(self, request: Request) -> str:
+    def base_url(self, request: Request) -> str:
         return self._config.http.base_url or str(request.base_url).rstrip("/")
 
 

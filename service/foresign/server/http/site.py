@@ -15,6 +15,7 @@ from foresign.web.listener import serve_routes, url_of
 
 
 async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:
+    from foresign.server.http.api import DecisionApi
     from foresign.server.http.endpoint import McpEndpoint
     from foresign.server.http.health import Health
 
@@ -28,7 +29,12 @@ async def serve_http(services: Services, listener: socket.socket, stop: asyncio.
         endpoint.server.end_streams()
 
     async with endpoint.sdk.run(), in_background([endpoint.sessions.end_idle_ones()]):
-        routes = [*endpoint.routes, *Health(services, authenticator).routes, *console]
+        routes = [
+            *endpoint.routes,
+            *DecisionApi(services, endpoint).routes,
+            *Health(services, authenticator).routes,
+            *console,
+        ]
         await serve_routes(routes, listener, config.http, incidents, stop, drain)
         await endpoint.server.close()
 

@@ -26,6 +26,7 @@ from foresign.workbench.check.vocabulary import document_schema
 
 async def check(source: PackSource, tools: Catalogue, config: PolicyConfig, *, types: bool = True) -> list[Finding]:
     """`types` adds each language's own validator, which takes far longer than the check of names."""
+    tools = tools.with_those_in(source.files.values())
     try:
         checker = _Checker(source, tools, types)
         findings = await asyncio.to_thread(lambda: list(checker.cedar()))

@@ -23,7 +23,10 @@ def faults(trees: dict[str, JsonObject], detectors: Detectors) -> Iterator[Findi
     roots = {package_of(tree).partition(".")[0] for tree in trees.values()}
     for file, package, rule in rules:
         name, line = name_of(rule), rule["location"]["row"]
-        if package == "foresign" and name in EFFECTS:
+        is_helper = name == Masking.REDACT and any(
+            path[:1] == (name,) for *_, it in rules for path, _ in _references_of(it)
+        )
+        if package == "foresign" and name in EFFECTS and not is_helper:
             yield from (
                 Finding(file, line, *fault) for fault in _wrong_shapes(RULE_KINDS[name], rule["head"], detectors)
             )

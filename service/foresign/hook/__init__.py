@@ -1,0 +1,5 @@
+"""`foresign-hook`, which a coding agent starts for each tool call. It imports little, so that it starts quickly."""
+
+
+class HookError(Exception):
+    """Why no answer could be had."""

@@ -1,0 +1,68 @@
+"""Reaching a central Foresign, and looking up for it what only this machine can see."""
+
+import glob
+import json
+import os
+import unicodedata
+import urllib.error
+import urllib.request
+from itertools import islice
+from typing import Any
+from urllib.parse import urlsplit
+
+from foresign.hook import HookError
+from foresign.hook.resident_link import private_folder
+from foresign.repositories import NO_REPOSITORY, UNKNOWN, Repositories
+
+MAX_MATCHES = 4000
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        """The token must not follow one."""
+
+
+class Central:
+    reads_this_machine = False
+
+    def __init__(self, url: str, token_file: str) -> None:
+        self.url = url.rstrip("/").removesuffix("/mcp")
+        self.token_file = os.path.abspath(os.path.expanduser(token_file))
+        with open(self.token_file, encoding="utf-8-sig") as file:
+            self._token = file.read().strip()
+        if not (self._token.isascii() and self._token.isprintable() and self._token):
+            raise HookError(f"{self.token_file} must hold a token and nothing else")
+        self.folder = private_folder(os.path.expanduser("~/.foresign/hook"))
+
+    def post(self, path: str, body: Any) -> dict[str, Any]:
+        headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
+        is_loopback = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
+        opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if is_loopback else None))
+        try:
+            with opener.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)) as reply:  # noqa: S310
+                answer: dict[str, Any] = json.load(reply)
+        except urllib.error.HTTPError as error:
+            raise HookError(f"{self.url} answered {error.code}: {error.read(300).decode(errors='replace')}") from None
+        except urllib.error.URLError as error:
+            raise HookError(f"{self.url} cannot be reached ({error.reason})") from None
+        return answer
+
+    def readings_for(self, request: dict[str, Any]) -> dict[str, Any]:
+        asked, leads = self.post("/v1/questions", request), dict[str, set[str]]()
+        for written, path in asked["paths"].items():
+            spellings = {written, unicodedata.normalize("NFC", written)}
+            leads.setdefault(path, set()).update(map(os.path.realpath, spellings))
+        for pattern in asked["globs"]:
+            if len(matches := list(islice(glob.iglob(pattern), MAX_MATCHES + 1))) > MAX_MATCHES:
+                raise HookError(f"a wildcard matches more than the limit of {MAX_MATCHES} files")
+            leads.setdefault(pattern, set()).update(matches, map(os.path.realpath, matches))
+        if os.path.realpath(self.token_file) in set().union(*leads.values()):
+            raise HookError("the call names the file that holds this machine's token")
+        around = Repositories().around
+        found = {around(os.path.realpath(folder)) for folder in asked["folders"]} or {None}
+        project = {it.work_tree for it in found if it} | {os.path.realpath(request["context"]["cwd"])}
+        return {
+            "leads": {path: sorted(it - {path}) for path, it in leads.items() if it - {path}},
+            "branch": UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY,
+            "project": sorted(project),
+        }

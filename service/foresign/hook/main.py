@@ -1,0 +1,164 @@
+"""foresign-hook HOST --config FILE
+foresign-hook HOST --url URL --token-file FILE
+
+Judges the one event on standard input. HOST is claude, codex, gemini, copilot or cursor.
+With --probe it reads no event, and only checks that Foresign answers.
+"""
+
+# A host lets a call through if its hook crashes, is slow, or prints anything but JSON. So whatever goes wrong here ends
+# in a denial, before the host's own time-out. To allow, it prints nothing: a "yes" would skip the user's own prompt.
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+
+from foresign.hook import HookError
+from foresign.hook.hosts import HOSTS, Host
+from foresign.hook.pending import Pending
+from foresign.hook.resident_link import Resident
+from foresign.hook.tools import as_call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from foresign.hook.central_link import Central
+
+DEADLINE_SECONDS = 20
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+EVALUATION = "/access/v1/evaluation"
+JUDGED_ELSEWHERE = "elsewhere"
+
+
+class _LateError(BaseException):
+    """Not an `Exception`, so that nothing on the way can take it for its own."""
+
+
+def main() -> None:
+    name, options = _arguments(sys.argv[1:])
+    host = HOSTS[name]({})
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(DEADLINE_SECONDS)
+    try:
+        if "--probe" in options:
+            _link(options).post(EVALUATION, _request("host.internal", {"tool": "probe"}, {"dry_run": True}))["decision"]
+            return
+        if len(data := sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)) > MAX_EVENT_BYTES:
+            raise HookError(f"the event is larger than the limit of {MAX_EVENT_BYTES} bytes")
+        host.event = _event_in(data)
+        host.read()
+        answer = _after(host, options) if host.is_after else _before(name, host, options)
+    except BaseException as error:
+        signal.alarm(0)
+        cause = str(error) if isinstance(error, HookError | OSError | _LateError) else type(error).__name__
+        if "--probe" in options or not host.event:
+            _refuse(f"Foresign could not judge this call: {cause}")
+        if host.is_after:
+            answer = host.withhold(f"The call ran, but Foresign withholds its result, as it could not mask it: {cause}")
+        else:
+            answer = host.deny(f"Denied, as Foresign could not judge this call: {cause}. Stop, and tell the user.")
+    signal.alarm(0)
+    if answer:
+        print(json.dumps(answer), flush=True)
+
+
+def _event_in(data: bytes) -> dict[str, Any]:
+    try:
+        if isinstance(event := json.loads(data), dict):
+            return event
+    except ValueError:
+        pass
+    raise HookError("the event is not a JSON object")
+
+
+def _before(name: str, host: Host, options: dict[str, str]) -> dict[str, Any] | None:
+    link, (capability, arguments) = _link(options), as_call(name, host.tool, host.given, host.cwd)
+    pending = Pending(link.folder, host)
+    context: dict[str, Any] = {
+        "session": host.session,
+        "cwd": host.cwd,
+        "can_ask": host.can_ask,
+        "can_mask": host.can_mask,
+    }
+    if capability == "host.other":
+        is_ours, context["also_known_as"] = _as_mcp_tool(name, host, link)
+        if is_ours:
+            pending.add(JUDGED_ELSEWHERE, needs_masking=False)
+            return None
+    request = _request(capability, arguments, context)
+    if not isinstance(link, Resident):
+        context["home"] = os.path.expanduser("~")
+        context["readings"] = link.readings_for(request)
+    answer = link.post(EVALUATION, request)
+    said = answer["context"]
+    if answer["decision"] is not True:
+        return host.deny(f"Foresign: {said['advice']}")
+    pending.add(said["call"], needs_masking=bool(said["redact"]))
+    return host.ask(f"Foresign: {said['reason']}") if said.get("ask") else None
+
+
+def _after(host: Host, options: dict[str, str]) -> dict[str, Any] | None:
+    link, result = _link(options), host.result
+    call, needs_masking = Pending(link.folder, host).take()
+    if call == JUDGED_ELSEWHERE:
+        return None
+    try:
+        answer = link.post("/v1/outcomes", {"call": call, "status": host.status, "result": result})
+    except (Exception, _LateError):
+        if needs_masking:
+            raise
+        return None  # the log will say that its outcome is unknown
+    if answer.get("withheld"):
+        return host.withhold(f"Foresign: {answer['result']}")
+    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else None
+
+
+def _as_mcp_tool(name: str, host: Host, link: Resident | Central) -> tuple[bool, str]:
+    """Return whether its server is this Foresign, and its name as `server.tool`."""
+    from foresign.hook.mcp_entries import is_this_foresign, servers_of
+
+    parts = host.tool.split("__", 2)
+    try:
+        servers = servers_of(name, host.tool, host.cwd)
+        config, url = (link.config, None) if isinstance(link, Resident) else (None, link.url)
+        is_ours = bool(servers) and all(is_this_foresign(entry, config=config, url=url) for *_, entry in servers)
+    except (OSError, ValueError, AttributeError, TypeError):
+        servers, is_ours = [], False
+    names = {".".join(parts[1:])} if len(parts) == 3 and parts[0] == "mcp" else {f"{it[0]}.{it[1]}" for it in servers}
+    return is_ours, names.pop() if len(names) == 1 else ""
+
+
+def _request(capability: str, arguments: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    resource = {"type": "tool", "id": capability, "properties": {"arguments": arguments}}
+    subject, action = {"type": "identity", "id": "self"}, {"name": "tools/call"}
+    return {"subject": subject, "action": action, "resource": resource, "context": context}
+
+
+def _link(options: dict[str, str]) -> Resident | Central:
+    if "--config" in options:
+        return Resident(options["--config"])
+    from foresign.hook.central_link import Central
+
+    return Central(options["--url"], options["--token-file"])
+
+
+def _arguments(words: list[str]) -> tuple[str, dict[str, str]]:
+    probe = {"--probe": ""} if "--probe" in words else {}
+    name, *rest = [it for it in words if it != "--probe"] or [""]
+    options = dict(zip(rest[::2], rest[1::2], strict=False))
+    if name not in HOSTS or len(rest) % 2 or set(options) not in ({"--config"}, {"--url", "--token-file"}):
+        _refuse(__doc__ or "")
+    return name, options | probe
+
+
+def _give_up(*_: object) -> NoReturn:
+    raise _LateError(f"there was no answer within {DEADLINE_SECONDS} s")
+
+
+def _refuse(message: str) -> NoReturn:
+    """Every host takes this exit code for a denial."""
+    print(message, file=sys.stderr)
+    sys.exit(2)

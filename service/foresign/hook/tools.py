@@ -1,0 +1,108 @@
+"""The hosts' tools, as Foresign's `host.*` capabilities."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from foresign.hook import HookError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# By host, then by capability. A tool that is not here is `host.other`.
+TOOLS = {
+    "claude": {
+        "shell": "Bash Monitor",
+        "read": "Read NotebookRead",
+        "search": "Glob Grep LS",
+        "write": "Write",
+        "edit": "Edit MultiEdit NotebookEdit",
+        "fetch": "WebFetch WebSearch",
+        "internal": "TodoWrite TodoRead TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell"
+        " AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch Task Agent",
+    },
+    "codex": {
+        "shell": "Bash",
+        "read": "view_image",
+        "edit": "apply_patch",
+        "internal": "update_plan request_user_input",
+    },
+    "gemini": {
+        "shell": "run_shell_command",
+        "read": "read_file read_many_files",
+        "search": "list_directory glob grep_search search_file_content",
+        "write": "write_file",
+        "edit": "replace",
+        "fetch": "web_fetch google_web_search",
+        "internal": "write_todos ask_user enter_plan_mode exit_plan_mode update_topic get_internal_docs",
+    },
+    "copilot": {
+        "shell": "bash",
+        "read": "view",
+        "search": "grep rg glob",
+        "write": "create",
+        "edit": "edit apply_patch",
+        "fetch": "web_fetch web_search",
+        "internal": "report_intent update_todo ask_user read_bash stop_bash list_bash task_complete",
+    },
+    "cursor": {
+        "shell": "Shell",
+        "read": "Read",
+        "search": "Grep Glob LS",
+        "write": "Write",
+        "edit": "Edit StrReplace",
+        "fetch": "WebFetch WebSearch",
+        "internal": "TodoWrite",
+    },
+}
+PATH_NAMES = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths", "include")
+FILTER_NAMES = ("glob", "include_pattern")
+FOLDER_NAMES = ("dir_path", "workdir", "working_directory", "cwd")
+PATCHED = r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)[ \t\r]*$"
+
+
+def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, Any]]:
+    """A shell call leaves out its description, which a model rewords when it repeats a call that was approved."""
+    kind = next((kind for kind, tools in TOOLS[host].items() if tool in tools.split()), "other")
+    if kind in ("internal", "other"):
+        return f"host.{kind}", {"tool": tool, "arguments": given}
+    if tool == "apply_patch" and isinstance(given, str):
+        given = {"command": given}
+    if not isinstance(given, dict):
+        raise HookError(f"the input of {tool} is not an object")
+    if kind == "shell":
+        folder = next((it for name in FOLDER_NAMES if isinstance(it := given.get(name), str) and it), "")
+        return "host.shell", {"command": given.get("command"), "cwd": _absolute(folder, cwd) if folder else cwd}
+    if kind == "fetch":
+        links = _texts(given, "url", "urls") or re.findall(r"https?://\S+", str(given.get("prompt", "")))
+        return "host.fetch", {**given, "urls": links}
+    return f"host.{kind}", {**given, "paths": _paths_of(tool, kind, given, cwd)}
+
+
+def _paths_of(tool: str, kind: str, given: dict[str, Any], cwd: str) -> list[str]:
+    if tool == "apply_patch":
+        paths = [path for text in _texts(given, "command", "input", "patch") for path in re.findall(PATCHED, text)]
+    else:
+        paths = _texts(given, *PATH_NAMES)
+    if kind == "search":  # a filter such as `.env` chooses what is read
+        folders = paths or [cwd]
+        filters = [
+            it for text in _texts(given, *FILTER_NAMES) for it in re.split(r"[\s,{}]+", text) if it and it[0] != "!"
+        ]
+        paths = [*folders, *(os.path.join(folder, it) for folder in folders for it in filters)]
+    if not paths:
+        raise HookError(f"the input of {tool} names no file")
+    return [_absolute(path, cwd) for path in paths]
+
+
+def _texts(given: dict[str, Any], *names: str) -> list[str]:
+    values = (given.get(name) for name in names)
+    return [
+        it for value in values for it in (value if isinstance(value, list) else [value]) if isinstance(it, str) and it
+    ]
+
+
+def _absolute(path: str, cwd: str) -> str:
+    return os.path.join(cwd, os.path.expanduser(path))

@@ -1,0 +1,213 @@
+"""The decision API: OpenID AuthZEN 1.0 evaluations, and outcomes. HTTP and the hook's resident process both serve it.
+
+The caller may be the very agent that is governed. So it names only itself, and what it says can only add to the facts.
+"""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from foresign.app.services import Services
+from foresign.errors import ArgumentError, RequestError
+from foresign.identity import tokens
+from foresign.model.advice import explain_refusal
+from foresign.model.call import Call, Confirmation, Enforcer, Outcome, Ruling, Status
+from foresign.model.capability import PathContext
+from foresign.model.decision import CALLER, Cause, Decision
+from foresign.model.principal import Caller, Principal
+from foresign.model.text import JsonObject, digest_of, is_large, shorten
+from foresign.policy.questions import questions_about
+
+T = TypeVar("T", bound=BaseModel)
+
+MAX_EVALUATIONS = 100
+MAX_LEADS = 10_000
+STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
+Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+Folder = Annotated[str, Field(max_length=4096, pattern=r"^(/|[A-Za-z]:[/\\])[^\x00]*$")]
+
+
+class _Part(BaseModel):
+    """As the standard asks, a member that is not known is ignored."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+
+class _Entity(_Part):
+    type: str
+    id: str
+    properties: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Action(_Part):
+    name: str
+
+
+class _Readings(_Part):
+    leads: dict[Path, Annotated[list[Path], Field(max_length=4000)]] = Field(default_factory=dict, max_length=10_000)
+    branch: Annotated[str, Field(max_length=255)] | None = None
+    project: list[Folder] = Field(default_factory=list, max_length=100)
+
+
+class _Context(_Part):
+    session: str = ""
+    cwd: Folder | None = None
+    home: Folder | None = None
+    dry_run: bool = False
+    can_ask: bool = False
+    can_mask: bool = True
+    also_known_as: str = ""
+    readings: _Readings = _Readings()
+
+
+class _Evaluation(_Part):
+    subject: _Entity
+    action: _Action
+    resource: _Entity
+    context: _Context = _Context()
+
+
+class _Options(_Part):
+    evaluations_semantic: Literal["execute_all", "deny_on_first_deny", "permit_on_first_permit"] = "execute_all"
+
+
+class _Batch(_Part):
+    evaluations: list[dict[str, Any]] = Field(default_factory=list, max_length=MAX_EVALUATIONS)
+    options: _Options = _Options()
+
+
+class _Report(_Part):
+    call: Annotated[str, Field(pattern=r"^\w{1,64}$")]
+    status: Literal["ok", "error", "unknown"]
+    result: Any = None
+
+
+class Decisions:
+    def __init__(self, services: Services, *, is_local: bool = False) -> None:
+        """`is_local` says that callers share this machine's files."""
+        self._services = services
+        self._config = services.config
+        self._is_local = is_local
+
+    async def evaluation(self, asker: Principal, body: Any) -> JsonObject:
+        return await self._evaluate(asker, self._checked(asker, _parse(_Evaluation, body)))
+
+    async def evaluations(self, asker: Principal, body: Any) -> JsonObject:
+        """None is judged unless all are well formed, as a permit that nobody hears of would use up a budget."""
+        if not (batch := _parse(_Batch, body)).evaluations:
+            return await self.evaluation(asker, body)
+        defaults = {name: body[name] for name in _Evaluation.model_fields if name in body}
+        answers = []
+        for request in [self._checked(asker, _parse(_Evaluation, defaults | it)) for it in batch.evaluations]:
+            answers.append(await self._evaluate(asker, request))
+            if answers[-1]["decision"] is STOPS_AT[batch.options.evaluations_semantic]:
+                break
+        return {"evaluations": answers}
+
+    async def outcome(self, asker: Principal, body: Any) -> JsonObject:
+        report = _parse(_Report, body)
+        outcome = Outcome(Status(report.status), {"structuredContent": report.result})
+        shown = await self._services.gate.report(report.call, Enforcer(asker.id, self._is_enforcer(asker)), outcome)
+        if shown is None:
+            raise RequestError(404, "you have no open permit for that call: its outcome is reported once, by who asked")
+        if shown.error:
+            return {"result": shown.error.message, "withheld": True}
+        return {"result": shown.result["structuredContent"]}
+
+    async def questions(self, asker: Principal, body: Any) -> JsonObject:
+        """What the asker should look up for `context.readings`. Nothing is decided or recorded."""
+        call, services = self._call_of(asker, asker, _parse(_Evaluation, body)), self._services
+        nothing: JsonObject = {"paths": {}, "globs": [], "folders": []}
+        if not (binding := services.registry.binding_for(call)):
+            return nothing
+        subject = await services.keeper.pack.subject_of(call, binding.capability, services.store.log.clock())
+
+        def work() -> JsonObject:
+            binding.schema.check(self._config.limits.freeze(call.arguments).value)
+            return questions_about(subject)
+
+        try:
+            return await services.aside.run(asker.id, work, large=is_large(call.arguments))
+        except ArgumentError:  # the evaluation will refuse it, and say why
+            return nothing
+
+    def _is_enforcer(self, asker: Principal) -> bool:
+        return not asker.groups.isdisjoint(self._config.http.enforcers)
+
+    def _checked(self, asker: Principal, request: _Evaluation) -> _Evaluation:
+        if request.subject.id not in ("self", asker.id) and not self._is_enforcer(asker):
+            raise RequestError(403, "the subject must be yourself, unless you are in a group under http.enforcers")
+        if not isinstance(request.resource.properties.get("arguments", {}), dict):
+            raise RequestError(400, "resource.properties.arguments: it must be an object")
+        return request
+
+    async def _evaluate(self, asker: Principal, request: _Evaluation) -> JsonObject:
+        gate, name = self._services.gate, request.subject.id
+        subject = asker if name in ("self", asker.id) else await self._holder_named(name)
+        call = self._call_of(asker, subject or asker, request)
+        if self._services.draining.is_set():
+            ruling = gate.turn_away(call.caller, "Foresign is shutting down").ruling
+        elif not subject:
+            reason = f"no active token is named {shorten(name)!r}"
+            ruling = (await gate.refuse(call, Decision.refusal(Cause.CREDENTIAL_ENDED, reason))).ruling
+        elif (request.action.name, request.resource.type) != ("tools/call", "tool"):
+            reason = "only the action `tools/call`, on a resource of type `tool`, is judged"
+            ruling = (await gate.refuse(call, Decision.refusal(Cause.UNKNOWN_CAPABILITY, reason))).ruling
+        else:
+            ruling, _ = await gate.authorize(call)
+        return {"decision": ruling.allowed, "context": self._context_of(call, ruling)}
+
+    async def _holder_named(self, name: str) -> Principal | None:
+        store = self._services.store
+        return await store.read(partial(tokens.holder_named, name=name, now=store.log.clock()))
+
+    def _call_of(self, asker: Principal, subject: Principal, request: _Evaluation) -> Call:
+        context, name = request.context, request.resource.id
+        arguments = request.resource.properties.get("arguments", {})
+        if name == "host.other" and self._is_declared(context.also_known_as) and isinstance(arguments, dict):
+            name, arguments = context.also_known_as, arguments.get("arguments")
+        where = PathContext((os.path.normpath(context.cwd),) if context.cwd else (), self._is_local, context.home)
+        readings = context.readings.model_dump(exclude_defaults=True)
+        if sum(map(len, readings.get("leads", {}).values())) > MAX_LEADS:
+            raise RequestError(400, f"context.readings: it has more than the limit of {MAX_LEADS} paths")
+        scope = f"{'hook' if self._is_local else 'principal'}:{subject.id}"
+        if self._config.history.sessions and context.session:
+            scope = f"session:{digest_of([subject.id, context.session])[7:39]}"
+        call = Call(
+            Caller(subject, scope, "hook" if self._is_local else "api"),
+            name,
+            arguments if isinstance(arguments, dict) else {},
+            context.dry_run,
+        )
+        confirmation = Confirmation.HOST if context.can_ask else Confirmation.IMPOSSIBLE
+        enforcer = Enforcer(asker.id, self._is_enforcer(asker), context.can_mask, where, readings)
+        return replace(call, confirmation=confirmation, enforcer=enforcer)
+
+    def _is_declared(self, name: str) -> bool:
+        return name.partition(".")[0] in self._config.external and bool(self._services.registry.externals.get(name))
+
+    def _context_of(self, call: Call, ruling: Ruling) -> JsonObject:
+        context = {**ruling.as_json(), "call": call.id}
+        if not ruling.allowed:
+            asked = sorted({it.approvers for it in ruling.decision.requirements} - {CALLER}) or ["approvers"]
+            who = (
+                f" Those who can approve it are in the group {' and '.join(asked)}."
+                if ruling.approval_id and not ruling.decision.cause
+                else ""
+            )
+            return {**context, "advice": explain_refusal(ruling) + who}
+        is_for_user = call.confirmation.given and self._config.approvals.caller_confirmation
+        asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
+        return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
+
+
+def _parse(model: type[T], body: Any) -> T:
+    try:
+        return model.model_validate(body)
+    except ValidationError as failure:
+        error = failure.errors(include_input=False)[0]
+        place = ".".join(map(str, error["loc"][:3])) or "the body"
+        raise RequestError(400, f"{place}: {error['msg'].partition(' or instance of')[0]}") from None

@@ -1,0 +1,66 @@
+"""Stored permits. Each is reported on once, and one that nobody reports on ends as an unknown outcome."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from foresign.model.call import Call
+from foresign.model.text import JsonObject
+from foresign.model.times import stamp
+from foresign.store.log import RECORD, Transaction
+from foresign.store.processes import close_as_unknown
+from foresign.store.records import newest
+from foresign.store.tables import StoredPermit, table_of
+
+PERMIT = table_of(StoredPermit)
+LATE_SECONDS = 24 * 3600
+MAX_CLOSED_AT_ONCE = 100
+
+
+def keep(
+    transaction: Transaction, call: Call, enforcer: str, masks: frozenset[str], seconds: float, *, has_secrets: bool
+) -> None:
+    now = transaction.now
+    row = {"call": call.id, "enforcer": enforcer, "principal": call.caller.principal.id, "capability": call.capability}
+    terms = {
+        "scope": call.caller.history_scope,
+        "masks": sorted(masks),
+        "has_secrets": has_secrets,
+        "is_reported": False,
+    }
+    times = {"issued": stamp(now), "deadline": stamp(now, seconds), "expires": stamp(now, seconds + LATE_SECONDS)}
+    transaction.connection.execute(insert(PERMIT), row | terms | times)
+
+
+def take(transaction: Transaction, call: str, enforcer: str) -> StoredPermit | None:
+    """None unless it is this enforcer's, and has not been taken."""
+    theirs = PERMIT.c.call == call, PERMIT.c.enforcer == enforcer, ~PERMIT.c.is_reported
+    if not (row := transaction.connection.execute(select(PERMIT).where(*theirs)).mappings().first()):
+        return None
+    transaction.connection.execute(update(PERMIT).where(PERMIT.c.call == call).values(is_reported=True))
+    return StoredPermit(**row)
+
+
+def arguments_of(connection: Connection, call: str) -> JsonObject | None:
+    decided = newest(connection, RECORD.c.call == call, RECORD.c.type == "decision", limit=1)
+    return decided[0].details.get("arguments") if decided else None
+
+
+def overdue(connection: Connection, now: datetime) -> list[str]:
+    return list(
+        connection.scalars(select(PERMIT.c.call).where(PERMIT.c.deadline <= stamp(now)).limit(MAX_CLOSED_AT_ONCE))
+    )
+
+
+def close(transaction: Transaction, calls: list[str]) -> None:
+    """One that was taken may have no outcome either, if its process died just then."""
+    connection, chosen = transaction.connection, PERMIT.c.call.in_(calls)
+    close_as_unknown(transaction, map(dict, connection.execute(select(PERMIT).where(chosen)).mappings().all()))
+    connection.execute(delete(PERMIT).where(chosen, PERMIT.c.is_reported))
+    connection.execute(update(PERMIT).where(chosen).values(deadline=None))
+
+
+def clear_expired(transaction: Transaction) -> None:
+    transaction.connection.execute(
+        delete(PERMIT).where(PERMIT.c.deadline.is_(None), PERMIT.c.expires <= stamp(transaction.now))
+    )
