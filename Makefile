@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance chaos bench bench-coding bench-redaction bench-audit bench-dojo check format lock
+.PHONY: demo test test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -10,6 +10,13 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 2
+
+test-hosts: $(READY)
+	$(BIN)/python -m tests.programs hosts
+	$(BIN)/pytest -q -n 2 --timeout 600 tests/hosts/real_hosts.py
+
+test-frameworks: .tools/env-examples/.ready
+	$(BIN)/pytest -q -n 2 tests/hosts/frameworks.py
 
 conformance: $(READY)
 	$(BIN)/python -m tests.conformance.mcp_suite
@@ -30,6 +37,10 @@ bench-coding: $(READY)
 bench-redaction: $(READY)
 	$(BIN)/python -m benchmarks.redaction
 
+bench-hooks: $(READY)
+	$(BIN)/python -m compileall -q service audit
+	$(BIN)/python -m benchmarks.hooks
+
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence
 
@@ -40,6 +51,11 @@ bench-dojo: .tools/env-dojo/.ready
 .tools/env-%/.ready: benchmarks/%/requirements.txt $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -r $<
+	@touch $@
+
+.tools/env-examples/.ready: examples/requirements.txt $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) -r $<
 	@touch $@
 
 check: $(READY)

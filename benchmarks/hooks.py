@@ -1,0 +1,79 @@
+"""A warm hook beside npm's cc-safety-net, as whole processes on one event; and sixty laptops against one server."""
+
+import asyncio
+import json
+import os
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.gateway.run import target
+from foresign.telemetry import configure_logging
+from tests.hooks.events import HOOK, Hook, event
+from tests.programs import fetched, node
+from tests.rig import Project
+
+TURNS, LAPTOPS, CALLS_EACH = 60, 60, 3
+
+
+def coding_project(folder):
+    (project := Project(folder)).use_pack("coding")
+    project.configure(audit={"redact": ["credential"]})
+    subprocess.run(["git", "init", "-q", "-b", "work", folder / "repository"], check=True)
+    return project, folder / "repository"
+
+
+def side_by_side(folder):
+    project, repository = coding_project(folder)
+    peer = fetched("peer-hook") / "node_modules/.bin/cc-safety-net"
+    commands = {
+        "Foresign": [HOOK, "claude", "--config", project.config_file],
+        "cc-safety-net": [node(), peer, "hook", "--claude-code"],
+    }
+    sent, seconds = json.dumps(event("claude", "git status && npm test", repository)), {name: [] for name in commands}
+    place = {"env": {"HOME": str(folder), "PATH": os.defpath}, "cwd": repository}
+    try:
+        for _ in range(TURNS + 3):
+            for name, command in commands.items():
+                began = time.perf_counter()
+                done = subprocess.run(command, input=sent, capture_output=True, text=True, **place)
+                seconds[name].append(time.perf_counter() - began)
+                assert (done.returncode, done.stdout) == (0, ""), done
+    finally:
+        project.cli("hooks", "stop")
+    assert len(project.records("decision")) == TURNS + 3
+    ours, theirs = (median(it[3:]) * 1000 for it in seconds.values())
+    print(f"Foresign: {seconds['Foresign'][0]:.1f} s cold, {ours:.0f} ms warm. cc-safety-net: {theirs:.0f} ms.")
+    target("Time of a warm hook, to cc-safety-net's", ours / theirs, at_most=0.5)
+
+
+async def fleet(folder):
+    project, repository = coding_project(folder)
+    for number in range(LAPTOPS):
+        (home := folder / f"laptop{number}").mkdir()
+        (home / "token").write_text(project.token(home.name, "--owner", f"owner{number}"))
+
+    def work(number):
+        hook = Hook(home := folder / f"laptop{number}", "--url", server.url, "--token-file", home / "token")
+        for _ in range(CALLS_EACH):
+            assert hook.verdict("claude", "ls", repository) == "allow"
+            assert hook.output("claude", "ls", repository, result="a") == ""
+
+    async with project.replica() as server:
+        with ThreadPoolExecutor(LAPTOPS) as threads:
+            await asyncio.to_thread(lambda: list(threads.map(work, range(LAPTOPS))))
+    # The server was killed, so only what it had put on disk before answering is here.
+    counts = Counter(it["type"] for it in project.records() if it.get("dispatched") or it.get("status") == "ok")
+    lost, verdict = 2 * LAPTOPS * CALLS_EACH - counts.total(), "fails" if project.verify().code else "verifies"
+    print(f"{LAPTOPS} laptops at once: {dict(counts)}; {lost} lost; the log {verdict}")
+
+
+if __name__ == "__main__":
+    configure_logging("error")
+    with TemporaryDirectory(dir=".tools") as scratch:
+        side_by_side(Path(scratch).absolute() / "one")
+        asyncio.run(fleet(Path(scratch).absolute() / "fleet"))
