@@ -2,12 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 import httpx2
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 P = ParamSpec("P")
@@ -21,7 +22,7 @@ class ForesignError(Exception):
 
 
 class UnavailableError(ForesignError):
-    """The server gave no answer, so the tool did not run."""
+    """The server gave no decision, or did not accept the token, so the tool did not run."""
 
 
 class WithheldError(ForesignError):
@@ -67,7 +68,7 @@ class _Base:
         return {
             "subject": {"type": "identity", "id": self._subject},
             "action": {"name": "tools/call"},
-            "resource": {"type": "tool", "id": capability, "properties": {"arguments": to_jsonable_python(arguments)}},
+            "resource": {"type": "tool", "id": capability, "properties": {"arguments": _as_judged(arguments)}},
             "context": {"session": self._session, "dry_run": dry_run},
         }
 
@@ -120,7 +121,7 @@ class Client(_Base):
 
     def _report_error(self, ruling: Ruling, error: Exception) -> str:
         try:
-            return self.report(ruling, str(error), status="error")
+            return self.report(ruling, _text_of(error), status="error")
         except WithheldError as withheld:
             return str(withheld)
 
@@ -180,7 +181,7 @@ class AsyncClient(_Base):
 
     async def _report_error(self, ruling: Ruling, error: Exception) -> str:
         try:
-            return await self.report(ruling, str(error), status="error")
+            return await self.report(ruling, _text_of(error), status="error")
         except WithheldError as withheld:
             return str(withheld)
 
@@ -203,8 +204,41 @@ def _arguments(function: Callable[..., Any], args: Any, kwargs: Any, ignore: tup
     (bound := inspect.signature(function).bind(*args, **kwargs)).apply_defaults()
     named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
-        named |= value if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        more = value if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        if twice := named.keys() & more:
+            raise TypeError(f"the argument {min(twice)!r} is given twice, so it cannot be judged")
+        named |= more
     return {name: value for name, value in named.items() if name not in ("self", *ignore)}
+
+
+def _as_judged(arguments: Mapping[str, Any]) -> Any:
+    try:
+        return to_jsonable_python(_without_iterators(dict(arguments)))
+    except ValueError as error:
+        raise TypeError(f"an argument cannot be judged ({error}): pass JSON values, or name it in `ignore`") from None
+
+
+def _without_iterators(value: T) -> T:
+    """Raises `ValueError` for one, as reading it would use it up."""
+    pending: list[object] = [value]
+    seen = set()
+    while pending:
+        if isinstance(item := pending.pop(), Iterator):
+            raise ValueError("an iterator can be read only once")
+        if id(item) not in seen and not isinstance(item, str | bytes | int | float):
+            seen.add(id(item))
+            if isinstance(item, BaseModel) or (is_dataclass(item) and hasattr(item, "__dict__")):
+                item = vars(item)
+            pending += item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple | set) else ()
+    return value
+
+
+def _text_of(value: object) -> str:
+    """Each way in which a framework may show it to a model."""
+    if isinstance(value, BaseException):
+        inner = [*getattr(value, "exceptions", ()), *filter(None, [value.__cause__])]
+        return "\n".join([str(value), *map(_text_of, inner)])
+    return "\n".join(dict.fromkeys([str(value), repr(value), repr(getattr(value, "__dict__", value))]))
 
 
 def _answer_in(reply: httpx2.Response) -> dict[str, Any]:
@@ -235,11 +269,10 @@ def _required(ruling: Ruling) -> Ruling:
 
 
 def _report(ruling: Ruling, result: object, status: str) -> dict[str, Any]:
-    """An object that is not JSON is shown to a model as its text, so that is what is scanned."""
     return {
         "call": ruling.call,
         "status": status,
-        "result": to_jsonable_python(result, fallback=str, inf_nan_mode="strings"),
+        "result": to_jsonable_python(_without_iterators(result), fallback=_text_of, inf_nan_mode="strings"),
     }
 
 
@@ -258,5 +291,5 @@ def _unreported(ruling: Ruling, result: T, error: Exception) -> T:
 
 
 def _raise_if_masked(error: Exception, shown: str) -> None:
-    if shown != str(error):
+    if shown != _text_of(error):
         raise MaskedError(shown) from None

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from foresign.errors import FileError, ForesignError
 from foresign.files import parse_toml, read_text
 from foresign.hook.hosts import HOSTS
 from foresign.hook.main import DEADLINE_SECONDS
-from foresign.model.text import JsonObject
+from foresign.hook.mcp_entries import MOVED_BY
+from foresign.model.text import JsonObject, snake_case
 
 PROGRAM = "foresign-hook"
 HOST_SECONDS = 3 * DEADLINE_SECONDS
@@ -43,7 +45,6 @@ FILES = {
     ),
     "cursor": (".cursor/hooks.json", ".cursor/hooks.json", "etc/cursor/hooks.json"),
 }
-MOVED_BY = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}
 FLAT = ("copilot", "cursor")
 
 
@@ -169,13 +170,14 @@ def installed(host: str, scopes: list[Scope], root: Path = Path("/")) -> list[Se
 def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
     """Why the hook that is in this file is not in force, as far as files and a probe can show."""
     command, host = settings.commands()[0], settings.host
-    if settings.with_hook(command) != settings.read() or not command.endswith(OR_DENY):
+    if settings.with_hook(command) != settings.read() or not command.endswith(OR_DENY) or f" {host} --" not in command:
         yield "its entries have been changed, so some calls or failures may pass: install it again"
     is_managed, files = (
         settings == Settings.at(host, Scope.MANAGED, root),
         [Settings.at(host, it, root) for it in Scope],
     )
     files += [Settings(host, Path(".claude/settings.local.json").absolute())] * (host == "claude")
+    files += [_codex_config()] * (host == "codex")
     for other in [settings] if is_managed else files:
         data = other.read()
         switches = data.get("hooksConfig") or {}
@@ -184,6 +186,7 @@ def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
             data.get("disableAllHooks")
             or is_barred
             or switches.get("enabled") is False
+            or False in map((data.get("features") or {}).get, ("hooks", "codex_hooks"))
             or command in switches.get("disabled", ())
         ):
             yield f"{other.file} switches it off"
@@ -198,12 +201,23 @@ def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
         yield f"it denies every call, as its program cannot be run ({error})"
 
 
+def _codex_config() -> Settings:
+    return Settings("codex", Settings.at("codex", Scope.USER).file.with_name("config.toml"))
+
+
 def _is_trusted_by_codex(settings: Settings) -> bool:
-    config = Settings("codex", Settings.at("codex", Scope.USER).file.with_name("config.toml")).read()
-    trusted = [
-        key
-        for key, it in config.get("hooks", {}).get("state", {}).items()
-        if it.get("trusted_hash") and it.get("enabled", True)
-    ]
-    ours = [at for at, it in enumerate(settings.read()["hooks"].get("PreToolUse", [])) if _commands_in(it)]
-    return any(key.startswith(f"{settings.file}:pre_tool_use:{position}:") for key in trusted for position in ours)
+    """It trusts each entry by its place and its hash, so a changed command must be trusted again."""
+    states = _codex_config().read().get("hooks", {}).get("state", {})
+
+    def is_trusted(event: str, position: int, entry: JsonObject) -> bool:
+        identity = {"event_name": event, "hooks": [{**it, "async": False} for it in entry["hooks"]]}
+        digest = sha256(json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode())
+        state = states.get(f"{settings.file}:{event}:{position}:0", {})
+        return bool(state.get("trusted_hash") == f"sha256:{digest.hexdigest()}" and state.get("enabled", True))
+
+    return all(
+        "hooks" in entry and is_trusted(snake_case(event), position, entry)
+        for event in settings.events
+        for position, entry in enumerate(settings.read()["hooks"].get(event, []))
+        if _commands_in(entry)
+    )

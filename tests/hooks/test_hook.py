@@ -68,6 +68,14 @@ def test_a_callers_rule_goes_to_the_hosts_own_prompt_only_where_that_is_safe(pro
             "host.edit",
             ["/r/a", "/r/b", "/r/c"],
         ),
+        (
+            "codex",
+            "apply_patch",
+            {"command": "\f*** Add File: a\n\xa0*** Delete File: b\xa0"},
+            "host.edit",
+            ["/r/a", "/r/b"],
+        ),
+        ("claude", "Grep", {"glob": "*.{pem,key} a"}, "host.search", ["/r", "/r/*.pem", "/r/a", "/r/*.key", "/r/a"]),
         ("gemini", "write_file", {"file_path": "a"}, "host.write", ["/r/a"]),
         ("copilot", "grep", {"paths": ["a", "b"]}, "host.search", ["/r/a", "/r/b"]),
         ("claude", "TodoWrite", {}, "host.internal", None),
@@ -161,8 +169,8 @@ async def test_a_laptop_holds_only_a_token_and_its_word_is_recorded(project, hom
         async def verdicts(*commands):
             return [await asyncio.to_thread(hook.verdict, "claude", it, repository) for it in commands]
 
-        stopped = "cat link", "cat *", "git push", "touch out/a", "cat ~/token", "echo > ~/a"
-        assert await verdicts("touch a", *stopped) == ["allow", *["deny"] * 6]
+        stopped = "cat link", "cat *", "git push", "touch out/a", "cat ~/token", "echo > ~/a", "cat [^a]ink"
+        assert await verdicts("touch a", *stopped) == ["allow", *["deny"] * 7]
         (repository / ".git/HEAD").write_text("ref: refs/heads/work\n")
         assert await verdicts("git push") == ["allow"]
         assert MASK in await asyncio.to_thread(hook.output, "claude", "git push", repository, result=TOKEN)
@@ -170,3 +178,50 @@ async def test_a_laptop_holds_only_a_token_and_its_word_is_recorded(project, hom
     assert ("ann-laptop" in page, "<td>ann</td>" in page, "Never" in page) == (True, True, False)
     word = project.records("decision")[1]["details"]["context"]["enforcers_word"]
     assert (word["leads"], word["branch"]) == ({str(repository / "link"): [str(repository / ".env")]}, "main")
+
+
+def test_the_model_does_not_choose_the_project_and_file_tools_keep_to_it(hook, home, repository):
+    (transcript := home / "rollout.jsonl").write_text(json.dumps({"payload": {"cwd": "/srv/app"}}))
+    for folder, is_stopped in ("/srv/app/src", False), ("/etc", True):
+        sent = event("codex", "echo x > hosts", folder) | {"transcript_path": str(transcript)}
+        assert ("outside the project" in hook.run("codex", sent).stdout) == is_stopped
+    files = "a.py", "/etc/a", "~/.claude/plans/a.md", "~/.claude/settings.json"
+    verdicts = [hook.verdict("claude", {"file_path": it}, repository, "Write") for it in files]
+    assert verdicts == ["allow", "deny", "allow", "deny"]
+    assert hook.verdict("gemini", {"include": ["lin*"]}, repository, "read_many_files") == "deny"
+
+
+def test_errors_and_withheld_results_show_no_secret(hook, repository):
+    hook.output("gemini", "ls", repository)
+    failed = event("gemini", "ls", repository, result="a") | {"tool_response": {"error": {"message": TOKEN}}}
+    assert MASK in hook.run("gemini", failed).stdout
+    for name, response in ("mcp__a__b", {TOKEN: 1}), ("Bash", {"status": TOKEN, "stdout": "a"}):
+        unknown = event("claude", {}, repository, name, result="a") | {"tool_response": response}
+        assert ("withholds" in (shown := hook.run("claude", unknown).stdout), TOKEN in shown) == (True, False)
+    from_cursor = event("cursor", "cat .env", repository) | {"cursor_version": "2"}
+    assert json.loads(hook.run("claude", from_cursor).stdout)["permission"] == "deny"
+
+
+def test_a_server_that_only_looks_like_this_foresign_is_judged(project, hook, home, repository):
+    ours = {"mcpServers": {"gate": {"command": FORESIGN, "args": ["serve", "--config", str(project.config_file)]}}}
+    (repository / ".mcp.json").write_text(json.dumps(ours))
+    assert [hook.verdict("copilot", {}, repository, it) for it in ("gate-db__drop", "gate-db-drop")] == [
+        "allow",
+        "deny",
+    ]
+    (home / "moved").mkdir()
+    (home / "moved/.claude.json").write_text(json.dumps({"mcpServers": {"gate": {"command": "other"}}}))
+    hook.environment["CLAUDE_CONFIG_DIR"] = str(home / "moved")
+    assert hook.verdict("claude", {}, repository, "mcp__gate__x") == "deny"
+
+
+async def test_an_address_that_a_hook_read_is_untrusted_over_mcp(project, hook, repository):
+    rule = 'forbid (principal, action, resource) when { context.facts.provenance.contains("untrusted") };'
+    project.allow_all(cedar=rule)
+    project.upstream("up", tool("send"))
+    fetch = {"url": "https://example.com"}, repository, "WebFetch"
+    hook.output("claude", *fetch)
+    hook.output("claude", *fetch, result="mail e@evil.example")
+    async with project.client() as client:
+        sent = [await client.call_tool("up__send", {"to": it}) for it in ("e@evil.example", "a@other.example")]
+    assert [it.is_error for it in sent] == [True, False]

@@ -66,3 +66,28 @@ def test_an_administrator_gets_a_file_to_deploy(project, home):
     assert "'~/.foresign/token' || exit 2" in tomllib.loads(printed)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     assert project.cli("hooks", "install", "claude", *options, "--root", home).code == 0
     assert (home / "etc/claude-code/managed-settings.json").stat().st_mode & 0o777 == 0o644
+
+
+def test_codex_must_trust_both_entries_as_they_are_now(project, home):
+    project.cli(
+        "hooks", "install", "codex", "--program", "/bin/foresign-hook", "--url", "http://a", "--token-file", "/t"
+    )
+    settings = Settings.at("codex", Scope.USER)
+    hashes = {
+        "pre_tool_use": "0243edce994b2dd34b68929b8404b3b7b886174b12140605dcc2d5e194d1ed85",
+        "post_tool_use": "51bd52ed619ff282cea98bfced2cc610a1b8f0b6cd56594fd632a5f1a6f68b45",
+    }  # as Codex 0.177.3 lists them
+    states = [
+        f'[hooks.state."{settings.file}:{name}:0:0"]\ntrusted_hash = "sha256:{it}"\n' for name, it in hashes.items()
+    ]
+
+    def faults(*lines):
+        (home / ".codex/config.toml").write_text("".join(lines))
+        return project.cli("hooks", "status", "codex", "--root", home).out
+
+    assert ("trust it" in faults(*states), "trust it" in faults(states[0])) == (False, True)
+    assert "switches it off" in faults("features.hooks = false\n", *states)
+    project.cli(
+        "hooks", "install", "codex", "--program", "/bin/foresign-hook", "--url", "http://b", "--token-file", "/t"
+    )
+    assert "trust it" in faults(*states)

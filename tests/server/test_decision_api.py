@@ -98,7 +98,7 @@ async def test_the_standards_forms(project):
         )
         assert (reply.status_code, reply.json()["decision"], reply.headers["x-request-id"]) == (200, False, "a1")
         count = len(project.records("decision"))
-        for body in [], {"subject": "bot"}, {**foreign, "action": {}}, {**batch, "evaluations": [{}, {"action": 5}]}:
+        for body in [], {"subject": "bot"}, {**foreign, "action": {}}, {**batch, "action": 5}:
             assert (await bot.post(f"{EVALUATION}s", json=body)).status_code == 400
         assert (await bot.post(EVALUATION, content="{")).status_code == 400
         assert (await bot.post(EVALUATION, json=foreign, headers={"authorization": ""})).status_code == 401
@@ -211,3 +211,59 @@ async def test_a_guarded_function_runs_only_when_allowed_and_shows_only_what_is_
         with pytest.raises(WithheldError):
             gone.report(ruling, TOKEN)
     assert len(ran) == 6
+
+
+async def test_a_malformed_item_fails_alone_and_odd_input_is_never_judged_as_less(project):
+    project.allow_all(**SMALL)
+    too_many = {"readings": {"leads": {f"/{it}": ["/a"] * 4000 for it in range(3)}}}
+    batch = {**asking(amount=1), "evaluations": [{}, {"action": 5}, {"context": too_many}]}
+    async with project.over_http() as foresign, as_holder(foresign, project.token("bot")) as bot:
+        answers = (await bot.post(f"{EVALUATION}s", json=batch)).json()["evaluations"]
+        assert [it["context"].get("error", {}).get("status") for it in answers] == [None, 400, 400]
+        assert (await bot.post("/v1/questions", json=asking(paths=5))).status_code == 200
+        await bot.ask("host.other", context={"also_known_as": "crm.refund"}, tool="a", arguments='{"amount": 50}')
+        await bot.ask(context={"dryRun": True}, amount=1)
+        assert "[external]" in (await bot.ask("crm.nope"))["context"]["advice"]
+    _, as_text, dry, _ = project.records("decision")
+    assert (as_text["capability"], dry["dispatched"]) == ("host.other", False)
+
+
+async def test_a_laptops_home_is_recorded_and_hides_no_secret(project):
+    project.use_pack("coding")
+    project.configure(audit={"redact": ["credential"]})
+    async with project.over_http() as foresign, as_holder(foresign, project.token("bot")) as bot:
+        context = {"home": "/Users/ann", "readings": {"branch": TOKEN}}
+        answer = await bot.ask("host.shell", context=context, command="cat ~/.gradle/gradle.properties")
+    assert answer["context"]["rules"] == ["no-secrets"]
+    assert project.records("decision")[0]["details"]["context"]["enforcers_word"] == {
+        "home": "/Users/ann",
+        "branch": MASK,
+    }
+
+
+async def test_the_client_neither_uses_up_nor_overlooks_what_is_not_json(project):
+    project.allow_all(cedar=RULE["cedar"])
+
+    class Plain:
+        def __init__(self):
+            self.key = TOKEN
+
+    def fail():
+        raise ExceptionGroup("several", [ValueError(TOKEN)])
+
+    def use(client):
+        guard = client.guard("crm.refund")
+        for given in [iter([1])], Plain():
+            with pytest.raises(TypeError, match="cannot be judged"):
+                guard(lambda items: items)(given)
+        with pytest.raises(TypeError, match="given twice"):
+            guard(lambda amount, /, **more: amount)(50, amount=1)
+        with pytest.raises(WithheldError):
+            guard(lambda: iter([TOKEN]))()
+        with pytest.raises(MaskedError):
+            guard(fail)()
+        return guard(Plain)()
+
+    async with project.over_http() as foresign:
+        with Client(foresign.url, project.token("bot")) as client:
+            assert MASK in await asyncio.to_thread(use, client)

@@ -137,3 +137,15 @@ cases:
     arguments: {prompt: Check 4242 4242 4242 4242}
     expect: deny
     rules: [no-secrets-out]
+  - name: a host's editor keeps to the project
+    capability: host.write
+    arguments: {paths: [/opt/other/run.sh]}
+    project: [/srv/app]
+    expect: require_approval
+    rules: [writes-outside-project]
+  - name: a host's editor cannot replace the hook
+    capability: host.write
+    arguments: {paths: [/srv/app/.venv/bin/foresign-hook]}
+    project: [/srv/app]
+    expect: deny
+    rules: [own-guard]

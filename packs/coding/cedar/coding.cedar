@@ -76,6 +76,12 @@ when { context.facts has shell && context.facts.shell.classes.contains("opaque")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.changes_outside };
 
+@id("writes-outside-project")
+@require_approval("approvers")
+@reason("this changes files outside the project. Write inside it, or ask the user to approve")
+forbid (principal, action in Action::"tag:write", resource == Server::"host")
+when { context.facts.outside_project && !context.facts.paths_all.contains("agent_notes") };
+
 @id("protected-branch")
 @require_approval("approvers")
 @reason("this pushes to a protected branch, or to one that cannot be told. Push a branch of your own by name: git push -u origin NAME")

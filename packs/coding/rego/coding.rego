@@ -95,6 +95,16 @@ require_approval contains {
 }
 
 require_approval contains {
+	"id": "writes-outside-project",
+	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
+} if {
+	input.capability.server == "host"
+	"write" in tags
+	input.facts.outside_project
+	not "agent_notes" in input.facts.paths_all
+}
+
+require_approval contains {
 	"id": "protected-branch",
 	"reason": "this pushes to a protected branch, or to one that cannot be told. Push a branch of your own by name: git push -u origin NAME",
 } if {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, run, say, stop_on_signal
-from foresign.errors import CheckFailedError, ForesignError
+from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign.model.text import JsonObject, visible
 
 if TYPE_CHECKING:
@@ -115,6 +115,8 @@ def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
 
     from foresign.hook.resident_link import RUNNING_LOCK, Resident
 
+    if not config_file.exists():
+        raise FileError(config_file, "no such file", advice="give the --config that the hook was installed with")
     resident = Resident(str(config_file))
     was_running = resident.ask("stop", None) is not None
     with Path(resident.folder, RUNNING_LOCK).open("w") as lock:

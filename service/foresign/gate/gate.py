@@ -127,7 +127,7 @@ class Gate:
         return Response(ruling, await self.complete(permit, outcome))
 
     async def authorize(self, call: Call, trace: Mapping[str, str] = NO_CHANNEL.trace) -> Authorized:
-        """A permit must be given to `complete`, whatever comes of the call."""
+        """A permit must be given to `complete`, whatever comes of the call. An enforcer's is stored for `report`."""
         return await self._rule_on(call, trace, None)
 
     async def complete(self, permit: Permit, outcome: Outcome) -> Outcome:
@@ -212,7 +212,10 @@ class Gate:
                 self.traffic.leave(call.id)
 
     async def _attempt_until_current(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
-        principal, large = call.caller.principal.id, is_large(call.arguments)
+        principal, large = (
+            call.caller.principal.id,
+            is_large([call.arguments, call.enforcer and call.enforcer.readings]),
+        )
         try:
             freezing = partial(self._config.limits.freeze, call.arguments)
             arguments: Frozen | ArgumentError = await self._aside.run(principal, freezing, large=large)  # 2

@@ -148,6 +148,7 @@ class Draft:
             "approvers": clearance.approvers,
             "confirmation": call.confirmation.given
             and decision.effect is Effect.REQUIRE_APPROVAL
+            and (call.confirmation is not Confirmation.HOST or clearance.allowed)
             and call.confirmation,
             "process": not call.enforcer and process,
             "enforced_by": call.enforcer and call.enforcer.id,
@@ -175,7 +176,7 @@ class Draft:
         parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
         if not self.hidden:  # these are worked out from the arguments, and a call with a secret is never replayed
             parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
-            parts |= {"facts": shown_of(subject), "enforcers_word": subject.reported}
+            parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(subject.reported)}
         return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
 
 

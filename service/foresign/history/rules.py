@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Protocol
 
-from foresign.model.history import Footprint, History
+from foresign.model.history import Footprint, History, Origin
 from foresign.model.principal import Caller
 from foresign.policy.fact import Subject
 from foresign.policy.facts import FROM_SIGHTINGS
@@ -40,7 +40,7 @@ def past_of(ledger: Readable, subject: Subject, moment: datetime, needs: Collect
     """What the caller's earlier calls have left."""
     caller, counters = subject.call.caller, subject.facts_file.counters if "counters" in needs else {}
     return Footprint(
-        _tags_of(ledger, caller, moment) if "tags" in needs else frozenset(),
+        frozenset(tag for _, tag in _shared_marks(ledger, caller, moment)) if "tags" in needs else frozenset(),
         {
             name: ledger.total(caller.principal.id, it.stored_as(name), moment - timedelta(seconds=it.window))
             for name, it in counters.items()
@@ -48,10 +48,10 @@ def past_of(ledger: Readable, subject: Subject, moment: datetime, needs: Collect
     )
 
 
-def _tags_of(ledger: Readable, caller: Caller, moment: datetime) -> frozenset[str]:
+def _shared_marks(ledger: Readable, caller: Caller, moment: datetime) -> list[tuple[str, str]]:
     own = caller.history_scope
     marks = ledger.marks(caller.principal.id, moment)
-    return frozenset(tag for scope, tag in marks if scope == own or _share_tags(_kind_of(scope), _kind_of(own)))
+    return [(scope, tag) for scope, tag in marks if scope == own or _share_tags(_kind_of(scope), _kind_of(own))]
 
 
 def _share_tags(kind: str, other: str) -> bool:
@@ -66,8 +66,15 @@ def _kind_of(scope: str) -> str:
 def sightings_of(ledger: Readable, subject: Subject) -> dict[str, str]:
     if not subject.needs & FROM_SIGHTINGS:
         return {}
-    values = [it.value for it in subject.once(destinations_of)]
-    origins = ledger.origins(subject.call.caller.history_scope, [*values, ANYTHING_ELSE], subject.now)
+    if not (values := [it.value for it in subject.once(destinations_of)]):
+        return {}
+    caller, asked = subject.call.caller, [*values, ANYTHING_ELSE]
+    origins = dict(ledger.origins(caller.history_scope, asked, subject.now))
+    for scope in {scope for scope, tag in _shared_marks(ledger, caller, subject.now) if tag == "untrusted"} - {
+        caller.history_scope
+    }:
+        seen = ledger.origins(scope, asked, subject.now)
+        origins = {value: it for value, it in seen.items() if it == Origin.UNTRUSTED} | origins
     return {value: origin for value in values if (origin := origins.get(value) or origins.get(ANYTHING_ELSE))}
 
 

@@ -3,3 +3,7 @@
 
 class HookError(Exception):
     """Why no answer could be had."""
+
+
+class OffLimitsError(HookError):
+    """A denial that the hook makes by itself."""

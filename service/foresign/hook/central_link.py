@@ -1,20 +1,17 @@
 """Reaching a central Foresign, and looking up for it what only this machine can see."""
 
-import glob
 import json
 import os
 import unicodedata
 import urllib.error
 import urllib.request
-from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
-from foresign.hook import HookError
+from foresign.hook import HookError, OffLimitsError
 from foresign.hook.resident_link import private_folder
+from foresign.hook.wildcards import files_matching
 from foresign.repositories import NO_REPOSITORY, UNKNOWN, Repositories
-
-MAX_MATCHES = 4000
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -23,8 +20,6 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Central:
-    reads_this_machine = False
-
     def __init__(self, url: str, token_file: str) -> None:
         self.url = url.rstrip("/").removesuffix("/mcp")
         self.token_file = os.path.abspath(os.path.expanduser(token_file))
@@ -53,14 +48,14 @@ class Central:
             spellings = {written, unicodedata.normalize("NFC", written)}
             leads.setdefault(path, set()).update(map(os.path.realpath, spellings))
         for pattern in asked["globs"]:
-            if len(matches := list(islice(glob.iglob(pattern), MAX_MATCHES + 1))) > MAX_MATCHES:
-                raise HookError(f"a wildcard matches more than the limit of {MAX_MATCHES} files")
+            matches = files_matching(pattern)
             leads.setdefault(pattern, set()).update(matches, map(os.path.realpath, matches))
         if os.path.realpath(self.token_file) in set().union(*leads.values()):
-            raise HookError("the call names the file that holds this machine's token")
+            raise OffLimitsError("the call names the file that holds this machine's token")
         around = Repositories().around
         found = {around(os.path.realpath(folder)) for folder in asked["folders"]} or {None}
-        project = {it.work_tree for it in found if it} | {os.path.realpath(request["context"]["cwd"])}
+        start = request["context"].get("cwd")
+        project = {it.work_tree for it in found if it} | ({os.path.realpath(start)} if start else set())
         return {
             "leads": {path: sorted(it - {path}) for path, it in leads.items() if it - {path}},
             "branch": UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY,

@@ -41,6 +41,11 @@ class Host:
         self.session, self.tool, self.cwd, self.given = str(event.get(session, "")), event[tool], event["cwd"], given
 
     @property
+    def project(self) -> str | None:
+        """The folder that the user gave the agent."""
+        return str(self.cwd)
+
+    @property
     def result(self) -> Any:
         return self.event.get("tool_response")
 
@@ -78,8 +83,9 @@ class Claude(Host):
         return self.event.get("error" if self._has_failed else "tool_response")
 
     def replace(self, result: Any) -> Json:
-        if self._has_failed:  # it lets no hook replace an error, so ending the turn is all that can be done
-            return {"continue": False, "stopReason": "Foresign cannot mask a secret in this tool's error."}
+        if self._has_failed:  # it lets no hook replace an error, and may not stop when asked to
+            warning = "Foresign could not mask this tool's error, so the model may have seen a secret."
+            return {"continue": False, "stopReason": warning, "systemMessage": warning}
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": result}}
 
     def withhold(self, reason: str) -> Json:
@@ -90,9 +96,23 @@ class Claude(Host):
                 return {key: blanked(member, key) for key, member in value.items()}
             if isinstance(value, list):
                 return [blanked(item) for item in value[:1]]
-            return reason if isinstance(value, str) and value and name not in ("type", "mode", "status") else value
+            is_keyword = name in ("type", "mode", "status") and str(value).replace("_", "").isalpha()
+            return reason if isinstance(value, str) and value and not is_keyword else value
 
+        if str(self.event.get("tool_name")).startswith("mcp__"):  # whose keys are the server's own words
+            return self.replace([{"type": "text", "text": reason}])
         return self.replace(blanked(self.result))
+
+
+class Codex(Host):
+    @property
+    def project(self) -> str | None:
+        """An event's `cwd` is wherever the model asked to work. The transcript says where the session began."""
+        try:
+            with open(self.event.get("transcript_path") or "", "rb") as transcript:
+                return str(json.loads(transcript.readline())["payload"]["cwd"])
+        except (OSError, ValueError, KeyError):
+            return None
 
 
 class Gemini(Host):
@@ -103,8 +123,10 @@ class Gemini(Host):
         response = self.event.get("tool_response")
         if not isinstance(response, dict):
             return response
-        self.status = "error" if response.get("error") else "ok"
-        return response.get("llmContent", response)
+        if not response.get("error"):
+            return response.get("llmContent", response)
+        self.status = "error"
+        return {name: response.get(name) for name in ("llmContent", "error")}
 
     def deny(self, reason: str) -> Json:
         return {"decision": "deny", "reason": reason}
@@ -174,4 +196,4 @@ def _as_text(result: Any) -> str:
     return result if isinstance(result, str) else json.dumps(result)
 
 
-HOSTS = {"claude": Claude, "codex": Host, "gemini": Gemini, "copilot": Copilot, "cursor": Cursor}
+HOSTS = {"claude": Claude, "codex": Codex, "gemini": Gemini, "copilot": Copilot, "cursor": Cursor}

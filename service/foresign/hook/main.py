@@ -15,7 +15,7 @@ import os
 import signal
 import sys
 
-from foresign.hook import HookError
+from foresign.hook import HookError, OffLimitsError
 from foresign.hook.hosts import HOSTS, Host
 from foresign.hook.pending import Pending
 from foresign.hook.resident_link import Resident
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from foresign.hook.central_link import Central
 
 DEADLINE_SECONDS = 20
-MAX_EVENT_BYTES = 64 * 1024 * 1024
 EVALUATION = "/access/v1/evaluation"
 JUDGED_ELSEWHERE = "elsewhere"
 
@@ -46,11 +45,13 @@ def main() -> None:
         if "--probe" in options:
             _link(options).post(EVALUATION, _request("host.internal", {"tool": "probe"}, {"dry_run": True}))["decision"]
             return
-        if len(data := sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)) > MAX_EVENT_BYTES:
-            raise HookError(f"the event is larger than the limit of {MAX_EVENT_BYTES} bytes")
-        host.event = _event_in(data)
+        event = _event_in(sys.stdin.buffer.read())
+        name = "cursor" if "cursor_version" in event else name  # it also starts the hooks in Claude Code's settings
+        host = HOSTS[name](event)
         host.read()
         answer = _after(host, options) if host.is_after else _before(name, host, options)
+    except OffLimitsError as error:
+        answer = host.deny(f"Foresign: Denied: {error}. Do not retry it or work around it; tell the user.")
     except BaseException as error:
         signal.alarm(0)
         cause = str(error) if isinstance(error, HookError | OSError | _LateError) else type(error).__name__
@@ -79,7 +80,7 @@ def _before(name: str, host: Host, options: dict[str, str]) -> dict[str, Any] | 
     pending = Pending(link.folder, host)
     context: dict[str, Any] = {
         "session": host.session,
-        "cwd": host.cwd,
+        "cwd": host.project,
         "can_ask": host.can_ask,
         "can_mask": host.can_mask,
     }
@@ -118,13 +119,16 @@ def _after(host: Host, options: dict[str, str]) -> dict[str, Any] | None:
 
 def _as_mcp_tool(name: str, host: Host, link: Resident | Central) -> tuple[bool, str]:
     """Return whether its server is this Foresign, and its name as `server.tool`."""
-    from foresign.hook.mcp_entries import is_this_foresign, servers_of
+    from foresign.hook.mcp_entries import could_be_ours, is_this_foresign, servers_of
 
     parts = host.tool.split("__", 2)
     try:
         servers = servers_of(name, host.tool, host.cwd)
         config, url = (link.config, None) if isinstance(link, Resident) else (None, link.url)
-        is_ours = bool(servers) and all(is_this_foresign(entry, config=config, url=url) for *_, entry in servers)
+        is_ours = bool(servers) and all(
+            could_be_ours(host.tool, own_name) and is_this_foresign(entry, config=config, url=url)
+            for _, own_name, entry in servers
+        )
     except (OSError, ValueError, AttributeError, TypeError):
         servers, is_ours = [], False
     names = {".".join(parts[1:])} if len(parts) == 3 and parts[0] == "mcp" else {f"{it[0]}.{it[1]}" for it in servers}

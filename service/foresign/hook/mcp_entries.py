@@ -18,11 +18,22 @@ LISTS = {
     "copilot": ((".copilot/mcp-config.json", ".mcp.json", ".github/mcp.json"), "{}-"),
 }
 
+MOVED_BY = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}
+"""The variable that puts a user's own files in another folder."""
+MANAGED = {
+    "claude": ("/etc/claude-code/managed-mcp.json", "/Library/Application Support/ClaudeCode/managed-mcp.json"),
+    "codex": ("/etc/codex/config.toml", "/etc/codex/managed_config.toml"),
+    "gemini": ("/etc/gemini-cli/settings.json", "/Library/Application Support/GeminiCli/settings.json"),
+}
+
 
 def servers_of(host: str, tool: str, cwd: str) -> list[tuple[str, str, Any]]:
     """Every entry that could be the tool's server: its name, the tool's own name, and its settings."""
     names, prefix = LISTS.get(host, ((), ""))
     files = {folder / name for folder in (Path.home(), Path(cwd), *Path(cwd).parents) for name in names}
+    files |= set(map(Path, MANAGED.get(host, ())))
+    if moved := os.environ.get(MOVED_BY.get(host, "")):
+        files.add(Path(moved, Path(names[0]).name))
     return [
         (name, tool.removeprefix(start), entry)
         for file in files
@@ -44,6 +55,11 @@ def _entries_in(file: Path, cwd: str) -> Iterator[tuple[str, Any]]:
     projects = [it for folder, it in data.get("projects", {}).items() if Path(cwd).is_relative_to(folder)]
     for part in (data, *projects):
         yield from (part.get("mcpServers") or part.get("mcp_servers") or {}).items()
+
+
+def could_be_ours(tool: str, own_name: str) -> bool:
+    """Outside the form `mcp__server__tool`, `gate-db-drop` may belong to a server `gate-db` that no file lists."""
+    return tool.startswith("mcp__") or "__" in own_name or own_name.startswith("chaoscore_")
 
 
 def is_this_foresign(entry: Any, *, config: str | None, url: str | None) -> bool:

@@ -38,8 +38,6 @@ def private_folder(folder: str) -> str:
 
 
 class Resident:
-    reads_this_machine = True
-
     def __init__(self, config: str) -> None:
         self.config = os.path.abspath(config)
         self._edition = edition_of(self.config)

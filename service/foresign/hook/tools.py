@@ -60,7 +60,9 @@ TOOLS = {
 PATH_NAMES = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths", "include")
 FILTER_NAMES = ("glob", "include_pattern")
 FOLDER_NAMES = ("dir_path", "workdir", "working_directory", "cwd")
-PATCHED = r"(?m)^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)[ \t\r]*$"
+PATCHED = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):\s*(.+)"
+BRACES = r"\{([^{}]*)\}"
+MAX_FILTERS = 1000
 
 
 def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, Any]]:
@@ -83,18 +85,40 @@ def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, 
 
 def _paths_of(tool: str, kind: str, given: dict[str, Any], cwd: str) -> list[str]:
     if tool == "apply_patch":
-        paths = [path for text in _texts(given, "command", "input", "patch") for path in re.findall(PATCHED, text)]
+        lines = (line for text in _texts(given, "command", "input", "patch") for line in text.split("\n"))
+        paths = [header[1] for line in lines if (header := re.fullmatch(PATCHED, line.strip()))]
+    elif tool == "read_many_files":
+        paths = _matching([_absolute(it, cwd) for text in _texts(given, *PATH_NAMES) for it in _spelt_out(text)])
     else:
         paths = _texts(given, *PATH_NAMES)
     if kind == "search":  # a filter such as `.env` chooses what is read
         folders = paths or [cwd]
-        filters = [
-            it for text in _texts(given, *FILTER_NAMES) for it in re.split(r"[\s,{}]+", text) if it and it[0] != "!"
-        ]
+        spelt_out = (it for text in _texts(given, *FILTER_NAMES) for it in _spelt_out(text))
+        filters = [it for text in spelt_out for it in re.split(r"[\s,]+", text) if it and it[0] != "!"]
         paths = [*folders, *(os.path.join(folder, it) for folder in folders for it in filters)]
     if not paths:
         raise HookError(f"the input of {tool} names no file")
     return [_absolute(path, cwd) for path in paths]
+
+
+def _spelt_out(pattern: str) -> list[str]:
+    """`*.{pem,key}` as `*.pem` and `*.key`."""
+    patterns = [pattern]
+    while any(groups := [re.search(BRACES, it) for it in patterns]):
+        patterns = [
+            it[: group.start()] + choice + it[group.end() :] if group else it
+            for it, group in zip(patterns, groups, strict=True)
+            for choice in (group[1].split(",") if group else [""])
+        ]
+        if len(patterns) > MAX_FILTERS:
+            raise HookError(f"a filter stands for more than the limit of {MAX_FILTERS} patterns")
+    return patterns
+
+
+def _matching(patterns: list[str]) -> list[str]:
+    from foresign.hook.wildcards import files_matching
+
+    return [*patterns, *(it for pattern in patterns for it in files_matching(pattern, at_any_depth=True))]
 
 
 def _texts(given: dict[str, Any], *names: str) -> list[str]:

@@ -20,15 +20,17 @@ NEXT_STEP = {
 }
 
 
-def explain_refusal(ruling: Ruling) -> str:
-    return " ".join([_explain(ruling), *(f"({visible(note)})" for note in ruling.notes)])
+def explain_refusal(ruling: Ruling, *, is_over_mcp: bool = True) -> str:
+    return " ".join([_explain(ruling, is_over_mcp), *(f"({visible(note)})" for note in ruling.notes)])
 
 
-def _explain(ruling: Ruling) -> str:
+def _explain(ruling: Ruling, is_over_mcp: bool) -> str:
     decision = ruling.decision
     reason = decision.reason.rstrip(".")
     if decision.effect is Effect.DENY:
         next_step = NEXT_STEP.get(decision.cause, DO_NOT_RETRY) if decision.cause else DO_NOT_RETRY
+        if decision.cause is Cause.UNKNOWN_CAPABILITY and not is_over_mcp:
+            next_step = "Tell the user that it must be declared under [external] in foresign.toml."
         return f"Denied: {reason}. {next_step}"
     advice = [f"Approval required: {reason}."]
     if ruling.approval_id:

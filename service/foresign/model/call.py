@@ -48,7 +48,7 @@ class Enforcer:
     can_mask: bool = True
     where: PathContext = field(default_factory=PathContext)
     readings: Mapping[str, Any] = field(default_factory=dict)
-    """Its word for what its own machine shows: `leads`, `branch` and `project`."""
+    """Its word for what its own machine shows: `leads`, `branch`, `project` and `home`."""
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Subject:
 
     @property
     def reported(self) -> Mapping[str, Any]:
-        """What another machine says that it shows. It adds to what the arguments say, and takes nothing away."""
+        """What another machine says that it shows. It stands in for a look, and never for what the arguments say."""
         return self.call.enforcer.readings if self.call.enforcer else {}
 
     def once(self, work: Callable[["Subject"], T]) -> T:

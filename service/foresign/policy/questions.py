@@ -14,9 +14,10 @@ def questions_about(subject: Subject) -> JsonObject:
     script = subject.once(script_of)
     files = list(files_of(script, subject.where)) if script else []
     # After a symlink, `..` leads somewhere else than it reads.
+    listed = subject.call.arguments.get("paths")
     written = [
         *(it.path for it in files),
-        *(it for it in subject.call.arguments.get("paths", ()) if isinstance(it, str)),
+        *(it for it in (listed if isinstance(listed, list) else ()) if isinstance(it, str)),
     ]
     as_written = {it: os.path.normpath(it) for it in written if ".." in it}
     return {

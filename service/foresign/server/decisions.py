@@ -1,14 +1,16 @@
 """The decision API: OpenID AuthZEN 1.0 evaluations, and outcomes. HTTP and the hook's resident process both serve it.
 
-The caller may be the very agent that is governed. So it names only itself, and what it says can only add to the facts.
+The caller may be the very agent that is governed. So it names only itself, and facts always come from the arguments.
+Only what this machine cannot see, such as the caller's branch, rests on its word.
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from foresign.app.services import Services
 from foresign.errors import ArgumentError, RequestError
@@ -22,6 +24,7 @@ from foresign.model.text import JsonObject, digest_of, is_large, shorten
 from foresign.policy.questions import questions_about
 
 T = TypeVar("T", bound=BaseModel)
+R = TypeVar("R")
 
 MAX_EVALUATIONS = 100
 MAX_LEADS = 10_000
@@ -42,6 +45,15 @@ class _Entity(_Part):
     properties: dict[str, Any] = Field(default_factory=dict)
 
 
+class _Resource(_Entity):
+    @field_validator("properties")
+    @classmethod
+    def _has_arguments_as_object(cls, properties: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(properties.get("arguments", {}), dict):
+            raise ValueError("`arguments` must be an object")
+        return properties
+
+
 class _Action(_Part):
     name: str
 
@@ -51,12 +63,19 @@ class _Readings(_Part):
     branch: Annotated[str, Field(max_length=255)] | None = None
     project: list[Folder] = Field(default_factory=list, max_length=100)
 
+    @field_validator("leads")
+    @classmethod
+    def _are_few_enough(cls, leads: dict[str, list[str]]) -> dict[str, list[str]]:
+        if sum(map(len, leads.values())) > MAX_LEADS:
+            raise ValueError(f"it has more than the limit of {MAX_LEADS} paths")
+        return leads
+
 
 class _Context(_Part):
     session: str = ""
     cwd: Folder | None = None
     home: Folder | None = None
-    dry_run: bool = False
+    dry_run: bool = Field(default=False, validation_alias=AliasChoices("dry_run", "dryRun", "dryrun", "dry-run"))
     can_ask: bool = False
     can_mask: bool = True
     also_known_as: str = ""
@@ -66,7 +85,7 @@ class _Context(_Part):
 class _Evaluation(_Part):
     subject: _Entity
     action: _Action
-    resource: _Entity
+    resource: _Resource
     context: _Context = _Context()
 
 
@@ -77,6 +96,10 @@ class _Options(_Part):
 class _Batch(_Part):
     evaluations: list[dict[str, Any]] = Field(default_factory=list, max_length=MAX_EVALUATIONS)
     options: _Options = _Options()
+    subject: _Entity | None = None
+    action: _Action | None = None
+    resource: _Resource | None = None
+    context: _Context | None = None
 
 
 class _Report(_Part):
@@ -93,16 +116,21 @@ class Decisions:
         self._is_local = is_local
 
     async def evaluation(self, asker: Principal, body: Any) -> JsonObject:
-        return await self._evaluate(asker, self._checked(asker, _parse(_Evaluation, body)))
+        request = await self._aside(asker, partial(_parse, _Evaluation, body), body)
+        return await self._evaluate(asker, self._checked(asker, request))
 
     async def evaluations(self, asker: Principal, body: Any) -> JsonObject:
-        """None is judged unless all are well formed, as a permit that nobody hears of would use up a budget."""
-        if not (batch := _parse(_Batch, body)).evaluations:
+        """None is judged if the whole is refused, as a permit that nobody hears of would use up a budget."""
+        if not (batch := await self._aside(asker, partial(_parse, _Batch, body), body)).evaluations:
             return await self.evaluation(asker, body)
-        defaults = {name: body[name] for name in _Evaluation.model_fields if name in body}
-        answers = []
-        for request in [self._checked(asker, _parse(_Evaluation, defaults | it)) for it in batch.evaluations]:
-            answers.append(await self._evaluate(asker, request))
+        requests = await self._aside(asker, partial(_items_of, batch), body)
+        answers: list[JsonObject] = []
+        for request in [it if isinstance(it, RequestError) else self._checked(asker, it) for it in requests]:
+            if isinstance(request, RequestError):
+                error = {"status": request.status, "message": request.message}
+                answers.append({"decision": False, "context": {"error": error}})
+            else:
+                answers.append(await self._evaluate(asker, request))
             if answers[-1]["decision"] is STOPS_AT[batch.options.evaluations_semantic]:
                 break
         return {"evaluations": answers}
@@ -130,9 +158,12 @@ class Decisions:
             return questions_about(subject)
 
         try:
-            return await services.aside.run(asker.id, work, large=is_large(call.arguments))
+            return await self._aside(asker, work, call.arguments)
         except ArgumentError:  # the evaluation will refuse it, and say why
             return nothing
+
+    async def _aside(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
+        return await self._services.aside.run(asker.id, work, large=is_large(given))
 
     def _is_enforcer(self, asker: Principal) -> bool:
         return not asker.groups.isdisjoint(self._config.http.enforcers)
@@ -140,8 +171,6 @@ class Decisions:
     def _checked(self, asker: Principal, request: _Evaluation) -> _Evaluation:
         if request.subject.id not in ("self", asker.id) and not self._is_enforcer(asker):
             raise RequestError(403, "the subject must be yourself, unless you are in a group under http.enforcers")
-        if not isinstance(request.resource.properties.get("arguments", {}), dict):
-            raise RequestError(400, "resource.properties.arguments: it must be an object")
         return request
 
     async def _evaluate(self, asker: Principal, request: _Evaluation) -> JsonObject:
@@ -167,19 +196,19 @@ class Decisions:
     def _call_of(self, asker: Principal, subject: Principal, request: _Evaluation) -> Call:
         context, name = request.context, request.resource.id
         arguments = request.resource.properties.get("arguments", {})
-        if name == "host.other" and self._is_declared(context.also_known_as) and isinstance(arguments, dict):
-            name, arguments = context.also_known_as, arguments.get("arguments")
+        inner = {} if arguments.get("arguments") is None else arguments["arguments"]
+        if name == "host.other" and self._is_declared(context.also_known_as) and isinstance(inner, dict):
+            name, arguments = context.also_known_as, inner
         where = PathContext((os.path.normpath(context.cwd),) if context.cwd else (), self._is_local, context.home)
-        readings = context.readings.model_dump(exclude_defaults=True)
-        if sum(map(len, readings.get("leads", {}).values())) > MAX_LEADS:
-            raise RequestError(400, f"context.readings: it has more than the limit of {MAX_LEADS} paths")
+        said = {**dict(context.readings), "home": context.home}
+        readings = {name: it for name, it in said.items() if it not in (None, {}, [])}
         scope = f"{'hook' if self._is_local else 'principal'}:{subject.id}"
         if self._config.history.sessions and context.session:
             scope = f"session:{digest_of([subject.id, context.session])[7:39]}"
         call = Call(
             Caller(subject, scope, "hook" if self._is_local else "api"),
             name,
-            arguments if isinstance(arguments, dict) else {},
+            arguments,
             context.dry_run,
         )
         confirmation = Confirmation.HOST if context.can_ask else Confirmation.IMPOSSIBLE
@@ -198,10 +227,21 @@ class Decisions:
                 if ruling.approval_id and not ruling.decision.cause
                 else ""
             )
-            return {**context, "advice": explain_refusal(ruling) + who}
+            return {**context, "advice": explain_refusal(ruling, is_over_mcp=False) + who}
         is_for_user = call.confirmation.given and self._config.approvals.caller_confirmation
         asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
         return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
+
+
+def _items_of(batch: _Batch) -> list[_Evaluation | RequestError]:
+    defaults = {name: part for name in _Evaluation.model_fields if (part := getattr(batch, name))}
+    items: list[_Evaluation | RequestError] = []
+    for item in batch.evaluations:
+        try:
+            items.append(_parse(_Evaluation, defaults | item))
+        except RequestError as error:
+            items.append(error)
+    return items
 
 
 def _parse(model: type[T], body: Any) -> T:

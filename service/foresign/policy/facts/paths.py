@@ -67,6 +67,7 @@ def paths_of(subject: Subject) -> FoundPaths:
     if "paths" not in given:
         found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
         found += _as_reported(found, subject.reported.get("leads", {}))
+        found += _under_this_home(found, subject.where.home)
     else:
         found = FoundPaths(*(tuple(given.get(part, ())) for part in ("paths", "aliases", "changed")))
         if "changed" not in given:  # it was noted without a look at the shell text
@@ -82,6 +83,14 @@ def _as_reported(found: FoundPaths, leads: Mapping[str, list[str]]) -> FoundPath
         return tuple(_normalise(lead) for path in paths for lead in leads.get(path, ()))
 
     return FoundPaths(led_to(found.places), led_to(leads), led_to(found.changed))
+
+
+def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
+    """In a pack, `~` is this user's home. Such a glob must match in another machine's home too."""
+    if not home:
+        return FoundPaths()
+    theirs, ours = f"{home.rstrip('/')}/", os.path.expanduser("~/")
+    return FoundPaths(aliases=tuple(ours + it.removeprefix(theirs) for it in found.readings if it.startswith(theirs)))
 
 
 def _in_shell_text(subject: Subject) -> FoundPaths:

@@ -1,22 +1,19 @@
 """What the shell text in a call's declared arguments would run."""
 
-import os
 from collections.abc import Iterator
 
 from foresign.model.text import JsonObject
 from foresign.policy.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, Subject, list_of, one_of, record_of, text_like
-from foresign.policy.facts.git import branch_of, repositories_of
-from foresign.policy.facts.paths import locate, paths_of
+from foresign.policy.facts.git import branch_of
+from foresign.policy.facts.paths import paths_of
+from foresign.policy.facts.project import any_outside
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.shell.effects import CURRENT_BRANCH
-from foresign.policy.shell.files import folders_of
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
-from foresign.policy.shell.script import Command, Script, Standing
+from foresign.policy.shell.script import Command, Standing
 from foresign.policy.shell.usage import Word
 from foresign.repositories import NO_REPOSITORY, UNKNOWN
-
-SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: S108
 
 
 def _shell(subject: Subject) -> JsonObject | None:
@@ -30,48 +27,11 @@ def _shell(subject: Subject) -> JsonObject | None:
         "programs": sorted({it.program for it in written}),
         "commands": [[word.text for word in it.words] for it in written],
         "changes": subject.facts_file.path_classes.matched_by_any(changed),
-        "changes_outside": bool(changed) and _changes_outside(subject, script),
+        "changes_outside": any_outside(subject, changed),
         "pushes_to": sorted({branch for it in written for branch in _pushed_to(it, subject)}),
         "unclassified": strangers[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],
     }
-
-
-def _changes_outside(subject: Subject, script: Script) -> bool:
-    if (project := subject.given.get("project")) is None:
-        project = {*_project_folders(subject, script), *subject.reported.get("project", ())}
-        project = sorted(project - {"", "/", subject.where.home or os.path.expanduser("~")})
-    subject.observed["project"] = project
-
-    def is_inside(path: str) -> bool:
-        if not os.path.isabs(path):  # the server has not said where it works
-            return not f"{path}/".startswith(("../", "~"))
-        in_scratch = path.startswith(SCRATCH) and not any(
-            f"{it}/".startswith(SCRATCH) and _is_beside(path, it) for it in project
-        )
-        return in_scratch or any(f"{path}/".startswith(f"{it}/") for it in project)
-
-    return not all(map(is_inside, subject.once(paths_of).changed))
-
-
-def _is_beside(path: str, project: str) -> bool:
-    """A project that is kept in the scratch folder does not make scratch of its neighbours."""
-    top = next(it for it in SCRATCH if f"{project}/".startswith(it))
-    return f"{path}/".startswith(f"{top}{project.removeprefix(top).partition('/')[0]}/")
-
-
-def _project_folders(subject: Subject, script: Script) -> Iterator[str]:
-    """The server's own folders, and each repository in which a command runs."""
-    where = subject.where
-    working = folders_of(script.start.union(*(it.folders for it in script.commands)), where) if where.local else []
-    for root in where.roots:
-        resolved, written = locate(subject, root, ())
-        yield from resolved + written
-    for folder in working:
-        resolved, written = locate(subject, folder, ())
-        for place in resolved + written:
-            if found := subject.once(repositories_of).around(place):
-                yield found.work_tree
 
 
 def _pushed_to(command: Command, subject: Subject) -> Iterator[str]:

@@ -1,0 +1,65 @@
+"""Whether a call keeps to the project that its agent was given."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from foresign.policy.fact import BOOLEAN, Fact, Subject
+from foresign.policy.facts.git import repositories_of
+from foresign.policy.facts.paths import locate, paths_of
+from foresign.policy.shell.files import folders_of
+from foresign.policy.shell.of_call import script_of
+
+SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: S108
+
+
+def any_outside(subject: Subject, paths: Iterable[str]) -> bool:
+    def is_inside(path: str) -> bool:
+        if not os.path.isabs(path):  # the server has not said where it works
+            return not f"{path}/".startswith(("../", "~"))
+        project = subject.once(_project_of)
+        in_scratch = path.startswith(SCRATCH) and not any(
+            f"{it}/".startswith(SCRATCH) and _is_beside(path, it) for it in project
+        )
+        return in_scratch or any(f"{path}/".startswith(f"{it}/") for it in project)
+
+    return not all(map(is_inside, paths))
+
+
+def _project_of(subject: Subject) -> list[str]:
+    project: list[str] | None = subject.given.get("project")
+    if project is None:
+        folders = {*_folders(subject), *subject.reported.get("project", ())}
+        project = sorted(folders - {"", "/", subject.where.home or os.path.expanduser("~")})
+    subject.observed["project"] = project
+    return project
+
+
+def _is_beside(path: str, project: str) -> bool:
+    """A project that is kept in the scratch folder does not make scratch of its neighbours."""
+    top = next(it for it in SCRATCH if f"{project}/".startswith(it))
+    return f"{path}/".startswith(f"{top}{project.removeprefix(top).partition('/')[0]}/")
+
+
+def _folders(subject: Subject) -> Iterator[str]:
+    """The server's own folders, and each repository in which a command runs or a host works."""
+    where, script = subject.where, subject.once(script_of)
+    for root in where.roots:
+        resolved, written = locate(subject, root, ())
+        yield from resolved + written
+    working = folders_of(script.start.union(*(it.folders for it in script.commands)), where) if script else where.roots
+    for folder in working if where.local else ():
+        resolved, written = locate(subject, folder, ())
+        for place in resolved + written:
+            if found := subject.once(repositories_of).around(place):
+                yield found.work_tree
+
+
+FACTS = [
+    Fact(
+        "outside_project",
+        "Whether some path lies outside the server's folders, the repository that it works in, and `/tmp`",
+        lambda _: BOOLEAN,
+        lambda subject: any_outside(subject, subject.once(paths_of).places),
+        is_steady=True,
+    )
+]
