@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo check format lock
+.PHONY: demo test test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -10,6 +10,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 2
+
+test-servers: $(READY)
+	$(BIN)/pytest -q -n 2 --timeout 900 tests/servers/compare.py
 
 test-hosts: $(READY)
 	$(BIN)/python -m tests.programs hosts

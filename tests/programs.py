@@ -1,4 +1,4 @@
-"""The programs that tests need, fetched from conda-forge and npm into an ignored folder. Run it to fetch them ahead."""
+"""The programs that tests need, fetched from conda-forge, npm and PyPI into an ignored folder."""
 
 import asyncio
 import fcntl
@@ -20,6 +20,13 @@ NPM_SETS = {
         "@modelcontextprotocol/server-filesystem": "2026.8.31",
         "@modelcontextprotocol/server-postgres": "0.6.2",
         "mcp-server-commands": "0.5.0",
+        "oidc-provider": "9.16.1",
+    },
+    "more-servers": {
+        "@modelcontextprotocol/server-memory": "2026.8.31",
+        "@modelcontextprotocol/server-sequential-thinking": "2026.8.31",
+        "@playwright/mcp": "0.0.86",
+        "kubernetes-mcp-server": "0.0.67",
     },
     "hosts": {
         "@anthropic-ai/claude-code": "2.1.358",
@@ -30,12 +37,19 @@ NPM_SETS = {
     "peer-hook": {"cc-safety-net": "2.4.5"},
     "conformance": {"@modelcontextprotocol/conformance": "0.2.0-alpha.12"},
 }
+PYPI_SETS = {
+    "time-server": ["mcp-server-time==2026.10.19"],
+    "fetch-server": ["mcp-server-fetch==2026.10.24"],
+    "sqlite-server": ["mcp-server-sqlite==2025.4.25", "mcp==1.6.0"],
+    "duckdb-server": ["mcp-server-motherduck==1.1.0"],
+    "grafana-server": ["mcp-grafana==2.1.1"],
+}
 FETCHED_AHEAD = [*PINNED, "real-servers"]
 
 
 def prefix_of(name):
     """A folder named for its pins, so that a changed pin is fetched afresh."""
-    version = PINNED.get(name) or hashlib.sha256(json.dumps(NPM_SETS[name]).encode()).hexdigest()[:12]
+    version = PINNED.get(name) or hashlib.sha256(json.dumps((NPM_SETS | PYPI_SETS)[name]).encode()).hexdigest()[:12]
     return TOOLS / f"{name}-{version}"
 
 
@@ -66,6 +80,12 @@ def install_from_npm(packages, prefix):
     subprocess.run([programs / "npm", "install", "--loglevel=error", *options], check=True, cwd=prefix, env=environment)
 
 
+def install_from_pypi(packages, prefix):
+    uv = Path(sys.executable).with_name("uv")
+    subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, prefix], check=True)
+    subprocess.run([uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", prefix, *packages], check=True)
+
+
 def fetch(name):
     if name in NPM_SETS:
         fetch("nodejs")
@@ -75,6 +95,8 @@ def fetch(name):
         if not (complete := prefix_of(name) / ".complete").exists():
             if name in NPM_SETS:
                 install_from_npm(NPM_SETS[name], prefix_of(name))
+            elif name in PYPI_SETS:
+                install_from_pypi(PYPI_SETS[name], prefix_of(name))
             else:
                 asyncio.run(install_from_conda_forge([f"{name} =={PINNED[name]}"], prefix_of(name)))
             complete.touch()

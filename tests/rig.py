@@ -260,14 +260,14 @@ class Project:
         return done.out.strip()
 
     @asynccontextmanager
-    async def raw_client(self):
+    async def raw_client(self, version="2025-11-25"):
         pipe = asyncio.subprocess.PIPE
         command = FORESIGN, "serve", "--config", self.config_file
         process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=2**27)
         try:
             client = RawClient(process)
             hello = {"capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
-            await client.request("initialize", {"protocolVersion": "2025-11-25", **hello})
+            await client.request("initialize", {"protocolVersion": version, **hello})
             yield client
             process.stdin.close()
             await asyncio.wait_for(process.wait(), 30)

@@ -88,6 +88,24 @@ class WorkspaceConfig(Section):
     enabled: bool = True
 
 
+class OAuthConfig(Section):
+    issuer: Url | None = None
+    client_id: Annotated[str, Field(min_length=1)] | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    scopes: list[Annotated[str, Field(pattern=r"^\S+$")]] | None = None
+    resource: Name | None = None
+    redirect_uri: Url | None = None
+
+    @model_validator(mode="after")
+    def _ties_a_client_to_its_issuer(self) -> Self:
+        if (self.client_secret or self.grant == "client_credentials") and not (self.client_id and self.client_secret):
+            raise ValueError("give both `client_id` and `client_secret`")
+        if self.client_id and not self.issuer:
+            raise ValueError("with `client_id`, give the `issuer` at which that client is registered")
+        return self
+
+
 class UpstreamConfig(Section):
     command: str | None = None
     args: list[str] = Field(default_factory=list, repr=False)
@@ -99,18 +117,31 @@ class UpstreamConfig(Section):
     protocol: Literal["auto", "handshake"] = "auto"
     sampling: bool = True
     timeout: Seconds = 60
+    max_timeout: Seconds = 1800
     start_timeout: Seconds = 60
     prefix: bool = True
     path_root: Location | None = None
+    paths: Literal["local", "remote"] | None = None
+    coerce: bool = False
+    unpinned: list[Name] = Field(default_factory=list)
+    oauth: OAuthConfig | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
-        kind, foreign = ("command", {"headers", "transport"}) if self.command else ("url", {"args", "env", "cwd"})
+        kind, foreign = (
+            ("command", {"headers", "transport", "oauth"}) if self.command else ("url", {"args", "env", "cwd"})
+        )
         if stray := [key for key in sorted(foreign & self.model_fields_set) if getattr(self, key)]:
             raise ValueError(f"`{stray[0]}` does not go with `{kind}`")
+        if self.oauth and self.has_own_credential:
+            raise ValueError("give either `oauth` or an Authorization header")
         return self
+
+    @property
+    def has_own_credential(self) -> bool:
+        return "authorization" in map(str.lower, self.headers)
 
 
 class ExternalConfig(Section):
@@ -151,6 +182,8 @@ class OidcConfig(Section):
     issuer: Url
     audience: Name
     jwks_url: Url | None = None
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = Field(default_factory=lambda: ["openid"])
+    subject_claim: Name = "sub"
     groups_claim: Name = "groups"
     owner_claim: Name | None = None
     console_client_id: Name | None = None
@@ -290,6 +323,10 @@ class Config(Section):
     @property
     def key_file(self) -> Path:
         return self.signing_key or self.state_dir / "signing.key"
+
+    @property
+    def sign_ins_folder(self) -> Path:
+        return self.state_dir / "sign-ins"
 
     @property
     def hook_folder(self) -> Path:

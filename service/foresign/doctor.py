@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from foresign.app.assembly import built_in_capabilities, probe
+from foresign.capabilities.binding import Binding
 from foresign.capabilities.registry import ServerState
 from foresign.config import Config, UpstreamConfig
-from foresign.errors import FileError, ForesignError
+from foresign.errors import AuthenticationError, FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
 from foresign.gate.keeper import check_stored_masks
 from foresign.hook.hosts import HOSTS
+from foresign.identity.oidc import Oidc
+from foresign.importing.guesses import takes_shell_text
 from foresign.installing import Scope, faults_of, installed
 from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
@@ -49,7 +52,7 @@ class Examination:
         self._config = config
         self._facts: FactsFile | None = None
         self._source: PackSource | None = None
-        self._pinned: dict[str, str] = {}
+        self._pinned: pins.Accepted = {}
         self._held_back: set[str] = set()
 
     async def checks(self) -> list[Check]:
@@ -60,6 +63,7 @@ class Examination:
             *_permissions(self._config),
             self._log(),
             *_planner(self._config),
+            *await _identity_provider(self._config),
             *await self._upstreams(),
             *_reach(self._config),
             *await asyncio.to_thread(list, _hooks(self._config)),
@@ -95,7 +99,7 @@ class Examination:
             return Check("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
-                self._pinned = pins.pinned_digests(connection)
+                self._pinned = pins.accepted(connection)
                 self._held_back = {change.capability for change in pins.changed(connection)}
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
@@ -118,7 +122,7 @@ class Examination:
             if self._config.lacking(f"upstreams.{name}"):
                 checks.append(Check("upstream", "note", NOT_TRIED.format(name)))
             elif problem := servers[name].problem:
-                checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream)))
+                checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream, problem)))
             else:
                 checks += self._tools(servers[name])
         if self._source and all(name in servers and not servers[name].problem for name in self._config.upstreams):
@@ -143,7 +147,11 @@ class Examination:
         for tool, reason in server.rejected.items():
             advice = "update the server, or tell its makers; its other tools still work"
             yield Check("tools", "fail", f"{server.name}.{tool} is unusable: {reason}", advice)
-        changed = [it.name for it in offered if self._pinned.get(it.name, it.digest) != it.digest]
+        yield from (check for binding in server.bindings for check in _loose_schemas(binding))
+        yield from self._shell_in_own_folder(server.name, offered)
+        changed = [
+            it.name for it in server.offer.to_pin if it.name in self._pinned and not pins.pin_of(it, self._pinned)
+        ]
         if held := [name for name in changed if name in self._held_back]:
             advice = "review the difference with `foresign tools accept`"
             yield Check("pins", "fail", f"held back, as the definition changed: {_some(held)}", advice)
@@ -153,6 +161,49 @@ class Examination:
         if self._facts and (untagged := [it.name for it in offered if _is_unknown_to(self._facts, it)]):
             advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
             yield Check("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
+
+    def _shell_in_own_folder(self, name: str, offered: list[Capability]) -> Iterator[Check]:
+        upstream, own = self._config.upstreams[name], Places(map(os.path.realpath, self._config.own_paths))
+        launch, start = " ".join([upstream.command or "", *upstream.args]), os.path.realpath(upstream.cwd)
+        runs_commands = any(
+            (self._facts and self._facts.profile_of(tool).shell_arguments) or takes_shell_text(tool, launch)
+            for tool in offered
+        )
+        if (
+            upstream.command
+            and upstream.paths != "remote"
+            and runs_commands
+            and (own.holds(start) or own.lies_below(start))
+        ):
+            message = f"{name} runs commands, and starts in {start}, where Foresign's own files and signing key are"
+            yield Check("own-files", "fail", message, f"set upstreams.{name}.cwd to the project's folder")
+
+
+def _loose_schemas(binding: Binding) -> Iterator[Check]:
+    name = binding.capability.name
+    if parts := binding.schema.unenforced:
+        yield Check(
+            "tools",
+            "note",
+            f"{name} can be called, but these parts of its schema are invalid and not enforced: {_some(parts)}",
+        )
+    if fault := binding.output_fault:
+        yield Check("tools", "note", f"{name} is listed without its outputSchema, which would break clients: {fault}")
+
+
+async def _identity_provider(config: Config) -> list[Check]:
+    if not config.oidc:
+        return []
+    if config.lacking("oidc"):
+        return [Check("oidc", "note", NOT_TRIED.format("the identity provider"))]
+    provider = Oidc(config.oidc)
+    try:
+        keys = await provider.published_keys()
+        for endpoint in ("authorization_endpoint", "token_endpoint") if config.oidc.console_client_id else ():
+            await provider.endpoint(endpoint)
+    except AuthenticationError as error:
+        return [_failure("oidc", error, "check oidc.issuer against the `iss` of a token")]
+    return [Check("oidc", "ok", f"{config.oidc.issuer} answers, with {plural(len(keys), 'signing key')}")]
 
 
 def _is_unknown_to(facts: FactsFile, capability: Capability) -> bool:
@@ -224,7 +275,7 @@ def _reach(config: Config) -> Iterator[Check]:
 
 
 def _places_given_to(upstream: UpstreamConfig) -> list[str]:
-    if not upstream.command:
+    if not upstream.command or upstream.paths == "remote":
         return []
     # A path may be one part of an argument: --root=PATH, PATH:/mount, or type=bind,src=PATH,dst=/mount.
     words = {*upstream.args, *(word for argument in upstream.args for word in _paths_within(argument))}
@@ -239,7 +290,9 @@ def _paths_within(argument: str) -> Iterator[str]:
             yield option.rpartition("=")[2].partition(":")[0]
 
 
-def _how_to_connect(name: str, upstream: UpstreamConfig) -> str:
+def _how_to_connect(name: str, upstream: UpstreamConfig, problem: str) -> str:
+    if "foresign login" in problem:
+        return f"run `foresign login {name}`"
     if upstream.url:
         return f"check upstreams.{name}.url and its headers, and that the server is running"
     return f"run the command of upstreams.{name} by hand: a first start may have packages to download"

@@ -3,6 +3,8 @@
 import asyncio
 import html
 import json
+import math
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +16,7 @@ from foresign.config import WebhookConfig
 from foresign.errors import StoreError
 from foresign.model.clock import system_clock
 from foresign.model.text import JsonObject, to_json, visible
+from foresign.network import retry_after, why_unreachable
 from foresign.store import outbox
 from foresign.store.store import Store
 from foresign.store.tables import Notice
@@ -21,6 +24,7 @@ from foresign.store.tables import Notice
 POLL_SECONDS = 0.25
 TIMEOUT_SECONDS = 10
 LAST_TRY_SECONDS = 2
+LONGEST_WAIT_SECONDS = 3600
 
 logger = structlog.get_logger()
 
@@ -31,6 +35,7 @@ class Courier:
         self._name = name
         self._config = config
         self._base_url = base_url
+        self._quiet_until = 0.0
 
     async def run(self) -> None:
         async with httpx2.AsyncClient(timeout=TIMEOUT_SECONDS) as client:
@@ -47,9 +52,13 @@ class Courier:
 
     async def _deliver_due(self, client: httpx2.AsyncClient) -> None:
         with suppress(StoreError):
-            if await self._store.read(partial(outbox.any_due, webhook=self._name, now=self._store.log.clock())):
+            if time.monotonic() >= self._quiet_until and await self._store.read(
+                partial(outbox.any_due, webhook=self._name, now=self._store.log.clock())
+            ):
                 notices = await self._store.write(partial(outbox.take, webhook=self._name, lease=2 * TIMEOUT_SECONDS))
-                await asyncio.gather(*(self._deliver(client, notice) for notice in notices))
+                for batch in notices[:1], notices[1:]:  # the first finds out whether the rest are welcome
+                    if time.monotonic() >= self._quiet_until:
+                        await asyncio.gather(*(self._deliver(client, notice) for notice in batch))
 
     async def _deliver(self, client: httpx2.AsyncClient, notice: Notice) -> None:
         event = json.loads(notice.event)
@@ -57,17 +66,30 @@ class Courier:
             event["data"]["url"] = f"{self._base_url}/console/requests/{approval}"
         body = to_json(for_slack(event) if self._config.format == "slack" else event).encode()
         headers = {"content-type": "application/json", **_signed(notice.id, body, self._config.secret)}
+        wait = None
         try:
             async with (
                 asyncio.timeout(TIMEOUT_SECONDS),
                 client.stream("POST", self._config.url, content=body, headers=headers) as reply,
             ):
                 problem = None if reply.is_success else f"HTTP {reply.status_code}"
+                if reply.status_code == httpx2.codes.GONE:
+                    return self._give_up(notice)
+                wait = problem and min(retry_after(reply) or 0, LONGEST_WAIT_SECONDS)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
-            problem = type(error).__name__  # its text could quote the address, which is a credential
+            problem = why_unreachable(error)
         if problem:
             logger.warning("a webhook failed, and will be tried again", webhook=self._name, cause=problem)
         self._store.write_soon(partial(outbox.record_attempt, notice=notice, delivered=not problem))
+        if wait:
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+            self._store.write_soon(partial(outbox.postpone, webhook=self._name, seconds=wait))
+        return None
+
+    def _give_up(self, notice: Notice) -> None:
+        logger.error("a webhook is gone (HTTP 410), and gets nothing more until a restart", webhook=self._name)
+        self._quiet_until = math.inf
+        self._store.write_soon(partial(outbox.record_attempt, notice=notice, delivered=True))
 
 
 def _signed(message_id: str, body: bytes, secret: str | None) -> dict[str, str]:

@@ -28,6 +28,7 @@ client.setRequestHandler(ElicitRequestSchema, ({ params }) => {
 });
 
 await client.connect(await transport());
+seen.instructions = client.getInstructions();
 for (const [label, [method, params]] of Object.entries(calls)) {
   seen.replies[label] = await client[method](params).catch(({ code, message }) => ({ error: { code, message } }));
 }

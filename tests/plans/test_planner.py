@@ -35,7 +35,7 @@ class Model:
         if self.provider == "anthropic":
             assert request.path == "/v1/messages"
             assert "key-for-tests" in str(request.headers)
-            stop = {"done": "end_turn", "cut": "max_tokens", "refused": "refusal"}[ending]
+            stop = {"done": "end_turn", "cut": "max_tokens", "refused": "refusal"}.get(ending, ending)
             content = [{"type": "thinking", "thinking": "hm", "signature": "s"}, {"type": "text", "text": text}]
             return 200, {"type": "message", "role": "assistant", "content": content, "stop_reason": stop}
         assert (request.path, request.headers["authorization"]) == ("/chat/completions", "Bearer key-for-tests")
@@ -185,3 +185,18 @@ async def test_openai_itself_is_asked_for_a_strict_schema_and_not_to_store(proje
     [request] = model.requests
     assert (request["store"], request["response_format"]["json_schema"]["strict"]) == (False, True)
     assert ("max_completion_tokens" in request, provider.open_objects) == (True, False)
+
+
+async def test_each_provider_is_spoken_to_as_its_documents_say(project, model):
+    refusal = {"error": {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}}
+    is_openai = model.provider == "openai"
+    model.replies = [lambda: (400, refusal)] * is_openai + [f"Let me see.</think>\n{draft(READ)}"]
+    model.replies.append(("{}", "schema_enforcement_failed"))
+    async with project.running() as foresign:
+        assert len((await foresign.report("chaoscore_plan", objective="Read the notes"))["steps"]) == 1
+        if not is_openai:
+            assert "schema_enforcement_failed" in await foresign.error("chaoscore_plan", objective="Read the notes")
+    assert ("max_completion_tokens" in model.requests[-1], "max_tokens" in model.requests[-1]) == (
+        is_openai,
+        not is_openai,
+    )

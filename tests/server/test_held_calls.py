@@ -9,6 +9,7 @@ import mcp_types as types
 import pytest
 from standardwebhooks import Webhook
 
+from foresign.store.outbox import NOTICE
 from foresign.webhooks import for_slack
 from tests.gate.test_approvals import PAYMENT, answer, hold, request
 from tests.rig import ManualClock, http_server, until
@@ -116,3 +117,19 @@ async def test_a_webhook_that_hangs_delays_no_call(project):
 def test_a_name_cannot_mention_or_link_in_slack():
     data = {"principal": "`<!channel>", "capability": "a.b", "needs": "1", "url": "https://gate.example"}
     assert for_slack({"data": data})["text"].startswith("`'&lt;!channel&gt;` asks")
+
+
+@pytest.mark.parametrize(("status", "waiting"), [(429, 3), (410, 2)])
+async def test_a_receiver_that_says_wait_or_gone_is_left_alone(project, status, waiting):
+    hold(project, "approvers")
+    received, clock = [], ManualClock()
+    with http_server(lambda _: received.append(1) or (status, b"", {"retry-after": "300"})) as url:
+        project.configure(webhooks={"chat": {"url": url, "format": "slack"}})
+        async with project.running(clock) as foresign:
+            for memo in "abc":
+                await request(foresign, {"memo": memo})
+                await until(lambda: received)
+                clock.advance(seconds=30)
+            await asyncio.sleep(0.6)
+            left = await foresign.services.store.read(lambda it: it.execute(NOTICE.select()).all())
+    assert (len(received), len(left)) == (1, waiting)

@@ -1,6 +1,7 @@
 """A stdio MCP server without the SDK, so that it starts at once and can break the protocol on purpose.
 
-Usage: scripted.py SCRIPT. The script is JSON: `tools`, and optionally `page`, `results` and `silent`.
+Usage: scripted.py SCRIPT. The script is JSON: `tools`,
+and optionally `page`, `results`, `errors`, `instructions` and `silent`.
 Each call is appended to SCRIPT's `.journal` before it is answered. A tool's name picks its behaviour.
 """
 
@@ -40,7 +41,14 @@ def call(request_id, params):
     note(name=name, arguments=arguments, meta=params.get("_meta", {}), pid=os.getpid())
     time.sleep(arguments.get("seconds", 0) if name in ("sleep", "ask") else 0)
     result = script().get("results", {}).get(name) or {**text(arguments), "structuredContent": arguments}
+    if error := script().get("errors", {}).get(name):
+        return send(id=request_id, error=error)
     match name:
+        case "toil":
+            for step in range(arguments["steps"]):
+                time.sleep(0.1)
+                token = params["_meta"]["progressToken"]
+                send(method="notifications/progress", params={"progressToken": token, "progress": step})
         case "die":
             os._exit(1)
         case "refuse":
@@ -62,6 +70,8 @@ def call(request_id, params):
             send(method="notifications/tools/list_changed")
         case "ask":
             question = {"message": arguments["question"], "requestedSchema": {"type": "object", "properties": {}}}
+            if "url" in arguments:
+                question = {"mode": "url", "message": "Go", "url": arguments["url"], "elicitationId": "1"}
             answers[f"q{request_id}"] = Queue()
             send(id=f"q{request_id}", method="elicitation/create", params=question)
             result = text(answers[f"q{request_id}"].get())
@@ -84,6 +94,7 @@ for line in sys.stdin:
             answers[request_id].put(message.get("result") or message["error"])
         case "initialize":
             hello = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "s", "version": "1"}}
+            hello["instructions"] = script().get("instructions")
             send(id=request_id, result={"protocolVersion": "2025-06-18", **hello})
         case "tools/list":
             send(id=request_id, result=tools_page(params.get("cursor")))

@@ -139,3 +139,11 @@ async def test_a_result_waits_until_its_sightings_are_stored(project, monkeypatc
     async with project.running() as foresign:
         await foresign.call("mail.read")
         assert await foresign.services.store.read(lambda it: it.execute(history.SIGHTING.select()).all())
+
+
+def test_an_address_is_read_as_libpq_reads_it(project, postgres):
+    several = postgres.new_schema().replace("@", f"@127.0.0.1:{free_port()},")
+    project.configure(database=several, signing_key="signing.key")
+    assert project.cli("token", "create", "bot").code == 0
+    project.configure(database="postgresql://foresign@%2Fno%2Fsuch/postgres")
+    assert "/no/such/.s.PGSQL" in project.cli("token", "list").err

@@ -75,7 +75,7 @@ def supervisors(
     from foresign.capabilities.upstream.supervisor import Upstream  # the SDK is slow to import
 
     return [
-        Upstream(registry.add_server(name, prefixed=settings.prefix), settings, config.limits, pin).supervise()
+        Upstream(registry.add_server(name, prefixed=settings.prefix), config, pin).supervise()
         for name, settings in config.upstreams.items()
     ]
 

@@ -1,10 +1,13 @@
 """A capability joined to the code that performs it."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property
 
+from foresign.capabilities.repairs import output_fault
 from foresign.capabilities.schema import Schema
 from foresign.model.call import Call, Channel
-from foresign.model.capability import Capability
+from foresign.model.capability import Capability, Kind
+from foresign.model.definition import plainest, tidy
 from foresign.model.text import JsonObject
 
 Handler = Callable[[Call, Channel], Awaitable[JsonObject]]
@@ -18,6 +21,23 @@ class Binding:
         self.capability = capability
         self.schema = Schema(capability.input_schema)
         self._handler = handler
+
+    @cached_property
+    def output_fault(self) -> str | None:
+        schema = tidy(self.capability.definition).get("outputSchema")
+        return None if schema is None else output_fault(schema) if isinstance(schema, dict) else "it is not an object"
+
+    @cached_property
+    def listed(self) -> JsonObject:
+        """The definition that clients are shown."""
+        listed = tidy(self.capability.definition)
+        if self.capability.kind is Kind.BUILT_IN:
+            listed["inputSchema"] = plainest(listed["inputSchema"])
+        if self.output_fault:
+            del listed["outputSchema"]
+        if self.capability.is_task:  # Foresign waits for the task, so to a client it is a plain call
+            del listed["execution"]
+        return listed
 
 
 def tool_definition(name: str, description: str, properties: JsonObject, required: Iterable[str] = ()) -> JsonObject:

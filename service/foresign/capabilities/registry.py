@@ -27,6 +27,7 @@ class Offer:
     bindings: list[Binding] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
     """Tools that cannot be called, each with the reason."""
+    instructions: Capability | None = None
     prompts: list[JsonObject] = field(default_factory=list)
     resources: list[JsonObject] = field(default_factory=list)
     templates: list[JsonObject] = field(default_factory=list)
@@ -38,6 +39,11 @@ class Offer:
     @cached_property
     def schemes(self) -> frozenset[str]:
         return frozenset(uri.partition(":")[0] for uri in self.uris)
+
+    @property
+    def to_pin(self) -> list[Capability]:
+        tools = [it.capability for it in self.bindings if it.capability.kind is Kind.UPSTREAM_TOOL]
+        return [*tools, *filter(None, [self.instructions])]
 
     def lists(self) -> dict[str, object]:
         tools = [binding.capability.digest for binding in self.bindings]
@@ -168,7 +174,7 @@ class Registry:
         if capability in self.by_name:
             return None
         if server and tool in server.rejected:
-            return Decision.refusal(Cause.UNAVAILABLE, f"{capability} is unavailable: {server.rejected[tool]}")
+            return Decision.refusal(Cause.UNUSABLE, f"{capability} is unusable: {server.rejected[tool]}")
         return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
 
     def announce(self, kind: str, uri: str | None = None) -> None:
@@ -189,6 +195,13 @@ class Registry:
         if binding := self.by_tool_name.get(name):
             return binding.capability.name
         return f"{server}.{tool}" if server in self.servers and f"{server}.{tool}" not in self.by_name else None
+
+    async def resolve(self, name: str) -> str:
+        """A capability's name, from that or from its tool's name as a client shows it to the agent."""
+        if "." in name:
+            return name
+        bare = name.split("__", 2)[-1] if name.startswith("mcp__") and name.count("__") > 1 else name
+        return await self.capability_for(name) or await self.capability_for(bare) or name
 
     def index(self) -> None:
         tools: dict[str, Binding] = {}

@@ -1,12 +1,15 @@
 """Checking arguments against a capability's JSON Schema, and finding what its server might read otherwise."""
 
+from contextlib import suppress
 from typing import Any
 
 import jsonschema_rs
 
-from foresign.config import Limits
+from foresign.capabilities.coercion import converted
+from foresign.capabilities.repairs import Repair, validator_of
+from foresign.config import Config, Limits
 from foresign.errors import ArgumentError
-from foresign.model.arguments import is_deeper, json_within
+from foresign.model.arguments import Frozen, is_deeper, json_within
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, shorten
 
@@ -16,12 +19,22 @@ MAX_EXPLAINED_DEPTH = 6
 
 class Schema:
     def __init__(self, schema: JsonObject) -> None:
-        """Raises ValueError for a schema that cannot be enforced."""
+        """Raises ValueError for a schema of which nothing can be enforced."""
+        self.unenforced: list[str] = []
+        self._shape = Shape(schema)
         try:
-            # Offline, or an upstream could make Foresign fetch any address. Masked, as values may be secret.
-            self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value")
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ValueError("its input schema is invalid: " + shorten(str(error).partition("\n")[0])) from None
+            self._validator = validator_of(schema)
+        except (ValueError, jsonschema_rs.ReferencingError):
+            repair = Repair(schema)
+            self._validator, self.unenforced = repair.validator, repair.left_out
+
+    def conversion(self, arguments: JsonObject) -> JsonObject | None:
+        """None for arguments that fit as they are, or that no conversion makes fit."""
+        with suppress(ValueError, RecursionError):
+            if not self._validator.is_valid(arguments):
+                changed: JsonObject = converted(arguments, self._shape)
+                return changed if self._validator.is_valid(changed) else None
+        return None
 
     def check(self, arguments: JsonObject) -> None:
         try:
@@ -36,6 +49,19 @@ class Schema:
         except ValueError:
             raise ArgumentError("the arguments cannot be checked against the input schema") from None
         raise ArgumentError("the arguments break the input schema")
+
+
+def fitted(arguments: JsonObject, schema: Schema, server: str, config: Config) -> Frozen | None:
+    """Check the arguments. Return them converted, if they must be and their upstream's settings allow it."""
+    try:
+        schema.check(arguments)
+    except ArgumentError as error:
+        if server not in config.upstreams or (conversion := schema.conversion(arguments)) is None:
+            raise
+        if not config.upstreams[server].coerce:
+            raise ArgumentError(f"{error} (`upstreams.{server}.coerce = true` would convert it)") from None
+        return config.limits.freeze(conversion)
+    return None
 
 
 def other_reading(arguments: JsonObject, shape: Shape, limits: Limits) -> JsonObject:

@@ -16,6 +16,7 @@ from foresign.cli import (
     history,
     hooks,
     init,
+    login,
     opa,
     pause,
     plans,
@@ -31,6 +32,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(init.init)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
+app.command()(login.login)
+app.command()(login.logout)
 app.command()(serve.serve)
 app.command()(serve.console)
 app.command()(pause.pause)

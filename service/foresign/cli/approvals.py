@@ -15,10 +15,9 @@ from foresign.cli.common import (
     print_fields,
     print_json,
     print_table,
-    readable_json,
     say,
 )
-from foresign.model.text import shorten
+from foresign.model.text import readable_json, shorten
 
 app = group("Answer calls that are held for a person.")
 

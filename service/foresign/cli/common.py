@@ -153,7 +153,3 @@ def print_fields(fields: dict[str, object]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"{name.ljust(width)}  {visible(str(value))}")
-
-
-def readable_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from foresign.cli.common import readable_json, say
+from foresign.cli.common import say
 from foresign.importing.client_file import ClientFile
+from foresign.importing.clients import entry_for
 from foresign.importing.upstreams import Imported
 from foresign.model.text import visible
 
@@ -21,12 +22,10 @@ def print_results(results: list[Imported]) -> None:
 
 def print_client_entry(client: ClientFile, upstreams: list[Imported], launch: dict[str, Any]) -> None:
     env = {name: variable.in_client for it in upstreams for name, variable in it.variables.items()}
-    entry = {**launch, "env": env} if env else launch
     say(f"\nIn {client.path}, replace the imported servers with this entry.")
     say("A server that stays listed there can still be called without Foresign.")
     if any(value.startswith("<") for value in env.values()):
         say("No secret was copied: fill in each <...> from the old entry before you delete it.")
     if any(value.startswith("${input:") for value in env.values()):
         say("Keep the file's `inputs`.")
-    servers = {"servers": {"foresign": {"type": "stdio", **entry}}}
-    say("\n" + readable_json(servers if client.is_vs_code else {"mcpServers": {"foresign": entry}}))
+    say("\n" + entry_for(client.client, launch, env).rstrip())

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foresign.cli.common import readable_json, run, say
+from foresign.cli.common import run, say
 from foresign.errors import FileError, ForesignError
+from foresign.model.text import readable_json
 
 if TYPE_CHECKING:
     from foresign.importing.upstreams import Imported
@@ -17,7 +18,24 @@ if TYPE_CHECKING:
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
 PACKS = ("starter", "observe", "flow", "coding")
+NEED_PLANS = ("planned",)
 
+OWN_TOOLS = """\
+[workspace]                  # the folder behind the built-in workspace.* tools
+root = "workspace"
+"""
+NO_OWN_TOOLS = """\
+# Foresign's own tools take room in every prompt. Set `enabled = true` for those that you want.
+[workspace]                  # workspace.*, on this folder
+root = "workspace"
+enabled = false
+
+[planning]                   # plans, and the tools that ask a model
+enabled = {plans}
+
+[checklist]                  # create_plan and its family
+enabled = false
+"""
 CONFIG = """\
 # Relative paths start at this file's folder. ${VAR} reads the environment.
 state_dir = ".foresign"      # the log and its signing key: keep it private, and back it up
@@ -33,9 +51,7 @@ redact = ["credential"]      # masked in the stored copy of arguments and result
 principal = "agent"
 groups = []
 
-[workspace]                  # the folder behind the built-in workspace.* tools
-root = "workspace"
-
+{own_tools}
 # Put other MCP servers behind the gate, then tag their tools in policies/facts.toml.
 # [upstreams.files]
 # command = "npx"
@@ -55,7 +71,7 @@ def init(
     pack: Annotated[str, typer.Option(metavar="NAME", help=" or ".join(PACKS))] = "starter",
     source: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="Import the servers of Claude Desktop or Code, Cursor or VS Code."),
+        typer.Option("--from", metavar="FILE", help="Import the servers in an MCP client's file."),
     ] = None,
     probe: Annotated[bool, typer.Option(help="Start each imported server once, to suggest tags for its tools.")] = True,
     accept_tags: Annotated[
@@ -84,10 +100,14 @@ def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: 
     if not (upstreams := [result for result in results if not result.left_out]):
         print_results(results)
         raise FileError(source, "has no server that can be imported", advice="mend one, or leave out --from")
-    config_file = create_project(folder, engine, pack, as_toml(upstreams))
+    own_tools = NO_OWN_TOOLS.format(plans=str(pack in NEED_PLANS).lower())
+    config_file = create_project(folder, engine, pack, as_toml(upstreams), own_tools)
     _announce(config_file, engine, pack)
     if probe:
         _suggest_tags(upstreams, config_file, accepted=accepted)
+        config_file.write_text(_config_text(as_toml(upstreams), own_tools), encoding="utf-8")  # with what was learnt
+    kept = ", but for plans" if pack in NEED_PLANS else ""
+    say(f"Foresign's own tools are off{kept}. To turn them on, set `enabled = true` in {config_file}.")
     say()
     print_results(results)
     say("\n`foresign doctor` checks the result, once its variables are set.")
@@ -124,7 +144,7 @@ def _launch(config_file: Path) -> dict[str, Any]:
     return {"command": sys.executable, "args": ["-m", "foresign", *arguments]}
 
 
-def create_project(folder: Path, engine: Engine, pack: str, upstreams: str = "") -> Path:
+def create_project(folder: Path, engine: Engine, pack: str, upstreams: str = "", own_tools: str = OWN_TOOLS) -> Path:
     source, config_file, policies = pack_folder(pack), folder / "foresign.toml", folder / "policies"
     if config_file.exists() or (policies.exists() and any(policies.iterdir())):
         existing = config_file if config_file.exists() else policies
@@ -133,8 +153,12 @@ def create_project(folder: Path, engine: Engine, pack: str, upstreams: str = "")
         shutil.copytree(source / part, policies / part, copy_function=shutil.copyfile)
     shutil.copyfile(source / "facts.toml", policies / "facts.toml")
     (folder / "workspace").mkdir(exist_ok=True)
-    config_file.write_text(CONFIG + upstreams, encoding="utf-8")
+    config_file.write_text(_config_text(upstreams, own_tools), encoding="utf-8")
     return config_file
+
+
+def _config_text(upstreams: str, own_tools: str) -> str:
+    return CONFIG.replace("{own_tools}", own_tools) + upstreams
 
 
 def pack_folder(name: str) -> Path:

@@ -51,7 +51,20 @@ def accept(
             if sys.stdin.isatty() and not typer.confirm("Accept this change?"):
                 raise CheckFailedError(f"{name} stays held back")
             log.write(partial(pins.accept, change=changes[name], operator=operator))
-            say(f"Accepted {name}.")
+            say(f"Accepted {name}. The earlier definition stays accepted until `foresign tools retire`.")
+
+
+@app.command()
+def retire(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[CAPABILITY]...", help="By default, all.")] = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Withdraw every accepted definition of a tool but the newest."""
+    from foresign.store import pins
+
+    with administering(config_file) as (log, operator):
+        retired = log.write(partial(pins.retire_earlier, capabilities=names, operator=operator))
+    say(f"Only the newest definition is accepted for: {', '.join(retired)}" if retired else "There is no earlier one.")
 
 
 def _difference(change: "Change") -> str:

@@ -89,14 +89,16 @@ class SignIn:
         }
         if secret := oidc.config.console_client_secret:
             reply = await oidc.fetch(
-                await oidc.endpoint("token_endpoint"), data=grant, auth=(quote(client_id), quote(secret))
+                await oidc.endpoint("token_endpoint"),
+                data=grant,
+                auth=(quote(client_id, safe=""), quote(secret, safe="")),
             )
         else:
             reply = await oidc.fetch(await oidc.endpoint("token_endpoint"), data={**grant, "client_id": client_id})
         claims = await oidc.claims_of(str(reply.get("id_token")), client_id)
         if claims.get("nonce") != exchange.derive(f"nonce {attempt}") or claims.get("azp", client_id) != client_id:
             raise AuthenticationError("the ID token belongs to another sign-in")
-        return oidc.principal_of(claims, is_person=True)
+        return oidc.principal_of(await oidc.with_profile(claims, reply.get("access_token")), is_person=True)
 
     def _provider(self) -> tuple[Oidc, str]:
         oidc = self._authenticator.oidc

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
@@ -18,15 +18,17 @@ from foresign.identity.tokens import all_tokens
 from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
+from foresign.model.definition import tidy
 from foresign.model.principal import Principal
 from foresign.model.secrets import Hidden, hide
 from foresign.model.shape import Shape
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
 from foresign.sensitive.scanner import Scanner
 from foresign.store import pauses, pins
 from foresign.store.keys import KeyFile
 from foresign.store.log import READ_REVISION, Transaction
+from foresign.store.pins import Accepted
 from foresign.store.store import Store
 from foresign.store.tables import Pause, Token
 
@@ -43,6 +45,12 @@ class Secrets:
 
     def mask(self, value: Any) -> Any:
         return self.scanner.mask(value).value if self.scanner else value
+
+    def with_those_of(self, capability: Capability) -> "Secrets":
+        """A definition that is free to change may declare secrets that its pin does not."""
+        if not capability.unpinned:
+            return self
+        return replace(self, definitions=(*self.definitions, to_json(capability.definition)))
 
     def hide(self, arguments: JsonObject, keys: KeyFile, *known: Shape) -> Hidden | None:
         shapes, hidden = [*map(_shape_in, self.definitions), *known], None
@@ -61,7 +69,7 @@ NO_SECRETS = Secrets()
 
 @lru_cache(maxsize=1024)
 def _shape_in(definition: str) -> Shape:
-    return Shape(json.loads(definition)["inputSchema"])
+    return Shape(tidy(json.loads(definition))["inputSchema"])
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Controls:
     """As of one revision of the log."""
 
     revision: int | None = None
-    pins: Mapping[str, str] = field(default_factory=dict)
+    pins: Accepted = field(default_factory=dict)
     pauses: Mapping[str, Pause] = field(default_factory=dict)
     tokens: Mapping[str, Token] = field(default_factory=dict)
     secret_definitions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -77,7 +85,7 @@ class Controls:
     @classmethod
     def read(cls, connection: Connection, revision: int) -> "Controls":
         tokens = {token.digest: token for token in all_tokens(connection)}
-        pinned, with_secrets = pins.pinned_digests(connection), pins.definitions_with_secrets(connection)
+        with_secrets = pins.definitions_with_secrets(connection, pinned := pins.accepted(connection))
         return cls(revision, pinned, pauses.in_force(connection), tokens, with_secrets)
 
     def pause_on(self, call: Call) -> Decision | None:
@@ -102,7 +110,10 @@ class Controls:
         return None
 
     def holds_back(self, capability: Capability) -> bool:
-        return capability.kind is Kind.UPSTREAM_TOOL and self.pins.get(capability.name) != capability.digest
+        return capability.kind is Kind.UPSTREAM_TOOL and not pins.pin_of(capability, self.pins)
+
+    def pin_of(self, binding: Binding | None) -> str | None:
+        return pins.pin_of(binding.capability, self.pins) if binding else None
 
     def secrets_of(self, capability: str, pack: Pack, audit: AuditConfig, *, is_known: bool) -> Secrets:
         """By name, so that it works while the upstream is down. A misspelt name could have meant any tool."""
@@ -118,6 +129,7 @@ class ControlsKeeper:
     def __init__(self, store: Store) -> None:
         self.last_seen = Controls()
         self._store = store
+        self._offered: dict[str, list[Capability]] = {}
 
     def within(self, transaction: Transaction) -> Controls:
         return self._at(transaction.connection, transaction.revision)
@@ -129,14 +141,20 @@ class ControlsKeeper:
         return self.last_seen
 
     async def pin(self, capabilities: list[Capability]) -> None:
-        await self._store.write(partial(pins.observe, capabilities=capabilities))
+        """All that one server offers. Saying it again unchanged would undo what another process has noted."""
+        server = capabilities[0].server if capabilities else ""
+        if [it.digest for it in capabilities] != [it.digest for it in self._offered.get(server, ())]:
+            await self._store.write(partial(pins.observe, capabilities=capabilities))
+            self._offered[server] = capabilities
 
     async def watch(self, on_acceptance: Callable[[], None]) -> None:
         before = Controls()
         while True:
             if (now := await self.latest()) is not before:
-                if before.revision is not None and not before.pins.items() <= now.pins.items():
+                if before.revision is not None and any(now.pins.get(name) != it for name, it in before.pins.items()):
                     on_acceptance()
+                if held := [it for offered in self._offered.values() for it in offered if now.holds_back(it)]:
+                    self._store.write_soon(partial(pins.keep_in_view, capabilities=held))
                 if now.pauses:
                     self._store.write_soon(pauses.record_unsigned)
             before = now

@@ -4,7 +4,7 @@ Four rules order everything here.
 
 A. Nothing runs without a permit, and the only permit is made in step 14, beside the call's signed record. It leaves the
    transaction only once that is on disk.
-B. What runs is the copy of the arguments that step 2 froze. The same copy is judged, approved and recorded.
+B. What runs is the copy of the arguments that step 2 or 4 froze. The same copy is judged, approved and recorded.
 C. Steps 1 to 7 change nothing. Steps 8 to 14 are one transaction, which first checks that the decision is still
    current. So an approval, a budget and a plan's step are each used up together with the record, or not at all.
 D. A call starts out denied, and any doubt leaves it so. A refusal is recorded like any other ruling.
@@ -13,7 +13,7 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
      1. There is room for the call.
      2. The arguments are within their limits, and are frozen.
      3. The capability exists, and its server is up.
-     4. The arguments fit its schema, and any second reading of them is known.
+     4. The arguments fit its schema, if need be converted and frozen again. Any second reading of them is known.
      5. The facts are worked out, whole or not at all.
      6. No path leads to Foresign's own files.
      7. The pack decides, with the caller's history: see policy/decide.py.
@@ -50,7 +50,7 @@ from foresign.aside import Aside, Turns
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.invoke import invoke
 from foresign.capabilities.registry import Registry
-from foresign.capabilities.schema import other_reading
+from foresign.capabilities.schema import fitted, other_reading
 from foresign.config import Config
 from foresign.errors import ArgumentError, OutcomeUnknownError, StoreError
 from foresign.gate.controls import Controls, ControlsKeeper, Secrets
@@ -238,7 +238,8 @@ class Gate:
         started = time.perf_counter()
         with Recall(self._history) as recall:
             draft.decision = await self._or_refusal(draft, self._judge(draft, arguments, recall))  # 3 to 7
-            draft.secrets = self._secrets_of(draft, self._controls.last_seen)
+            controls = self._controls.last_seen
+            draft.secrets, draft.pin = self._secrets_of(draft, controls), controls.pin_of(draft.binding)
             await self._off_the_loop(draft, partial(draft.finish, self._store.log.keys))
             self._meter.timed("decide", time.perf_counter() - started)
             commit = self._recorder.queue(draft, partial(self._commit, draft, recall))  # 8 to 14
@@ -262,9 +263,11 @@ class Gate:
         subject = await draft.pack.subject_of(call, binding.capability, draft.now)
 
         def examine() -> Decision | None:
-            if not call.incomplete:
-                binding.schema.check(call.arguments)  # 4
-            subject.unpacked = other_reading(call.arguments, binding.capability.shape, self._config.limits)
+            server = binding.capability.server
+            if not call.incomplete and (converted := fitted(call.arguments, binding.schema, server, self._config)):  # 4
+                draft.arguments, draft.is_converted = converted, True
+                subject.call = draft.call = replace(call, arguments=converted.value)
+            subject.unpacked = other_reading(draft.call.arguments, binding.capability.shape, self._config.limits)
             gather(subject)  # 5
             draft.subject = subject
             return self.own_files.refusal(subject, draft.pack)  # 6
@@ -336,10 +339,12 @@ class Gate:
             draft.pack is self._packs.pack
             and draft.binding in (None, self._registry.binding_for(draft.call))
             and draft.secrets == self._secrets_of(draft, controls)
+            and draft.pin == controls.pin_of(draft.binding)
         )
 
     def _secrets_of(self, draft: Draft, controls: Controls) -> Secrets:
-        return controls.secrets_of(draft.call.capability, draft.pack, self._config.audit, is_known=draft.is_registered)
+        known = controls.secrets_of(draft.call.capability, draft.pack, self._config.audit, is_known=draft.is_registered)
+        return known.with_those_of(draft.binding.capability) if draft.binding else known
 
     def _draft(self, call: Call, decision: Decision = NOT_JUDGED, *, registered: bool = False) -> Draft:
         is_registered = registered or self._registry.binding_for(call) is not None

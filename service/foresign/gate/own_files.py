@@ -14,6 +14,7 @@ from foresign.policy.facts.paths import find_paths, links_of, paths_of
 from foresign.policy.pack import Pack
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
+IF_REMOTE = '. If its paths are not on this machine, set `upstreams.{}.paths = "remote"`'
 
 
 class OwnFiles:
@@ -30,15 +31,17 @@ class OwnFiles:
         texts = {os.path.expanduser(it) for it in _absolute_paths_in(subject.readings)}
         texts |= set(map(os.path.normpath, texts))
         under_any_name = chain.from_iterable(map(subject.once(links_of).leads_of, texts))
+        server = subject.capability.server
+        advice = ADVICE + IF_REMOTE.format(server) * (server in self._config.upstreams)
         if any(map(places.holds, chain(readings, under_any_name))):
-            reason = f"a path lies in Foresign's own configuration, policy or state; {ADVICE}"
+            reason = f"a path lies in Foresign's own configuration, policy or state; {advice}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
         if subject.profile.shell_arguments:  # a command may well start in, or list, a folder above them
             readings = subject.once(paths_of).changed
         elif "read" in subject.profile.tags:
             readings = ()
         if any(map(places.lies_below, readings)):
-            return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {ADVICE}")
+            return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {advice}")
         return None
 
     def _find_places(self, pack: Pack) -> Places:

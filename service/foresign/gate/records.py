@@ -50,6 +50,9 @@ class Draft:
     stored: Dispatch | None = None
     """The step whose stored result is asked for."""
     binding: Binding | None = None
+    pin: str | None = None
+    """The digest of the accepted definition that the tool's own counts as."""
+    is_converted: bool = False
     subject: Subject | None = None
     secrets: Secrets = NO_SECRETS
     hidden: Hidden | None = None
@@ -101,7 +104,7 @@ class Draft:
         if is_held:
             self.decline_key = fingerprint_of(self.call, "", keys)
         if is_held and self.binding:
-            self.fingerprint = fingerprint_of(self.call, self.binding.capability.digest, keys)
+            self.fingerprint = fingerprint_of(self.call, self.pin or self.binding.capability.digest, keys)
 
     def as_held(self) -> Held:
         return Held(self.call, self.decision, self.fingerprint, self.decline_key, self.details.get("arguments", "{}"))
@@ -129,6 +132,7 @@ class Draft:
             self.footprint,
             self.hidden,
             notes_on(self.subject) if self.subject and not (clearance.allowed or self.hidden) else (),
+            call.arguments if self.is_converted else None,
         )
 
     def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:
@@ -136,10 +140,11 @@ class Draft:
         is_handed_out = bool(self.stored) and clearance.allowed
         optional = {
             "cause": decision.cause,
-            "definition": self.binding and self.binding.capability.digest,
+            "definition": self.pin or (self.binding and self.binding.capability.digest),
             "dry_run": call.dry_run and not is_handed_out,
             "stored_result": is_handed_out,
             "incomplete": call.incomplete,
+            "converted": self.is_converted,
             "secrets": bool(self.hidden),
             "redact": list(dict.fromkeys(it.rule for it in decision.redactions)),
             "plan": call.step and call.step.plan,

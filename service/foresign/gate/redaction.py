@@ -11,9 +11,11 @@ import jsonschema_rs
 import structlog
 
 from foresign.aside import Aside
+from foresign.capabilities.repairs import in_a_known_draft, output_fault
 from foresign.errors import HandlerError, ProtocolError, ScanError
 from foresign.model.call import Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
+from foresign.model.definition import tidy
 from foresign.model.text import JsonObject, is_large
 from foresign.sensitive.scanner import Detectors, Masked, Scanner
 from foresign.telemetry import describe_bug
@@ -93,7 +95,10 @@ class Redactor:
 @lru_cache(maxsize=1024)
 def _validators_of(capability: Capability) -> list[jsonschema_rs.Validator]:
     """Some clients check formats, and some do not."""
-    schema = capability.definition["outputSchema"]
+    schema = tidy(capability.definition).get("outputSchema")
+    if not isinstance(schema, dict) or output_fault(schema):  # then no client is shown it
+        return []
+    schema = in_a_known_draft(schema)
     return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=it) for it in (False, True)]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from foresign.capabilities.binding import Binding
 from foresign.capabilities.registry import Registry, ServerState
@@ -11,6 +12,7 @@ from foresign.model.clock import Clock
 from foresign.model.principal import Principal
 
 SLICE_SECONDS = 0.002
+INSTRUCTIONS_WAIT_SECONDS = 5
 
 
 class Visibility:
@@ -32,6 +34,20 @@ class Visibility:
                 await asyncio.sleep(SLICE_SECONDS / 2)
                 rested = time.monotonic()
         return visible
+
+    async def instructions_for(self, principal: Principal) -> list[tuple[ServerState, str]]:
+        """Those that are as pinned, of servers that the caller may use. A server that is slow to start is left out."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(INSTRUCTIONS_WAIT_SECONDS):
+                await self._registry.started()
+        controls, pack, now, found = await self._controls.latest(), self._packs.pack, self._clock(), []
+        for server in self._registry.servers.values():
+            if (instructions := server.offer.instructions) and not controls.holds_back(instructions):
+                for binding in server.bindings:
+                    if await pack.may_run(principal, binding.capability, now):
+                        found.append((server, instructions.description))
+                        break
+        return found
 
     async def servers_open_to(self, principal: Principal, method: str) -> list[ServerState]:
         await self._registry.started()

@@ -1,6 +1,7 @@
 """JWTs from the organisation's identity provider."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -12,21 +13,23 @@ import structlog
 from foresign.config import OidcConfig
 from foresign.errors import AuthenticationError
 from foresign.model.principal import Principal
-from foresign.model.text import JsonObject
+from foresign.model.text import JsonObject, shorten
+from foresign.network import why_unreachable
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 # These describe one token rather than its subject.
 PASSING_CLAIMS = frozenset({"exp", "iat", "nbf", "jti", "nonce", "at_hash", "auth_time", "uti", "aio", "rh"})
+OAUTH_ERROR = re.compile(r'"error"\s*:\s*"(\w{1,40})"')
 LEEWAY_SECONDS = 5
 KEYS_LAST_SECONDS = 300
 SECONDS_BETWEEN_FETCHES = 1
 
 PROBLEMS = {
     jwt.ExpiredSignatureError: "the JWT has expired",
-    jwt.InvalidAudienceError: "the JWT is for another audience",
-    jwt.InvalidIssuerError: "the JWT is from another issuer",
+    jwt.InvalidAudienceError: "the JWT is for another audience than oidc.audience",
+    jwt.InvalidIssuerError: "the JWT is from another issuer than oidc.issuer, where even a last slash counts",
     jwt.InvalidSignatureError: "the JWT's signature is wrong",
-    jwt.MissingRequiredClaimError: "the JWT lacks one of exp, iss, aud and sub",
+    jwt.MissingRequiredClaimError: "the JWT lacks one of exp, iss and aud",
 }
 
 logger = structlog.get_logger()
@@ -37,6 +40,7 @@ class Oidc:
         self.config = config
         self._keys: list[JsonObject] = []
         self._fetched = float("-inf")
+        self._fault: str | None = None
         self._fetching = asyncio.Lock()
         self._discovered: JsonObject | None = None
 
@@ -53,14 +57,16 @@ class Oidc:
                 audience=audience,
                 issuer=self.config.issuer,
                 leeway=LEEWAY_SECONDS,
-                options={"require": ["exp", "iss", "aud", "sub"]},
+                options={"require": ["exp", "iss", "aud"]},
             )
         except (jwt.PyJWTError, TypeError, ValueError) as error:
             problem = next((text for kind, text in PROBLEMS.items() if isinstance(error, kind)), "the JWT is not valid")
             raise AuthenticationError(problem) from None
 
     def principal_of(self, claims: JsonObject, *, is_person: bool = False) -> Principal:
-        if not (subject := claims["sub"]) or not subject.isprintable() or len(subject) > 255:
+        if (subject := _claim(claims, self.config.subject_claim)) is None:
+            raise AuthenticationError(f"the JWT lacks the claim {self.config.subject_claim} (oidc.subject_claim)")
+        if type(subject) not in (str, int) or not str(subject).isprintable() or not 0 < len(str(subject)) < 256:
             raise AuthenticationError("the JWT's subject is not a usable name")
         groups = _groups_in(claims, self.config.groups_claim)
         owner = _claim(claims, self.config.owner_claim) if self.config.owner_claim else None
@@ -71,19 +77,47 @@ class Oidc:
         if self._discovered is None:
             found = await self.fetch(self.config.issuer.rstrip("/") + "/.well-known/openid-configuration")
             if found.get("issuer") != self.config.issuer:
-                raise AuthenticationError("the identity provider calls itself by another name than oidc.issuer")
+                own_name = shorten(str(found.get("issuer")))
+                raise AuthenticationError(
+                    f"the identity provider calls itself {own_name!r}: make oidc.issuer exactly that"
+                )
             self._discovered = found
         if not isinstance(address := self._discovered.get(name), str):
             raise AuthenticationError(f"the identity provider publishes no {name}")
         return address
 
-    async def fetch(self, url: str, **post: Any) -> JsonObject:
-        with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-            async with httpx2.AsyncClient(timeout=5) as client:
-                response = await client.request("POST" if post else "GET", url, **post)
-            if isinstance(document := response.raise_for_status().json(), dict):
+    async def fetch(self, url: str, **options: Any) -> JsonObject:
+        """With `data`, it is a POST."""
+        problem = "its answer is not a JSON object"
+        try:
+            async with httpx2.AsyncClient(timeout=5, follow_redirects=not options) as client:
+                response = await client.request("POST" if "data" in options else "GET", url, **options)
+            if not response.is_success:
+                code = OAUTH_ERROR.search(response.text)
+                problem = f"it answered with HTTP {response.status_code}" + (f" ({code[1]})" if code else "")
+            elif isinstance(document := response.json(), dict):
                 return document
-        raise AuthenticationError("the identity provider gave no usable answer")
+        except httpx2.HTTPError as error:
+            problem = why_unreachable(error)
+        except (httpx2.InvalidURL, ValueError):
+            pass
+        raise AuthenticationError(f"the identity provider gave no usable answer: {problem}")
+
+    async def published_keys(self) -> list[JsonObject]:
+        keys = (await self.fetch(self.config.jwks_url or await self.endpoint("jwks_uri"))).get("keys")
+        if not isinstance(keys, list):
+            raise AuthenticationError("the identity provider's key set has no list of keys")
+        return [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
+
+    async def with_profile(self, claims: JsonObject, access_token: object) -> JsonObject:
+        """Many providers give a person's groups at the userinfo endpoint, and not in the ID token."""
+        wanted = self.config.subject_claim, self.config.groups_claim
+        if access_token and any(_claim(claims, name) is None for name in wanted):
+            with suppress(AuthenticationError):  # without groups, a person has no role
+                bearer = {"authorization": f"Bearer {access_token}"}
+                profile = await self.fetch(await self.endpoint("userinfo_endpoint"), headers=bearer)
+                return profile | claims if profile.get("sub") == claims.get("sub") else claims
+        return claims
 
     async def _key_for(self, key_id: object) -> JsonObject:
         asked = time.monotonic()
@@ -95,7 +129,7 @@ class Oidc:
                     await self._fetch_keys()
         if key := self._known(key_id):
             return key
-        raise AuthenticationError("the JWT's key is not one of the identity provider's")
+        raise AuthenticationError(self._fault or "the JWT's key is not one of the identity provider's")
 
     def _known(self, key_id: object) -> JsonObject | None:
         return next(
@@ -104,9 +138,9 @@ class Oidc:
 
     async def _fetch_keys(self) -> None:
         try:
-            keys = (await self.fetch(self.config.jwks_url or await self.endpoint("jwks_uri"))).get("keys") or []
-            self._keys = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-        except AuthenticationError as error:
+            self._keys, self._fault = await self.published_keys(), None
+        except AuthenticationError as error:  # the known keys stay, so an outage stops no token that they signed
+            self._fault = error.message
             logger.warning("the identity provider's keys could not be fetched", cause=str(error))
         self._fetched = time.monotonic()
 

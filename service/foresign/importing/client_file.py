@@ -1,31 +1,33 @@
-"""Finding the servers in a file of Claude Desktop, Claude Code, Cursor or VS Code."""
+"""Finding the servers in an MCP client's file."""
 
 import json
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 import json5
+import yaml
 
 from foresign.errors import FileError
-from foresign.files import read_text
+from foresign.files import parse_toml, read_text
+from foresign.importing.clients import Client, Dialect, dialect_of, in_common_spelling
 
-SERVER_LISTS = ("mcpServers", "servers", "mcp.servers")
-
-
-class Dialect(Enum):
-    """What a client makes of `${...}`."""
-
-    LITERAL = auto()
-    """Claude Desktop expands nothing."""
-    EDITOR = auto()
-    """VS Code expands `${env:NAME}`, `${input:id}` and its own variables."""
-    SHELL = auto()
-    """Claude Code and Cursor are read as expanding `${NAME}` too."""
+SERVER_LISTS = {
+    "mcpServers": None,
+    "amp.mcpServers": None,
+    "servers": Client.VS_CODE,
+    "mcp.servers": Client.VS_CODE,
+    "mcp_servers": Client.CODEX,
+    "context_servers": Client.ZED,
+    "extensions": Client.GOOSE,
+}
+"""Each with the client that it shows the file to be for."""
+# In VS Code's settings, workspaces and development containers.
+WRAPPERS = ("mcp", "settings", "customizations", "vscode")
+STARTS_A_SERVER = frozenset({"command", "cmd", "url", "uri", "serverUrl", "httpUrl"})
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Entry:
 class ClientFile:
     path: Path
     entries: list[Entry]
-    is_vs_code: bool
+    client: Client
 
 
 class _Object(dict[str, Any]):
@@ -57,19 +59,39 @@ class _Object(dict[str, Any]):
 
 def read_client_file(path: Path) -> ClientFile:
     document = _parse(read_text(path), path)
-    lists = list(_server_lists(document, path))
-    is_vs_code = any(key != "mcpServers" for key, _ in lists)
-    dialect = Dialect.EDITOR if is_vs_code else Dialect.LITERAL if "desktop" in path.stem.lower() else Dialect.SHELL
-    entries = [entry for _, servers in lists for entry in _entries(servers, dialect, _workspace_of(path))]
+    lists = list(_server_lists(document, path)) or [(None, document)] * _lists_servers(document)
+    client = next((client for client, _ in lists if client), None) or _client_at(path, lists)
+    entries = [entry for _, servers in lists for entry in _entries(servers, client, _workspace_of(path))]
     for folder, project in _child(document, "projects").pairs:
         for _, servers in _server_lists(project, path):
-            entries += _entries(servers, Dialect.SHELL, Path(folder), project)
+            entries += _entries(servers, Client.CLAUDE_CODE, Path(folder), project)
     if not entries:
-        raise FileError(path, "lists no MCP servers", advice="they are looked for under `mcpServers` and `servers`")
-    return ClientFile(path, entries, is_vs_code)
+        raise FileError(
+            path, "lists no MCP servers", advice=f"they are looked for under {', '.join(SERVER_LISTS)} and mcp"
+        )
+    return ClientFile(path, entries, client)
+
+
+def _client_at(path: Path, lists: list[tuple[Any, _Object]]) -> Client:
+    if "desktop" in path.stem.lower():
+        return Client.CLAUDE_DESKTOP
+    has_http_url = any("httpUrl" in _child(servers, name) for _, servers in lists for name in servers)
+    return (
+        Client.GEMINI
+        if has_http_url or "gemini" in f"{path.absolute().parent.name}/{path.name}"
+        else Client.CLAUDE_CODE
+    )
 
 
 def _parse(text: str, path: Path) -> Any:
+    if path.suffix.lower() == ".toml":
+        return _with_pairs(parse_toml(text, path))
+    if path.suffix.lower() in (".yaml", ".yml"):
+        try:
+            return _with_pairs(yaml.safe_load(text))
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            raise FileError(path, "is not valid YAML", line=mark and mark.line + 1) from None
     try:
         try:  # far quicker, and ~/.claude.json grows to megabytes
             return json.loads(text, object_pairs_hook=_Object)
@@ -84,31 +106,63 @@ def _parse(text: str, path: Path) -> Any:
         raise FileError(path, problem, line=int(place[1]) if place else None, advice=advice) from None
 
 
+def _with_pairs(value: Any) -> Any:
+    return _Object((str(key), _with_pairs(it)) for key, it in value.items()) if isinstance(value, dict) else value
+
+
+def _lists_servers(section: Any) -> bool:
+    """Whether its members are themselves servers, with no key around them."""
+    return isinstance(section, _Object) and any(STARTS_A_SERVER & _child(section, name).keys() for name in section)
+
+
 def _child(parent: Any, key: str) -> _Object:
     child = parent.get(key) if isinstance(parent, dict) else None
     return child if isinstance(child, _Object) else _Object()
 
 
-def _server_lists(section: Any, path: Path) -> Iterator[tuple[str, _Object]]:
+def _server_lists(section: Any, path: Path) -> Iterator[tuple[Client | None, _Object]]:
     for key, value in section.pairs if isinstance(section, _Object) else ():
-        if key in ("mcp", "settings"):  # VS Code's settings.json and *.code-workspace
+        if key == "mcp" and _lists_servers(value):
+            yield Client.OPENCODE, value
+        elif key in WRAPPERS:
             yield from _server_lists(value, path)
-        elif key in SERVER_LISTS and isinstance(value, _Object):
-            yield key, value
-        elif key in SERVER_LISTS and value:
+        elif key not in SERVER_LISTS or (key == "extensions" and not _lists_servers(value)):
+            continue
+        elif isinstance(value, _Object):
+            yield SERVER_LISTS[key], value
+        elif isinstance(value, list) and value and all(isinstance(it, dict) for it in value):
+            yield Client.CONTINUE, _Object((str(it.get("name") or it.get("uses") or "server"), it) for it in value)
+        elif value:
             raise FileError(path, f"`{key}` must be an object that maps each name to a server")
 
 
-def _entries(servers: _Object, dialect: Dialect, workspace: Path | None, project: Any = None) -> Iterator[Entry]:
+def _entries(servers: _Object, client: Client, workspace: Path | None, project: Any = None) -> Iterator[Entry]:
     disabled = project.get("disabledMcpServers") if project else None
     last = {name: position for position, (name, _) in enumerate(servers.pairs)}
     for position, (name, settings) in enumerate(servers.pairs):
         switched_off = isinstance(disabled, list) and name in disabled
-        yield Entry(name, settings, dialect, workspace, bool(project), switched_off, position != last[name])
+        yield Entry(
+            name,
+            in_common_spelling(settings, client),
+            dialect_of(client),
+            workspace,
+            bool(project),
+            switched_off,
+            position != last[name],
+        )
 
 
 def _workspace_of(path: Path) -> Path | None:
     folder = Path(os.path.abspath(path)).parent
-    if folder.name in (".vscode", ".cursor") and folder.parent != Path.home():
+    if (
+        folder.name in (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".roo", ".devcontainer")
+        and folder.parent != Path.home()
+    ):
         return folder.parent
-    return folder if path.name == ".mcp.json" or path.suffix == ".code-workspace" else None
+    return (
+        folder
+        if path.name == ".mcp.json"
+        or (path.stem == "opencode" and folder.name != "opencode")
+        or path.suffix == ".code-workspace"
+        else None
+    )

@@ -127,3 +127,7 @@ def _from_name(capability: Capability) -> Suggestion | None:
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", capability.tool)]
     matches = ((tag, word) for tag, verbs in VERBS.items() for word in words if word in verbs.split())
     return next((Suggestion(capability.name, tag, f"its name says {word!r}") for tag, word in matches), None)
+
+
+def takes_shell_text(tool: Capability, launch: str) -> bool:
+    return any(not it.dialect for it in declarations_for(tool, launch))

@@ -15,13 +15,15 @@ LABELLED = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
     for pattern in (
         r"://([^/\s@]*:\S*|[^/\s]+)@",
-        r"[?&#][\w.%\[\]-]+=([^&#\s]+)",
         rf"""(?<![\w/?&.@{{-])[\w.-]*{_NAME}\\?["']?\s*[=:]\s*(?:"((?:\\.|[^"\\])+)"|(.+))""",
         rf"""(?<!\S)-[\w.-]*{_NAME}\s+("[^"]+"|'[^']+'|\S+)""",
         r"\bBearer\s+(\S+)",
         r"^--(?:env|headers?)=[\w-]+[=:]\s*(.+)",
     )
 ]
+IN_QUERY = re.compile(r"[?&#]([\w.%\[\]-]+)=([^&#\s]+)")
+HINTS_AT_SECRET = re.compile(rf"{_NAME}|sig|code|session|access|sid|jwt|^\w$", re.IGNORECASE)
+PLAIN_WORDS = re.compile(r"[a-z]{1,15}(?:[,_-][a-z]{1,15})*|\d{1,4}")
 WORD = re.compile(r"[\w+.~%-]{12,}=*")
 KNOWN_TOKEN = re.compile(
     r"^(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ|hf_|ntn_|sbp_|tvly-)"
@@ -35,6 +37,11 @@ def secret_spans(text: str, previous: str = "") -> list[Span]:
     if SECRET_FLAG.fullmatch(previous) and not text.startswith("--"):
         return [(0, len(text))]
     spans = [it.span(it.lastindex or 0) for pattern in LABELLED for it in pattern.finditer(text)]
+    spans += [
+        it.span(2)
+        for it in IN_QUERY.finditer(text)
+        if HINTS_AT_SECRET.search(it[1]) or not PLAIN_WORDS.fullmatch(it[2])
+    ]
     if previous in NAMED_VALUE_FLAGS and (named := re.match(r"[\w-]+[=:]\s*(.+)", text, re.DOTALL)):
         spans.append(named.span(1))
     if not text.startswith(PATH_START):

@@ -12,8 +12,8 @@ from foresign.config import Config
 from foresign.errors import FileError
 from foresign.files import read_text, validate
 from foresign.importing.guesses import TAGS, Declaration, Suggestion, declarations_for, tags_for
-from foresign.importing.upstreams import Imported
-from foresign.model.capability import Kind
+from foresign.importing.upstreams import IF_REMOTE, Imported
+from foresign.model.capability import Capability, Kind
 
 
 @dataclass
@@ -42,10 +42,23 @@ async def suggest(upstreams: list[Imported], config_file: Path) -> Suggestions:
             f"{it.capability} takes {f'SQL ({it.dialect})' if it.dialect else 'shell text'} in `{it.argument}`"
             for it in declarations
         ]
+        if "command" in upstream.settings:
+            _place(upstream, printable, runs_commands=any(not it.dialect for it in declarations))
         upstream.notes += [f"{tool} is unusable: {reason}" for tool, reason in server.rejected.items()]
         found.tags += tags
         found.declarations += declarations
     return found
+
+
+def _place(upstream: Imported, tools: list[Capability], *, runs_commands: bool) -> None:
+    if runs_commands and "cwd" not in upstream.settings and not upstream.has_relative_paths:
+        upstream.settings["cwd"] = "workspace"
+        upstream.notes.append(
+            "it starts in the folder `workspace`, away from the signing key: set `cwd` to your project"
+        )
+    names_a_repository = any({"owner", "repo", "path"} <= it.shape.property_names.keys() for it in tools)
+    if names_a_repository and IF_REMOTE not in upstream.notes:
+        upstream.notes.append(IF_REMOTE)
 
 
 def write_suggestions(found: Suggestions, facts_file: Path, *, accepted: bool) -> None:

@@ -25,7 +25,9 @@ from foresign.model.capability import BUILT_IN_SERVERS
 
 MAX_NAME = 32
 KINDS = frozenset({"", "stdio", "local", "http", "streamablehttp", "remote", "sse"})
-REMARKS = frozenset({"description", "name", "version", "gallery"})
+IF_REMOTE = 'if its paths are not on this machine, give it `paths = "remote"`'
+REMARKS = frozenset({"description", "name", "version", "gallery", "source", "display_name", "bundled"})
+WORKS_ELSEWHERE = re.compile(r"github|gitlab|bitbucket|gitea|azure-devops|dropbox|gdrive|(?<![a-z])(?:s3|ssh)(?![a-z])")
 FILESYSTEM_SERVER = re.compile(r"server-filesystem(@[^/]*|/dist/index\.js)?$")
 
 
@@ -34,6 +36,11 @@ def _as_text(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(max_length=20_000, pattern=r"^[^\x00]*$")]
+
+
+class OAuth(BaseModel):
+    client_id: Text = Field("", validation_alias=AliasChoices("clientId", "client_id", "CLIENT_ID"))
+    scopes: list[Text] | Text = Field("", validation_alias=AliasChoices("scopes", "scope"))
 
 
 class Server(BaseModel, extra="allow"):
@@ -47,6 +54,10 @@ class Server(BaseModel, extra="allow"):
     cwd: Text = ""
     url: Text = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[Text, Text | None] = {}
+    oauth: OAuth | bool | Text = False
+    scopes: list[Text] = []
+    tool_timeout_sec: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    startup_timeout_sec: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     disabled: bool = False
     enabled: bool = True
 
@@ -69,6 +80,7 @@ class Imported:
     expanded: dict[str, Any] | None = field(default=None, repr=False)
     """The settings with their secrets, when every one is known."""
     notes: list[str] = field(default_factory=list)
+    has_relative_paths: bool = False
 
 
 def import_entries(client: ClientFile) -> list[Imported]:
@@ -106,7 +118,10 @@ def _understand(entry: Entry) -> Server:
     if server.command and server.url and server.kind:
         setattr(server, "url" if server.kind in ("stdio", "local") else "command", "")
     if bool(server.command) == bool(server.url):
-        raise LeftOutError("it needs either `command` or `url`")
+        is_extension = not server.command and {"settings", "uses"} & {*(server.model_extra or ())}
+        raise LeftOutError(
+            "the client installs and starts it" if is_extension else "it needs either `command` or `url`"
+        )
     _split_command_line(server)
     if _is_foresign([server.command, *server.args]):
         raise LeftOutError("it is Foresign itself")
@@ -149,6 +164,7 @@ class _Conversion:
     def run(self) -> None:
         result, server = self._result, self._server
         settings = self._local() if server.command else self._remote()
+        settings |= {"timeout": server.tool_timeout_sec, "start_timeout": server.startup_timeout_sec}
         result.settings = {key: value for key, value in settings.items() if value}
         result.variables = self._rewriter.variables
         with suppress(UnsetError):
@@ -165,7 +181,17 @@ class _Conversion:
         if not re.fullmatch(r"https?://[^\s/?#]+\S*|\$\{.*", url):
             raise LeftOutError("its url is not an http:// or https:// address")
         transport = "sse" if self._server.kind == "sse" else None
-        return {"url": url, "transport": transport, "headers": self._values(self._server.headers, "headers")}
+        headers = self._values(self._server.headers, "headers")
+        oauth = None if "authorization" in map(str.lower, headers) else self._oauth()
+        return {"url": url, "transport": transport, "headers": headers, "oauth": oauth}
+
+    def _oauth(self) -> dict[str, Any] | None:
+        given, name = it if isinstance(it := self._server.oauth, OAuth) else OAuth.model_validate({}), self._result.name
+        if given.client_id:
+            self._result.notes.append(f"its OAuth client is not carried over: set it under [upstreams.{name}.oauth]")
+        self._result.notes.append(f"if it needs a sign-in, run `foresign login {name}`")
+        scopes = self._server.scopes or (given.scopes if isinstance(given.scopes, list) else [given.scopes])
+        return {"scopes": words} if (words := " ".join(scopes).split()) else None
 
     def _local(self) -> dict[str, Any]:
         server, rewriter = self._server, self._rewriter
@@ -176,7 +202,10 @@ class _Conversion:
         env = self._values(inherited, "envFile") | self._values(server.env, "env")
         cwd = _joined(escape(str(self._workspace or "")), rewriter.plain(server.cwd))
         if not cwd and any(word == "." or word.startswith(("./", "../")) for word in (command, *args)):
+            self._result.has_relative_paths = True
             self._result.notes.append("its relative paths now start at Foresign's folder: set `cwd` if that is wrong")
+        if WORKS_ELSEWHERE.search(" ".join([command, *(it for it in args if not it.startswith(("/", "~")))])):
+            self._result.notes.append(IF_REMOTE)
         path_root = self._path_root([command, *args], cwd)
         return {"command": command, "args": args, "cwd": cwd, "path_root": path_root, "env": env}
 
@@ -215,4 +244,10 @@ def _joined(folder: str, path: str) -> str:
 def _each_string(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {key: _each_string(item, change) for key, item in value.items()}
-    return [change(item) for item in value] if isinstance(value, list) else change(value)
+    return (
+        [change(item) for item in value]
+        if isinstance(value, list)
+        else change(value)
+        if isinstance(value, str)
+        else value
+    )

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from foresign.importing.client_file import Dialect, Entry
+from foresign.importing.client_file import Entry
+from foresign.importing.clients import Dialect
 from foresign.importing.secrets import SECRET_NAME, Span, merged, secret_spans
 from foresign.variables import Variables
 
@@ -43,7 +44,7 @@ class Rewriter:
 
     def value(self, text: str, key: str, origin: str) -> str:
         """An environment value or a header. Nothing tells a secret one from the rest, so none is copied."""
-        if _holds_nothing(text) or re.fullmatch(r"\$\{(workspaceFolder|userHome)\}[\w./-]*", text):
+        if key == "PATH" or _holds_nothing(text) or re.fullmatch(r"\$\{(workspaceFolder|userHome)\}[\w./-]*", text):
             return self.plain(text, in_env=origin == "env")
         keeps_name = origin != "headers" and SECRET_NAME.search(key) and _as_name(key) not in self._taken
         name = key if keeps_name else f"{self._server}_{key}"
@@ -98,7 +99,8 @@ class Rewriter:
         is_the_servers = not in_env and inner in self._own_env
         if not reference or is_the_servers or (dialect is Dialect.EDITOR and not reference["marked"]):
             return escape(original)
-        self.variables[reference["name"]] = Variable(original)
+        if reference["name"] != "PATH":  # which every client passes on
+            self.variables[reference["name"]] = Variable(original)
         return f"${{{inner.removeprefix('env:')}}}"
 
     def _predefined(self) -> dict[str, str]:

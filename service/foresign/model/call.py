@@ -155,6 +155,8 @@ class Ruling:
     hidden: Hidden | None = None
     notes: tuple[str, ...] = ()
     """What Foresign could not make out in the call's text."""
+    converted: JsonObject | None = None
+    """The arguments that were judged, where they are not those that were given."""
 
     def as_json(self) -> JsonObject:
         return {

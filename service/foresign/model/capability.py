@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from foresign.model.definition import essence_of, tidy
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, digest_of
 
@@ -43,6 +44,8 @@ class Capability:
     """A built-in's own tags. An upstream's tools get theirs from the pack alone."""
     paths: PathContext = PathContext()
     kind: Kind = Kind.BUILT_IN
+    unpinned: frozenset[str] = frozenset()
+    """The fields of its definition that an operator lets change."""
 
     @cached_property
     def name(self) -> str:
@@ -52,13 +55,22 @@ class Capability:
     def digest(self) -> str:
         return digest_of(self.definition)
 
+    @cached_property
+    def essence(self) -> str:
+        return essence_of(self.definition, self.unpinned)
+
+    @property
+    def is_task(self) -> bool:
+        execution = self.definition.get("execution")
+        return isinstance(execution, dict) and execution.get("taskSupport") == "required"
+
     @property
     def is_host_shell(self) -> bool:
         return self.kind is Kind.EXTERNAL and self.name == HOST_SHELL
 
-    @property
+    @cached_property
     def input_schema(self) -> JsonObject:
-        schema: JsonObject = self.definition.get("inputSchema", {})
+        schema: JsonObject = tidy(self.definition)["inputSchema"] if self.definition else {}
         return schema
 
     @cached_property

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     INVALID_ARGUMENTS = "invalid_arguments"
     PROTECTED_PATH = "protected_path"
     UNAVAILABLE = "unavailable"
+    UNUSABLE = "unusable"
     DEFINITION_CHANGED = "definition_changed"
     PAUSED = "paused"
     CREDENTIAL_ENDED = "credential_ended"

@@ -9,6 +9,17 @@ from jsonpointer import JsonPointerException, resolve_pointer
 
 from foresign.model.text import JsonObject
 
+TYPE_NAMES = {
+    **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
+"""JSON Schema's names for types, by what servers write for them."""
+
 
 class Shape:
     """What a JSON Schema says about one position in the arguments, with its references and branches followed."""
@@ -16,7 +27,12 @@ class Shape:
     def __init__(self, root: JsonObject, schemas: list[Any] | None = None) -> None:
         self._root = root
         self.schemas = list(self._flatten([root] if schemas is None else schemas))
-        self.types = {name for schema in self.schemas for name in _as_list(schema.get("type")) if isinstance(name, str)}
+        self.types = {
+            TYPE_NAMES.get(name.lower(), name)
+            for it in self.schemas
+            for name in _as_list(it.get("type"))
+            if isinstance(name, str)
+        }
         self._children: dict[str | int | None, Shape] = {}
         self.property_names = {name: None for schema in self.schemas for name in _as_object(schema.get("properties"))}
         self._tuple_length = max((len(_tuple_items(schema)) for schema in self.schemas), default=0)
@@ -25,6 +41,10 @@ class Shape:
     def names_by_fold(self) -> dict[str, str]:
         """For finding the declared name that a server which ignores letter case would take another for."""
         return {name.casefold(): name for name in self.property_names}
+
+    @cached_property
+    def required(self) -> set[str]:
+        return {name for it in self.schemas for name in _as_list(it.get("required")) if isinstance(name, str)}
 
     def member(self, name: str) -> "Shape":
         # Undeclared names share one shape, so that an agent cannot grow this cache.
@@ -48,9 +68,9 @@ class Shape:
             seen.add(id(schema))
             yield schema
             pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in _as_list(schema.get(keyword))]
-            pending += [schema.get("then"), schema.get("else"), self._follow(schema.get("$ref"))]
+            pending += [schema.get("then"), schema.get("else"), self.follow(schema.get("$ref"))]
 
-    def _follow(self, reference: object) -> Any:
+    def follow(self, reference: object) -> Any:
         try:
             is_local = isinstance(reference, str) and reference.startswith("#")
             return resolve_pointer(self._root, unquote(str(reference)[1:])) if is_local else None
@@ -67,9 +87,9 @@ def _as_object(value: Any) -> JsonObject:
 
 
 def _member_of(schema: JsonObject, name: str | None) -> list[Any]:
-    if name in schema.get("properties", ()):
+    if name in _as_object(schema.get("properties")):
         return [schema["properties"][name]]
-    return [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
+    return [schema.get("additionalProperties"), *_as_object(schema.get("patternProperties")).values()]
 
 
 def _tuple_items(schema: JsonObject) -> list[Any]:

@@ -66,3 +66,7 @@ def is_large(value: Any) -> bool:
         elif isinstance(node, dict | list | tuple) and (room := room - 32 * len(node)) >= 0:
             pending += (*node, *node.values()) if isinstance(node, dict) else node
     return room < 0
+
+
+def readable_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

@@ -63,6 +63,7 @@ class Plans:
 
     async def create(self, caller: Caller, objective: str, drafts: list[JsonObject], *, resume: bool = False) -> Plan:
         """With `resume`, a held plan that has these steps is returned. Otherwise the same steps are new work."""
+        drafts = [{**draft, "capability": await self._registry.resolve(draft["capability"])} for draft in drafts]
         declared, keys = await self._secrets_of([draft["capability"] for draft in drafts]), self._store.log.keys
 
         def prepare() -> tuple[list[Step], int, JsonObject]:

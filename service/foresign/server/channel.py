@@ -12,7 +12,7 @@ from pydantic import RootModel, ValidationError
 
 from foresign.errors import HandlerError
 from foresign.model.call import Channel
-from foresign.model.text import JsonObject, to_json
+from foresign.model.text import JsonObject, shorten, to_json
 from foresign.model.trace import trace_in
 from foresign.server.backlog import Backlog
 
@@ -68,9 +68,17 @@ class ClientChannel(Channel):
     async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
         return {key: await self._ask_one(question) for key, question in questions.items()}
 
-    async def _ask_one(self, question: JsonObject) -> JsonObject:
-        if (feature := question["method"].partition("/")[0]) not in self.offers:
+    def check_offered(self, question: JsonObject) -> None:
+        feature, params = question["method"].partition("/")[0], question.get("params") or {}
+        if (parts := self.offers.get(feature)) is None:
             raise HandlerError(f"the caller's client does not offer {feature}")
+        if feature == "elicitation" and (mode := params.get("mode") or "form") not in (parts or ["form"]):
+            raise HandlerError(f"the caller's client does not offer elicitation in the mode {shorten(str(mode))!r}")
+        if feature == "sampling" and params.get("tools") and "tools" not in parts:
+            raise HandlerError("the caller's client does not offer sampling with tools")
+
+    async def _ask_one(self, question: JsonObject) -> JsonObject:
+        self.check_offered(question)
         request: Any = types.Request[JsonObject | None, str](method=question["method"], params=question.get("params"))
         related = ServerMessageMetadata(related_request_id=self.context.request_id)
         try:

@@ -108,7 +108,7 @@ async def _ask_user(channel: Channel, question: JsonObject) -> Confirmation:
 
 
 def _question(call: Call, ruling: Ruling) -> JsonObject:
-    shown = ruling.hidden.arguments if ruling.hidden else call.arguments
+    shown = ruling.hidden.arguments if ruling.hidden else ruling.converted or call.arguments
     # All of them, as nobody can agree to what they are not shown. Short ones come first, where none can be buried.
     by_length = dict(sorted(shown.items(), key=lambda argument: len(to_json(argument[1])) > SHORT))
     arguments = visible(json.dumps(by_length, indent=2, ensure_ascii=False), keep="\n")

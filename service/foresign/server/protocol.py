@@ -27,6 +27,7 @@ from foresign.server.changes import Changes
 from foresign.server.channel import ClientChannel, Context, Peer
 from foresign.server.features import Features
 from foresign.server.refusals import DECISION_META
+from foresign.server.retired_errors import in_modern_terms
 from foresign.server.rounds import Rounds, Work
 from foresign.server.tools import Tools
 
@@ -114,9 +115,18 @@ class ForesignServer(Server[Any]):
             if ctx.method not in GOVERNED:
                 raise
             raise await self._malformed(ctx, error) from None
+        if ctx.method in ("initialize", "server/discover") and isinstance(shaped, dict):
+            return {**shaped, "instructions": await self._instructions(self._caller_of(ctx))}
         # The SDK has validated the result, and dropped the fields that it does not know. They are the upstream's.
         verbatim = _verbatim.get()
         return {**shaped, **verbatim} if verbatim and isinstance(shaped, dict) else shaped
+
+    async def _instructions(self, caller: Caller) -> str:
+        parts = [INSTRUCTIONS]
+        for server, text in await self._services.visibility.instructions_for(caller.principal):
+            naming = f", whose tools' names start with {server.name}__ here" if server.prefixed else ""
+            parts.append(f"From the server {server.name}{naming}:\n{text}")
+        return "\n\n".join(parts)
 
     async def _malformed(self, context: Context, error: ValidationError) -> MCPError:
         first = error.errors()[0]
@@ -155,7 +165,7 @@ class ForesignServer(Server[Any]):
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             # Without a session, two requests over HTTP may come from two clients that share a principal.
             result = await self._rounds.run(
-                context, caller, caller.scope if context.request is None else object(), work
+                context, caller, caller.scope if context.request is None else object(), partial(in_modern_terms, work)
             )
             if result.get("resultType") == "input_required":
                 return result

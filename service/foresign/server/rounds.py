@@ -14,7 +14,6 @@ from typing import Any
 from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_PARAMS, LOG_LEVEL_META_KEY
 
-from foresign.errors import HandlerError
 from foresign.model.call import Channel
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
@@ -35,8 +34,7 @@ class ParkingChannel(ClientChannel):
 
     async def ask(self, questions: Questions) -> Questions:
         for question in questions.values():
-            if (feature := question["method"].partition("/")[0]) not in self.offers:
-                raise HandlerError(f"the caller's client does not offer {feature}")
+            self.check_offered(question)
         answers: asyncio.Future[Questions] = asyncio.get_running_loop().create_future()
         self.events.put_nowait((questions, answers))
         return await answers

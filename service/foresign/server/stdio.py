@@ -27,7 +27,7 @@ from foresign.model.text import JsonObject
 from foresign.server.channel import Context, Peer
 from foresign.server.protocol import ForesignServer
 from foresign.wire.dispatcher import Params, PipeDispatcher
-from foresign.wire.requests import parse_request
+from foresign.wire.requests import BATCHING_VERSION, parse_request
 
 DRAIN_SECONDS = 5
 
@@ -49,6 +49,7 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
         )
         server = ForesignServer(services, _OneClient(caller))
         eras = _Eras(server, dispatcher)
+        dispatcher.takes_batches = lambda: eras.handshake.connection.protocol_version == BATCHING_VERSION
 
         async def drain_when_told() -> None:
             await stop.wait()

@@ -29,7 +29,7 @@ class Tools:
         if not self._services.config.direct_tools:
             return fronts
         visible = await self._services.visibility.visible_to(caller.principal)
-        return fronts + [{**binding.capability.definition, "name": name} for name, binding in visible.items()]
+        return fronts + [{**binding.listed, "name": name} for name, binding in visible.items()]
 
     async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
         if front := self._fronts.get(name):

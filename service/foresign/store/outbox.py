@@ -49,3 +49,9 @@ def record_attempt(transaction: Transaction, notice: Notice, *, delivered: bool)
     transaction.connection.execute(
         update(NOTICE).where(NOTICE.c.id == notice.id), {"due": due, "attempts": notice.attempts + 1}
     )
+
+
+def postpone(transaction: Transaction, webhook: str, seconds: float) -> None:
+    """For every process, as the receiver has asked."""
+    due = stamp(transaction.now, seconds)
+    transaction.connection.execute(update(NOTICE).where(NOTICE.c.webhook == webhook, NOTICE.c.due < due), {"due": due})

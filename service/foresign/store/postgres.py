@@ -1,10 +1,11 @@
 """PostgreSQL, shared by replicas. Advisory locks give writers their turns, and show which processes are alive."""
 
+import re
 import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, func, make_url, select, text
+from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlmodel import SQLModel
 
@@ -21,6 +22,7 @@ CLIENT_DEFAULTS = {
     "client_encoding": "utf8",
     "application_name": "foresign",
 }
+DRIVER = "postgresql+psycopg"
 SESSION = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 # A replica that freezes in its turn is cut off before the others tire of waiting for it.
 WRITER = f"""SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_session_timeout = '{BUSY_SECONDS * 800}ms';
@@ -31,16 +33,33 @@ HOLD = text("SELECT pg_advisory_lock(hashtextextended(:process, 0))")
 IS_FREE = text("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(:process, 0))")
 
 
+def _parsed(address: str) -> tuple[URL, dict[str, Any]]:
+    """SQLAlchemy is more lenient about passwords. Only libpq reads several hosts, or a socket as the host."""
+    import psycopg.conninfo
+
+    rest = address.partition("://")[2]
+    if not re.search("[,%]", re.split("[/?]", rest.partition("?")[0].rpartition("@")[2])[0]):
+        return make_url(address).set(drivername=DRIVER), {}
+    try:
+        return URL.create(DRIVER), psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}")
+    except psycopg.ProgrammingError:
+        raise ValueError from None
+
+
 class Postgres(Database):
     _placeholder = "%s"
     absence_seconds = 4  # a restart of the server drops every lock, and the living need a moment to take theirs back
 
     def __init__(self, address: str) -> None:
         try:
-            url = make_url(address).set(drivername="postgresql+psycopg")
+            url, settings = _parsed(address)
             defaults = {name: value for name, value in CLIENT_DEFAULTS.items() if name not in url.query}
             engine = create_engine(
-                url, connect_args=defaults, hide_parameters=True, pool_pre_ping=True, pool_timeout=BUSY_SECONDS
+                url,
+                connect_args=defaults | settings,
+                hide_parameters=True,
+                pool_pre_ping=True,
+                pool_timeout=BUSY_SECONDS,
             )
         except ImportError:
             raise ForesignError(
@@ -48,7 +67,8 @@ class Postgres(Database):
             ) from None
         except (ArgumentError, ValueError):
             raise ForesignError("database: not an address such as postgresql://user@host/name") from None
-        super().__init__(f"the database {url.database or url.username}", engine)
+        name = url.database or url.username or settings.get("dbname") or settings.get("user")
+        super().__init__(f"the database {name}", engine)
         event.listen(engine, "connect", self._configure)
         self._threads = threading.Lock()
         self._presence: Connection | None = None

@@ -145,6 +145,16 @@ class Pin(SQLModel, table=True):
     offered: str | None
 
 
+class EarlierPin(SQLModel, table=True):
+    """A definition that stays accepted beside a tool's pin, as two versions of a server may share a database."""
+
+    __tablename__ = "earlier_pin"
+
+    capability: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    definition: str
+
+
 class Token(SQLModel, table=True):
     digest: str = Field(primary_key=True)
     name: str = Field(index=True)

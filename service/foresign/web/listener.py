@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import structlog
 import uvicorn
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Router
 from starlette.types import Receive, Scope, Send
@@ -72,12 +73,21 @@ async def serve_routes(
     drain: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     router, origins = Router(routes), Origins(config, listener.getsockname()[0])
+    across_origins = CORSMiddleware(
+        router,
+        allow_origins=[it.rstrip("/").lower() for it in config.allowed_origins],
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        allow_private_network=True,
+        expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
+    )
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         if objection := origins.objection(Headers(scope=scope), by_address=scope["path"] in PROBES):
             refusal = Refusal(objection[0], "forbidden", objection[1])
             return await refusal.respond(incidents, scope)(scope, receive, send)
-        return await router(scope, receive, send)
+        is_for_other_sites = config.allowed_origins and not scope["path"].startswith("/console")
+        return await (across_origins if is_for_other_sites else router)(scope, receive, send)
 
     server = _Uvicorn(
         uvicorn.Config(

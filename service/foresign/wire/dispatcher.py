@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -19,6 +20,7 @@ from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_
 from foresign.model.text import JsonObject, to_json
 from foresign.telemetry import describe_bug
 from foresign.wire.lines import LineReader, Unreadable, parse
+from foresign.wire.requests import Batch
 
 Params = Mapping[str, Any] | None
 
@@ -27,6 +29,7 @@ FLUSH_SECONDS = 5
 BACKLOG_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
+_batched_replies: ContextVar[list[JsonObject] | None] = ContextVar("batched_replies", default=None)
 
 
 class UnreadableReplyError(MCPError):
@@ -121,6 +124,7 @@ class PipeDispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._input: asyncio.ReadTransport | None = None
         self.ended = asyncio.Event()
+        self.takes_batches: Callable[[], bool] = lambda: False
 
     async def run(
         self,
@@ -197,6 +201,12 @@ class PipeDispatcher:
 
     def _send(self, message: JsonObject, params: Params = None) -> None:
         message = {"jsonrpc": "2.0", **message, "params": params} if params else {"jsonrpc": "2.0", **message}
+        if "method" not in message and (replies := _batched_replies.get()) is not None:
+            replies.append(message)
+        else:
+            self._write(message)
+
+    def _write(self, message: object) -> None:
         if not self._output.is_closing():
             self._output.write(f"{to_json(message)}\n".encode())
 
@@ -208,6 +218,12 @@ class PipeDispatcher:
             return None
         if isinstance(message, Unreadable):
             return self._refuse(message, PARSE_ERROR)
+        if isinstance(message, Batch) and self.takes_batches():
+            self._spawn(self._serve_batch(message.messages))
+            return None
+        if isinstance(message, list) and not self._on_unreadable:
+            self._spawn(self._serve_batch([it for it in message if isinstance(it, dict)]))
+            return None
         if not isinstance(message, dict):
             return self._refuse(Unreadable("the message is not a JSON object", None, True), INVALID_REQUEST)
         request_id, method, params = as_request_id(message.get("id")), message.get("method"), message.get("params")
@@ -226,6 +242,17 @@ class PipeDispatcher:
             inbound = Inbound(self, request_id, params)
             self._serving[request_id] = inbound, self._spawn(self._serve(inbound, request_id, method, params))
         return None
+
+    async def _serve_batch(self, messages: list[Any]) -> None:
+        replies: list[JsonObject] = []
+        _batched_replies.set(replies)  # the tasks that serve its requests inherit this
+        before = set(self._tasks)
+        for message in messages:
+            self._receive(message)
+        if serving := self._tasks - before:
+            await asyncio.wait(serving)
+        if replies:
+            self._write(replies)
 
     def _refuse(self, message: Unreadable, code: int) -> None:
         if not message.is_request:

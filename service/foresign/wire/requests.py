@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +14,8 @@ from foresign.wire.lines import EDGE_BYTES, Unreadable, parse
 
 ENVELOPE_BYTES = 64 * 1024
 EXACT_DIGITS = 15
+BATCHING_VERSION = "2025-03-26"
+MAX_BATCH = 100
 
 
 def _exactly(text: str) -> float | Unfit:
@@ -29,12 +32,22 @@ def _exactly(text: str) -> float | Unfit:
 
 
 _decode = msgspec.json.Decoder(float_hook=_exactly).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+@dataclass(frozen=True)
+class Batch:
+    texts: list[bytes]
+
+    @property
+    def messages(self) -> list[Any]:
+        return list(map(_parse, self.texts))
 
 
 def parse_request(data: bytes, argument_bytes: int) -> Any:
     if not _is_too_dense(data, argument_bytes):
-        return _parse(data)
+        return _parse_batch(data) if data.lstrip().startswith(b"[") else _parse(data)
     # Millions of tiny values would take seconds and gigabytes to build, only to be refused.
     with suppress(ValueError, KeyError, RecursionError):
         envelope = _members(data)
@@ -45,6 +58,14 @@ def parse_request(data: bytes, argument_bytes: int) -> Any:
             return message
     problem = f"the message holds more values than fit in {argument_bytes} bytes (limits.argument_bytes)"
     return Unreadable.from_edges(problem, data[:EDGE_BYTES], data[-EDGE_BYTES:])
+
+
+def _parse_batch(data: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        texts = [bytes(it) for it in _items(data)]
+        if 0 < len(texts) <= MAX_BATCH and all(it.startswith(b"{") for it in texts):
+            return Batch(texts)
+    return parse(data)
 
 
 def parse_body(data: bytes, argument_bytes: int, *, exactly: bool) -> Any:

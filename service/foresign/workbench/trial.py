@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from foresign.capabilities.schema import Schema, other_reading
+from foresign.capabilities.schema import Schema, fitted, other_reading
 from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
 from foresign.gate.own_files import OwnFiles
@@ -51,7 +51,9 @@ class Bench:
     async def judge(self, trial: Trial) -> tuple[Decision, Subject | None]:
         try:
             self.config.limits.freeze(trial.arguments)
-            self._schema_of(trial.capability).check(trial.arguments)
+            schema = self._schema_of(trial.capability)
+            if converted := fitted(trial.arguments, schema, trial.capability.server, self.config):
+                trial = replace(trial, arguments=converted.value)
             gather(subject := await self.subject_of(trial))
             if refusal := self._own_files.refusal(subject, self.pack):
                 return refusal, subject

@@ -48,6 +48,8 @@ class AnthropicProvider:
             raise refusal(text)
         if message.stop_reason in ("max_tokens", "model_context_window_exceeded"):
             raise HandlerError(CUT_OFF)
+        if message.stop_reason == "schema_enforcement_failed":
+            raise HandlerError("the model's reply did not match its schema (schema_enforcement_failed); try again")
         return text
 
     async def close(self) -> None:

@@ -92,7 +92,9 @@ class Checked:
 
 def _parse(reply: str, kind: Any) -> Any:
     """Local models often think aloud first, or fence their JSON."""
-    text = reply.rpartition("</think>")[2].strip() if reply.lstrip().startswith("<think>") else reply.strip()
+    text = reply.strip()
+    if text.startswith("<think>") or not text.startswith(("{", "```")):  # a template may have supplied the opening tag
+        text = text.split("</think>", 1)[-1].strip()
     fenced = re.fullmatch(r"```\w*(.*)```", text, re.DOTALL)
     try:
         return TypeAdapter(kind).validate_json(fenced[1] if fenced else text)

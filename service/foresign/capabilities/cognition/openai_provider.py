@@ -1,5 +1,6 @@
 """OpenAI, and any server that speaks its Chat Completions API."""
 
+import re
 from typing import Any
 
 import openai
@@ -7,6 +8,9 @@ import openai
 from foresign.capabilities.cognition.provider import CUT_OFF, RETRIES, Prompt, http_failure, refusal
 from foresign.config import PlanningConfig
 from foresign.errors import HandlerError
+
+NEWER_LIMIT = "max_completion_tokens"
+REASONS = re.compile(r"gpt-[5-9]|o[1-9](-|$)")
 
 
 class OpenAIProvider:
@@ -17,6 +21,11 @@ class OpenAIProvider:
         )
         self._hosted = self._client.base_url.host.endswith(".openai.com")
         self.open_objects = not self._hosted
+        # Most compatible servers know only the older name. OpenAI's reasoning models refuse it, on Azure too.
+        is_openais = (
+            self._hosted or self._client.base_url.host.endswith(".azure.com") or REASONS.match(config.model_name)
+        )
+        self._limit_name = NEWER_LIMIT if is_openais else "max_tokens"
 
     async def complete(self, prompt: Prompt) -> str:
         request: dict[str, Any] = {
@@ -24,18 +33,15 @@ class OpenAIProvider:
             "messages": [{"role": "system", "content": prompt.instructions}],
         }
         request["messages"] += [{"role": turn.role, "content": turn.text} for turn in prompt.turns]
-        if self._hosted:
-            # Left out, `store` follows the account's setting, which by default keeps the request.
-            request |= {"max_completion_tokens": self._config.max_output_tokens, "store": False}
-        else:
-            request["max_tokens"] = self._config.max_output_tokens  # the spelling that every compatible server knows
+        if self._hosted:  # left out, it follows the account's setting, which by default keeps the request
+            request["store"] = False
         if prompt.effort:
             request["reasoning_effort"] = prompt.effort
         if prompt.schema:
             shape = {"name": "reply", "schema": prompt.schema, "strict": self._hosted}
             request["response_format"] = {"type": "json_schema", "json_schema": shape}
         try:
-            choice = (await self._client.chat.completions.create(**request)).choices[0]
+            choice = (await self._send(request)).choices[0]
             if choice.message.refusal or choice.finish_reason == "content_filter":
                 raise refusal(choice.message.refusal)
             if choice.finish_reason == "length":
@@ -48,6 +54,16 @@ class OpenAIProvider:
             raise HandlerError("the provider cannot be reached") from None
         except (openai.APIError, AttributeError, IndexError, TypeError, ValueError):
             raise HandlerError("the provider's reply is not a chat completion; check planning.base_url") from None
+
+    async def _send(self, request: dict[str, Any]) -> Any:
+        limit: dict[str, Any] = {self._limit_name: self._config.max_output_tokens}
+        try:
+            return await self._client.chat.completions.create(**request, **limit)
+        except openai.BadRequestError as error:  # a deployment's name need not show its model
+            if NEWER_LIMIT in limit or NEWER_LIMIT not in str(error.body):
+                raise
+        self._limit_name = NEWER_LIMIT
+        return await self._send(request)
 
     async def close(self) -> None:
         await self._client.close()

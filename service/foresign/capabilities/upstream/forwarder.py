@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import httpx2
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 from mcp_types import SERVER_INFO_META_KEY
 from mcp_types.methods import validate_server_result
@@ -12,7 +11,11 @@ from pydantic import ValidationError
 from foresign.capabilities.binding import Handler
 from foresign.capabilities.registry import ServerState
 from foresign.capabilities.upstream.backchannel import Backchannel
+from foresign.capabilities.upstream.causes import explain, needs_new_connection, was_turned_away
+from foresign.capabilities.upstream.http import StatusError, TooLargeError
+from foresign.capabilities.upstream.patience import Patience
 from foresign.capabilities.upstream.session import Session
+from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError, OutcomeUnknownError, ProtocolError
 from foresign.model.call import Call, Channel
 from foresign.model.capability import Capability, Kind
@@ -20,17 +23,18 @@ from foresign.model.text import JsonObject
 from foresign.wire.dispatcher import UnreadableReplyError
 
 MAX_WATCHED = 1000
+OF_THE_HOP = (SERVER_INFO_META_KEY, "io.modelcontextprotocol/related-task", "foresign/decision")
 FORGOTTEN = "it forgot its session"
 
 
 class Forwarder:
-    def __init__(self, state: ServerState, timeout: float, on_watch: Callable[[], None]) -> None:
+    def __init__(self, state: ServerState, config: UpstreamConfig, on_watch: Callable[[], None]) -> None:
         self.session: Session | None = None
         self.backchannel = Backchannel()
         self.watched: set[str] = set()
         """The resources that some caller has subscribed to."""
         self._state = state
-        self._timeout = timeout
+        self._config = config
         self._on_watch = on_watch
 
     def handler_for(self, capability: Capability) -> Handler:
@@ -60,23 +64,28 @@ class Forwarder:
         session, upstream = self.session, f"the upstream {self._state.name}"
         if session is None or not self._state.still_offers(capability):
             raise HandlerError(f"{upstream} is not connected or has changed this tool, so the call was not sent")
-        suspicions = session.wire.session.suspicions
+        suspicions, patience = session.wire.session.suspicions, Patience(channel, self._config)
         try:
-            with self.backchannel.during(call, channel):
-                return await self._exchange(session, capability, call.arguments, channel)
+            with self.backchannel.during(call, patience):
+                async with patience.clock:
+                    return await self._exchange(session, capability, call.arguments, patience)
         except SessionNotFoundError:
             # By the protocol, 404 for a session that is gone means that the request was turned away unread.
             if self.session is session and not await session.is_forgotten():
                 raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
             self.lose(session, FORGOTTEN)
             raise
-        except RequestTimeoutError:
+        except (RequestTimeoutError, TimeoutError):
             session.in_doubt.set()
-            raise OutcomeUnknownError(f"{upstream} did not answer within {self._timeout:g} s") from None
+            raise OutcomeUnknownError(f"{upstream} did not answer within {patience.limit}") from None
         except ConnectionClosedError as error:
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                self.lose(session, "it cannot be reached")
-                raise HandlerError(f"{upstream} cannot be reached, so the call was not sent") from None
+            cause = explain(error, self._state.name, self._config)
+            if was_turned_away(error):
+                if needs_new_connection(error):
+                    self.lose(session, cause)
+                raise HandlerError(f"{upstream} did not take the call: {cause}") from None
+            if isinstance(error.__cause__, StatusError | TooLargeError):
+                raise OutcomeUnknownError(f"{upstream} failed: {cause}") from None
             if session.wire.ended.is_set():
                 self.lose(session, "it closed the connection")
             raise OutcomeUnknownError(f"{upstream} closed the connection during the call") from None
@@ -89,7 +98,9 @@ class Forwarder:
                 if await session.is_forgotten():
                     self.lose(session, FORGOTTEN)
                 raise OutcomeUnknownError(f"{upstream} answered with HTTP 400, and spoke of its session") from None
-            raise ProtocolError(error.code, error.message, error.data) from None
+            raise ProtocolError(error.code, *session.wire.session.as_sent([error.message, error.data])) from None
+        finally:
+            patience.is_running = False
 
     async def _exchange(
         self, session: Session, capability: Capability, given: JsonObject, channel: Channel
@@ -99,7 +110,10 @@ class Forwarder:
             method, params = "tools/call", {"name": capability.tool, "arguments": given}
         elif method == "resources/subscribe":
             return await self._watch(session, given["uri"])
-        result = await session.converse(method, params, channel, capability.input_schema)
+        if capability.is_task:
+            result = await session.run_task(params, channel)
+        else:
+            result = await session.converse(method, params, channel, capability.input_schema)
         if method == "tools/call":
             result.setdefault("content", [])
         validate_server_result(method, session.version, result)
@@ -120,6 +134,6 @@ def _without_envelope(result: JsonObject) -> JsonObject:
     """Drop what describes the hop rather than the result, and anything that poses as Foresign's own word."""
     kept = {name: value for name, value in result.items() if name not in ("resultType", "ttlMs", "cacheScope", "_meta")}
     meta = result.get("_meta") or {}
-    if meta := {key: it for key, it in meta.items() if key != SERVER_INFO_META_KEY and key != "foresign/decision"}:
+    if meta := {key: it for key, it in meta.items() if key not in OF_THE_HOP}:
         kept["_meta"] = meta
     return kept

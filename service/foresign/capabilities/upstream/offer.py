@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 import mcp_types as types
@@ -15,26 +16,42 @@ from foresign.capabilities.binding import Binding, Handler
 from foresign.capabilities.methods import METHODS, methods_of
 from foresign.capabilities.registry import Offer
 from foresign.capabilities.upstream.session import Session
+from foresign.capabilities.upstream.transports import path_context
+from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError
-from foresign.model.capability import Capability, Kind, PathContext
+from foresign.model.capability import Capability, Kind
+from foresign.model.definition import INSTRUCTIONS
 from foresign.model.text import JsonObject, shorten
 
 MAX_NAME = 200
 
 
 async def read_offer(
-    session: Session, server: str, where: PathContext, handler_for: Callable[[Capability], Handler]
+    session: Session, server: str, config: UpstreamConfig, handler_for: Callable[[Capability], Handler]
 ) -> Offer:
-    offer = Offer()
+    offer, where = Offer(), path_context(config)
+
+    def capability_of(definition: JsonObject) -> Capability:
+        exemptions = (it.partition(":") for it in config.unpinned)
+        unpinned = frozenset(field for tool, _, field in exemptions if fnmatchcase(definition["name"], tool))
+        return Capability(
+            server, definition["name"], definition, paths=where, kind=Kind.UPSTREAM_TOOL, unpinned=unpinned
+        )
+
+    if session.instructions:
+        offer.instructions = capability_of({"name": INSTRUCTIONS, "description": session.instructions})
     bindings: dict[str, Binding] = {}
     for definition in await session.list_all("tools/list", "tools") if "tools" in session.offers else []:
         name = shorten(str(definition.get("name") if isinstance(definition, dict) else None), MAX_NAME)
         try:
-            _check_tool(definition, name, taken=name in bindings or name in METHODS)
-            capability = Capability(server, name, definition, paths=where, kind=Kind.UPSTREAM_TOOL)
-            bindings[name] = Binding(capability, handler_for(capability))
+            _check_name(definition, name, taken=name in bindings or name in METHODS or name == INSTRUCTIONS)
+            capability = capability_of(definition)
+            _check_tool(capability, session)
+            bindings[name] = _listable(Binding(capability, handler_for(capability)))
         except ValueError as error:
             offer.rejected[ascii(name)[1:-1]] = str(error)
+        except RecursionError:
+            offer.rejected[ascii(name)[1:-1]] = "its definition is nested too deeply"
     bindings |= {it.tool: Binding(it, handler_for(it)) for it in methods_of(server, session.offers, where)}
     offer.bindings = list(bindings.values())
     offer.prompts = await _entries(session, "prompts/list", "prompts", types.Prompt)
@@ -43,20 +60,33 @@ async def read_offer(
     return offer
 
 
-def _check_tool(definition: Any, name: str, *, taken: bool) -> None:
-    """A client may drop the whole list over one tool that it cannot parse."""
-    try:
-        listing = {"tools": [definition], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-        validate_server_result("tools/list", LATEST_MODERN_VERSION, listing)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"its definition is malformed at {'.'.join(map(str, first['loc'][2:]))}") from None
+def _check_name(definition: Any, name: str, *, taken: bool) -> None:
+    if not isinstance(definition, dict) or not isinstance(definition.get("name"), str):
+        raise ValueError("its definition is malformed at name")
     if name != definition["name"] or not name or not name.isprintable():
         raise ValueError("its name is empty, unprintable or too long")
     if taken:
         raise ValueError("its name is already taken")
-    if problem := find_invalid_x_mcp_header(definition["inputSchema"]):
+
+
+def _check_tool(capability: Capability, session: Session) -> None:
+    if not isinstance(capability.input_schema, dict):
+        raise ValueError("its definition is malformed at inputSchema")
+    if problem := find_invalid_x_mcp_header(capability.input_schema):
         raise ValueError(shorten(problem))
+    if capability.is_task and "tasks" not in session.offers:
+        raise ValueError("it runs only as a task, and its server offers none")
+
+
+def _listable(binding: Binding) -> Binding:
+    """A client may drop the whole list over one tool that it cannot parse."""
+    try:
+        listing = {"tools": [binding.listed], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        validate_server_result("tools/list", LATEST_MODERN_VERSION, listing)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"its definition is malformed at {'.'.join(map(str, first['loc'][2:]))}") from None
+    return binding
 
 
 async def _entries(session: Session, method: str, key: str, kind: type[BaseModel]) -> list[JsonObject]:

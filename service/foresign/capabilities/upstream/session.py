@@ -2,8 +2,11 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Any
 
+import anyio
+from mcp.client.oauth import OAuthError
 from mcp.client.session import ClientSession
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
@@ -11,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
+    CONNECTION_CLOSED,
     LOG_LEVEL_META_KEY,
     PROTOCOL_VERSION_META_KEY,
     UNSUPPORTED_PROTOCOL_VERSION,
@@ -19,6 +23,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from foresign import __version__
+from foresign.capabilities.upstream.http import StatusError
 from foresign.capabilities.upstream.transports import Wire
 from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError, OutcomeUnknownError
@@ -31,6 +36,7 @@ MAX_PAGES = 1000
 MAX_ROUNDS = 20
 IDLE_SECONDS = 1
 PING_SECONDS = 2
+TASK_POLL_SECONDS = 0.5
 # Only whether the caller has each of these goes upstream. Any other value would be data that no rule has seen.
 PASSED_OFFERS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 
@@ -41,7 +47,7 @@ async def negotiate(session: ClientSession) -> None:
         await session.discover()
         return
     except (MCPError, ValidationError, RuntimeError) as error:
-        if isinstance(error, ConnectionClosedError) and error.__cause__:
+        if isinstance(error, ConnectionClosedError) and not isinstance(error.__cause__, StatusError | None):
             raise  # a network's fault says nothing of the upstream
     try:
         await session.initialize()
@@ -60,6 +66,7 @@ class Session:
         self.modern = self.version in MODERN_PROTOCOL_VERSIONS
         offers = negotiated.server_capabilities
         self.offers: JsonObject = offers.model_dump(by_alias=True, exclude_none=True) if offers else {}
+        self.instructions = negotiated.instructions
         self.in_doubt = asyncio.Event()
         """Set when a call has timed out."""
         self._config = config
@@ -74,9 +81,12 @@ class Session:
             params = {**params, "_meta": {**envelope, CLIENT_CAPABILITIES_META_KEY: {}, **params.get("_meta", {})}}
         if self._config.url:
             options["headers"] = self._headers(method, params, schema)
-        result = await self.wire.dispatcher.send_raw_request(method, params, options)
+        try:
+            result = await self.wire.dispatcher.send_raw_request(method, params, options)
+        except OAuthError as error:  # as the SDK reports every other request that it could not send
+            raise ConnectionClosedError(CONNECTION_CLOSED, "the request has no token") from error
         self._last_used = time.monotonic()
-        return result
+        return self.wire.session.as_sent(result)
 
     @property
     def may_be_forgotten(self) -> bool:
@@ -93,7 +103,7 @@ class Session:
 
     async def converse(self, method: str, params: JsonObject, channel: Channel, schema: JsonObject) -> JsonObject:
         """Make one call, relaying each round of questions. However many there are, it stays one governed call."""
-        options: CallOptions = {"on_progress": channel.progress} if channel.wants_progress else {}
+        options: Any = {"on_progress": channel.progress, "timeout": None}  # the channel keeps the time
         meta: JsonObject = dict(channel.trace)
         if not self.modern:
             return await self.request(method, {**params, "_meta": meta} if meta else params, options)
@@ -112,17 +122,41 @@ class Session:
             reply = await self._answer(result, channel)
         raise OutcomeUnknownError(f"the upstream still had questions after the limit of {MAX_ROUNDS} rounds")
 
+    async def run_task(self, params: JsonObject, channel: Channel) -> JsonObject:
+        """Wait for a tool that runs only as a task. A task that still works counts as progress."""
+        started = await self.converse("tools/call", {**params, "task": {}}, channel, {})
+        if not isinstance(task := started.get("task"), dict):
+            return started
+        which, waited = {"taskId": task.get("taskId")}, 0
+        try:
+            while task.get("status") == "working":
+                await channel.progress(waited := waited + 1, None, task.get("statusMessage"))
+                await asyncio.sleep(TASK_POLL_SECONDS)
+                task = await self.request("tasks/get", which)
+            return await self.converse("tasks/result", which, channel, {})
+        except asyncio.CancelledError:
+            with anyio.CancelScope(shield=True), suppress(MCPError):
+                await self.request("tasks/cancel", which, {"timeout": PING_SECONDS})
+            raise
+
     async def list_all(self, method: str, key: str) -> list[Any]:
         items: list[Any] = []
-        params: JsonObject = {}
+        cursor = None
         for _ in range(MAX_PAGES):
-            page = await self.request(method, params)
-            if not isinstance(page.get(key), list):
-                raise HandlerError(f"its answer to {method} has no list of {key}")
-            items += page[key]
-            if not page.get("nextCursor"):
+            try:
+                page = await self.request(method, {} if cursor is None else {"cursor": cursor})
+            except MCPError as error:
+                if cursor != "" or type(error) is not MCPError:
+                    raise
                 return items
-            params = {"cursor": page["nextCursor"]}
+            if not isinstance(entries := page.get(key), list):
+                raise HandlerError(f"its answer to {method} has no list of {key}")
+            # An empty cursor is a cursor. But some servers end a list with one, and refuse it or start again.
+            if cursor == "" and (not entries or entries[0] in items):
+                return items
+            items += entries
+            if (cursor := page.get("nextCursor")) is None:
+                return items
         raise HandlerError(f"its answer to {method} runs past the limit of {MAX_PAGES} pages")
 
     async def _answer(self, result: JsonObject, channel: Channel) -> JsonObject:

@@ -3,25 +3,26 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
-import httpx2
 import mcp_types as types
 import structlog
 from mcp.client.session import ClientSession
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
 from foresign.capabilities.registry import ServerState, wait_at_most
+from foresign.capabilities.sign_ins import sign_in_of
+from foresign.capabilities.upstream.causes import UNREAD, explain, status_of
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
 from foresign.capabilities.upstream.session import CLIENT_INFO, PING_SECONDS, Session, negotiate
-from foresign.capabilities.upstream.transports import connect, path_context
-from foresign.config import Limits, UpstreamConfig
+from foresign.capabilities.upstream.transports import connect
+from foresign.config import Config, UpstreamConfig
 from foresign.errors import ForesignError, first_cause
-from foresign.model.capability import Capability, Kind
+from foresign.model.capability import Capability
 from foresign.model.clock import new_id
-from foresign.model.text import shorten
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 30
 LIST_CHANGES = (
@@ -35,21 +36,22 @@ class Upstream:
     def __init__(
         self,
         state: ServerState,
-        config: UpstreamConfig,
-        limits: Limits,
+        config: Config,
         pin: Callable[[list[Capability]], Awaitable[None]] | None = None,
     ) -> None:
         self._state = state
-        self._config = config
-        self._limits = limits
+        self._config = config.upstreams[state.name]
+        self._limits = config.limits
+        self._sign_in = partial(sign_in_of, state.name, config)
+        self._explain = partial(explain, name=state.name, config=self._config)
         self._pin = pin
         self._listen_again = asyncio.Event()
-        self._forwarder = Forwarder(state, config.timeout, self._listen_again.set)
+        self._forwarder = Forwarder(state, self._config, self._listen_again.set)
         self._connected = False
 
     async def supervise(self) -> None:
         """Runs until cancelled. No fault of the upstream's escapes it."""
-        pause = SHORTEST_PAUSE
+        pause, logged = SHORTEST_PAUSE, None
         while True:
             self._connected = False
             problem = await self._try(self._config)
@@ -58,9 +60,10 @@ class Upstream:
             if self._connected:
                 pause = SHORTEST_PAUSE
             else:
-                self._state.report(_explain(problem))
+                self._state.report(self._explain(problem))
                 pause = min(pause * 2, LONGEST_PAUSE)
-            logger.warning("an upstream is down", upstream=self._state.name, cause=self._state.problem)
+            if self._connected or self._state.problem != logged:
+                logger.warning("an upstream is down", upstream=self._state.name, cause=(logged := self._state.problem))
             await asyncio.sleep(SHORTEST_PAUSE)
             await wait_at_most(self._state.wanted, pause - SHORTEST_PAUSE)
             self._state.connecting()
@@ -78,7 +81,7 @@ class Upstream:
         back = self._forwarder.backchannel
         with anyio.fail_after(config.start_timeout) as starting:
             async with (
-                connect(config, self._limits.message_bytes) as wire,
+                connect(config, self._limits.message_bytes, await self._sign_in()) as wire,
                 # No roots: a server would apply one caller's folders to every caller, over its own configuration.
                 ClientSession(
                     dispatcher=wire.dispatcher,
@@ -92,6 +95,7 @@ class Upstream:
             ):
                 handshake_only = config.protocol == "handshake" or config.transport == "sse"
                 await (negotiated.initialize() if handshake_only else negotiate(negotiated))
+                wire.on_negotiated()
                 session = self._forwarder.session = Session(wire, negotiated, config)
                 try:
                     await self._publish(session)
@@ -105,11 +109,11 @@ class Upstream:
                 helpers.cancel_scope.cancel()
 
     async def _publish(self, session: Session) -> None:
-        offer = await read_offer(session, self._state.name, path_context(self._config), self._forwarder.handler_for)
+        offer = await read_offer(session, self._state.name, self._config, self._forwarder.handler_for)
         for tool in offer.rejected.keys() - self._state.rejected.keys():
             logger.warning("a tool is unusable", upstream=self._state.name, tool=tool, cause=offer.rejected[tool])
         if self._pin:
-            await self._pin([it.capability for it in offer.bindings if it.capability.kind is Kind.UPSTREAM_TOOL])
+            await self._pin(offer.to_pin)
         if self._forwarder.session is session:
             self._state.publish(offer)
 
@@ -120,7 +124,7 @@ class Upstream:
                 await self._publish(session)
             except (MCPError, ForesignError) as error:
                 logger.warning(
-                    "an upstream's lists could not be read", upstream=self._state.name, cause=_explain(error)
+                    "an upstream's lists could not be read", upstream=self._state.name, cause=self._explain(error)
                 )
             await asyncio.sleep(0.05)
 
@@ -178,19 +182,10 @@ def _older_way(config: UpstreamConfig, problem: BaseException) -> UpstreamConfig
     """Some old servers exit at a request that they do not know, and many an address is a legacy SSE endpoint."""
     if config.command and config.protocol == "auto" and isinstance(problem, ConnectionClosedError):
         return config.model_copy(update={"protocol": "handshake"})
-    if config.url and config.transport == "http" and type(problem) is MCPError:
+    if (
+        config.url
+        and config.transport == "http"
+        and (type(problem) is MCPError or status_of(problem) not in (None, *UNREAD))
+    ):
         return config.model_copy(update={"transport": "sse"})
     return None
-
-
-def _explain(error: BaseException | None) -> str:
-    """Never with the address, which may hold a credential."""
-    if isinstance(error, TimeoutError | RequestTimeoutError):
-        return "it timed out while starting"
-    if isinstance(error, httpx2.HTTPStatusError):
-        return f"it answered with HTTP {error.response.status_code}"
-    if isinstance(error, httpx2.HTTPError) or (error and isinstance(error.__cause__, httpx2.HTTPError)):
-        return "it cannot be reached"
-    if isinstance(error, ConnectionClosedError):
-        return "it closed the connection while starting"
-    return shorten(str(error).partition("\n")[0]) or type(error).__name__

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
+from foresign.capabilities.upstream.http import HttpSession, UpstreamClient
+from foresign.capabilities.upstream.stderr import Stderr
 from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError
 from foresign.model.capability import PathContext
@@ -22,16 +24,11 @@ from foresign.processes import Child
 from foresign.wire.dispatcher import PipeDispatcher
 
 CONNECT_SECONDS = 10
-IDLE_SSE_SECONDS = 24 * 3600
-
-
-@dataclass
-class HttpSession:
-    """What HTTP replies have shown about the upstream's session."""
-
-    exists: bool = False
-    suspicions: int = 0
-    """How many replies have seemed to say that it is forgotten."""
+INHERITED = frozenset(
+    "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_USE_ENV_PROXY SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE"  # noqa: SIM905
+    " CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT UV_NATIVE_TLS NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA"
+    " LANG LC_ALL TMPDIR TZ".split()
+)
 
 
 @dataclass(frozen=True)
@@ -39,19 +36,22 @@ class Wire:
     dispatcher: Dispatcher[Any]
     ended: asyncio.Event
     session: HttpSession = field(default_factory=HttpSession)
+    on_negotiated: Callable[[], None] = lambda: None
 
 
-def connect(config: UpstreamConfig, max_bytes: int) -> AbstractAsyncContextManager[Wire]:
-    opener = _stdio if config.command else _sse if config.transport == "sse" else _streamable_http
-    return opener(config, max_bytes)
+def connect(config: UpstreamConfig, max_bytes: int, auth: httpx2.Auth | None) -> AbstractAsyncContextManager[Wire]:
+    return _stdio(config, max_bytes) if config.command else _over_http(config, max_bytes, auth)
 
 
 @asynccontextmanager
 async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
     # It gets a few harmless variables and its own `env`: never Foresign's secrets or another upstream's.
-    environment = {**get_default_environment(), **config.env}
+    inherited = {name: value for name, value in os.environ.items() if name.upper() in INHERITED}
+    environment, stderr = {**get_default_environment(), **inherited, **config.env}, Stderr()
     try:
-        child = Child([config.command or "", *config.args], env=environment, cwd=config.cwd, pipes=True)
+        with stderr.sink:
+            command = [os.path.expanduser(config.command or ""), *config.args]  # noqa: ASYNC240
+            child = Child(command, env=environment, cwd=config.cwd, pipes=True, stderr=stderr.sink)
     except (OSError, ValueError) as error:
         raise HandlerError(f"its command cannot be started ({error})") from None
     dispatcher = PipeDispatcher(*child.pipes, max_bytes=max_bytes)
@@ -62,7 +62,7 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
 
     watcher = asyncio.create_task(end_with_the_process())
     try:
-        yield Wire(dispatcher, dispatcher.ended)
+        yield Wire(dispatcher, dispatcher.ended, on_negotiated=stderr.negotiated)
     finally:
         watcher.cancel()
         with closing(dispatcher), anyio.CancelScope(shield=True):
@@ -70,36 +70,26 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
 
 
 @asynccontextmanager
-async def _streamable_http(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
-    session = HttpSession()
-
-    async def note_session(response: httpx2.Response) -> None:
-        """The protocol says 404 for a session that is forgotten. Many servers say 400, which proves nothing."""
-        if "mcp-session-id" in response.request.headers and response.request.method == "POST":
-            body = (await response.aread()).lower() if response.status_code == 400 else b""
-            session.exists = True
-            session.suspicions += b"session" in body or b"not initialized" in body
-
-    client = httpx2.AsyncClient(
+async def _over_http(config: UpstreamConfig, max_bytes: int, auth: httpx2.Auth | None) -> AsyncIterator[Wire]:
+    session, url, is_streamable = HttpSession(), config.url or "", config.transport == "http"
+    client = UpstreamClient(
+        session,
+        max_bytes,
+        is_streamable=is_streamable,
+        auth=auth,
         headers=config.headers,
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
         limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [note_session]},
     )
-    transport = streamable_http_client(
-        config.url or "", http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
-    )
-    async with client, transport as streams:
-        yield replace(_over_streams(*streams), session=session)
-
-
-@asynccontextmanager
-async def _sse(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
-    transport = sse_client(
-        config.url or "", config.headers, CONNECT_SECONDS, IDLE_SSE_SECONDS, max_sse_event_size=max_bytes
-    )
-    async with transport as streams:
-        yield _over_streams(*streams)
+    async with AsyncExitStack() as stack:
+        if is_streamable:
+            await stack.enter_async_context(client)
+            transport = streamable_http_client(
+                url, http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
+            )
+        else:
+            transport = sse_client(url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=max_bytes)
+        yield replace(_over_streams(*await stack.enter_async_context(transport)), session=session)
 
 
 def _over_streams(source: Any, sink: Any) -> Wire:
@@ -117,8 +107,9 @@ def _over_streams(source: Any, sink: Any) -> Wire:
 
 def path_context(config: UpstreamConfig) -> PathContext:
     """Without `path_root`, a relative path may start at the server's folder or at any folder that it was given."""
-    local = bool(config.command) or httpx2.URL(config.url or "").host in ("localhost", "127.0.0.1", "::1")
-    if config.path_root or config.url:
+    is_here = bool(config.command) or httpx2.URL(config.url or "").host in ("localhost", "127.0.0.1", "::1")
+    local = config.paths == "local" if config.paths else is_here
+    if config.path_root or config.url or not local:
         return PathContext((str(config.path_root),) if config.path_root else (), local)
     named = (config.cwd / os.path.expanduser(argument.rpartition("=")[2]) for argument in config.args if argument)
     folders = [os.path.normpath(path) for path in named if os.path.isdir(path)]

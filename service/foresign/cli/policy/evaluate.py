@@ -12,13 +12,13 @@ from foresign.cli.common import (
     JsonOption,
     print_fields,
     print_json,
-    readable_json,
     run,
     say,
     warn,
 )
 from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
 from foresign.errors import ForesignError
+from foresign.model.text import readable_json
 
 if TYPE_CHECKING:
     from foresign.config import Config

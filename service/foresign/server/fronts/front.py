@@ -11,6 +11,7 @@ from foresign.app.services import Services
 from foresign.errors import ArgumentError
 from foresign.model.arguments import Unfit
 from foresign.model.call import Channel, data_result
+from foresign.model.definition import plainest
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
 
@@ -50,7 +51,7 @@ class Front(ABC, Generic[ArgumentsT]):
             "name": self.name,
             "title": self.title,
             "description": self.description,
-            "inputSchema": _plain(schema, schema.get("$defs", {})),
+            "inputSchema": plainest(_plain(schema, schema.get("$defs", {}))),
             "annotations": self.annotations,
         }
 

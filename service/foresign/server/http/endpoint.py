@@ -23,13 +23,14 @@ from foresign.model.arguments import Unfit
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject
 from foresign.server.channel import Context, Peer
+from foresign.server.http.batches import serve_batch
 from foresign.server.http.calls import Calls
 from foresign.server.http.rate import RateLimit
 from foresign.server.http.sessions import SESSION_HEADER, Session, Sessions, as_user
 from foresign.server.protocol import ForesignServer
 from foresign.web.listener import Refusal
 from foresign.wire.lines import Unreadable
-from foresign.wire.requests import parse_request
+from foresign.wire.requests import BATCHING_VERSION, Batch, parse_request
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 LARGE_BODY = 64 * 1024
@@ -81,6 +82,8 @@ class McpEndpoint:
                     body, message = await self._read(request, principal)
                 except ClientDisconnect:
                     return None
+                if isinstance(message, Batch) and session and session.version == BATCHING_VERSION:
+                    return await serve_batch(message, lambda one, to: self(scope, _replaying(one, receive), to), send)
                 receive = _replaying(body, receive)
             scope["foresign"], scope["user"] = _Known(principal, session, message), as_user(principal.id)
             if await self._calls.handle(request, send, message, session):
@@ -135,7 +138,9 @@ class McpEndpoint:
 
     async def metadata(self, request: Request) -> Response:
         """RFC 9728: where a client gets its token."""
-        issuers = {"authorization_servers": [self._config.oidc.issuer]} if self._config.oidc else {}
+        issuers = (
+            {"authorization_servers": [it.issuer], "scopes_supported": it.scopes} if (it := self._config.oidc) else {}
+        )
         resource = {"resource": f"{self.base_url(request)}/mcp", "resource_name": "Foresign"}
         return JSONResponse({**resource, **issuers, "bearer_methods_supported": ["header"]})
 
@@ -145,6 +150,7 @@ class McpEndpoint:
             principal = await self._authenticator.authenticate(authorization)
         except AuthenticationError as error:
             challenge = f'Bearer resource_metadata="{self.base_url(Request(scope))}{METADATA_PATH}/mcp"'
+            challenge += f', scope="{" ".join(it.scopes)}"' if (it := self._config.oidc) and it.scopes else ""
             challenge += ', error="invalid_token"' if authorization else ""
             return Refusal(401, "authentication", error.message, error.principal, {"WWW-Authenticate": challenge})
         except StoreError:

@@ -44,6 +44,10 @@ class Session:
     last_used: float = field(default_factory=time.monotonic)
     _runner: ServerRunner[Any] | None = None
 
+    @property
+    def version(self) -> str | None:
+        return self.peer.session.protocol_version if self.peer.session else None
+
     def runner(self) -> ServerRunner[Any] | None:
         """None until the client is initialised."""
         if self._runner is None and (opened := self.peer.session):

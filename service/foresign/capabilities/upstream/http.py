@@ -1,0 +1,111 @@
+"""The HTTP client under the SDK's transports. It keeps what they would lose: a status, a session's state, odd text."""
+
+import json
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import httpx2
+
+from foresign.model.secrets import HIDDEN
+
+T = TypeVar("T")
+
+# JavaScript servers send half of a surrogate pair when they cut a string, and the SDK's parser refuses one.
+ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(d[89a-f]\w\w))", re.IGNORECASE)
+STAND_IN = re.compile(r"\\(?:\\|ufdd0(d[89a-f]\w\w))", re.IGNORECASE)
+MEANT_FOR_THE_SDK = (400, 404, 405)
+
+
+class StatusError(httpx2.RequestError):
+    """As a `RequestError`, it fails only its own request, and reaches the sender as the cause."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code}")
+        self.response = response
+
+
+class TooLargeError(httpx2.ReadError):
+    pass
+
+
+@dataclass
+class HttpSession:
+    """What HTTP replies have shown about the upstream's session."""
+
+    exists: bool = False
+    suspicions: int = 0
+    """How many replies have seemed to say that it is forgotten."""
+    has_stand_ins: bool = False
+
+    def as_sent(self, value: T) -> T:
+        if not self.has_stand_ins:
+            return value
+        return cast(T, json.loads(STAND_IN.sub(lambda it: f"\\u{it[1]}" if it[1] else it[0], json.dumps(value))))
+
+
+class UpstreamClient(httpx2.AsyncClient):
+    def __init__(self, session: HttpSession, max_bytes: int, *, is_streamable: bool, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._session = session
+        self._max_bytes = max_bytes
+        self._is_streamable = is_streamable
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        sent = await super().send(request, **{**options, "stream": True})
+        token = sent.request.headers.get("authorization", "").partition(" ")[2] if self.auth else ""
+        headers = [it for it in sent.headers.multi_items() if it[0] not in ("content-encoding", "content-length")]
+        body = _Body(sent, self._session, self._max_bytes, token.encode())
+        response = httpx2.Response(sent.status_code, headers=headers, stream=body, request=sent.request)
+        response.next_request = sent.next_request
+        if response.is_error or not options.get("stream"):
+            await response.aread()
+        if self._is_streamable and request.method == "POST":
+            self._examine(response)
+        return response
+
+    def _examine(self, response: httpx2.Response) -> None:
+        status, body = response.status_code, response.content.lower() if response.is_error else b""
+        if "mcp-session-id" in response.request.headers:
+            # The protocol says 404 for a session that is forgotten. Many servers say 400, which proves nothing.
+            self._session.exists = True
+            self._session.suspicions += status == 400 and (b"session" in body or b"not initialized" in body)
+        has_own_words = b'"jsonrpc"' in body and status not in (401, 429)
+        is_request = b'"id"' in response.request.content[:100]
+        if response.is_error and status not in MEANT_FOR_THE_SDK and is_request and not has_own_words:
+            raise StatusError(response)
+
+
+class _Body(httpx2.AsyncByteStream):
+    """Line by line, so that no escape is cut in two. A server that quotes its access token is not repeated."""
+
+    def __init__(self, response: httpx2.Response, session: HttpSession, max_bytes: int, token: bytes) -> None:
+        self._response = response
+        self._session = session
+        self._max_bytes = max_bytes
+        self._token = token
+        self._is_endless = response.headers.get("content-type", "").startswith("text/event-stream")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        unfinished = bytearray()
+        async for chunk in self._response.aiter_bytes():
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if self._is_endless else 0
+            if end:
+                yield self._readable(bytes(unfinished + chunk[:end]))
+                unfinished.clear()
+            unfinished += chunk[end:]
+            if len(unfinished) > self._max_bytes:
+                raise TooLargeError("its answer is larger than the limit (limits.message_bytes)")
+        yield self._readable(bytes(unfinished))
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+    def _readable(self, lines: bytes) -> bytes:
+        lines = lines.replace(self._token, HIDDEN.encode()) if self._token else lines
+        return ESCAPE.sub(self._stand_in, lines) if b"\\ud" in lines or b"\\uD" in lines else lines
+
+    def _stand_in(self, escape: re.Match[bytes]) -> bytes:
+        self._session.has_stand_ins |= bool(escape[1])
+        return b"\\ufdd0" + escape[1] if escape[1] else escape[0]

@@ -1,0 +1,51 @@
+"""Passing on what an upstream prints, less its complaints about being asked which protocol it speaks."""
+
+import os
+import re
+import threading
+from contextlib import suppress
+
+COMPLAINT = re.compile(rb"Failed to validate request|server/discover|errors? for (?:\n.*)?ClientRequest")
+ITS_DETAILS = re.compile(rb"(?s).*(?:pydantic|server/discover)[^\n]*\n(?: {8,}[^\n]*\n)*")
+MAX_HELD_BYTES = 1024 * 1024
+
+
+class Stderr:
+    """Older Python servers answer `server/discover` with a hundred lines of validation errors."""
+
+    def __init__(self) -> None:
+        reading, writing = os.pipe()
+        self.sink = open(writing, "wb", buffering=0)  # noqa: SIM115
+        self._is_negotiating = True
+        self._held = b""
+        self._lock = threading.Lock()
+        threading.Thread(target=self._relay, args=[reading], daemon=True).start()
+
+    def negotiated(self) -> None:
+        threading.Timer(0.2, self._release).start()  # its last lines may still be in the pipe
+
+    def _relay(self, reading: int) -> None:
+        with open(reading, "rb", buffering=0) as source:
+            while chunk := source.read(65536):
+                with self._lock:
+                    if self._is_negotiating and not self._held and (found := COMPLAINT.search(chunk)):
+                        start = chunk.rfind(b"\n", 0, found.start()) + 1
+                        chunk, self._held = chunk[:start], chunk[start:]
+                    elif self._held:
+                        chunk, self._held = b"", self._held + chunk
+                    _print(chunk)
+                if len(self._held) > MAX_HELD_BYTES:
+                    self._release()
+        self._release()
+
+    def _release(self) -> None:
+        with self._lock:
+            complaint = ITS_DETAILS.match(self._held)
+            _print(self._held[complaint.end() if complaint else 0 :])
+            self._is_negotiating, self._held = False, b""
+
+
+def _print(data: bytes) -> None:
+    with suppress(OSError):
+        while data:
+            data = data[os.write(2, data) :]

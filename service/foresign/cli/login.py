@@ -1,0 +1,123 @@
+"""foresign login and logout"""
+
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, say, warn
+from foresign.errors import CheckFailedError, ForesignError, did_you_mean
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
+
+UpstreamArgument = Annotated[str, typer.Argument(metavar="UPSTREAM", help="Its name in foresign.toml.")]
+
+
+def login(
+    name: UpstreamArgument,
+    browser: Annotated[bool, typer.Option(help="Open this machine's browser. Without, use one anywhere.")] = True,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Sign in to an upstream with OAuth. Every principal then shares that sign-in."""
+    from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
+
+    from foresign.capabilities.sign_ins import FOR_REGISTERED_CLIENTS
+
+    try:
+        renews = run(_sign_in(_auth_for(name, config_file), browser))
+    except PreRegistrationRequiredError as error:
+        raise CheckFailedError(
+            f"{error.issuer} does not let a client register itself",
+            advice=f"register one there with the redirect address {FOR_REGISTERED_CLIENTS},"
+            f" and set `issuer` and `client_id` under [upstreams.{name}.oauth]",
+        ) from None
+    except OAuthError as error:
+        raise CheckFailedError(f"the sign-in to {name} failed: {_with_cause(error)}") from None
+    say(f"Signed in to {name}. Every principal shares this sign-in, and a running Foresign takes it up by itself.")
+    if not renews:
+        say("The server gave no refresh token, so you must sign in again when this one expires.")
+
+
+def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Delete an upstream's tokens, and ask their issuer to revoke them."""
+    from mcp.client.oauth import OAuthError
+
+    async def sign_out(auth: "UserAuth") -> str:
+        had_tokens, is_revoked = await auth.get_tokens(), await auth.delete_tokens()
+        if not had_tokens:
+            return f"There was no sign-in to {name}."
+        return f"Signed out of {name}." + (
+            "" if is_revoked else " Its issuer did not confirm that the tokens are void."
+        )
+
+    try:
+        say(run(sign_out(_auth_for(name, config_file, signing_in=False))))
+    except OAuthError as error:
+        raise CheckFailedError(f"the tokens of {name} could not be deleted: {error}") from None
+
+
+def _auth_for(name: str, config_file: Path, *, signing_in: bool = True) -> "UserAuth":
+    from foresign.capabilities.sign_ins import auth_for
+    from foresign.config import load_config
+    from foresign.telemetry import configure_logging
+
+    configure_logging("error")
+    config = load_config(config_file, needs=())
+    if not (upstream := config.upstreams.get(name)):
+        raise ForesignError(f"there is no upstream {name!r}", advice=did_you_mean(name, config.upstreams))
+    for problem in config.lacking(f"upstreams.{name}"):
+        raise ForesignError(problem)
+    if not upstream.url:
+        raise ForesignError(f"{name} is a program, and only an upstream with a `url` has a sign-in")
+    if signing_in and upstream.has_own_credential:
+        raise ForesignError(f"{name} has an Authorization header", advice="take it out, to sign in with OAuth instead")
+    return auth_for(name, config)
+
+
+async def _sign_in(auth: "UserAuth", browser: bool) -> bool:
+    """Return whether it renews itself."""
+    import webbrowser
+
+    import httpx2
+    from mcp.client.oauth import authorize_in_browser
+
+    async def show(start_url: str) -> None:
+        async with httpx2.AsyncClient(trust_env=False) as own_listener:
+            address = (await own_listener.get(start_url)).headers["location"]
+        say(f"Open this address in a browser:\n\n  {address}\n")
+        say("If that browser is on another machine, its last page will not load. Paste that page's address here.")
+        sys.stdout.flush()
+        threading.Thread(target=_pass_on_pasted, args=[start_url], daemon=True).start()
+        if browser:  # some browsers do not return until they are closed
+            threading.Thread(target=webbrowser.open, args=[start_url], daemon=True).start()
+
+    if (await auth.get_settings()).grant:
+        return bool(await auth.refresh())
+    await authorize_in_browser(auth, open_url=show)
+    return bool((tokens := await auth.get_tokens()) and tokens.refresh_token)
+
+
+def _pass_on_pasted(start_url: str) -> None:
+    """Deliver what the browser could not. Unbuffered, as a thread inside `sys.stdin` would hang Python's exit."""
+    import httpx2
+
+    with suppress(OSError, ValueError), open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typed:
+        for line in filter(bytes.strip, typed):
+            with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
+                pasted = httpx2.URL(line.decode().strip().strip("'\""))
+                if httpx2.get(httpx2.URL(start_url).copy_with(raw_path=pasted.raw_path), trust_env=False).is_success:
+                    return
+            warn("That is not the address of this sign-in's last page. Paste all of it, from the address bar.")
+
+
+def _with_cause(error: Exception) -> str:
+    import httpx2
+
+    from foresign.network import why_unreachable
+
+    cause = error.__cause__
+    return f"{error}: {why_unreachable(cause)}" if isinstance(cause, httpx2.TransportError) else str(error)

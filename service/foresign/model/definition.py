@@ -1,0 +1,75 @@
+"""Tool definitions as servers really write them: what strict clients can be shown, and what counts as a change."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from foresign.model.text import JsonObject, digest_of
+
+INSTRUCTIONS = "server/instructions"
+"""A server's instructions are pinned as if they were a tool of this name."""
+EVERYTHING = ""
+UNORDERED = frozenset({"required", "enum", "type", "default", "examples", "tags", "anyOf", "oneOf", "allOf"})
+# Models' hosts turn a schema into a grammar, and some fail the whole request over one of these.
+NOT_PORTABLE = frozenset({"pattern", "maxLength", "minProperties", "maxProperties"})
+
+
+def tidy(definition: JsonObject) -> JsonObject:
+    """The TypeScript SDK drops the whole list over a null, or over a schema's top level that is not just so."""
+    tidied = {name: value for name, value in definition.items() if value is not None}
+    for name in ("annotations", "execution"):
+        if isinstance(part := tidied.get(name), dict):
+            tidied[name] = {key: value for key, value in part.items() if value is not None}
+    for name, schema in {
+        "inputSchema": tidied.get("inputSchema") or {},
+        "outputSchema": tidied.get("outputSchema"),
+    }.items():
+        if isinstance(schema, dict):
+            tidied[name] = _tidy_top({"type": "object", **schema} if name == "inputSchema" else schema)
+    return tidied
+
+
+def _tidy_top(schema: JsonObject) -> JsonObject:
+    tidied = dict(schema)
+    if not isinstance(tidied.get("required", []), list):
+        del tidied["required"]
+    if isinstance(members := tidied.get("properties"), dict):
+        tidied["properties"] = {
+            name: it if isinstance(it, dict) else {"not": {}} if it is False else {} for name, it in members.items()
+        }
+    else:
+        tidied.pop("properties", None)
+    return tidied
+
+
+def plainest(schema: JsonObject) -> JsonObject:
+    """One of Foresign's own schemas, as every host takes it. The whole schema is still what is enforced."""
+    plain = {keyword: value for keyword, value in schema.items() if keyword not in NOT_PORTABLE}
+    if isinstance(plain.get("type"), list):
+        plain["type"] = plain["type"][0]
+    if "properties" in plain:
+        plain["properties"] = {name: plainest(member) for name, member in plain["properties"].items()}
+    if plain.get("type") == "array":
+        plain["items"] = plainest(plain.get("items", {}))
+    else:
+        plain = {keyword: value for keyword, value in plain.items() if keyword not in ("items", "maxItems")}
+    return plain
+
+
+def essence_of(definition: JsonObject, unpinned: Collection[str]) -> str:
+    """The same for two definitions that differ only in order, or in the fields at these dotted paths."""
+    return digest_of(None if EVERYTHING in unpinned else _in_order(definition, "", [it.split(".") for it in unpinned]))
+
+
+def _in_order(value: Any, keyword: str, unpinned: Sequence[list[str]]) -> Any:
+    if isinstance(value, dict):
+        return {
+            name: _in_order(member, name, below)
+            for name, member in value.items()
+            if [] not in (below := [path[1:] for path in unpinned if path[0] in (name, "*")])
+        }
+    if isinstance(value, list):
+        items = [_in_order(item, "", unpinned) for item in value]
+        return sorted(items, key=digest_of) if keyword in UNORDERED else items
+    if keyword == "default" and isinstance(value, str) and "," in value:  # as when a server prints a set
+        return {"in any order": sorted(part.strip(" {}[]()") for part in value.split(","))}
+    return value
