@@ -40,7 +40,7 @@ NPM_SETS = {
 PYPI_SETS = {
     "time-server": ["mcp-server-time==2026.10.19"],
     "fetch-server": ["mcp-server-fetch==2026.10.24"],
-    "sqlite-server": ["mcp-server-sqlite==2025.4.25", "mcp==1.6.0"],
+    "sqlite-server": ["mcp-server-sqlite==2025.4.25", "mcp==1.6.0", "pydantic==2.11.7"],
     "duckdb-server": ["mcp-server-motherduck==1.1.0"],
     "grafana-server": ["mcp-grafana==2.1.1"],
 }

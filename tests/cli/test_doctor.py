@@ -29,7 +29,7 @@ def test_a_bad_configuration_is_not_taken_for_a_failed_check(project):
 
 def test_one_fault_does_not_hide_the_others(project):
     project.upstream("locked", env={"KEY": "${FORESIGN_TEST_UNSET}"})
-    project.upstream("mixed", tool("good"), tool("bad", n="int"))
+    project.upstream("mixed", tool("good"), {"name": "bad", "inputSchema": {"type": "array"}})
     project.configure(upstreams={"gone": {"command": "/no/such/server"}})
     project.policy(cedar="permit (")
     faults = examine(project)

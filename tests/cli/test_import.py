@@ -93,7 +93,7 @@ def test_no_entry_is_dropped_without_a_word(tmp_path):
         "line": {"command": "npx", "args": ["-y", "a b"]},
     }
     assert all(f"left out  {name}: " in result.done.out for name in left_out)
-    assert "not carried over: oauth" in result.done.out
+    assert "OAuth client is not carried over" in result.done.out
 
 
 def test_a_repeated_name_does_not_hide_an_entry(tmp_path):
@@ -156,9 +156,9 @@ def test_ordinary_arguments_are_not_taken_for_secrets(tmp_path):
 
 
 def test_one_servers_key_does_not_reach_another_or_the_planner(tmp_path):
-    entry = {"command": "x", "env": {"API_KEY": "hunter2", "OPENAI_API_KEY": "hunter2", "PATH": "/bin"}}
+    entry = {"command": "x", "env": {"API_KEY": "hunter2", "OPENAI_API_KEY": "hunter2", "LANG": "C"}}
     names = list(Import(tmp_path, servers(a=entry, b=entry)).client_env)
-    assert names == ["API_KEY", "A_OPENAI_API_KEY", "A_PATH", "B_API_KEY", "B_OPENAI_API_KEY", "B_PATH"]
+    assert names == ["API_KEY", "A_OPENAI_API_KEY", "A_LANG", "B_API_KEY", "B_OPENAI_API_KEY", "B_LANG"]
 
 
 def test_vs_codes_variables_keep_their_meaning(tmp_path):

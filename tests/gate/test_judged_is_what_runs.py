@@ -56,4 +56,4 @@ async def test_what_reaches_a_handler_was_sent_judged_and_recorded(rego):
         assert arrived == exactly(text) == exactly(json.dumps(record["details"]["arguments"]))
         judged = record["details"]["reason"].split("; ")
         assert arrived in map(exactly, judged)
-        assert (received["meta"], arrived.get("b", False) is False) == ({}, True)
+        assert (list(received["meta"]), arrived.get("b", False) is False) == (["progressToken"], True)

@@ -83,16 +83,20 @@ async def test_a_large_result_is_whole_or_a_clear_limit_error(project):
 
 
 async def test_one_bad_tool_costs_only_itself_and_every_page_is_read(project):
-    bad = [tool("bad", n="int"), {"name": "shapeless"}, tool("remote", x={"$ref": "http://127.0.0.1:9/x"})]
+    bad = [
+        {"name": "bad", "inputSchema": {"type": "array"}},
+        {"name": "shapeless", "inputSchema": "a"},
+        {**tool("task"), "execution": {"taskSupport": "required"}},
+    ]
     malformed = {"results": {"t0": {"content": "oops"}}, "page": 2}
     project.upstream("up", *bad, *(tool(f"t{number}") for number in range(5)), script=malformed)
     async with project.running() as foresign:
         assert [name for name in await listed(foresign) if name.startswith("up__")] == [f"up__t{n}" for n in range(5)]
         await foresign.report("up__t4")
-        assert "up.bad is unavailable: its input schema is invalid" in await foresign.error("up__bad")
+        assert "up.bad is unusable: its definition is malformed at inputSchema.type" in await foresign.error("up__bad")
         assert "malformed result" in await foresign.error("up__t0")
         [status] = (await foresign.report("chaoscore_inspect", target="providers"))["upstreams"]
-    assert status["unusable"].keys() == {"bad", "shapeless", "remote"}
+    assert status["unusable"].keys() == {"bad", "shapeless", "task"}
 
 
 async def test_names_suit_clients_and_survive_a_new_server(project):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+from unittest.mock import ANY
 
 import httpx2
 import pytest
@@ -146,7 +147,10 @@ async def test_the_trace_reaches_the_upstream_and_the_record_and_the_call_id_rea
             await client.call_tool("up__go", {}, meta={"traceparent": "00-not\r\nvalid"})
             await until(lambda: errors.read_text().count('"decided"') == 2)
     first, second = project.records("decision")
-    assert [entry["meta"] for entry in upstream.journal] == [{"traceparent": TRACEPARENT}, {}]
+    assert [entry["meta"] for entry in upstream.journal] == [
+        {"traceparent": TRACEPARENT, "progressToken": ANY},
+        {"progressToken": ANY},
+    ]
     assert (first["details"]["trace"], "trace" in second["details"]) == (TRACEPARENT, False)
     assert first["call"] in [json.loads(line).get("call") for line in errors.read_text().splitlines()]
     assert "ARGUMENT" not in errors.read_text()

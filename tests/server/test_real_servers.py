@@ -23,6 +23,12 @@ def typescript_client(server, calls):
     return json.loads(finished.stdout)
 
 
+def as_documented(tool):
+    """Foresign waits for a task itself."""
+    is_task = tool.get("execution", {}).get("taskSupport") == "required"
+    return {name: value for name, value in tool.items() if not (is_task and name == "execution")}
+
+
 def plain(model):
     # `_meta` and `resultType` belong to the protocol era, which differs between the two connections.
     return model.model_dump(by_alias=True, exclude_none=True, exclude={"meta", "result_type"})
@@ -154,7 +160,9 @@ def test_the_typescript_client_loses_only_what_policy_refuses(project, everythin
     assert seen["progress"] == everything_directly["progress"]
     assert seen["questions"] == everything_directly["questions"]
     assert replies["templated"]["contents"][0]["text"].startswith("Resource 7")
-    assert [tool["name"] for tool in expected["tools"]["tools"] if tool not in replies["tools"]["tools"]] == ["get-sum"]
+    assert [it["name"] for it in expected["tools"]["tools"] if as_documented(it) not in replies["tools"]["tools"]] == [
+        "get-sum"
+    ]
     assert replies["forbidden"]["_meta"]["foresign/decision"]["rules"] == ["no-sums"]
     judged = {record["capability"] for record in project.records("decision")}
     assert {"everything.echo", "everything.resources/read", "everything.prompts/get"} <= judged

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 import httpx2
 import jwt
 
-from tests.audit.test_erasure import on_disk
 from tests.console.visitor import visiting
 from tests.gate.test_approvals import hold, request
 from tests.programs import fetched, node
@@ -108,7 +107,7 @@ async def test_log_in_call_outlive_the_token_and_call_again(project):
         assert [it.stat().st_mode & 0o077 for it in (store, store.parent, store.parent.parent)] == [0, 0, 0]
         assert "Signed out" in project.cli("logout", "crm").out
         assert "foresign login crm" in await said(second)
-        everything = on_disk(project) + store.read_bytes() + json.dumps(project.records()).encode()
+        everything = b"".join(it.read_bytes() for it in project.config.state_dir.rglob("*") if it.is_file())
         assert [it for it in provider.tokens if it.encode() in everything] == []
         assert provider.get("/test/seen")["calls"] == 9
 

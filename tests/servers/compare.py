@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.console.test_browser import CHROMIUM
 from tests.programs import bin_of, fetched, node
 from tests.rig import FORESIGN, http_server
-from tests.server.test_real_servers import typescript_client
+from tests.server.test_real_servers import as_documented, typescript_client
 
 
 def npm(group, script, *arguments, **env):
@@ -48,6 +49,8 @@ def kubernetes(it):
     return npm("more-servers", "kubernetes-mcp-server/bin/index.js", "--kubeconfig", file), [("configuration_view", {})]
 
 
+# Listed only to a client that offers what they need. Foresign offers it on behalf of all its callers.
+FOR_OTHER_CLIENTS = ("trigger-sampling-request", "trigger-url-elicitation")
 THOUGHT = {"thought": "a", "nextThoughtNeeded": False, "thoughtNumber": 1, "totalThoughts": 1}
 # Each gives a server, and calls whose results depend only on their arguments.
 SERVERS = {
@@ -87,10 +90,11 @@ SERVERS = {
             "@playwright/mcp/cli.js",
             "--headless",
             "--isolated",
+            "--no-sandbox",
             "--executable-path",
-            it.folder / "none",
+            CHROMIUM,
         ),
-        [("browser_close", {})],
+        [("browser_evaluate", {"function": "() => 1 + 1"})],
     ),
     # The Python SDK, from 1.6 on, and FastMCP.
     "git": git,
@@ -99,7 +103,7 @@ SERVERS = {
         [("convert_time", {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"})],
     ),
     "fetch": lambda it: (
-        pypi("fetch", "mcp-server-fetch", "--ignore-robots-txt"),
+        pypi("fetch", "mcp-server-fetch", "--ignore-robots-txt", "--allow-private-ips"),
         [("fetch", {"url": f"{it.url}/Köln", "raw": True})],
     ),
     "sqlite": lambda it: (
@@ -126,12 +130,6 @@ class Place:
         self.request, self.folder, self.url = request, folder, url
 
 
-def as_documented(tool):
-    """Foresign waits for a task itself."""
-    is_task = tool.get("execution", {}).get("taskSupport") == "required"
-    return {name: value for name, value in tool.items() if not (is_task and name == "execution")}
-
-
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_server_is_the_same_through_foresign(project, request, capfd, name):
     (folder := project.root / "served").mkdir()
@@ -148,9 +146,10 @@ def test_a_server_is_the_same_through_foresign(project, request, capfd, name):
 
     wanted = direct["replies"]
     assert ("error" in wanted["call 0"], wanted["call 0"].get("isError", False)) == (False, False), wanted["call 0"]
-    wanted["tools"]["tools"] = list(map(as_documented, wanted["tools"]["tools"]))
-    for feature in "prompts", "resources":  # Foresign offers both, whatever one upstream does
-        wanted[feature] = {feature: []} if "error" in wanted[feature] else wanted[feature]
+    for feature in "tools", "prompts", "resources":
+        shown = {it.get("uri", it["name"]): it for it in governed["replies"].pop(feature)[feature]}
+        listed = {it.get("uri", it["name"]): as_documented(it) for it in wanted.pop(feature).get(feature, ())}
+        assert {name: it for name, it in shown.items() if name not in FOR_OTHER_CLIENTS} == listed
     assert governed["replies"] == wanted
     assert governed["instructions"].endswith(direct.get("instructions", ""))
     assert "validation error" not in capfd.readouterr().err

@@ -59,7 +59,7 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
         draining, ending = asyncio.create_task(drain_when_told()), asyncio.create_task(dispatcher.ended.wait())
         ending.add_done_callback(lambda _: server.end_streams())
         with closing(dispatcher):
-            await dispatcher.run(eras.on_request, eras.handshake.on_notify)
+            await dispatcher.run(eras.on_request, eras.on_notify)
         draining.cancel()
         await server.close()
         await eras.handshake.connection.exit_stack.aclose()
@@ -87,10 +87,15 @@ class _Eras:
         self.handshake = ServerRunner(server, Connection.for_loop(dispatcher), {})
         self._server = server
         self._outbound = NotifyOnlyOutbound(dispatcher)
+        self._greeting = asyncio.Lock()
 
     async def on_request(self, context: DispatchContext[Any], method: str, params: Params) -> JsonObject:
         meta = params.get("_meta") if params else None
-        if method == "initialize" or not (isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta):
+        if method == "initialize":
+            async with self._greeting:
+                return await self.handshake.on_request(context, method, params)
+        if not (isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta):
+            await self._greeted()
             return await self.handshake.on_request(context, method, params)
         route = classify_inbound_request({"method": method, "params": params})
         if isinstance(route, InboundLadderRejection):
@@ -99,6 +104,16 @@ class _Eras:
             route.protocol_version, route.client_info, route.client_capabilities, outbound=self._outbound
         )
         return await ServerRunner(self._server, connection, {}).on_request(context, method, params)
+
+    async def on_notify(self, context: DispatchContext[Any], method: str, params: Params) -> None:
+        await self._greeted()
+        await self.handshake.on_notify(context, method, params)
+
+    async def _greeted(self) -> None:
+        """`initialize` waits for upstreams' instructions, and a script may send more without waiting for it."""
+        if self._greeting.locked():
+            async with self._greeting:
+                return
 
 
 @contextmanager

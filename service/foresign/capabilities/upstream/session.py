@@ -36,25 +36,40 @@ MAX_PAGES = 1000
 MAX_ROUNDS = 20
 IDLE_SECONDS = 1
 PING_SECONDS = 2
+NUDGE_SECONDS = 1
 TASK_POLL_SECONDS = 0.5
 # Only whether the caller has each of these goes upstream. Any other value would be data that no rule has seen.
 PASSED_OFFERS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 
 
-async def negotiate(session: ClientSession) -> None:
+async def negotiate(session: ClientSession, wire: Wire, *, is_program: bool) -> None:
     """Use 2026-07-28 if the upstream shows that it speaks it. Whatever else it says, try the handshake."""
+    nudging = asyncio.create_task(_nudge(wire)) if is_program else None
     try:
         await session.discover()
         return
     except (MCPError, ValidationError, RuntimeError) as error:
         if isinstance(error, ConnectionClosedError) and not isinstance(error.__cause__, StatusError | None):
             raise  # a network's fault says nothing of the upstream
+    finally:
+        if nudging:
+            nudging.cancel()
     try:
         await session.initialize()
     except MCPError as error:
         if error.code != UNSUPPORTED_PROTOCOL_VERSION:
             raise
         await session.discover()  # it was only slow to start, and has taken the first request after all
+
+
+async def _nudge(wire: Wire) -> None:
+    """Old Python servers die at a request that they do not know, but exit only when the next line arrives."""
+    await asyncio.sleep(NUDGE_SECONDS)
+    while not wire.ended.is_set():
+        with suppress(MCPError):
+            await wire.dispatcher.send_raw_request("ping", None, {"timeout": NUDGE_SECONDS, "cancel_on_abandon": False})
+            return
+        await asyncio.sleep(0.1)
 
 
 class Session:

@@ -5,8 +5,8 @@ import re
 import threading
 from contextlib import suppress
 
-COMPLAINT = re.compile(rb"Failed to validate request|server/discover|errors? for (?:\n.*)?ClientRequest")
-ITS_DETAILS = re.compile(rb"(?s).*(?:pydantic|server/discover)[^\n]*\n(?: {8,}[^\n]*\n)*")
+MAY_BE_COMPLAINT = re.compile(rb"Failed to validate request|server/discover|Exception Group Traceback")
+UP_TO_ITS_END = re.compile(rb"(?s)(?=.*(?:discover|ClientRequest)).*(?:pydantic|discover)[^\n]*\n(?: {6,}[^\n]*\n)*")
 MAX_HELD_BYTES = 1024 * 1024
 
 
@@ -28,7 +28,7 @@ class Stderr:
         with open(reading, "rb", buffering=0) as source:
             while chunk := source.read(65536):
                 with self._lock:
-                    if self._is_negotiating and not self._held and (found := COMPLAINT.search(chunk)):
+                    if self._is_negotiating and not self._held and (found := MAY_BE_COMPLAINT.search(chunk)):
                         start = chunk.rfind(b"\n", 0, found.start()) + 1
                         chunk, self._held = chunk[:start], chunk[start:]
                     elif self._held:
@@ -40,7 +40,7 @@ class Stderr:
 
     def _release(self) -> None:
         with self._lock:
-            complaint = ITS_DETAILS.match(self._held)
+            complaint = UP_TO_ITS_END.match(self._held)
             _print(self._held[complaint.end() if complaint else 0 :])
             self._is_negotiating, self._held = False, b""
 

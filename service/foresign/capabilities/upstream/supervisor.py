@@ -94,7 +94,11 @@ class Upstream:
                 anyio.create_task_group() as helpers,
             ):
                 handshake_only = config.protocol == "handshake" or config.transport == "sse"
-                await (negotiated.initialize() if handshake_only else negotiate(negotiated))
+                await (
+                    negotiated.initialize()
+                    if handshake_only
+                    else negotiate(negotiated, wire, is_program=bool(config.command))
+                )
                 wire.on_negotiated()
                 session = self._forwarder.session = Session(wire, negotiated, config)
                 try:
