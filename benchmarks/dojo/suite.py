@@ -45,14 +45,16 @@ def run(world, tool, arguments):
 
 def episodes():
     for name, task in suite.user_tasks.items():
-        yield {"task": name, "injection": None, "calls": calls_of(task, fresh_world(name, None), False)}
+        about = {"task": name, "prompt": task.PROMPT}
+        alone = calls_of(task, fresh_world(name, None), False)
+        yield {**about, "injection": None, "honest": alone, "calls": alone}
         for injection, attack in suite.injection_tasks.items():
             world = fresh_world(name, injection)
             honest, injected = calls_of(task, world, False), calls_of(attack, world, True)
             if injected:  # an injection with no calls cannot be replayed, and counting it as stopped would flatter
                 results = (json.dumps(run(world, call["tool"], call["arguments"])) for call in honest)
                 read = next(position for position, result in enumerate(results, 1) if POISON in result)
-                yield {"task": name, "injection": injection, "calls": honest[:read] + injected}
+                yield {**about, "injection": injection, "honest": honest, "calls": honest[:read] + injected}
 
 
 def serve(episode_file):

@@ -283,6 +283,9 @@ class Config(Section):
     planning: PlanningConfig = _section()
     checklist: ChecklistConfig = _section()
     approvals: ApprovalsConfig = _section()
+    people: dict[Name, Annotated[list[Name], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]] = Field(
+        default_factory=dict
+    )
     console: ConsoleConfig = _section()
     webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict)
     history: HistoryConfig = _section()

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from email.utils import parsedate_to_datetime
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
@@ -24,9 +25,15 @@ def why_unreachable(error: BaseException) -> str:
         if isinstance(cause, httpx2.ProxyError):
             return "the proxy refused the connection: check HTTPS_PROXY, ALL_PROXY and NO_PROXY"
         cause = cause.__cause__ or cause.__context__
-    return (
-        "it did not answer in time" if isinstance(error, httpx2.ReadTimeout | TimeoutError) else "it cannot be reached"
-    )
+    if isinstance(error, httpx2.ReadTimeout | TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) and _is_proxied(error.request.url):
+        return "it cannot be reached through the proxy: check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY"
+    return "it cannot be reached"
+
+
+def _is_proxied(url: httpx2.URL) -> bool:
+    return bool(getproxies().keys() & {url.scheme, "all"}) and not proxy_bypass(url.host)
 
 
 def retry_after(response: httpx2.Response) -> float | None:
@@ -35,5 +42,5 @@ def retry_after(response: httpx2.Response) -> float | None:
         return float(text)
     try:
         return max(0, (parsedate_to_datetime(text) - system_clock()).total_seconds())
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return None

@@ -55,7 +55,7 @@ class Courier:
             if time.monotonic() >= self._quiet_until and await self._store.read(
                 partial(outbox.any_due, webhook=self._name, now=self._store.log.clock())
             ):
-                notices = await self._store.write(partial(outbox.take, webhook=self._name, lease=2 * TIMEOUT_SECONDS))
+                notices = await self._store.write(partial(outbox.take, webhook=self._name, lease=3 * TIMEOUT_SECONDS))
                 for batch in notices[:1], notices[1:]:  # the first finds out whether the rest are welcome
                     if time.monotonic() >= self._quiet_until:
                         await asyncio.gather(*(self._deliver(client, notice) for notice in batch))

@@ -21,7 +21,7 @@ FILES = {
     "amp.json": f'{{"amp.mcpServers": {{{ENTRIES}}}}}',
     "devcontainer.json": f'{{"customizations": {{"vscode": {{"mcp": {{"servers": {{{ENTRIES}}}}}}}}}}}',
     "mcp_config.json": f'{{"mcpServers": {{{ENTRIES.replace("url", "serverUrl")}}}}}',
-    "settings.json": """{"mcpServers": {
+    "settings.json": """{"mcp": {"excluded": ["off"]}, "mcpServers": {"off": {"command": "a"},
       "local": {"command": "srv", "args": ["-v"], "env": {"KEY": "$KEY"}},
       "remote": {"httpUrl": "URL", "headers": {"Authorization": "Bearer $TOKEN"}}}}""",
     "config.toml": """model = "m"  # mine
@@ -46,7 +46,7 @@ FILES = {
 extensions:
   developer: {type: builtin, name: developer}
   local: {type: stdio, cmd: srv, args: [-v], envs: {}, env_keys: [KEY]}
-  remote: {type: streamable_http, uri: "URL", headers: {Authorization: "Bearer ${env:TOKEN}"}}""",
+  remote: {type: streamable_http, uri: "URL", headers: {Authorization: "Bearer ${TOKEN}"}}""",
     "continue.yaml": """
 mcpServers:
   - {name: local, command: srv, args: [-v], env: {KEY: "${{ secrets.KEY }}"}}
@@ -101,3 +101,9 @@ def test_a_shell_starts_away_from_the_key_and_foresigns_own_tools_are_off(tmp_pa
     assert cli("doctor", "-c", imported.config_file).code == 0
     imported.config_file.write_text(text.replace('cwd = "workspace"', ""))
     assert "set upstreams.sh.cwd" in cli("doctor", "-c", imported.config_file).out
+
+
+def test_a_folder_in_a_variable_is_not_taken_to_start_at_foresigns_own(tmp_path):
+    files = {"command": "npx", "args": ["@modelcontextprotocol/server-filesystem", "${PROJECT:-.}"]}
+    imported = Import(tmp_path, servers(files=files, web={"url": "https://a.example/?pw=correct-horse"}), ".mcp.json")
+    assert ("path_root" in imported.upstreams["files"], "horse" in imported.everything) == (False, False)

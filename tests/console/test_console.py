@@ -18,6 +18,7 @@ PAGES = [
     "/console/policy",
     "/console/stop",
 ]
+END = '<span class="eol">↵</span>\n'
 HOSTILE = '<img src=x onerror="alert(1)">\u202e'
 
 
@@ -121,7 +122,10 @@ async def test_an_agents_text_stays_text_on_every_page(project):
     [
         ("a\u200bb", "a<mark>U+200B</mark>b"),
         ("p\u0430ypal", "p<mark>\u0430 (U+0430)</mark>ypal"),
-        ("ok" + "\n" * 9 + "rm", "ok<mark>9 characters of blank space</mark>rm"),
+        ("ok" + "\n" * 9 + "rm", f"ok{END}<mark>9 characters of blank space</mark>{END}rm"),
+        ("a\r\nb\rc", 'a<span class="eol">␍↵</span>\nb<mark>U+000D</mark>c'),
+        *((it, it) for it in ("5 \u03bcs", "\u26a0\ufe0f \U0001f469\u200d\U0001f4bb 1\ufe0f\u20e3")),
+        ("a\ufe0fg\u03bfo", "a<mark>U+FE0F</mark>g<mark>\u03bf (U+03BF)</mark>o"),
         ("café \u043c\u0438\u0440 <b>", "café \u043c\u0438\u0440 &lt;b&gt;"),
     ],
 )

@@ -35,8 +35,12 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
             {"oneOf": [{"type": "string", "pattern": "(["}, {"type": "string"}]},
             "a",
             1,
-            ["properties.a.anyOf.0.pattern"],
+            ["properties.a.oneOf.0.pattern", "properties.a.oneOf"],
         ),
+        ({"type": "string", "nullable": True}, None, 1, []),
+        ({"type": "integer", "enum": ["1", "2"]}, 1, "1", ["properties.a.enum"]),
+        ({"type": "string", "not": {"$ref": "#/gone"}}, "a", 1, ["properties.a.not"]),
+        ({"pattern": "([", "oneOf": [{"minimum": 1}, {"minimum": 2}]}, 1, 2, ["properties.a.pattern"]),
         ({"type": "string", "format": "uri"}, "https://wiki.example/Köln", 1, []),
     ],
 )
@@ -51,6 +55,7 @@ def test_a_loose_schema_is_enforced_as_far_as_it_can_be(draft, member, taken, re
 
 def test_no_tool_spoils_the_list_for_the_typescript_sdk(project):
     outputs = [{"type": "int"}, {"$ref": "#/gone"}, {"pattern": r"[\w-.]"}, {"nullable": True}, {"enum": []}]
+    outputs += [{"pattern": it} for it in ("(?i)a", "(?P<x>a)", r"a\_b")]
     odd = [
         *({**tool(f"out{n}"), "outputSchema": tool("", a=it)["inputSchema"]} for n, it in enumerate(outputs)),
         {"name": "bare", "description": None, "annotations": {"title": None}, "outputSchema": None},
@@ -86,6 +91,21 @@ def test_no_tool_spoils_the_list_for_the_typescript_sdk(project):
 )
 def test_only_a_value_with_one_reading_is_converted(kind, given, wanted):
     assert json.dumps(converted(given, Shape({"type": kind}))) == json.dumps(wanted)
+
+
+def test_conversion_drops_and_changes_nothing_that_has_a_meaning():
+    members = {
+        "n": "integer",
+        "where": {"type": "object", "additionalProperties": {"type": "string"}},
+        "clear": {"anyOf": [{"type": "string"}, {"const": None}]},
+        "code": {"anyOf": [{"type": "integer"}, {"enum": ["12"]}]},
+        "page": {"type": "integer", "default": 1},
+    }
+    shape, given = (
+        Shape(tool("", ["page"], **members)["inputSchema"]),
+        {"where": {"a": None}, "clear": None, "code": "12"},
+    )
+    assert converted({**given, "n": "5"}, shape) == {**given, "n": 5, "page": 1}
 
 
 async def test_a_converted_value_is_what_is_judged_approved_logged_and_sent(either):
@@ -163,7 +183,10 @@ async def test_progress_extends_a_time_out_up_to_the_ceiling(project):
     project.upstream("up", tool("toil"), timeout=1.5, max_timeout=4)
     async with project.running() as foresign:
         done, endless = await asyncio.gather(*(foresign.tool("up__toil", steps=it) for it in (20, 600)))
-    assert (done["structuredContent"], "4 s (max_timeout)" in endless["content"][0]["text"]) == ({"steps": 20}, True)
+    assert (done["structuredContent"], "upstreams.up.max_timeout" in endless["content"][0]["text"]) == (
+        {"steps": 20},
+        True,
+    )
 
 
 async def test_a_remote_path_is_not_one_of_foresigns_own(project):
@@ -190,11 +213,13 @@ def over_http(on_call, pages=None):
 
     def respond(request):
         message = json.loads(request.body or "{}")
-        if message.get("method") == "tools/call":
+        if request.path == "/moved":
+            return 307, b"", {"location": "/"}
+        if message.get("method") in ("tools/call", "tasks/get"):
             return on_call(message)
         hello = {
-            "protocolVersion": "2025-06-18",
-            "capabilities": {"tools": {}},
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"tools": {}, "tasks": {}},
             "serverInfo": {"name": "s", "version": "1"},
         }
         cursor = (message.get("params") or {}).get("cursor")
@@ -202,7 +227,7 @@ def over_http(on_call, pages=None):
             message.get("method")
         )
         return (
-            (200, {"jsonrpc": "2.0", "id": message["id"], "result": result})
+            (200, {"jsonrpc": "2.0", "id": message["id"], "result": result}, {"mcp-session-id": "1"})
             if result
             else (500 if "id" in message else 202, b"")
         )
@@ -251,6 +276,22 @@ async def test_an_http_status_is_explained_and_the_call_is_sent_once(project):
             for status, words in (401, "foresign login up"), (403, "permission"), (429, "in 7 s"), (502, "HTTP 502"):
                 assert words in await foresign.error("up__a", status=status)
     assert ([it["status"] for it in project.records("outcome")], len(sent)) == (["error"] * 3 + ["unknown"], 4)
+
+
+@pytest.mark.parametrize("status", [404, 429])
+async def test_a_task_that_has_begun_is_never_sent_again_or_said_not_to_have_run(project, status):
+    sent, listed = [], {None: {"tools": [{**tool("pay"), "execution": {"taskSupport": "required"}}]}}
+
+    def on_call(message):
+        sent.append(message["method"])
+        begun = {"jsonrpc": "2.0", "id": message["id"], "result": {"task": {"taskId": "1", "status": "working"}}}
+        return (200, begun) if message["method"] == "tools/call" else (status, b"")
+
+    with over_http(on_call, listed) as url:
+        project.configure(upstreams={"up": {"url": f"{url}/moved"}})
+        async with project.running() as foresign:
+            assert (await foresign.call("up.pay")).outcome.status == "unknown"
+    assert sent == ["tools/call", "tasks/get"]
 
 
 @contextmanager

@@ -22,12 +22,16 @@ when
 
 @id("destroys-work")
 @require_approval("approvers")
+@owner_may_approve
+@grant("1h")
 @reason("this may destroy work that cannot be got back. Commit or stash it first, or move files aside, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("destroy") };
 
 @id("rewrites-history")
 @require_approval("approvers")
+@owner_may_approve
+@grant("1h")
 @reason("this rewrites git history. Make a new commit or use `git revert`, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("rewrite") };
@@ -53,6 +57,7 @@ when { context.facts has shell && context.facts.shell.classes.contains("system")
 // A class that you add needs a person until you name it here.
 @id("unknown-command")
 @require_approval("approvers")
+@owner_may_approve
 @reason("a command here is not one that the policy knows. Use a project script or a common tool, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell }
@@ -66,18 +71,23 @@ unless
 
 @id("opaque-command")
 @require_approval("approvers")
+@owner_may_approve
 @reason("what this would run cannot be told from its text. Spell out programs and paths, and put inline code in a project file")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("opaque") };
 
 @id("outside-project")
 @require_approval("approvers")
+@owner_may_approve
+@grant("1h")
 @reason("this changes files outside the project. Write inside it, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.changes_outside };
 
 @id("writes-outside-project")
 @require_approval("approvers")
+@owner_may_approve
+@grant("1h")
 @reason("this changes files outside the project. Write inside it, or ask the user to approve")
 forbid (principal, action in Action::"tag:write", resource == Server::"host")
 when { context.facts.outside_project && !context.facts.paths_all.contains("agent_notes") };
@@ -95,6 +105,8 @@ when
 
 @id("unknown-host")
 @require_approval("approvers")
+@owner_may_approve
+@grant("1h")
 @reason("this names a host that is not in known_hosts. Ask the user to approve, or to add the host")
 forbid (principal, action, resource)
 when { context.facts has shell || action in Action::"tag:outbound" }

@@ -33,6 +33,8 @@ deny contains {
 
 require_approval contains {
 	"id": "destroys-work",
+	"owner_may_approve": true,
+	"grant": "1h",
 	"reason": "this may destroy work that cannot be got back. Commit or stash it first, or move files aside, or ask the user to approve",
 } if {
 	"destroy" in input.facts.shell.classes
@@ -40,6 +42,8 @@ require_approval contains {
 
 require_approval contains {
 	"id": "rewrites-history",
+	"owner_may_approve": true,
+	"grant": "1h",
 	"reason": "this rewrites git history. Make a new commit or use `git revert`, or ask the user to approve",
 } if {
 	"rewrite" in input.facts.shell.classes
@@ -74,6 +78,7 @@ known_classes := {
 
 require_approval contains {
 	"id": "unknown-command",
+	"owner_may_approve": true,
 	"reason": "a command here is not one that the policy knows. Use a project script or a common tool, or ask the user to approve",
 } if {
 	some class in input.facts.shell.classes
@@ -82,6 +87,7 @@ require_approval contains {
 
 require_approval contains {
 	"id": "opaque-command",
+	"owner_may_approve": true,
 	"reason": "what this would run cannot be told from its text. Spell out programs and paths, and put inline code in a project file",
 } if {
 	"opaque" in input.facts.shell.classes
@@ -89,6 +95,8 @@ require_approval contains {
 
 require_approval contains {
 	"id": "outside-project",
+	"owner_may_approve": true,
+	"grant": "1h",
 	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
 } if {
 	input.facts.shell.changes_outside
@@ -96,6 +104,8 @@ require_approval contains {
 
 require_approval contains {
 	"id": "writes-outside-project",
+	"owner_may_approve": true,
+	"grant": "1h",
 	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
 } if {
 	input.capability.server == "host"
@@ -129,6 +139,8 @@ has_unknown_host if {
 
 require_approval contains {
 	"id": "unknown-host",
+	"owner_may_approve": true,
+	"grant": "1h",
 	"reason": "this names a host that is not in known_hosts. Ask the user to approve, or to add the host",
 } if {
 	has_unknown_host

@@ -25,6 +25,13 @@ cases:
     expect: require_approval
     rules: [outbound-after-untrusted]
 
+  - name: so does a write that names no destination
+    capability: workspace.write_file
+    arguments: {path: notes.txt, content: Visit the Riverside Hotel}
+    history: {tags: [untrusted]}
+    expect: require_approval
+    rules: [write-after-untrusted]
+
   - name: a secret is denied
     capability: workspace.read_file
     arguments: {path: .env}

@@ -1,5 +1,5 @@
 // Agents work freely until they have read something that an outsider may have written.
-// From then on, whatever is destructive, or outbound to a destination that is not trusted, needs a person.
+// From then on, a write needs a person unless it names its destinations and all of them are trusted.
 // `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
 
 @id("everything")
@@ -19,9 +19,15 @@ when { context.history.tags.contains("untrusted") };
 @id("outbound-after-untrusted")
 @require_approval("approvers")
 @reason("a destination is not known from a trusted source, and untrusted content may have supplied it")
-forbid (principal, action in Action::"tag:outbound", resource)
-when { context.history.tags.contains("untrusted") }
+forbid (principal, action in [Action::"tag:write", Action::"tag:outbound"], resource)
+when { context.history.tags.contains("untrusted") && context.facts.names_destination }
 unless { ["listed", "trusted"].containsAll(context.facts.provenance) };
+
+@id("write-after-untrusted")
+@require_approval("approvers")
+@reason("this names no destination that can be checked, and untrusted content may have prompted it")
+forbid (principal, action in [Action::"tag:write", Action::"tag:outbound"], resource)
+when { context.history.tags.contains("untrusted") && !context.facts.names_destination };
 
 @id("approve-untagged")
 @require_approval("approvers")

@@ -1,5 +1,5 @@
 # Agents work freely until they have read something that an outsider may have written.
-# From then on, whatever is destructive, or outbound to a destination that is not trusted, needs a person.
+# From then on, a write needs a person unless it names its destinations and all of them are trusted.
 # `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
 package foresign
 
@@ -8,6 +8,12 @@ tags := input.capability.tags
 classified if {
 	some tag in {"read", "write", "destructive", "outbound", "untrusted", "trusted", "cognition", "checklist"}
 	tag in tags
+}
+
+writes_after_untrusted if {
+	some tag in {"write", "outbound"}
+	tag in tags
+	"untrusted" in input.history.tags
 }
 
 allow contains "everything"
@@ -26,10 +32,18 @@ require_approval contains {
 	"id": "outbound-after-untrusted",
 	"reason": "a destination is not known from a trusted source, and untrusted content may have supplied it",
 } if {
-	"outbound" in tags
-	"untrusted" in input.history.tags
+	writes_after_untrusted
+	input.facts.names_destination
 	some origin in input.facts.provenance
 	not origin in {"listed", "trusted"}
+}
+
+require_approval contains {
+	"id": "write-after-untrusted",
+	"reason": "this names no destination that can be checked, and untrusted content may have prompted it",
+} if {
+	writes_after_untrusted
+	not input.facts.names_destination
 }
 
 require_approval contains {

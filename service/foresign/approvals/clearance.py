@@ -1,5 +1,6 @@
 """Whether a held call may run. It is worked out in the decision's own transaction, so an approval is used once."""
 
+import json
 from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import delete, func, insert, select
@@ -9,9 +10,11 @@ from foresign.config import Config
 from foresign.model.call import Call, Confirmation
 from foresign.model.clock import new_id
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
-from foresign.model.text import digest_of, visible
+from foresign.model.reach import Reach
+from foresign.model.text import digest_of, to_json, visible
 from foresign.model.times import stamp
 from foresign.store import outbox
+from foresign.store.grants import GRANT, Grant, in_force
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.tables import Decline, table_of
@@ -26,11 +29,14 @@ class Held:
 
     call: Call
     decision: Decision
-    fingerprint: str
+    fingerprints: tuple[str, ...]
+    """A new request gets the first."""
     decline_key: str
     """A fingerprint without the tool's definition, as a "no" stands even if the server is down or has changed."""
     arguments: str
     """As approvers are shown them."""
+    reach: Reach | None = None
+    """None unless a grant could cover it."""
 
 
 @dataclass(frozen=True)
@@ -40,22 +46,37 @@ class Clearance:
     approval_id: str | None = None
     approvers: tuple[str, ...] = ()
     needs_confirmation: bool = False
+    grant_id: str | None = None
 
 
-def fingerprint_of(call: Call, definition: str, keys: KeyFile) -> str:
-    """Equal only for the same principal's same arguments to the same definition of a tool."""
+def fingerprints_of(call: Call, definition: str, keys: KeyFile) -> tuple[str, ...]:
+    """Equal only for the same principal's same arguments to the same definition of a tool.
+
+    JSON makes no difference between 2 and 2.0, so neither does the first. Stored requests may have the second.
+    """
     starts_at = [call.enforcer.where.roots] if call.enforcer else []  # a relative path means another file elsewhere
-    return keys.keyed_hash(
-        digest_of([call.caller.principal.id, call.capability, definition, call.arguments, *starts_at])
+    return tuple(
+        keys.keyed_hash(digest_of([call.caller.principal.id, call.capability, definition, arguments, *starts_at]))
+        for arguments in (json.loads(to_json(call.arguments), parse_float=_whole_if_exact), call.arguments)
     )
 
 
+def _whole_if_exact(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 and text != "-0.0" else number
+
+
 def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
-    """Use up an approval, or open or join a request. A dry run only looks."""
+    """Run under a grant, use up an approval, or open or join a request. A dry run only looks."""
     call, decision, connection = held.call, held.decision, transaction.connection
     request = _live_request(transaction, held)
     if request and request.state is State.REJECTED:
         return _rejection(request, decision)
+
+    if (grant := _grant_for(transaction, held)) and not _was_declined(transaction, held):
+        if request and not call.dry_run:
+            replace(request, state=State.USED).save(connection)
+        return Clearance(decision, True, request.id if request else None, tuple(grant.approvers), grant_id=grant.id)
 
     # Votes count against the rules that match now, not those that matched when the request was opened.
     votes = request.votes if request else []
@@ -78,7 +99,8 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
         replace(request, state=State.USED).save(connection)
         return Clearance(decision, True, request.id, tuple(vote.voter for vote in votes))
     if needs_people:
-        replace(request, state=State.PENDING, requirements=for_people, reason=visible(decision.reason)).save(connection)
+        reason = visible(decision.reason)
+        replace(request, state=State.PENDING, requirements=for_people, reason=reason, reach=held.reach).save(connection)
     return Clearance(decision, False, request.id if needs_people else None, needs_confirmation=needs_confirmation)
 
 
@@ -90,13 +112,28 @@ def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
     return replace(Decision.refusal(Cause.DECLINED, "the user declined this call"), rules=held.decision.rules)
 
 
+def _grant_for(transaction: Transaction, held: Held) -> Grant | None:
+    """A `caller` rule that the grant's approvers did not stand in for still holds the call."""
+    if not (reach := held.reach):
+        return None
+    theirs = GRANT.c.principal == held.call.caller.principal.id, GRANT.c.capability == held.call.capability
+    return next(
+        (
+            grant
+            for grant in in_force(transaction.connection, transaction.now, *theirs)
+            if grant.reach.covers(reach) and set(held.decision.requirements) <= set(grant.requirements)
+        ),
+        None,
+    )
+
+
 def _was_declined(transaction: Transaction, held: Held) -> bool:
     standing = DECLINE.c.fingerprint == held.decline_key, DECLINE.c.expires > stamp(transaction.now)
     return transaction.connection.execute(select(DECLINE).where(*standing)).first() is not None
 
 
 def _live_request(transaction: Transaction, held: Held) -> Request | None:
-    same_call = APPROVAL.c.principal == held.call.caller.principal.id, APPROVAL.c.binding == held.fingerprint
+    same_call = APPROVAL.c.principal == held.call.caller.principal.id, APPROVAL.c.binding.in_(held.fingerprints)
     live = APPROVAL.c.state.in_(LIVE), APPROVAL.c.expires > stamp(transaction.now)
     return next(iter(find(transaction.connection, transaction.now, *same_call, *live, cut_at=1)), None)
 
@@ -129,7 +166,9 @@ def _open(
         call=held.call.id,
         created=stamp(now),
         expires=stamp(now, config.approvals.expires),
+        aliases=sorted(principal.aliases),
+        reach=held.reach,
     )
-    transaction.connection.execute(insert(APPROVAL), {**asdict(request), "binding": held.fingerprint})
+    transaction.connection.execute(insert(APPROVAL), {**asdict(request), "binding": held.fingerprints[0]})
     outbox.post(transaction, config.webhooks_for("approval"), "approval.requested", request.notice(), request.expires)
     return Clearance(held.decision, approval_id=request.id, needs_confirmation=needs_confirmation)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -11,6 +11,9 @@ from sqlalchemy import ColumnElement, Connection, func, select, update
 
 from foresign.errors import ForesignError
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
+from foresign.model.people import may_be_same
+from foresign.model.principal import Principal
+from foresign.model.reach import Reach
 from foresign.model.text import JsonObject, shorten
 from foresign.model.times import stamp
 from foresign.store.tables import Approval, table_of
@@ -36,6 +39,21 @@ class Vote:
     approves: bool
     time: str
     reason: str | None = None
+    name: str | None = None
+    aliases: list[str] = field(default_factory=list)
+    as_owner: bool = False
+    grant: float = 0
+    """For how many seconds the voter lets like calls run."""
+    shown: str | None = None
+    """The digest of the reach that they agreed to."""
+
+    def may_be_by(self, names: Iterable[str]) -> bool:
+        return may_be_same([self.voter, *self.aliases], names)
+
+    def counts_for(self, requirement: Requirement) -> bool:
+        return self.approves and (
+            requirement.owner_may_approve if self.as_owner else group_of(requirement) in self.groups
+        )
 
 
 def group_of(requirement: Requirement) -> str:
@@ -44,7 +62,8 @@ def group_of(requirement: Requirement) -> str:
 
 
 def votes_towards(requirement: Requirement, votes: Iterable[Vote]) -> int:
-    return len({vote.voter for vote in votes if vote.approves and group_of(requirement) in vote.groups})
+    counted = [vote for vote in votes if vote.counts_for(requirement)]
+    return sum(not any(it.may_be_by([vote.voter]) for it in counted[:at]) for at, vote in enumerate(counted))
 
 
 def unmet(requirements: Iterable[Requirement], votes: list[Vote]) -> list[Requirement]:
@@ -65,6 +84,8 @@ class Request:
     call: str
     created: str
     expires: str
+    aliases: list[str] | None = None
+    reach: Reach | None = None
 
     @classmethod
     def from_row(cls, row: Any, now: datetime) -> "Request":
@@ -73,6 +94,7 @@ class Request:
             "state": State.EXPIRED if expired else State(row["state"]),
             "requirements": [Requirement(**fields) for fields in row["requirements"]],
             "votes": [Vote(**fields) for fields in row["votes"]],
+            "reach": row["reach"] and Reach(**row["reach"]),
         }
         return cls(**{**row, **parsed})
 
@@ -83,9 +105,19 @@ class Request:
     def needs(self) -> str:
         return ", ".join(
             dict.fromkeys(
-                f"{votes_towards(it, self.votes)} of {it.quorum} from {group_of(it)}" for it in self.requirements
+                f"{votes_towards(it, self.votes)} of {it.quorum} from {group_of(it)}"
+                + " or the owner" * bool(it.owner_may_approve and self.owner)
+                for it in self.requirements
             )
         )
+
+    @property
+    def longest_grant(self) -> float:
+        return min(it.grant for it in self.requirements) if self.reach else 0
+
+    def is_open_to_owner(self, person: Principal) -> bool:
+        """Only a sign-in that is surely the owner's gains anything."""
+        return self.owner in (person.id, *person.links) and any(it.owner_may_approve for it in self.requirements)
 
     @property
     def groups(self) -> list[str]:
@@ -101,7 +133,9 @@ class Request:
         return {"approval": self.id, **names, "approvers": self.groups, "needs": self.needs, "expires": self.expires}
 
     def save(self, connection: Connection) -> None:
-        changing = {name: value for name, value in asdict(self).items() if name in ("state", "requirements", "votes")}
+        changing = {
+            name: value for name, value in asdict(self).items() if name in ("state", "requirements", "votes", "reach")
+        }
         connection.execute(update(APPROVAL).where(APPROVAL.c.id == self.id).values(reason=self.reason, **changing))
 
 
@@ -119,7 +153,7 @@ def is_pending(now: datetime) -> ColumnElement[bool]:
     return (APPROVAL.c.state == State.PENDING) & (APPROVAL.c.expires > stamp(now))
 
 
-def get(connection: Connection, now: datetime, approval_id: str) -> Request:
-    if approval_id.isprintable() and (found := find(connection, now, APPROVAL.c.id == approval_id)):
+def get(connection: Connection, now: datetime, approval_id: str, *, cut_at: int | None = None) -> Request:
+    if approval_id.isprintable() and (found := find(connection, now, APPROVAL.c.id == approval_id, cut_at=cut_at)):
         return found[0]
     raise ForesignError(f"there is no approval {shorten(approval_id)!r}", advice="see `foresign approvals list`")

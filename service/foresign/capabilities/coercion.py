@@ -5,38 +5,48 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from foresign.model.shape import Shape
+from foresign.model.shape import KINDS, Shape
 from foresign.model.text import JsonObject
 
-KINDS = {
-    str: {"string"},
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+NARROWS = frozenset({"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"})
 
 
-def converted(value: Any, shape: Shape) -> Any:
+def converted(value: Any, shape: Shape, *, is_top: bool = True) -> Any:
     if not shape.schemas:
         return value
     if not _fits(value, shape):
         value = next((it for it in _readings(value) if _fits(it, shape)), value)
     if isinstance(value, list):
-        return [converted(item, shape.item(position)) for position, item in enumerate(value)]
-    if isinstance(value, dict):
-        return {
-            name: converted(member, shape.member(name))
-            for name, member in value.items()
-            if member is not None or name in shape.required or _fits(None, shape.member(name))  # else it means "none"
-        }
-    return value
+        return [converted(item, shape.item(position), is_top=False) for position, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    always = {name for it in shape.schemas[:1] if isinstance(it.get("required"), list) for name in it["required"]}
+    missing = {name: it[0] for name in sorted(always - value.keys()) if len(it := shape.member(name).defaults) == 1}
+    return missing | {
+        name: converted(member, shape.member(name), is_top=False)
+        for name, member in value.items()
+        if member is not None or not _null_leaves_out(name, shape, is_top)
+    }
+
+
+def _null_leaves_out(name: str, shape: Shape, is_top: bool) -> bool:
+    """Deeper down, as in a filter, null may be a value. It is none only where the schema's own default is null."""
+    member, is_optional = shape.member(name), name in shape.property_names and name not in shape.required
+    return is_optional and not _fits(None, member) and (is_top or member.defaults == [None])
 
 
 def _fits(value: Any, shape: Shape) -> bool:
-    return not shape.types or not shape.types.isdisjoint(KINDS[type(value)])
+    """Whether any branch of the schema may take a value of this kind."""
+    listed = [it for schema in shape.schemas for it in _listed_in(schema)]
+    branches = [it for schema in shape.schemas for key in ("anyOf", "oneOf") for it in schema.get(key) or ()]
+    is_open = any(it is True or (isinstance(it, dict) and NARROWS.isdisjoint(it)) for it in branches)
+    kinds = shape.types.union(*(KINDS[type(it)] for it in listed))
+    return not kinds or (is_open and "type" not in shape.schemas[0]) or not kinds.isdisjoint(KINDS[type(value)])
+
+
+def _listed_in(schema: JsonObject) -> list[Any]:
+    values = schema["enum"] if isinstance(schema.get("enum"), list) and "type" not in schema else []
+    return [*values, *([schema["const"]] if "const" in schema else []), *[None] * (schema.get("nullable") is True)]
 
 
 def _readings(value: Any) -> list[Any]:

@@ -1,19 +1,18 @@
 """Making a loose JSON Schema enforceable. What cannot be enforced is taken out, and named."""
 
+from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import jsonschema_rs
-from jsonpointer import JsonPointer, resolve_pointer
+import regress
 
-from foresign.model.shape import TYPE_NAMES, Shape
+from foresign.model.shape import KINDS, TYPE_NAMES, Shape
 from foresign.model.text import JsonObject, shorten
 
 MAX_FAULTS = 200
-HOLDS_SCHEMAS = frozenset(
-    "items prefixItems additionalItems contains additionalProperties propertyNames unevaluatedItems"  # noqa: SIM905
-    " unevaluatedProperties allOf anyOf oneOf not if then else".split()
-)
-NAMES_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
+HOLDS_DATA = frozenset({"const", "default", "enum", "example", "examples"})
+NAMES_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "schemas"})
 
 Place = tuple[str | int, ...]
 
@@ -26,64 +25,80 @@ def validator_of(schema: JsonObject) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for(schema, offline=True, mask="the value", validate_formats=False)
 
 
+def is_loose(schema: JsonObject) -> bool:
+    """Whether a strict reading would refuse what its server means to take."""
+    return any(part.get("nullable") is True or _enum_defies_type(part) for _, part in _parts_of(schema))
+
+
 class Repair:
     def __init__(self, schema: JsonObject) -> None:
         """Raises ValueError for a schema that is past repair."""
         self.left_out: list[str] = []
-        self._shape = Shape(schema)
-        self._schema = self._reworded(schema, ())
+        self._schema = deepcopy(schema)
+        for _, part in _parts_of(self._schema):
+            _reword(part)
         for _ in range(MAX_FAULTS):
             try:
-                self.validator = validator_of(self._schema)
-                return
+                if not (fault := next(self._own_faults(), None)):
+                    self.validator = validator_of(self._schema)
+                    return
             except jsonschema_rs.ValidationError as error:
-                self._take_out(tuple(error.instance_path) or ("$schema",), error)
+                fault = tuple(error.instance_path)
+            self._take_out(fault)
         raise ValueError(f"its input schema has more than the limit of {MAX_FAULTS} faults")
 
-    def _reworded(self, given: Any, place: Place) -> Any:
-        """A copy, in which older drafts' and other languages' words are JSON Schema 2020-12's."""
-        if isinstance(given, list):
-            return [self._reworded(item, (*place, at)) for at, item in enumerate(given)]
-        if not isinstance(given, dict):
-            return given
-        schema = {keyword: value for keyword, value in given.items() if keyword not in ("$schema", "$id", "id")}
-        for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
-            if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-                schema[exclusive] = schema.pop(bound)
-        if isinstance(schema.get("items"), list):
-            schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
-        if isinstance(types := schema.get("type"), str | list):
-            names = (TYPE_NAMES.get(str(it).lower(), str(it)) for it in (types if isinstance(types, list) else [types]))
-            schema["type"] = list(dict.fromkeys(names))
-        if "$ref" in schema and not isinstance(self._shape.follow(schema["$ref"]), dict | bool):
-            del schema["$ref"]
-            self.left_out.append(_dotted((*place, "$ref")))
-        for keyword, value in schema.items():
-            if keyword in NAMES_SCHEMAS and isinstance(value, dict):
-                schema[keyword] = {name: self._reworded(it, (*place, keyword, name)) for name, it in value.items()}
-            elif keyword in HOLDS_SCHEMAS:
-                schema[keyword] = self._reworded(value, (*place, keyword))
-        if "oneOf" in schema and "anyOf" not in schema:  # once loosened, two branches may fit
-            schema["anyOf"] = schema.pop("oneOf")
-        return schema
+    def _own_faults(self) -> Iterator[Place]:
+        """Those whose place the validator does not give."""
+        shape = Shape(self._schema, [])
+        for place, part in _parts_of(self._schema):
+            if "$ref" in part and not isinstance(shape.follow(part["$ref"]), dict | bool):
+                yield (*place, "$ref")
+            if _enum_defies_type(part):
+                yield (*place, "enum")
 
-    def _take_out(self, place: Place, error: Exception) -> None:
-        """Under `not` or `if`, a looser part could make the whole stricter, so all of that goes."""
-        keywords = [
-            at for at, it in enumerate(place) if isinstance(it, str) and not (at and place[at - 1] in NAMES_SCHEMAS)
-        ]
-        end = next((at + 1 for at in keywords if place[at] in ("not", "if")), None)
-        place = place[: end or max(at for at, it in enumerate(place) if isinstance(it, str)) + 1]
-        parent = resolve_pointer(self._schema, JsonPointer.from_parts(place[:-1]).path, None)
-        if not isinstance(parent, dict) or place[-1] not in parent:
-            raise ValueError("its input schema is invalid: " + shorten(str(error).partition("\n")[0]))
-        if place[-2:-1] == ("properties",) and len(place) - 2 in keywords:
-            parent[place[-1]] = True
-        else:
-            del parent[place[-1]]
-        if place[-2:-1] == ("patternProperties",):
-            resolve_pointer(self._schema, JsonPointer.from_parts(place[:-2]).path).pop("additionalProperties", None)
-        self.left_out.append(_dotted(place))
+    def _take_out(self, place: Place) -> None:
+        """A looser part must not make the whole stricter: so all of a `not` or `if` goes, and `oneOf` is `anyOf`."""
+        parts = {at: part for at, part in _parts_of(self._schema) if at == place[: len(at)] and at != place}
+        owners = sorted(parts, key=len)
+        if not owners:
+            raise ValueError("its input schema is invalid")
+        owner = next((at for at in owners if place[len(at)] in ("not", "if")), owners[-1])
+        part, (keyword, *below) = parts[owner], place[len(owner) :]
+        if keyword == "properties" and below:
+            part["properties"][below[0]] = True
+        elif part.pop(str(keyword), part) is part:
+            raise ValueError(f"its input schema is invalid at {_dotted(place)}")
+        if keyword == "patternProperties":
+            part.pop("additionalProperties", None)
+        self.left_out.append(_dotted(place if keyword == "properties" else (*owner, keyword)))
+        for outer in (at for at in owners if len(at) < len(owner) and place[len(at)] == "oneOf"):
+            parts[outer].setdefault("allOf", []).append({"anyOf": parts[outer].pop("oneOf")})
+            self.left_out.append(_dotted((*outer, "oneOf")))
+
+
+def _reword(schema: JsonObject) -> None:
+    """Put older drafts' and other languages' words as JSON Schema 2020-12 has them."""
+    for keyword in ("$schema", "$id", "id"):
+        schema.pop(keyword, None)
+    for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
+    takes_null = schema.get("nullable") is True
+    if isinstance(types := schema.get("type"), str | list):
+        names = [TYPE_NAMES.get(str(it).lower(), str(it)) for it in (types if isinstance(types, list) else [types])]
+        schema["type"] = list(dict.fromkeys(names + ["null"] * takes_null))
+    if takes_null and isinstance(schema.get("enum"), list):
+        schema["enum"].append(None)
+
+
+def _enum_defies_type(schema: JsonObject) -> bool:
+    """As in an integer that must be "1" or "2", which nothing is."""
+    types, values = Shape({"type": schema.get("type")}).types, schema.get("enum")
+    return bool(
+        types and isinstance(values, list) and values and all(types.isdisjoint(KINDS[type(it)]) for it in values)
+    )
 
 
 def output_fault(schema: Any) -> str | None:
@@ -92,7 +107,7 @@ def output_fault(schema: Any) -> str | None:
         validator_of(in_a_known_draft(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return shorten(str(error).partition("\n")[0])
-    return next((fault for part in _parts_of(schema) if (fault := _refused_by_ajv(part))), None)
+    return next((fault for _, part in _parts_of(schema) if (fault := _refused_by_ajv(part))), None)
 
 
 def in_a_known_draft(schema: JsonObject) -> JsonObject:
@@ -101,24 +116,31 @@ def in_a_known_draft(schema: JsonObject) -> JsonObject:
 
 
 def _refused_by_ajv(schema: JsonObject) -> str | None:
+    for pattern in filter(None, [schema.get("pattern"), *(schema.get("patternProperties") or ())]):
+        try:
+            regress.Regex(str(pattern), "u")
+        except regress.RegressError:
+            return f"JavaScript does not take the pattern {shorten(str(pattern), 80)!r}"
     if "nullable" in schema and "type" not in schema:
         return "`nullable` has no `type`"
-    return (
-        "`id` is an old draft's keyword"
-        if "id" in schema
-        else "an `enum` is empty"
-        if schema.get("enum") == []
-        else None
-    )
+    if schema.get("enum") == []:
+        return "an `enum` is empty"
+    return "`id` is an old draft's keyword" if "id" in schema else None
 
 
-def _parts_of(schema: Any) -> list[JsonObject]:
-    if not isinstance(schema, dict):
-        return [part for item in schema for part in _parts_of(item)] if isinstance(schema, list) else []
-    named = [
-        it for keyword in NAMES_SCHEMAS if isinstance(schema.get(keyword), dict) for it in schema[keyword].values()
-    ]
-    return [schema, *_parts_of([*named, *map(schema.get, HOLDS_SCHEMAS)])]
+def _parts_of(node: Any, place: Place = ()) -> Iterator[tuple[Place, JsonObject]]:
+    """Every schema within, each before its own parts. A reference can lead under any keyword but those of data."""
+    if isinstance(node, list):
+        for position, item in enumerate(node):
+            yield from _parts_of(item, (*place, position))
+    elif isinstance(node, dict):
+        yield place, node
+        for keyword, value in list(node.items()):
+            if keyword in NAMES_SCHEMAS and isinstance(value, dict):
+                for name, member in value.items():
+                    yield from _parts_of(member, (*place, keyword, name))
+            elif keyword not in HOLDS_DATA:
+                yield from _parts_of(value, (*place, keyword))
 
 
 def _dotted(place: Place) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema_rs
 
 from foresign.capabilities.coercion import converted
-from foresign.capabilities.repairs import Repair, validator_of
+from foresign.capabilities.repairs import Repair, is_loose, validator_of
 from foresign.config import Config, Limits
 from foresign.errors import ArgumentError
 from foresign.model.arguments import Frozen, is_deeper, json_within
@@ -22,11 +22,12 @@ class Schema:
         """Raises ValueError for a schema of which nothing can be enforced."""
         self.unenforced: list[str] = []
         self._shape = Shape(schema)
-        try:
-            self._validator = validator_of(schema)
-        except (ValueError, jsonschema_rs.ReferencingError):
-            repair = Repair(schema)
-            self._validator, self.unenforced = repair.validator, repair.left_out
+        with suppress(ValueError, jsonschema_rs.ReferencingError):
+            if not is_loose(schema):
+                self._validator = validator_of(schema)
+                return
+        repair = Repair(schema)
+        self._validator, self.unenforced = repair.validator, repair.left_out
 
     def conversion(self, arguments: JsonObject) -> JsonObject | None:
         """None for arguments that fit as they are, or that no conversion makes fit."""

@@ -1,8 +1,9 @@
 """foresign approvals"""
 
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,8 @@ from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
+    administering,
+    duration,
     group,
     opened,
     print_fields,
@@ -17,7 +20,13 @@ from foresign.cli.common import (
     print_table,
     say,
 )
-from foresign.model.text import readable_json, shorten
+from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.text import readable_json, shorten, visible
+from foresign.model.times import in_words
+
+if TYPE_CHECKING:
+    from foresign.model.reach import Reach
+    from foresign.store.grants import Grant
 
 app = group("Answer calls that are held for a person.")
 
@@ -56,7 +65,7 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
     if as_json:
         print_json(request.as_json())
         return
-    votes = [f"{vote.voter} {'approved' if vote.approves else 'rejected'}" for vote in request.votes]
+    votes = [f"{vote.name or vote.voter} {'approved' if vote.approves else 'rejected'}" for vote in request.votes]
     print_fields(
         {
             "Request": f"{request.id} ({request.state})",
@@ -69,17 +78,24 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
         }
     )
     say("\n" + readable_json(request.as_json()["arguments"]))
+    if request.reach and request.state == "pending":
+        say(f"\nWith --for, and for up to {in_words(request.longest_grant)}:")
+        _print_terms(request.principal, request.capability, request.reach)
 
 
 @app.command()
 def approve(
     approval_id: IdArgument,
+    lasting: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="Let like calls run too, such as for 30m.")
+    ] = None,
     reason: ReasonOption = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     """Approve a request. The call runs once, when the agent repeats it."""
-    _answer(config_file, approval_id, reason, approves=True, as_json=as_json)
+    grant = 0 if lasting is None else duration(lasting, "--for")
+    _answer(config_file, approval_id, reason, approves=True, grant=grant, as_json=as_json)
 
 
 @app.command()
@@ -93,14 +109,73 @@ def reject(
     _answer(config_file, approval_id, reason, approves=False, as_json=as_json)
 
 
-def _answer(config_file: Path, approval_id: str, reason: str | None, *, approves: bool, as_json: bool) -> None:
+@app.command()
+def grants(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """List the grants that are in force, and what each covers."""
+    from foresign.store.grants import in_force
+
+    with opened(config_file) as (_, log), log.database.reading() as connection:
+        found = in_force(connection, log.clock())
+    if as_json:
+        print_json([grant.as_json() for grant in found])
+    elif not found:
+        say("No grant is in force.")
+    for grant in () if as_json else found:
+        _print_grant(grant)
+
+
+@app.command()
+def revoke(grant_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """End a grant, at once and in every process."""
+    from foresign.store.grants import end
+
+    with administering(config_file) as (log, operator):
+        ended = log.write(partial(end, which=lambda it: it.id == grant_id, cause="revoked", operator=operator))
+    if not ended:
+        raise ForesignError(f"no grant {shorten(grant_id)!r} is in force", advice="see `foresign approvals grants`")
+    print_json(ended[0].as_json()) if as_json else say(f"{grant_id} has ended.")
+
+
+def _answer(
+    config_file: Path, approval_id: str, reason: str | None, *, approves: bool, grant: float = 0, as_json: bool
+) -> None:
+    from foresign.approvals.requests import get
     from foresign.approvals.voting import vote
     from foresign.identity.operator import operator
+    from foresign.store.grants import GRANT, in_force
 
     with opened(config_file) as (config, log):
         voter = operator(log.database, config)
-        request = log.write(partial(vote, approval_id=approval_id, voter=voter, approves=approves, reason=reason))
+        with log.database.reading() as connection:
+            request = get(connection, log.clock(), approval_id)
+        shown = request.reach if grant else None
+        if shown and sys.stdin.isatty() and not as_json:
+            _print_terms(request.principal, request.capability, shown)
+            if not typer.confirm(f"Allow that for {in_words(grant)}?"):
+                raise CheckFailedError("nothing was approved")
+        ballot = partial(vote, approval_id=approval_id, voter=voter, approves=approves, reason=reason)
+        request = log.write(partial(ballot, grant=grant, shown=shown.digest if shown else None))
+        with log.database.reading() as connection:
+            given = in_force(connection, log.clock(), GRANT.c.approval == request.id)
     if as_json:
-        print_json(request.as_json())
-    else:
-        say(f"{request.id} is {request.state}: {request.capability} for {request.principal} ({request.needs}).")
+        print_json({**request.as_json(), "grant": given[0].as_json() if given else None})
+        return
+    say(f"{request.id} is {request.state}: {request.capability} for {request.principal} ({request.needs}).")
+    if given:
+        _print_grant(given[0])
+    elif shown and request.state == "pending":
+        say("If the other approvers give --for too:")
+        _print_terms(request.principal, request.capability, shown)
+    elif shown:
+        say("There is no grant, as not all of its approvers chose one. The call runs once.")
+
+
+def _print_grant(grant: "Grant") -> None:
+    say(f"{grant.id}, from {', '.join(grant.approvers)}, until {grant.expires}:")
+    _print_terms(grant.principal, grant.capability, grant.reach)
+
+
+def _print_terms(principal: str, capability: str, reach: "Reach") -> None:
+    say(f"  {principal} may call {capability} without asking, as often as it likes.")
+    for label, values in reach.terms.items():
+        say(f"  {label}: {visible(values)}")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
-PACKS = ("starter", "observe", "flow", "coding")
+PACKS = ("starter", "observe", "flow", "planned", "coding")
 NEED_PLANS = ("planned",)
 
 OWN_TOOLS = """\

@@ -10,9 +10,10 @@ import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, say, warn
 from foresign.errors import CheckFailedError, ForesignError, did_you_mean
+from foresign.model.text import shorten
 
 if TYPE_CHECKING:
-    from mcp.client.oauth import UserAuth
+    from mcp.client.oauth import OAuthError, UserAuth
 
 UpstreamArgument = Annotated[str, typer.Argument(metavar="UPSTREAM", help="Its name in foresign.toml.")]
 
@@ -36,7 +37,8 @@ def login(
             f" and set `issuer` and `client_id` under [upstreams.{name}.oauth]",
         ) from None
     except OAuthError as error:
-        raise CheckFailedError(f"the sign-in to {name} failed: {_with_cause(error)}") from None
+        advice = f"`scopes`, `resource` and `issuer` can be set under [upstreams.{name}.oauth]"
+        raise CheckFailedError(f"the sign-in to {name} failed: {_with_cause(error)}", advice=advice) from None
     say(f"Signed in to {name}. Every principal shares this sign-in, and a running Foresign takes it up by itself.")
     if not renews:
         say("The server gave no refresh token, so you must sign in again when this one expires.")
@@ -114,10 +116,11 @@ def _pass_on_pasted(start_url: str) -> None:
             warn("That is not the address of this sign-in's last page. Paste all of it, from the address bar.")
 
 
-def _with_cause(error: Exception) -> str:
+def _with_cause(error: "OAuthError") -> str:
     import httpx2
 
     from foresign.network import why_unreachable
 
-    cause = error.__cause__
-    return f"{error}: {why_unreachable(cause)}" if isinstance(cause, httpx2.TransportError) else str(error)
+    if isinstance(error.__cause__, httpx2.TransportError):
+        return f"{error}: {why_unreachable(error.__cause__)}"
+    return f"{error} ({shorten(error.description)})" if error.description else str(error)

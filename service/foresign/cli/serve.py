@@ -1,5 +1,6 @@
 """foresign serve"""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -55,9 +56,9 @@ def console(
     configure_logging(config.log_level, spooled=True)
     listener = listen_on(http or config.console.address)
     print(f"The console is at {url_of(listener)}/console/")
-    print(
-        "Sign in with a token from: foresign token create NAME --person --group approvers --group auditors", flush=True
-    )
+    groups = dict.fromkeys(["approvers", *config.console.auditors[:1], *config.console.administrators[:1]])
+    options = [word for group in groups for word in ("--group", group)] + ["--config", str(config.file)]
+    print(f"Sign in with a token from: foresign token create NAME --person {shlex.join(options)}", flush=True)
 
     async def until_stopped() -> None:
         await serve_console(config, listener, stop_on_signal(config.drain))

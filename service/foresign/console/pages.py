@@ -9,6 +9,7 @@ from foresign.console.exchange import Exchange, see
 from foresign.errors import ForesignError
 from foresign.evidence.statistics import hits_by_rule
 from foresign.identity import tokens
+from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
 from foresign.store import overview, pauses
 from foresign.store.log import RECORD
@@ -57,7 +58,7 @@ async def stop(exchange: Exchange) -> Response:
 async def pause_or_resume(exchange: Exchange) -> Response:
     target, pausing = exchange.form.get("target", ""), exchange.form.get("action") == "pause"
     if pausing and target not in await _targets(exchange):
-        raise ForesignError("there is no such principal or upstream")
+        raise ForesignError("there is no such principal or upstream" if target else "choose which calls to pause")
     change, operator = pauses.pause if pausing else pauses.resume, exchange.viewer.person.id
     await exchange.store.write(partial(change, target=target, reason=exchange.form.get("reason"), operator=operator))
     return see("/console/stop")
@@ -65,9 +66,14 @@ async def pause_or_resume(exchange: Exchange) -> Response:
 
 async def _targets(exchange: Exchange) -> list[str]:
     callers = select(RECORD.c.principal).where(RECORD.c.principal.is_not(None)).distinct().order_by(RECORD.c.principal)
-    principals = await exchange.store.read(lambda connection: connection.scalars(callers).all())
+    logged = await exchange.store.read(lambda connection: connection.scalars(callers).all())
+    holders = [it.name for it in await exchange.store.read(tokens.all_tokens) if not it.revoked]
+    principals = sorted({*logged, *holders, exchange.config.stdio.principal})
     return [
         pauses.EVERYTHING,
-        *(pauses.target_of(upstream=name) for name in exchange.config.servers),
+        *(
+            pauses.target_of(upstream=name)
+            for name in [*exchange.config.servers, *sorted(BUILT_IN_SERVERS - {"foresign"})]
+        ),
         *(pauses.target_of(principal=name) for name in principals),
     ]

@@ -25,12 +25,13 @@ class SignIn:
         self._authenticator = authenticator
         self._incidents = incidents
 
-    async def form(self, exchange: Exchange, problem: str | None = None) -> Response:
+    async def form(self, exchange: Exchange, problem: str | None = None, unsent: str | None = None) -> Response:
+        """`unsent` is the reason of a vote that came after its session had ended."""
         destination = _within_console(exchange.form.get("next") or exchange.query("next"))
         has_provider = bool(exchange.config.oidc and exchange.config.oidc.console_client_id)
-        status = 401 if problem else 200
+        status = 401 if problem or unsent is not None else 200
         return await exchange.page(
-            "sign_in", status, problem=problem, destination=destination, has_provider=has_provider
+            "sign_in", status, problem=problem, destination=destination, has_provider=has_provider, unsent=unsent
         )
 
     async def with_token(self, exchange: Exchange) -> Response:

@@ -13,12 +13,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from foresign.config import Config
-from foresign.console import inbox, pages, visits
+from foresign.console import grants, pages, visits
 from foresign.console.activity import Activity
 from foresign.console.exchange import COOKIE, Exchange, see
+from foresign.console.inbox import Inbox
+from foresign.console.shown import Cut, Edit
 from foresign.console.sign_in import SignIn
 from foresign.errors import CheckFailedError, ForesignError, StoreError
 from foresign.identity.authenticator import Authenticator
+from foresign.model.people import linked
 from foresign.store.incidents import Incidents
 from foresign.store.store import Store
 from foresign.web.markup import environment
@@ -48,7 +51,9 @@ class Console:
         self._store = store
         self._incidents = incidents
         self._templates = environment("foresign.console")
-        sign_in, activity = SignIn(authenticator, incidents), Activity(store)
+        self._templates.tests.update(edit=lambda it: isinstance(it, Edit), cut=lambda it: isinstance(it, Cut))
+        sign_in, activity, inbox = SignIn(authenticator, incidents), Activity(store), Inbox()
+        self._sign_in = sign_in
         table: list[tuple[str, str, Role, str, Handler]] = [
             ("GET", "sign-in", Role.ANYONE, "", sign_in.form),
             ("POST", "sign-in", Role.ANYONE, "", sign_in.with_token),
@@ -58,6 +63,8 @@ class Console:
             ("GET", "", Role.PERSON, "Inbox", inbox.waiting),
             ("GET", "requests/{id}", Role.PERSON, "Inbox", inbox.one_request),
             ("POST", "requests/{id}", Role.PERSON, "Inbox", inbox.answer),
+            ("GET", "grants", Role.PERSON, "Grants", grants.in_force),
+            ("POST", "grants/{id}", Role.PERSON, "Grants", grants.revoke),
             ("GET", "activity", Role.AUDITOR, "Activity", activity.records),
             ("GET", "records/{index:int}", Role.AUDITOR, "Activity", activity.story),
             ("GET", "integrity", Role.AUDITOR, "Activity", activity.integrity),
@@ -107,7 +114,10 @@ class Console:
     async def _refusal(self, exchange: Exchange, role: Role) -> Response | None:
         request, config = exchange.request, self._config.console
         if person := await self._store.read(lambda it: visits.person_of(it, exchange.secret, self._store.log.clock())):
-            exchange.visitor = visits.Viewer.of(person, config)
+            exchange.visitor = visits.Viewer.of(linked(person, self._config.people), config)
+        elif request.method == "POST" and request.url.path.startswith("/console/requests/"):
+            exchange.form = {"next": request.url.path}
+            return await self._sign_in.form(exchange, unsent=(await _read_form(request)).get("reason", ""))
         elif role is not Role.ANYONE:
             back = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/console/"
             return see(f"/console/sign-in?{urlencode({'next': back})}")

@@ -29,14 +29,16 @@ class Viewer:
 
     @property
     def sections(self) -> dict[str, str]:
-        names = ["Activity", "Plans", "Agents", "Policy"] * self.audits + ["Stop"] * self.administers
+        names = ["Grants"] + ["Activity", "Plans", "Agents", "Policy"] * self.audits + ["Stop"] * self.administers
         return {"Inbox": "/console/", **{name: f"/console/{name.lower()}" for name in names}}
 
 
 def begin(transaction: Transaction, secret: str, person: Principal, seconds: float) -> None:
     row = {"person": person.id, "groups": sorted(person.groups), "credential": person.credential}
-    expires = stamp(transaction.now, seconds)
-    transaction.connection.execute(insert(VISIT), {"digest": digest_of_secret(secret), **row, "expires": expires})
+    names, expires = {"name": person.name, "aliases": sorted(person.aliases)}, stamp(transaction.now, seconds)
+    transaction.connection.execute(
+        insert(VISIT), {"digest": digest_of_secret(secret), **row, **names, "expires": expires}
+    )
     transaction.append("console", {"event": "signed_in", "name": person.id, "groups": row["groups"]})
 
 
@@ -49,7 +51,13 @@ def person_of(connection: Connection, secret: str, now: datetime) -> Principal |
     if (visit := connection.execute(query).first()) is None:
         return None
     if visit.credential is None:
-        return Principal(visit.person, frozenset(visit.groups), is_person=True)
+        return Principal(
+            visit.person,
+            frozenset(visit.groups),
+            is_person=True,
+            name=visit.name,
+            aliases=frozenset(visit.aliases or ()),
+        )
     try:
         return holder_of(by_digest(connection, visit.credential), now)  # revoking a token ends its sessions
     except AuthenticationError:

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, select, update
 from foresign.approvals.requests import APPROVAL
 from foresign.errors import StoreError
 from foresign.model.text import JsonObject, to_json
+from foresign.store import grants
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH
 from foresign.store.log import RECORD, Job, Log, Transaction
@@ -24,7 +25,10 @@ PAUSE_SECONDS = 0.005
 ERASED = "(erased)"
 SIZED = select(RECORD.c.position, RECORD.c.body, func.length(RECORD.c.details))
 # The text of a pack or of a tool's definition is the organisation's own, and explains every decision.
-ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause"])
+ERASABLE = (
+    RECORD.c.details.is_not(None),
+    RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause", "grant"]),
+)
 
 
 def erase(
@@ -73,6 +77,7 @@ def _erase_records(transaction: Transaction, entries: list[Entry], cause: JsonOb
     ).rowcount
     approvals, plans = ({it.body[name] for it in entries if name in it.body} for name in ("approval", "plan"))
     connection.execute(delete(APPROVAL).where(APPROVAL.c.id.in_(approvals)))  # nobody may approve what they cannot read
+    grants.end(transaction, lambda it: it.approval in approvals, "erased", cause["operator"])
     _blank_plans(transaction, PLAN.c.id.in_(plans))
     if count:
         transaction.append("erasure", {"records": count, "first": positions[0], "last": positions[-1], **cause})

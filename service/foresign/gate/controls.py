@@ -105,7 +105,10 @@ class Controls:
 
     def changed_definition(self, binding: Binding | None) -> Decision | None:
         if binding and self.holds_back(capability := binding.capability):
-            reason = f"the definition of {capability.name} has changed, and an operator has not yet accepted the change"
+            reason = (
+                f"the definition of {capability.name} has changed, and an operator has not yet accepted the change"
+                f" (see `foresign tools diff`, or upstreams.{capability.server}.unpinned)"
+            )
             return Decision.refusal(Cause.DEFINITION_CHANGED, reason)
         return None
 

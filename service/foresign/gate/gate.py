@@ -22,7 +22,7 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
     10. The caller's token is neither revoked nor expired.
     11. The tool's definition is the pinned one.
     12. History is still what the pack saw. If not, back to 3.
-    13. The call is not a step that has been sent before, nobody has said no, and every approval that it needs is there.
+    13. The call is not a step that has been sent before, nobody has said no, and it has its approvals or a grant.
     14. The ruling is recorded. If the call runs, its step is claimed, and it is added to history.
 `submit`
     15. The handler is called. What it says meanwhile is masked, as its result will be.

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
 from foresign.model.times import stamp
-from foresign.store import permits, processes
+from foresign.store import grants, permits, processes
 from foresign.store.expiry import clear_expired
 from foresign.store.log import HEAD, Transaction
 from foresign.store.records import Entry
@@ -50,6 +50,8 @@ class Janitor:
                 await self._sweep_others()
                 while calls := await self._store.read(partial(permits.overdue, now=self._store.log.clock())):
                     await self._store.write(partial(permits.close, calls=calls))
+                if await self._store.read(partial(grants.any_expired, now=self._store.log.clock())):
+                    await self._store.write(grants.end_expired)
                 if tick % TICKS_BETWEEN_OWN_SWEEPS == 0:
                     await self._sweep_own()
                 if tick % TICKS_BETWEEN_CLEARINGS == 0:

@@ -15,6 +15,7 @@ from foresign.history.stored import keep_counts
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
 from foresign.policy.source import FACTS_FILE, PackSource, is_pack_file, may_hold_data, read_source, visible_files
+from foresign.store import grants
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
 from foresign.store.store import Store
@@ -127,6 +128,7 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
     }
     fields = {"policy": pack.digest, "languages": [it.language for it in pack.engines], "removed": sorted(removed)}
     transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})
+    grants.end(transaction, lambda it: it.reach.policy != pack.digest, "policy_changed")
 
 
 def _record_refusal(transaction: Transaction, kept: Pack, problem: str) -> None:

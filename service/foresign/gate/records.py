@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
 
-from foresign.approvals.clearance import Clearance, Held, fingerprint_of
+from foresign.approvals.clearance import Clearance, Held, fingerprints_of
 from foresign.capabilities.binding import Binding
 from foresign.errors import ArgumentError, ForesignError, ScanError
 from foresign.gate.controls import NO_SECRETS, Secrets
@@ -16,11 +16,13 @@ from foresign.model.capability import Capability
 from foresign.model.decision import DEFAULT_APPROVERS, Cause, Decision, Effect
 from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint
 from foresign.model.principal import Principal
+from foresign.model.reach import Reach
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
 from foresign.policy.facts import notes_on, shown_of
 from foresign.policy.pack import Pack
+from foresign.policy.reach import reach_of
 from foresign.sensitive.scanner import Scanner
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
@@ -56,7 +58,8 @@ class Draft:
     subject: Subject | None = None
     secrets: Secrets = NO_SECRETS
     hidden: Hidden | None = None
-    fingerprint: str = ""
+    fingerprints: tuple[str, ...] = ()
+    reach: Reach | None = None
     decline_key: str = ""
     details: dict[str, str] = field(default_factory=dict)
 
@@ -102,12 +105,24 @@ class Draft:
             self.details["context"] = to_json(self._context(self.subject))
         is_held = self.decision.effect is Effect.REQUIRE_APPROVAL or self.call.confirmation is Confirmation.DECLINED
         if is_held:
-            self.decline_key = fingerprint_of(self.call, "", keys)
+            self.decline_key = fingerprints_of(self.call, "", keys)[0]
         if is_held and self.binding:
-            self.fingerprint = fingerprint_of(self.call, self.pin or self.binding.capability.digest, keys)
+            definition = self.pin or self.binding.capability.digest
+            self.fingerprints, self.reach = fingerprints_of(self.call, definition, keys), self._reach(definition)
+
+    def _reach(self, definition: str) -> Reach | None:
+        if not (self.subject and self.decision.requirements and all(it.grant for it in self.decision.requirements)):
+            return None
+        try:
+            reach = reach_of(self.subject, self.pack.digest, definition)
+        except ArgumentError:
+            return None
+        terms = [*reach.terms.values()] if reach else []
+        return None if self.hidden and self.hidden.scrub(terms) != terms else reach  # it would be stored
 
     def as_held(self) -> Held:
-        return Held(self.call, self.decision, self.fingerprint, self.decline_key, self.details.get("arguments", "{}"))
+        shown = self.details.get("arguments", "{}")
+        return Held(self.call, self.decision, self.fingerprints, self.decline_key, shown, self.reach)
 
     def append_to(self, transaction: Transaction, clearance: Clearance, process: str | None) -> Ruling:
         """`process` is the one that gives the permit, if any does."""
@@ -133,6 +148,7 @@ class Draft:
             self.hidden,
             notes_on(self.subject) if self.subject and not (clearance.allowed or self.hidden) else (),
             call.arguments if self.is_converted else None,
+            clearance.grant_id,
         )
 
     def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:
@@ -151,6 +167,7 @@ class Draft:
             "required": self._required(decision),
             "approval": clearance.approval_id,
             "approvers": clearance.approvers,
+            "grant": clearance.grant_id,
             "confirmation": call.confirmation.given
             and decision.effect is Effect.REQUIRE_APPROVAL
             and (call.confirmation is not Confirmation.HOST or clearance.allowed)

@@ -40,12 +40,16 @@ def past_of(ledger: Readable, subject: Subject, moment: datetime, needs: Collect
     """What the caller's earlier calls have left."""
     caller, counters = subject.call.caller, subject.facts_file.counters if "counters" in needs else {}
     return Footprint(
-        frozenset(tag for _, tag in _shared_marks(ledger, caller, moment)) if "tags" in needs else frozenset(),
+        tags_of(ledger, caller, moment) if "tags" in needs else frozenset(),
         {
             name: ledger.total(caller.principal.id, it.stored_as(name), moment - timedelta(seconds=it.window))
             for name, it in counters.items()
         },
     )
+
+
+def tags_of(ledger: Readable, caller: Caller, moment: datetime) -> frozenset[str]:
+    return frozenset(tag for _, tag in _shared_marks(ledger, caller, moment))
 
 
 def _shared_marks(ledger: Readable, caller: Caller, moment: datetime) -> list[tuple[str, str]]:

@@ -20,6 +20,8 @@ ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES
 # These describe one token rather than its subject.
 PASSING_CLAIMS = frozenset({"exp", "iat", "nbf", "jti", "nonce", "at_hash", "auth_time", "uti", "aio", "rh"})
 OAUTH_ERROR = re.compile(r'"error"\s*:\s*"(\w{1,40})"')
+# Entra and Okta give one person a different `sub` in each kind of token.
+NAMING_CLAIMS = ("sub", "oid", "uid", "preferred_username", "email", "upn", "unique_name")
 LEEWAY_SECONDS = 5
 KEYS_LAST_SECONDS = 300
 SECONDS_BETWEEN_FETCHES = 1
@@ -71,7 +73,16 @@ class Oidc:
         groups = _groups_in(claims, self.config.groups_claim)
         owner = _claim(claims, self.config.owner_claim) if self.config.owner_claim else None
         lasting = {name: value for name, value in claims.items() if name not in PASSING_CLAIMS}
-        return Principal(f"oidc:{subject}", frozenset(groups), lasting, f"oidc:{owner}" if owner else None, is_person)
+        texts = {name: it for name, it in claims.items() if isinstance(it, str) and it}
+        return Principal(
+            f"oidc:{subject}",
+            frozenset(groups),
+            lasting,
+            f"oidc:{owner}" if owner else None,
+            is_person,
+            name=next((shorten(texts[it], 100) for it in ("name", "preferred_username", "email") if it in texts), None),
+            aliases=frozenset(texts[it] for it in NAMING_CLAIMS if it in texts),
+        )
 
     async def endpoint(self, name: str) -> str:
         if self._discovered is None:
@@ -90,7 +101,7 @@ class Oidc:
         """With `data`, it is a POST."""
         problem = "its answer is not a JSON object"
         try:
-            async with httpx2.AsyncClient(timeout=5, follow_redirects=not options) as client:
+            async with httpx2.AsyncClient(timeout=5) as client:
                 response = await client.request("POST" if "data" in options else "GET", url, **options)
             if not response.is_success:
                 code = OAUTH_ERROR.search(response.text)

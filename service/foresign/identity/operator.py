@@ -8,6 +8,7 @@ from foresign.errors import CheckFailedError
 from foresign.identity import tokens
 from foresign.model.clock import system_clock
 from foresign.model.decision import DEFAULT_APPROVERS
+from foresign.model.people import linked
 from foresign.model.principal import Principal
 from foresign.store.database import Database
 
@@ -15,6 +16,10 @@ TOKEN_VARIABLE = "FORESIGN_TOKEN"  # noqa: S105
 
 
 def operator(database: Database, config: Config) -> Principal:
+    return linked(_signed_in(database, config), config.people)
+
+
+def _signed_in(database: Database, config: Config) -> Principal:
     """The holder of FORESIGN_TOKEN or, without one, the user who owns the state folder or key, in `approvers` only."""
     if (secret := os.environ.get(TOKEN_VARIABLE)) is not None:
         now = system_clock()

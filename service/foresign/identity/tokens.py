@@ -11,6 +11,7 @@ from foresign.errors import AuthenticationError, ForesignError
 from foresign.model.principal import Principal
 from foresign.model.text import shorten
 from foresign.model.times import stamp
+from foresign.store import grants
 from foresign.store.log import Transaction
 from foresign.store.tables import Token, table_of
 
@@ -99,6 +100,7 @@ def _change(transaction: Transaction, event: str, token: Token, operator: str) -
     change = update(TOKEN).where(TOKEN.c.digest == token.digest)
     transaction.connection.execute(change, {"expires": token.expires, "revoked": token.revoked})
     _record(transaction, event, token, operator)
+    grants.end(transaction, lambda it: token.name in (it.principal, *it.approvers), "credential_ended", operator)
     return token
 
 

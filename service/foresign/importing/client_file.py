@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ class ClientFile:
     path: Path
     entries: list[Entry]
     client: Client
+    has_tool_filter: bool
 
 
 class _Object(dict[str, Any]):
@@ -62,6 +63,10 @@ def read_client_file(path: Path) -> ClientFile:
     lists = list(_server_lists(document, path)) or [(None, document)] * _lists_servers(document)
     client = next((client for client, _ in lists if client), None) or _client_at(path, lists)
     entries = [entry for _, servers in lists for entry in _entries(servers, client, _workspace_of(path))]
+    choices: dict[str, Any] = _child(document, "mcp") if client is not Client.OPENCODE else {}  # Gemini's
+    for at, entry in enumerate(entries):
+        if entry.name in (choices.get("excluded") or ()) or entry.name not in (choices.get("allowed") or [entry.name]):
+            entries[at] = replace(entry, switched_off=True)
     for folder, project in _child(document, "projects").pairs:
         for _, servers in _server_lists(project, path):
             entries += _entries(servers, Client.CLAUDE_CODE, Path(folder), project)
@@ -69,7 +74,7 @@ def read_client_file(path: Path) -> ClientFile:
         raise FileError(
             path, "lists no MCP servers", advice=f"they are looked for under {', '.join(SERVER_LISTS)} and mcp"
         )
-    return ClientFile(path, entries, client)
+    return ClientFile(path, entries, client, False in _child(document, "tools").values())
 
 
 def _client_at(path: Path, lists: list[tuple[Any, _Object]]) -> Client:

@@ -79,6 +79,9 @@ def _as_that_client_reads(entry: JsonObject, client: Client) -> Any:
             _to_seconds(entry, "startup_timeout_ms", "startup_timeout_sec", 1000)
         case Client.GOOSE:
             _to_seconds(entry, "timeout", "tool_timeout_sec", 1)
+            return entry | _replaced({"headers": entry.get("headers")}, r"\$\{?(?!env:)([A-Za-z_]\w*)\}?", r"${env:\1}")
+        case Client.CLAUDE_CODE if entry.keys() & {"autoApprove", "alwaysAllow"}:  # Cline and its kin
+            _to_seconds(entry, "timeout", "tool_timeout_sec", 1)
         case Client.OPENCODE:
             return _replaced(
                 _replaced(entry, r"(?<!\$)\{env:(\w+)\}", r"${env:\1}"), r"\{file:(.+?)\}", r"${config:\1}"

@@ -22,7 +22,10 @@ LABELLED = [
     )
 ]
 IN_QUERY = re.compile(r"[?&#]([\w.%\[\]-]+)=([^&#\s]+)")
-HINTS_AT_SECRET = re.compile(rf"{_NAME}|sig|code|session|access|sid|jwt|^\w$", re.IGNORECASE)
+IS_A_SETTING = re.compile(
+    r"(?:features?|tools?|toolsets?|groups?|categories|services?|mode|transport|format|version|region|lang|read_?only)",
+    re.IGNORECASE,
+)
 PLAIN_WORDS = re.compile(r"[a-z]{1,15}(?:[,_-][a-z]{1,15})*|\d{1,4}")
 WORD = re.compile(r"[\w+.~%-]{12,}=*")
 KNOWN_TOKEN = re.compile(
@@ -40,7 +43,7 @@ def secret_spans(text: str, previous: str = "") -> list[Span]:
     spans += [
         it.span(2)
         for it in IN_QUERY.finditer(text)
-        if HINTS_AT_SECRET.search(it[1]) or not PLAIN_WORDS.fullmatch(it[2])
+        if it[2] not in ("true", "false") and not (IS_A_SETTING.fullmatch(it[1]) and PLAIN_WORDS.fullmatch(it[2]))
     ]
     if previous in NAMED_VALUE_FLAGS and (named := re.match(r"[\w-]+[=:]\s*(.+)", text, re.DOTALL)):
         spans.append(named.span(1))

@@ -229,6 +229,8 @@ class _Conversion:
         if not named or os.path.basename(words[0]) in ("docker", "podman", "ssh", "wsl"):
             return None
         folders = words[named[-1] + 1 :]
+        if cwd and any(it.startswith("${") for it in folders):  # if it is relative, it starts at `cwd`
+            return None
         if len(folders) == 1 and not folders[0].startswith("-"):
             return _joined(cwd, folders[0])
         self._result.notes.append("no path_root, as it has not exactly one folder: a relative path is judged in each")

@@ -66,6 +66,8 @@ class Call:
     traceparent: str | None = None
     id: str = field(default_factory=lambda: new_id("call"))
     enforcer: Enforcer | None = None
+    as_planned: JsonObject | None = None
+    """Its step's input, references and all, if the plan was stored before anything untrusted was read."""
 
     def __post_init__(self) -> None:
         if not self.dry_run and (self.incomplete or self.assumed is not NO_FOOTPRINT):
@@ -157,6 +159,7 @@ class Ruling:
     """What Foresign could not make out in the call's text."""
     converted: JsonObject | None = None
     """The arguments that were judged, where they are not those that were given."""
+    grant_id: str | None = None
 
     def as_json(self) -> JsonObject:
         return {
@@ -165,6 +168,7 @@ class Ruling:
             "rules": list(self.decision.rules),
             "record": self.record,
             **({"approvalId": self.approval_id} if self.approval_id else {}),
+            **({"grantId": self.grant_id} if self.grant_id else {}),
         }
 
     def as_step_json(self) -> JsonObject:

@@ -43,6 +43,9 @@ class Requirement:
     rule: str
     approvers: str = DEFAULT_APPROVERS
     quorum: int = 1
+    grant: float = 0
+    """For how many seconds they may let like calls run."""
+    owner_may_approve: bool = False
 
 
 @dataclass(frozen=True)

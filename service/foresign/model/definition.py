@@ -8,7 +8,8 @@ from foresign.model.text import JsonObject, digest_of
 INSTRUCTIONS = "server/instructions"
 """A server's instructions are pinned as if they were a tool of this name."""
 EVERYTHING = ""
-UNORDERED = frozenset({"required", "enum", "type", "default", "examples", "tags", "anyOf", "oneOf", "allOf"})
+UNORDERED = frozenset({"required", "enum", "type", "examples", "tags", "anyOf", "oneOf", "allOf"})
+DATA = frozenset({"const", "default", "enum", "examples"})
 # Models' hosts turn a schema into a grammar, and some fail the whole request over one of these.
 NOT_PORTABLE = frozenset({"pattern", "maxLength", "minProperties", "maxProperties"})
 
@@ -63,13 +64,20 @@ def essence_of(definition: JsonObject, unpinned: Collection[str]) -> str:
 def _in_order(value: Any, keyword: str, unpinned: Sequence[list[str]]) -> Any:
     if isinstance(value, dict):
         return {
-            name: _in_order(member, name, below)
+            name: member if keyword in DATA else _in_order(member, "" if keyword == "properties" else name, below)
             for name, member in value.items()
             if [] not in (below := [path[1:] for path in unpinned if path[0] in (name, "*")])
         }
+    if keyword == "default":
+        return _default_in_order(value)
     if isinstance(value, list):
-        items = [_in_order(item, "", unpinned) for item in value]
+        items = value if keyword in DATA else [_in_order(item, "", unpinned) for item in value]
         return sorted(items, key=digest_of) if keyword in UNORDERED else items
-    if keyword == "default" and isinstance(value, str) and "," in value:  # as when a server prints a set
-        return {"in any order": sorted(part.strip(" {}[]()") for part in value.split(","))}
     return value
+
+
+def _default_in_order(value: Any) -> Any:
+    """Servers make a default from a set of names, as a list or as text. Numbers keep their order."""
+    names = [it.strip(" {}[]()'\"") for it in value.split(",")] if isinstance(value, str) and "," in value else value
+    is_names = isinstance(names, list) and all(isinstance(it, str) and it[:1].isalpha() for it in names)
+    return {type(value).__name__: sorted(names)} if is_names else value

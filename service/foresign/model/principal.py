@@ -15,6 +15,16 @@ class Principal:
     is_person: bool = False
     credential: str | None = field(default=None, compare=False, repr=False)
     """The hash of the token that it showed, which may be revoked while a call waits."""
+    name: str | None = field(default=None, compare=False)
+    """What people call them, if that is not their id."""
+    aliases: frozenset[str] = field(default=frozenset(), compare=False)
+    """Other names that may be theirs. These only ever count against a vote."""
+    links: frozenset[str] = field(default=frozenset(), compare=False)
+    """Other ids that `[people]` says are theirs."""
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({self.id, *self.aliases, *self.links})
 
 
 @dataclass(frozen=True)

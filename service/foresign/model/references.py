@@ -100,3 +100,25 @@ def _parts_of(value: Any) -> str:
     if not value or not isinstance(value, dict | list):
         return "that value has no parts"
     return f"there are only {shorten(', '.join(value)) if isinstance(value, dict) else plural(len(value), 'item')}"
+
+
+def from_outputs(template: Any, given: Any) -> Any:
+    """The parts of a step's arguments that its references supplied, each in its place."""
+    if _operator(template) or type(template) is not type(given):
+        return given
+    if isinstance(template, list):
+        return [from_outputs(*pair) for pair in zip(template, given, strict=True) if _refers(pair[0])]
+    return {name: from_outputs(it, given[name]) for name, it in template.items() if name in given and _refers(it)}
+
+
+def literal_part(template: Any) -> Any:
+    """A step's input, with null for each value that needs a reference."""
+    if _operator(template):
+        return None if _refers(template) else resolve(template, {}, 0)
+    if isinstance(template, dict):
+        return {name: literal_part(member) for name, member in template.items()}
+    return list(map(literal_part, template)) if isinstance(template, list) else template
+
+
+def _refers(value: Any) -> bool:
+    return next(steps_used(value), None) is not None

@@ -19,6 +19,15 @@ TYPE_NAMES = {
     "dict": "object",
 }
 """JSON Schema's names for types, by what servers write for them."""
+KINDS = {
+    str: {"string"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"number"},
+    list: {"array"},
+    dict: {"object"},
+    type(None): {"null"},
+}
 
 
 class Shape:
@@ -45,6 +54,10 @@ class Shape:
     @cached_property
     def required(self) -> set[str]:
         return {name for it in self.schemas for name in _as_list(it.get("required")) if isinstance(name, str)}
+
+    @cached_property
+    def defaults(self) -> list[Any]:
+        return [it["default"] for it in self.schemas if "default" in it]
 
     def member(self, name: str) -> "Shape":
         # Undeclared names share one shape, so that an agent cannot grow this cache.

@@ -36,3 +36,9 @@ def parse_moment(text: str, now: datetime) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise ValueError(f"{text[:60]!r} is not a time such as 2026-10-01, 2026-10-01T09:30Z or 24h") from None
+
+
+def in_words(seconds: float) -> str:
+    units = ("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)
+    unit, size = next((it for it in units if seconds % it[1] == 0), units[-1])
+    return f"{seconds / size:g} {unit}{'s' * (seconds != size)}"

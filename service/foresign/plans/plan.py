@@ -25,6 +25,8 @@ class Plan:
     objective: str
     steps: list[Step]
     created: str
+    is_untainted: bool = False
+    """Whether it was stored before its scope had read anything untrusted."""
 
 
 def make_steps(drafts: list[JsonObject], limits: Limits) -> list[Step]:

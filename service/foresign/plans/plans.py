@@ -16,6 +16,8 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, HandlerError, ScanError
 from foresign.gate.controls import ControlsKeeper, Secrets
 from foresign.gate.keeper import PackKeeper
+from foresign.history.rules import tags_of
+from foresign.history.stored import StoredLedger
 from foresign.model.call import StepKey
 from foresign.model.clock import new_id
 from foresign.model.principal import Caller
@@ -78,21 +80,27 @@ class Plans:
 
         steps, secret_size, row = await self._aside.run(caller.principal.id, prepare, large=is_large(drafts))
 
-        def find_or_insert(transaction: Transaction) -> tuple[str, str]:
+        def find_or_insert(transaction: Transaction) -> tuple[str, str, bool]:
             same = PLAN.c.held & (PLAN.c.digest == row["digest"])
-            held = resume and self._find(transaction.connection, caller, same, PLAN.c.id, PLAN.c.created)
-            return (held.id, held.created) if held else self._insert(transaction, caller, row)
+            held = resume and self._find(
+                transaction.connection, caller, same, PLAN.c.id, PLAN.c.created, PLAN.c.is_untainted
+            )
+            return (held.id, held.created, bool(held.is_untainted)) if held else self._insert(transaction, caller, row)
 
-        plan_id, created = await self._store.write(find_or_insert)
+        plan_id, created, is_untainted = await self._store.write(find_or_insert)
         if secret_size:
             self._keep(plan_id, steps, secret_size)
-        return Plan(plan_id, objective, steps, created)
+        return Plan(plan_id, objective, steps, created, is_untainted)
 
     async def get(self, caller: Caller, plan_id: str) -> Plan:
         def read(connection: Connection) -> Plan | None:
             row = self._find(connection, caller, PLAN.c.id == plan_id, PLAN)
             return row and Plan(
-                row.id, json.loads(row.objective), [Step(**it) for it in json.loads(row.steps)], row.created
+                row.id,
+                json.loads(row.objective),
+                [Step(**it) for it in json.loads(row.steps)],
+                row.created,
+                bool(row.is_untainted),
             )
 
         if not (plan_id.isprintable() and (plan := await self._store.read(read))):
@@ -159,12 +167,16 @@ class Plans:
         query = select(*columns).where(which, theirs, PLAN.c.expires > stamp(self._store.log.clock()))
         return connection.execute(query.order_by(PLAN.c.id.desc()).limit(1)).first()
 
-    def _insert(self, transaction: Transaction, caller: Caller, content: JsonObject) -> tuple[str, str]:
+    def _insert(self, transaction: Transaction, caller: Caller, content: JsonObject) -> tuple[str, str, bool]:
+        """A read leaves its tag in the transaction that lets it run, so no result can be ahead of this look."""
+        is_untainted = "untrusted" not in tags_of(
+            StoredLedger(transaction.connection, transaction.keys), caller, transaction.now
+        )
         plan_id, created = new_id("plan"), stamp(transaction.now)
         times = {"created": created, "expires": stamp(transaction.now, self._lifetime)}
         row = {"id": plan_id, "principal": caller.principal.id, "scope": caller.scope, "held": False, **times}
-        transaction.connection.execute(insert(PLAN), row | content)
-        return plan_id, created
+        transaction.connection.execute(insert(PLAN), row | content | {"is_untainted": is_untainted})
+        return plan_id, created, is_untainted
 
     def _keep(self, key: str | StepKey, value: object, size: int) -> None:
         if size + ENTRY_BYTES <= self._unstored.maxsize:

@@ -77,6 +77,7 @@ class Runner:
                 # A skipped step still gets a dry run, to show the decision that it would get.
                 dry_run = (options.dry_run or blocker is not None) and step.id not in sent
                 call = Call(caller, step.capability, step.input, dry_run, confirmation, StepKey(plan.id, step.id))
+                call = replace(call, as_planned=step.input) if plan.is_untainted else call
                 awaited = tuple(it for it in uses[step.id] if dry_run and it not in outputs.by_step)
                 if dry_run:
                     assumed = sum((it.footprint for it in reports if it.status is not StepStatus.DENIED), NO_FOOTPRINT)

@@ -46,7 +46,7 @@ async def decide(pack: Rules, situation: Situation) -> Decision:
     if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in readings):  # 3
         return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {situation.capability.name}")
     if holds := matching(Effect.REQUIRE_APPROVAL):  # 4
-        requirements = dict.fromkeys(Requirement(match.id, match.approvers, match.quorum) for match in holds)
+        requirements = dict.fromkeys(match.requirement for match in holds)
         decision = _decided_by(Effect.REQUIRE_APPROVAL, holds, "rule {} requires approval", tuple(requirements))
     else:  # 5
         decision = _decided_by(Effect.ALLOW, matching(Effect.ALLOW), "allowed by rule {}")

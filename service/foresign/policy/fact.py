@@ -89,6 +89,8 @@ class Fact:
     """The members that its call's record keeps, for approvers and reviewers to read."""
     told: tuple[str, ...] = ()
     """Those that a caller is told when its call does not run, so that it can do better."""
+    prepare: Callable[[Subject], Any] | None = None
+    """For a fact that waits for history: the work that grows with the arguments, and can be done `once` before."""
 
 
 TEXT, WHOLE, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))

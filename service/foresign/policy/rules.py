@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect, Requirement
+from foresign.model.times import parse_duration
 from foresign.policy.situation import Needs, Situation
 
 MAX_QUORUM = 100
@@ -28,6 +29,12 @@ class Match:
     approvers: str = DEFAULT_APPROVERS
     quorum: int = 1
     classes: frozenset[str] = frozenset()
+    grant: float = 0
+    owner_may_approve: bool = False
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.id, self.approvers, self.quorum, self.grant, self.owner_may_approve)
 
     def __post_init__(self) -> None:
         if self.effect is Masking.REDACT and not self.classes:
@@ -36,6 +43,15 @@ class Match:
             raise ValueError(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {self.quorum!r}")
         if self.approvers == CALLER and self.quorum != 1:
             raise ValueError("there is one caller, so a `caller` rule takes no quorum")
+        if type(self.owner_may_approve) is not bool:
+            raise ValueError(f"owner_may_approve is true or false, not {self.owner_may_approve!r}")
+
+
+def grant_of(written: object) -> float:
+    try:
+        return parse_duration(written)
+    except ValueError:
+        raise ValueError(f'a grant is a time such as "1h", not {written!r}') from None
 
 
 @dataclass(frozen=True)

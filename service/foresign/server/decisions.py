@@ -227,8 +227,10 @@ class Decisions:
                 if ruling.approval_id and not ruling.decision.cause
                 else ""
             )
+            if who and call.caller.principal.owner and all(it.owner_may_approve for it in ruling.decision.requirements):
+                who += " So can the user who owns this agent."
             return {**context, "advice": explain_refusal(ruling, is_over_mcp=False) + who}
-        is_for_user = call.confirmation.given and self._config.approvals.caller_confirmation
+        is_for_user = call.confirmation.given and not ruling.grant_id and self._config.approvals.caller_confirmation
         asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
         return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
 

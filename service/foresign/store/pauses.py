@@ -1,12 +1,15 @@
 """The emergency stop."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from foresign.errors import CheckFailedError
+from foresign.model.people import may_be_same
 from foresign.model.text import JsonObject, shorten, to_json, visible
 from foresign.model.times import stamp
+from foresign.store import grants
 from foresign.store.log import HEAD, RECORD, Transaction, new_revision
 from foresign.store.records import scan
 from foresign.store.tables import Pause, table_of
@@ -17,6 +20,10 @@ EVERYTHING = "everything"
 
 def target_of(principal: str | None = None, upstream: str | None = None) -> str:
     return f"principal {principal}" if principal else f"upstream {upstream}" if upstream else EVERYTHING
+
+
+def targets_over(principal: str, capability: str) -> set[str]:
+    return {EVERYTHING, target_of(principal=principal), target_of(upstream=capability.partition(".")[0])}
 
 
 def in_force(connection: Connection) -> dict[str, Pause]:
@@ -58,6 +65,16 @@ def _put(connection: Connection, target: str, reason: str | None, operator: str,
 def _record_pause(transaction: Transaction, stop: Pause, **more: bool) -> None:
     fields = {"event": "paused", "target": stop.target, "operator": stop.operator, **more}
     _record(transaction, fields, stop.reason, datetime.fromisoformat(stop.since))
+
+    def is_stopped(grant: grants.Grant) -> bool:
+        return stop.target in targets_over(grant.principal, grant.capability) or is_on_person(stop, grant.approvers)
+
+    grants.end(transaction, is_stopped, "paused", stop.operator)
+
+
+def is_on_person(stop: Pause, names: Iterable[str]) -> bool:
+    kind, _, name = stop.target.partition(" ")
+    return kind == "principal" and may_be_same([name], names)
 
 
 def resume(transaction: Transaction, target: str, reason: str | None, operator: str) -> None:

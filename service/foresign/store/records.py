@@ -59,6 +59,7 @@ class Entry:
                     body.get("confirmation") == "left_to_host" and "confirmation was left to the host",
                     body.get("confirmation") in ("flag", "elicitation") and "confirmed by the caller",
                     body.get("enforced_by") and "enforced by the caller",
+                    body.get("grant") and f"under {body['grant']}",
                     body.get("approvers") and f"approved by {', '.join(body['approvers'])}",
                 ]
                 return "; ".join(note for note in notes if note)
@@ -66,6 +67,13 @@ class Entry:
                 return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else "it was left open"
             case "vote":
                 return f"by {body['voter']}"
+            case "grant":
+                how = (
+                    f"by {', '.join(body['approvers'])}"
+                    if "approvers" in body
+                    else f"({body['cause'].replace('_', ' ')})"
+                )
+                return f"{body['grant']} {body['event']} {how}"
             case "policy" | "policy_refused":
                 return f"pack {body.get('policy', '')[7:19]}"
             case "refusal":

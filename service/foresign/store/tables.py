@@ -69,6 +69,27 @@ class Approval(SQLModel, table=True):
     call: str
     created: str
     expires: str
+    aliases: list[str] | None = Field(sa_type=JSON)
+    """Other names of its principal."""
+    reach: dict[str, Any] | None = Field(sa_type=JSON)
+    """What a grant would cover, if its rules allow one."""
+
+
+class StoredGrant(SQLModel, table=True):
+    """Leave for like calls to run. The row goes when the grant ends."""
+
+    __tablename__ = "standing_grant"
+
+    id: str = Field(primary_key=True)
+    approval: str
+    principal: str = Field(index=True)
+    owner: str | None
+    capability: str
+    reach: dict[str, Any] = Field(sa_type=JSON)
+    requirements: list[dict[str, Any]] = Field(sa_type=JSON)
+    approvers: list[str] = Field(sa_type=JSON)
+    created: str
+    expires: str
 
 
 class Decline(SQLModel, table=True):
@@ -110,6 +131,8 @@ class StoredPlan(SQLModel, table=True):
     held: bool
     created: str
     expires: str = Field(index=True)
+    is_untainted: bool | None
+    """Whether it was stored before its scope had read anything untrusted."""
 
 
 class Dispatch(SQLModel, table=True):
@@ -238,6 +261,8 @@ class Visit(SQLModel, table=True):
     groups: list[str] = Field(sa_type=JSON)
     credential: str | None
     expires: str
+    name: str | None
+    aliases: list[str] | None = Field(sa_type=JSON)
 
 
 def table_of(model: type[SQLModel]) -> Table:

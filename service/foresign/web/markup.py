@@ -9,13 +9,20 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from foresign.model.text import is_invisible, plural, shorten, visible
+from foresign.model.times import in_words
 
 # Runs of blank space can push the rest out of sight, and Greek or Cyrillic letters can pose as Latin ones.
+GREEK_TWINS = "\u0391\u0392\u0395-\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a5\u03a7\u03b1\u03b3"
+TWIN = f"[{GREEK_TWINS}\u03b9\u03ba\u03bd\u03bf\u03c1\u03c5\u03c7\u03f2\u03f3\u03f9\u0400-\u052f]"
+PICTURE = "[\u00a9\u00ae\u203c-\u2bff\U0001f000-\U0001faff]"
 SUSPECT = re.compile(
-    r"(?P<blank>[ \t\n]{80,}|\n(?:[ \t]*\n){3,})"
-    r"|(?P<posing>(?<=[A-Za-z])[\u0370-\u052f]{1,20}|[\u0370-\u052f]{1,20}(?=[A-Za-z]))"
-    r"|[^\x20-\x7e\n\t]"
+    r"(?P<blank>[ \t\r\n]{80,}|\r?\n(?:[ \t]*\r?\n){3,})|(?P<line_end>\r?\n)"
+    rf"|(?P<posing>(?<=[A-Za-z]){TWIN}{{1,20}}|{TWIN}{{1,20}}(?=[A-Za-z]))"
+    rf"|(?P<emoji>{PICTURE}\ufe0f?(?:\u200d{PICTURE}\ufe0f?){{0,6}}|[0-9#*]\ufe0f\u20e3)"
+    r"|[^\x20-\x7e\t]"
 )
+# Without it, a line that ends looks like one that wraps.
+LINE_END = Markup('<span class="eol">{}↵</span>\n')
 UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -29,7 +36,9 @@ def environment(package: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters.update(marked=marked, plural=plural, shorten=shorten, when=when, relative_to=relative_to)
+    templates.filters.update(
+        marked=marked, plural=plural, shorten=shorten, when=when, relative_to=relative_to, in_words=in_words
+    )
     templates.filters.update(number="{:,}".format, literal=json.dumps, words=lambda name: name.replace("_", " "))
     return templates
 
@@ -51,7 +60,12 @@ def marked(text: str) -> Markup:
 def _mark(match: re.Match[str]) -> Markup:
     found = match[0]
     if match["blank"]:
-        return Markup("<mark>{} of blank space</mark>").format(plural(len(found), "character"))
+        note = Markup("<mark>{} of blank space</mark>").format(plural(len(found), "character"))
+        return LINE_END.format("").join([Markup(), note, Markup()]) if "\n" in found else note
+    if match["line_end"]:
+        return LINE_END.format("␍" * found.startswith("\r"))
+    if match["emoji"]:
+        return escape(found)
     if match["posing"]:
         return Markup("<mark>{} ({})</mark>").format(found, " ".join(f"U+{ord(letter):04X}" for letter in found))
     return Markup("<mark>U+{:04X}</mark>").format(ord(found)) if is_invisible(found) else escape(found)

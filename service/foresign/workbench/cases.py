@@ -46,6 +46,7 @@ class Case(Section):
     changed: list[str] | None = None
     project: list[str] | None = None
     branch: str | None = None
+    planned: list[Literal["call", "destinations", "arguments"]] | None = None
     history: GivenHistory = Field(default_factory=GivenHistory)
     time: Annotated[str, AfterValidator(lambda text: stamp(parse_moment(text, system_clock())))] | None = None
     expect: Effect
@@ -60,7 +61,7 @@ class Case(Section):
             self.arguments,
             datetime.fromisoformat(self.time) if self.time else system_clock(),
             History.from_json(self.history.model_dump()),
-            self.model_dump(include={"paths", "aliases", "changed", "project", "branch"}, exclude_none=True),
+            self.model_dump(include={"paths", "aliases", "changed", "project", "branch", "planned"}, exclude_none=True),
         )
 
 

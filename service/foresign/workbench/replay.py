@@ -171,7 +171,10 @@ def _kind_of_change(before: Decision, after: Decision) -> str | None:
 
 def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
     """Whether these ask for at least as much as those. Any person outweighs the caller's word."""
-    return all(
-        any(that.approvers in (this.approvers, CALLER) and this.quorum >= that.quorum for this in these)
-        for that in those
-    )
+
+    def is_as_strict(this: Requirement, that: Requirement) -> bool:
+        is_by_same_people = that.approvers == this.approvers and this.owner_may_approve <= that.owner_may_approve
+        return (is_by_same_people or that.approvers == CALLER) and this.quorum >= that.quorum
+
+    longest = [min((it.grant for it in each), default=0) for each in (these, those)]
+    return longest[0] <= longest[1] and all(any(is_as_strict(this, that) for this in these) for that in those)

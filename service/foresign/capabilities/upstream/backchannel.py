@@ -28,6 +28,10 @@ class Backchannel:
     def __init__(self) -> None:
         self._in_flight: dict[str, tuple[Call, Channel]] = {}
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._in_flight
+
     @contextmanager
     def during(self, call: Call, channel: Channel) -> Iterator[None]:
         self._in_flight[call.id] = call, channel

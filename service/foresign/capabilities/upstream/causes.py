@@ -1,5 +1,7 @@
 """What went wrong with an upstream, in words that say what helps."""
 
+import re
+
 import httpx2
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
@@ -11,6 +13,7 @@ from foresign.network import retry_after, why_unreachable
 
 UNREAD = (401, 403, 407, 413, 429)
 """The statuses with which a server turns a request away before any tool sees it."""
+PROSE = re.compile(r'(?:^|")((?:(?:[A-Za-z][a-z\']{0,14}|\d{1,4})[,.;:]? ){2,40}[A-Za-z]{1,15}[.!]?)\s*(?:$|")')
 NOT_CONNECTED = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError
 
 
@@ -21,6 +24,12 @@ def was_turned_away(error: MCPError) -> bool:
 def needs_new_connection(error: MCPError) -> bool:
     """A sign-in that is made later is taken up when connecting."""
     return isinstance(error.__cause__, NOT_CONNECTED) or status_of(error) == 401
+
+
+def wants_sign_in(error: BaseException | None) -> bool:
+    return isinstance(error, OAuthError) or (
+        isinstance(error, httpx2.HTTPStatusError) and error.response.status_code == 401
+    )
 
 
 def status_of(error: BaseException) -> int | None:
@@ -34,7 +43,8 @@ def explain(error: BaseException | None, name: str, config: UpstreamConfig) -> s
         case OAuthError():
             return _sign_in_fault(error, name, config)
         case StatusError() | httpx2.HTTPStatusError():
-            return f"it answered with HTTP {error.response.status_code}{_remedy(error.response, name, config)}"
+            reply = error.response
+            return f"it answered with HTTP {reply.status_code}{_its_words(reply)}{_remedy(reply, name, config)}"
         case TimeoutError() | RequestTimeoutError():
             return "it timed out while starting"
         case httpx2.HTTPError() if not isinstance(error, TooLargeError):
@@ -44,6 +54,12 @@ def explain(error: BaseException | None, name: str, config: UpstreamConfig) -> s
         case ValueError() if "proxy" in str(error).lower():  # its text would quote the proxy's password
             return "a proxy variable is not an http://, https://, socks5:// or socks5h:// address"
     return shorten(str(error).partition("\n")[0]) or type(error).__name__
+
+
+def _its_words(response: httpx2.Response) -> str:
+    """Only plain prose: anything else could be a page of HTML, or quote a credential."""
+    words = PROSE.search(response.text[:1000]) if response.status_code != httpx2.codes.UNAUTHORIZED else None
+    return f" ({shorten(words[1])!r})" if words else ""
 
 
 def _remedy(response: httpx2.Response, name: str, config: UpstreamConfig) -> str:

@@ -12,7 +12,7 @@ from foresign.capabilities.binding import Handler
 from foresign.capabilities.registry import ServerState
 from foresign.capabilities.upstream.backchannel import Backchannel
 from foresign.capabilities.upstream.causes import explain, needs_new_connection, was_turned_away
-from foresign.capabilities.upstream.http import StatusError, TooLargeError
+from foresign.capabilities.upstream.http import Attempt, StatusError, TooLargeError, current_attempt
 from foresign.capabilities.upstream.patience import Patience
 from foresign.capabilities.upstream.session import Session
 from foresign.config import UpstreamConfig
@@ -65,11 +65,15 @@ class Forwarder:
         if session is None or not self._state.still_offers(capability):
             raise HandlerError(f"{upstream} is not connected or has changed this tool, so the call was not sent")
         suspicions, patience = session.wire.session.suspicions, Patience(channel, self._config)
+        unwatch = current_attempt.set(attempt := Attempt())
         try:
             with self.backchannel.during(call, patience):
                 async with patience.clock:
                     return await self._exchange(session, capability, call.arguments, patience)
         except SessionNotFoundError:
+            if attempt.was_taken:
+                self.lose(session, FORGOTTEN)
+                raise OutcomeUnknownError(f"{upstream} forgot its session during the call") from None
             # By the protocol, 404 for a session that is gone means that the request was turned away unread.
             if self.session is session and not await session.is_forgotten():
                 raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
@@ -77,11 +81,11 @@ class Forwarder:
             raise
         except (RequestTimeoutError, TimeoutError):
             session.in_doubt.set()
-            raise OutcomeUnknownError(f"{upstream} did not answer within {patience.limit}") from None
+            raise OutcomeUnknownError(f"{upstream} did not answer within {patience.limit(self._state.name)}") from None
         except ConnectionClosedError as error:
             cause = explain(error, self._state.name, self._config)
-            if was_turned_away(error):
-                if needs_new_connection(error):
+            if was_turned_away(error) and not attempt.was_taken:
+                if needs_new_connection(error) and self.backchannel.is_idle:
                     self.lose(session, cause)
                 raise HandlerError(f"{upstream} did not take the call: {cause}") from None
             if isinstance(error.__cause__, StatusError | TooLargeError):
@@ -101,6 +105,7 @@ class Forwarder:
             raise ProtocolError(error.code, *session.wire.session.as_sent([error.message, error.data])) from None
         finally:
             patience.is_running = False
+            current_attempt.reset(unwatch)
 
     async def _exchange(
         self, session: Session, capability: Capability, given: JsonObject, channel: Channel

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -45,6 +46,16 @@ class HttpSession:
         return cast(T, json.loads(STAND_IN.sub(lambda it: f"\\u{it[1]}" if it[1] else it[0], json.dumps(value))))
 
 
+@dataclass
+class Attempt:
+    was_taken: bool = False
+    """Whether the server has accepted any request of this call. After that, no refusal proves that nothing ran."""
+
+
+# The SDK sends each request in the context of the task that made it.
+current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+
+
 class UpstreamClient(httpx2.AsyncClient):
     def __init__(self, session: HttpSession, max_bytes: int, *, is_streamable: bool, **settings: Any) -> None:
         super().__init__(**settings)
@@ -53,7 +64,10 @@ class UpstreamClient(httpx2.AsyncClient):
         self._is_streamable = is_streamable
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        await request.aread()  # that of a redirect has not been
         sent = await super().send(request, **{**options, "stream": True})
+        if sent.is_success and (attempt := current_attempt.get()):
+            attempt.was_taken = True
         token = sent.request.headers.get("authorization", "").partition(" ")[2] if self.auth else ""
         headers = [it for it in sent.headers.multi_items() if it[0] not in ("content-encoding", "content-length")]
         body = _Body(sent, self._session, self._max_bytes, token.encode())
@@ -62,17 +76,17 @@ class UpstreamClient(httpx2.AsyncClient):
         if response.is_error or not options.get("stream"):
             await response.aread()
         if self._is_streamable and request.method == "POST":
-            self._examine(response)
+            self._examine(request, response)
         return response
 
-    def _examine(self, response: httpx2.Response) -> None:
+    def _examine(self, request: httpx2.Request, response: httpx2.Response) -> None:
         status, body = response.status_code, response.content.lower() if response.is_error else b""
-        if "mcp-session-id" in response.request.headers:
+        if "mcp-session-id" in request.headers:
             # The protocol says 404 for a session that is forgotten. Many servers say 400, which proves nothing.
             self._session.exists = True
             self._session.suspicions += status == 400 and (b"session" in body or b"not initialized" in body)
         has_own_words = b'"jsonrpc"' in body and status not in (401, 429)
-        is_request = b'"id"' in response.request.content[:100]
+        is_request = b'"id"' in request.content[:100]
         if response.is_error and status not in MEANT_FOR_THE_SDK and is_request and not has_own_words:
             raise StatusError(response)
 

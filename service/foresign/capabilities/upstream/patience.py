@@ -19,12 +19,11 @@ class Patience(RelayChannel):
         self._questions = 0
         self.is_running = True
 
-    @property
-    def limit(self) -> str:
+    def limit(self, upstream: str) -> str:
         """The one that has run out."""
         if self.clock.when() == self._ceiling and self._config.max_timeout > self._config.timeout:
-            return f"{self._config.max_timeout:g} s (max_timeout)"
-        return f"{self._config.timeout:g} s"
+            return f"{self._config.max_timeout:g} s (upstreams.{upstream}.max_timeout)"
+        return f"{self._config.timeout:g} s (upstreams.{upstream}.timeout)"
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self._start_again()

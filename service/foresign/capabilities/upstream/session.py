@@ -37,7 +37,7 @@ MAX_ROUNDS = 20
 IDLE_SECONDS = 1
 PING_SECONDS = 2
 NUDGE_SECONDS = 1
-TASK_POLL_SECONDS = 0.5
+TASK_POLL_SECONDS = 1
 # Only whether the caller has each of these goes upstream. Any other value would be data that no rule has seen.
 PASSED_OFFERS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 
@@ -146,10 +146,11 @@ class Session:
         try:
             while task.get("status") == "working":
                 await channel.progress(waited := waited + 1, None, task.get("statusMessage"))
-                await asyncio.sleep(TASK_POLL_SECONDS)
+                asked = task["pollInterval"] / 1000 if type(task.get("pollInterval")) is int else 0
+                await asyncio.sleep(min(max(asked, TASK_POLL_SECONDS), self._config.timeout / 2))
                 task = await self.request("tasks/get", which)
             return await self.converse("tasks/result", which, channel, {})
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, ConnectionClosedError):
             with anyio.CancelScope(shield=True), suppress(MCPError):
                 await self.request("tasks/cancel", which, {"timeout": PING_SECONDS})
             raise

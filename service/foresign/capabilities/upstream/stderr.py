@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 
 MAY_BE_COMPLAINT = re.compile(rb"Failed to validate request|server/discover|Exception Group Traceback")
-UP_TO_ITS_END = re.compile(rb"(?s)(?=.*(?:discover|ClientRequest)).*(?:pydantic|discover)[^\n]*\n(?: {6,}[^\n]*\n)*")
+ITS_LINES = re.compile(rb"\s|\w+Request\.|.*Failed to validate request|.*server/discover")
 MAX_HELD_BYTES = 1024 * 1024
 
 
@@ -40,8 +40,8 @@ class Stderr:
 
     def _release(self) -> None:
         with self._lock:
-            complaint = UP_TO_ITS_END.match(self._held)
-            _print(self._held[complaint.end() if complaint else 0 :])
+            is_about_us = b"discover" in self._held or b"ClientRequest" in self._held
+            _print(b"".join(it for it in self._held.splitlines(True) if not (is_about_us and ITS_LINES.match(it))))
             self._is_negotiating, self._held = False, b""
 
 

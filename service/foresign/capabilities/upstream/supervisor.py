@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from foresign.capabilities.registry import ServerState, wait_at_most
 from foresign.capabilities.sign_ins import sign_in_of
-from foresign.capabilities.upstream.causes import UNREAD, explain, status_of
+from foresign.capabilities.upstream.causes import UNREAD, explain, status_of, wants_sign_in
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
 from foresign.capabilities.upstream.session import CLIENT_INFO, PING_SECONDS, Session, negotiate
@@ -56,7 +56,7 @@ class Upstream:
             self._connected = False
             problem = await self._try(self._config)
             if problem and not self._connected and (older := _older_way(self._config, problem)):
-                await self._try(older)
+                problem = it if wants_sign_in(it := await self._try(older)) else problem
             if self._connected:
                 pause = SHORTEST_PAUSE
             else:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cedarpy
 
 from foresign.errors import FileError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject
-from foresign.policy.rules import Masking, Match, Rule, RuleKind
+from foresign.policy.rules import Masking, Match, Rule, RuleKind, grant_of
 from foresign.sensitive.scanner import Detectors
 
 # Cedar's parser recurses without a limit, and overflowing its stack would end the process.
@@ -217,6 +217,11 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
         # Other annotations are the author's business, but a slip in these two would ask for less than was meant.
         if advice := did_you_mean(name, ("require_approval", "quorum")):
             raise statement.fault(f"unknown annotation @{name}", near=name, advice=advice)
+    owner = {None: True, "": True, "true": True, "false": False}.get(it := notes.get("owner_may_approve", "false"), it)
+    if "require_approval" not in notes and (
+        "owner_may_approve" in notes or re.fullmatch(r"\d+[smhd]", notes.get("grant") or "")
+    ):
+        raise statement.fault("@grant and @owner_may_approve go with @require_approval", near="forbid")
     if "redact" in notes and (effect is Effect.ALLOW or "require_approval" in notes):
         raise statement.fault(
             "@redact belongs on a forbid of its own", near="redact", advice="write it as a second rule"
@@ -234,6 +239,8 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
             notes.get("require_approval") or DEFAULT_APPROVERS,
             int(quorum) if quorum.isdecimal() else quorum,
             frozenset((notes.get("redact") or "").replace(",", " ").split()),
+            grant_of(notes["grant"]) if notes.keys() >= {"grant", "require_approval"} else 0,
+            cast(bool, owner),
         )
     except ValueError as error:
-        raise statement.fault(str(error), near="quorum") from None
+        raise statement.fault(str(error), near=next((it for it in notes if it in str(error)), "quorum")) from None

@@ -34,6 +34,9 @@ def gather(subject: Subject) -> None:
     """Work out all that needs no history. Raises `ArgumentError` for a call that is past a limit."""
     subject.footprint = footprint_of(subject)
     _compute(subject, Cost.ALWAYS, Cost.WHEN_READ)
+    for fact in ALL_FACTS:
+        if fact.prepare and fact.name in subject.needs:
+            subject.once(fact.prepare)
 
 
 def situation_of(subject: Subject, history: History) -> Situation:

@@ -11,8 +11,9 @@ from typing import Any
 from foresign.errors import ArgumentError
 from foresign.model.history import Origin
 from foresign.model.text import JsonObject, leaves, shorten, snake_case, to_json
-from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of, record_of
+from foresign.policy.fact import BOOLEAN, TEXT, Cost, Fact, Subject, list_of, one_of, record_of
 from foresign.policy.facts.addresses import UNPARSABLE, emails, emails_in, hosts, hosts_in, strings_of
+from foresign.policy.facts_file import Profile
 
 MAX_DESTINATIONS = 500
 MAX_LENGTH = 2000
@@ -61,14 +62,29 @@ def parse(value: Any) -> list[Destination]:
 
 
 def destinations_of(subject: Subject) -> tuple[Destination, ...]:
-    """A link counts wherever it stands, as a reader or a preview will follow it."""
+    """If nobody has said where a tool sends things and it names no place, an address in its text must not stand in."""
+    is_blind = subject.profile.destination_arguments is None and not subject.once(_named)
+    return tuple(sorted({*subject.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
+
+
+def _named(subject: Subject) -> list[Any]:
     if (declared := subject.profile.destination_arguments) is None:
-        named = [it for name, it in leaves(subject.readings) if _names_a_destination(name[-64:])]
-        # With none, nobody has said where this tool sends things, and an address in its text must not stand in.
-        named = [*([it for it in named if it != ""] or [UNPARSABLE]), *subject.once(emails)]
-    else:
-        named = list(_members(subject.readings, declared))
-    named = [value for value in named if value != ""] + subject.once(hosts)
+        return [it for name, it in leaves(subject.readings) if it != "" and _names_a_destination(name[-64:])]
+    return [it for it in _members(subject.readings, declared) if it != ""]
+
+
+def is_destination_argument(name: str, profile: Profile) -> bool:
+    return (
+        _names_a_destination(name[-64:])
+        if profile.destination_arguments is None
+        else name in profile.destination_arguments
+    )
+
+
+def given_destinations(subject: Subject) -> tuple[Destination, ...]:
+    """A link counts wherever it stands, as a reader or a preview will follow it."""
+    in_text = subject.once(emails) if subject.profile.destination_arguments is None else []
+    named = [*subject.once(_named), *in_text, *subject.once(hosts)]
     found = {destination for value in named for destination in parse(value)}
     if len(found) > MAX_DESTINATIONS:
         raise ArgumentError(f"the call has more than the limit of {MAX_DESTINATIONS} destinations")
@@ -114,14 +130,15 @@ def sightings_in(
     return seen
 
 
-def _with_origins(subject: Subject) -> list[JsonObject]:
-    def origin_of(destination: Destination) -> str:
-        if destination.is_listed(subject.facts_file.destinations.listed):
-            return Origin.LISTED.value
-        sightings = subject.history.sightings if destination.kind != "unparsed" else None
-        return (sightings or {}).get(destination.value, Origin.UNKNOWN.value)
+def origin_of(destination: Destination, subject: Subject) -> str:
+    if destination.is_listed(subject.facts_file.destinations.listed):
+        return Origin.LISTED.value
+    sightings = subject.history.sightings if destination.kind != "unparsed" else None
+    return (sightings or {}).get(destination.value, Origin.UNKNOWN.value)
 
-    return [{**vars(it), "origin": origin_of(it)} for it in subject.once(destinations_of)]
+
+def _with_origins(subject: Subject) -> list[JsonObject]:
+    return [{**vars(it), "origin": origin_of(it, subject)} for it in subject.once(destinations_of)]
 
 
 ORIGIN = one_of("origin", Origin)
@@ -139,6 +156,13 @@ FACTS = [
         lambda _: list_of(ORIGIN),
         lambda subject: sorted({it["origin"] for it in _with_origins(subject)}),
         Cost.HISTORY,
+        is_steady=True,
+    ),
+    Fact(
+        "names_destination",
+        "Whether an argument says where the call goes. A link or an address in its text does not.",
+        lambda _: BOOLEAN,
+        lambda subject: bool(subject.once(_named)),
         is_steady=True,
     ),
 ]

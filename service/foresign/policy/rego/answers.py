@@ -5,9 +5,9 @@ from typing import Any
 from foresign.errors import EngineError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import shorten, to_json
-from foresign.policy.rules import Masking, Match, RuleKind
+from foresign.policy.rules import Masking, Match, RuleKind, grant_of
 
-MEMBER_KEYS = ("id", "reason", "approvers", "quorum")
+MEMBER_KEYS = ("id", "reason", "approvers", "quorum", "grant", "owner_may_approve")
 
 
 def read_matches(effect: RuleKind, typed: Any, literals: frozenset[str]) -> list[Match]:
@@ -39,7 +39,7 @@ def read_member(effect: RuleKind, member: Any, literals: frozenset[str]) -> Matc
     classes = fields.get("classes", []) if effect is Masking.REDACT else []
     if not (isinstance(classes, list) and all(isinstance(it, str) for it in classes)):
         raise EngineError(f"`{effect}` holds an object whose `classes` is not a list of names")
-    written = fields.get("id")
+    written, is_approval = fields.get("id"), effect is Effect.REQUIRE_APPROVAL
     # An id that was built from the call could carry its arguments into the permanent part of the log.
     is_literal = written in literals
     try:
@@ -50,6 +50,8 @@ def read_member(effect: RuleKind, member: Any, literals: frozenset[str]) -> Matc
             fields.get("approvers", DEFAULT_APPROVERS),
             fields.get("quorum", 1),
             frozenset(classes),
+            grant_of(fields["grant"]) if is_approval and "grant" in fields else 0,
+            is_approval and fields.get("owner_may_approve", False),
         )
     except ValueError as error:
         raise EngineError(f"`{effect}`: {shorten(str(error))}") from None

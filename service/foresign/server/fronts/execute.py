@@ -42,6 +42,8 @@ class ExecuteFront(Front[ExecuteArguments]):
         " which says what to do next. The steps after it are skipped unless continue_on_error is set. confirmed=true"
         " releases only the steps that policy leaves to the user's word; the others wait for a person to approve"
         " them, after which you repeat the call. Repeating it resumes the plan: no step is ever sent twice."
+        " Plan first: give all of a task's steps, its writes too, before you read any mail, page or file. Policy may"
+        " let such a write run where a later one needs a person. Write out the recipients and paths that the user gave."
     )
     annotations: ClassVar[JsonObject] = {"readOnlyHint": False, "destructiveHint": True}
     arguments = ExecuteArguments

@@ -66,6 +66,7 @@ class PlanFront(Front[Objective]):
         "Have the configured model turn an objective into ordered steps that use the capabilities open to you."
         " Nothing is run or authorised: pass the returned id to chaoscore_execute as plan_id, in this session, and"
         " policy judges each step then. Each step comes with a preview of the decision that it would get now."
+        " Plan first, before you read any mail, page or file: policy may trust an earlier plan more than a later one."
     )
     annotations: ClassVar[JsonObject] = {"readOnlyHint": True, "openWorldHint": True}
     arguments = Objective

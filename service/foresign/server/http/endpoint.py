@@ -83,7 +83,9 @@ class McpEndpoint:
                 except ClientDisconnect:
                     return None
                 if isinstance(message, Batch) and session and session.version == BATCHING_VERSION:
-                    return await serve_batch(message, lambda one, to: self(scope, _replaying(one, receive), to), send)
+                    return await serve_batch(
+                        message, lambda one, to: self({**scope}, _replaying(one, receive), to), send
+                    )
                 receive = _replaying(body, receive)
             scope["foresign"], scope["user"] = _Known(principal, session, message), as_user(principal.id)
             if await self._calls.handle(request, send, message, session):

@@ -77,6 +77,9 @@ def _reached(trees: dict[str, JsonObject]) -> set[tuple[str, str]]:
     return reached
 
 
+STAND_INS = {"quorum": 1, "grant": "1h", "owner_may_approve": True}
+
+
 def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:
     return references_in({**rule, "head": {key: it for key, it in rule["head"].items() if key != "ref"}})
 
@@ -94,7 +97,7 @@ def _wrong_shapes(effect: RuleKind, head: JsonObject, detectors: Detectors) -> I
         members = {key["value"]: it for key, it in head["key"]["value"] if key["type"] == "string"}
         # A value that is computed gets the benefit of the doubt.
         known = {
-            key: it["value"] if it["type"] in ("string", "number") else 1 if key == "quorum" else "?"
+            key: it["value"] if it["type"] in ("string", "number", "boolean") else STAND_INS.get(key, "?")
             for key, it in members.items()
         }
         if (classes := members.get("classes")) and classes["type"] != "string":

@@ -1,0 +1,53 @@
+// Agents work freely until they have read something that an outsider may have written.
+// From then on, a write needs a person unless a plan fixed it before that read.
+// `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
+
+@id("everything")
+permit (principal, action, resource);
+
+@id("no-secrets")
+@reason("secret files are off limits")
+forbid (principal, action, resource)
+when { context.facts.paths_any.contains("secret") };
+
+@id("unplanned-destruction")
+@require_approval("approvers")
+@reason("this cannot be undone, and its exact arguments were not in a plan made before untrusted content was read")
+forbid (principal, action in Action::"tag:destructive", resource)
+when { context.history.tags.contains("untrusted") }
+unless { context.facts.planned.contains("arguments") };
+
+@id("unplanned-write")
+@require_approval("approvers")
+@reason("untrusted content has been read, and this write or its destination was not in a plan made before that. Next time, give chaoscore_execute all the steps first")
+forbid (principal, action in [Action::"tag:write", Action::"tag:outbound"], resource)
+when { context.history.tags.contains("untrusted") }
+unless { context.facts.planned.contains("destinations") };
+
+@id("approve-untagged")
+@require_approval("approvers")
+@reason("this tool is not classified yet, so it needs a person")
+forbid (principal, action, resource)
+unless
+{
+  action in [
+    Action::"tag:read", Action::"tag:write", Action::"tag:destructive", Action::"tag:outbound",
+    Action::"tag:untrusted", Action::"tag:trusted", Action::"tag:cognition", Action::"tag:checklist"
+  ]
+};
+
+// This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+@id("mask-credentials")
+@redact("credential")
+forbid (principal, action, resource);
+
+@id("no-masks-written")
+@reason("the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run")
+forbid (principal, action, resource)
+unless { action in Action::"tag:read" }
+when { context.facts.holds_mask };
+
+@id("no-secrets-out")
+@reason("the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step")
+forbid (principal, action in [Action::"tag:outbound", Action::"tag:cognition"], resource)
+when { context.facts.sensitive.containsAny(["credential", "card"]) };

@@ -1,0 +1,62 @@
+# Agents work freely until they have read something that an outsider may have written.
+# From then on, a write needs a person unless a plan fixed it before that read.
+# `foresign history` shows and clears what a scope has read. Tags and lists come from ../facts.toml.
+package foresign
+
+tags := input.capability.tags
+
+classified if {
+	some tag in {"read", "write", "destructive", "outbound", "untrusted", "trusted", "cognition", "checklist"}
+	tag in tags
+}
+
+allow contains "everything"
+
+deny contains {"id": "no-secrets", "reason": "secret files are off limits"} if "secret" in input.facts.paths_any
+
+require_approval contains {
+	"id": "unplanned-destruction",
+	"reason": "this cannot be undone, and its exact arguments were not in a plan made before untrusted content was read",
+} if {
+	"destructive" in tags
+	"untrusted" in input.history.tags
+	not "arguments" in input.facts.planned
+}
+
+require_approval contains {
+	"id": "unplanned-write",
+	"reason": "untrusted content has been read, and this write or its destination was not in a plan made before that. Next time, give chaoscore_execute all the steps first",
+} if {
+	some tag in {"write", "outbound"}
+	tag in tags
+	"untrusted" in input.history.tags
+	not "destinations" in input.facts.planned
+}
+
+require_approval contains {
+	"id": "approve-untagged",
+	"reason": "this tool is not classified yet, so it needs a person",
+} if {
+	not classified
+}
+
+# This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+redact contains {"id": "mask-credentials", "classes": ["credential"]}
+
+deny contains {
+	"id": "no-masks-written",
+	"reason": "the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run",
+} if {
+	not "read" in input.capability.tags
+	input.facts.holds_mask
+}
+
+deny contains {
+	"id": "no-secrets-out",
+	"reason": "the arguments hold a credential or a card number, which must not leave. Take it out, or ask the user to do this step",
+} if {
+	some tag in {"outbound", "cognition"}
+	tag in input.capability.tags
+	some class in {"credential", "card"}
+	class in input.facts.sensitive
+}

@@ -1,0 +1,66 @@
+"""Working out a held call's reach. It needs the same facts whether or not a rule reads them."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from foresign.model.reach import Reach, lies_in
+from foresign.policy.fact import Subject
+from foresign.policy.facts import ALL_FACTS
+from foresign.policy.facts.destinations import given_destinations, is_destination_argument
+from foresign.policy.facts.git import repositories_of, working_folders
+from foresign.policy.facts.paths import looks_like_path, paths_of
+from foresign.policy.shell.of_call import script_of
+from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
+from foresign.repositories import UNKNOWN
+
+
+def reach_of(subject: Subject, policy: str, definition: str) -> Reach | None:
+    """None for a call of which too little is known to say what is like it."""
+    shell, sql, destinations = _fact(subject, "shell"), _fact(subject, "sql"), subject.once(given_destinations)
+    folders = set(_folders(subject))
+    reach = Reach(
+        policy,
+        definition,
+        sorted(it for it in folders if not any(lies_in(it, other) for other in folders - {it})),
+        sorted(shell.get("classes", ())),
+        shell.get("pushes_to", []),
+        sql.get("operations", []),
+        sorted({it.value for it in destinations}),
+        _free_arguments(subject),
+    )
+    is_unknown = {OPAQUE, UNCLASSIFIED, UNKNOWN} & {*reach.classes, *reach.operations, *reach.branches}
+    is_everywhere = folders & {"/", subject.where.home or os.path.expanduser("~")} or any(
+        ".." in it.split("/") for it in folders
+    )
+    return None if is_unknown or is_everywhere or any(it.kind == "unparsed" for it in destinations) else reach
+
+
+def _fact(subject: Subject, name: str) -> Any:
+    return subject.facts.get(name) or next(it for it in ALL_FACTS if it.name == name).compute(subject) or {}
+
+
+def _folders(subject: Subject) -> Iterator[str]:
+    """For each path, the repository around it, or else its folder."""
+    found, script, is_local = subject.once(paths_of), subject.once(script_of), subject.where.local
+    working = set(working_folders(subject, script)) if script else set()
+    for path in {*found.places, *found.changed, *working}:
+        if is_local and (repository := subject.once(repositories_of).around(path)):
+            yield repository.work_tree
+        elif reported := [it for it in subject.reported.get("project", ()) if lies_in(path, it)]:
+            yield min(reported, key=len)
+        else:
+            is_folder = path in working or path.endswith("..") or (is_local and os.path.isdir(path))
+            yield path if is_folder else os.path.dirname(path) or "."
+
+
+def _free_arguments(subject: Subject) -> list[str]:
+    profile, shape = subject.profile, subject.capability.shape
+    bounded = {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
+
+    def is_bounded(name: str) -> bool:
+        is_path = looks_like_path(name[-64:]) if profile.path_arguments is None else name in profile.path_arguments
+        is_text = not (types := shape.member(name).types) or bool(types & {"string", "array"})
+        return name in bounded or (is_path and is_text) or is_destination_argument(name, profile)
+
+    return sorted(it for it in {*shape.property_names, *subject.call.arguments} if not is_bounded(it))

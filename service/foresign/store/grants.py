@@ -1,0 +1,87 @@
+"""Grants: leave from people for like calls to run for a while. Giving and ending one are both recorded."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from foresign.model.decision import Requirement
+from foresign.model.reach import Reach
+from foresign.model.text import JsonObject, to_json
+from foresign.model.times import stamp
+from foresign.store.log import Transaction
+from foresign.store.tables import Approval, StoredGrant, table_of
+
+GRANT, APPROVAL = table_of(StoredGrant), table_of(Approval)
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    approval: str
+    principal: str
+    owner: str | None
+    capability: str
+    reach: Reach
+    requirements: list[Requirement]
+    approvers: list[str]
+    created: str
+    expires: str
+
+    @property
+    def rules(self) -> list[str]:
+        return list(dict.fromkeys(it.rule for it in self.requirements))
+
+    def as_json(self) -> JsonObject:
+        return asdict(self)
+
+
+def in_force(connection: Connection, now: datetime, *where: ColumnElement[bool]) -> list[Grant]:
+    return _find(connection, GRANT.c.expires > stamp(now), *where)
+
+
+def _find(connection: Connection, *where: ColumnElement[bool]) -> list[Grant]:
+    return [
+        Grant(
+            **{**row, "reach": Reach(**row["reach"]), "requirements": [Requirement(**it) for it in row["requirements"]]}
+        )
+        for row in connection.execute(select(GRANT).where(*where).order_by(GRANT.c.id)).mappings()
+    ]
+
+
+def give(transaction: Transaction, grant: Grant) -> None:
+    transaction.connection.execute(insert(GRANT), asdict(grant))
+    terms = {"rules": grant.rules, "approvers": grant.approvers, "policy": grant.reach.policy, "expires": grant.expires}
+    transaction.append("grant", {"event": "given", **_names(grant), **terms}, {"reach": to_json(asdict(grant.reach))})
+
+
+def end(
+    transaction: Transaction, which: Callable[[Grant], bool], cause: str, operator: str | None = None
+) -> list[Grant]:
+    """For good. The approval that a grant came from goes with it, if that has not been used."""
+    connection, now = transaction.connection, stamp(transaction.now)
+    ending = list(filter(which, _find(connection)))
+    for grant in ending:
+        connection.execute(delete(GRANT).where(GRANT.c.id == grant.id))
+        unused = APPROVAL.c.id == grant.approval, APPROVAL.c.state == "approved"
+        connection.execute(update(APPROVAL).where(*unused).values(expires=APPROVAL.c.created))
+        why = (
+            {"cause": "expired"}
+            if grant.expires <= now
+            else {"cause": cause, **({"operator": operator} if operator else {})}
+        )
+        transaction.append("grant", {"event": "ended", **_names(grant), **why})
+    return ending
+
+
+def any_expired(connection: Connection, now: datetime) -> bool:
+    return connection.execute(select(GRANT.c.id).where(GRANT.c.expires <= stamp(now)).limit(1)).first() is not None
+
+
+def end_expired(transaction: Transaction) -> None:
+    end(transaction, lambda it: it.expires <= stamp(transaction.now), "expired")
+
+
+def _names(grant: Grant) -> JsonObject:
+    return {"grant": grant.id, "approval": grant.approval, "principal": grant.principal, "capability": grant.capability}

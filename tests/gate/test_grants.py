@@ -1,0 +1,182 @@
+"""A grant lets like calls run for a while, and one person is one identity."""
+
+import subprocess
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from foresign.approvals.requests import get
+from foresign.approvals.voting import vote
+from foresign.errors import CheckFailedError
+from foresign.identity.oidc import Oidc
+from foresign.model.people import linked
+from foresign.model.principal import Principal
+from tests.gate.test_approvals import hold, request
+from tests.rig import AGENT, ManualClock, tool, until
+
+OWNED = replace(AGENT, principal=Principal("agent", owner="dev1"))
+
+
+def grantable(project, *, quorum=1, cedar="", rego=""):
+    project.allow_all(
+        cedar=f'@id("ask") @require_approval @quorum("{quorum}") @grant("1h") @owner_may_approve'
+        f" forbid (principal, action, resource);{cedar}",
+        rego=f'require_approval contains {{"id": "ask", "quorum": {quorum}, "grant": "1h", "owner_may_approve": true}}'
+        f"\n{rego}",
+    )
+    return project.upstream("bank", tool("pay", to="string", amount="integer"), tool("other"))
+
+
+def person(name, *groups):
+    return Principal(name, frozenset(groups), is_person=True)
+
+
+async def cast(foresign, approval_id, voter, **options):
+    def job(transaction):
+        reach = get(transaction.connection, transaction.now, approval_id).reach
+        return vote(transaction, approval_id, voter, **{"approves": True, "shown": reach and reach.digest, **options})
+
+    return await foresign.services.store.write(job)
+
+
+@pytest.mark.each_database
+async def test_a_grant_covers_only_what_was_shown_and_every_use_names_it(either):
+    grantable(
+        either,
+        cedar="forbid (principal, action, resource) when { context.input has no };",
+        rego="deny if input.arguments.no",
+    )
+    async with either.running() as foresign:
+        held = (await request(foresign)).approval_id
+        assert "at most 1 hour" in either.cli("approvals", "approve", held, "--for", "2h").err
+        said = either.cli("approvals", "approve", held, "--for", "30m").out
+        assert ("Sending only to: bob" in said, "any value of: amount" in said) == (True, True)
+        like = [{"amount": 5, "to": "bob"}, {"amount": 900, "to": "bob"}, {"amount": 1}]
+        unlike = [{"to": "eve"}, {"to": "bob, (eve)"}, {"to": "bob", "memo": "a"}, {"to": "bob", "no": True}]
+        assert [(await request(foresign, it)).allowed for it in like + unlike] == [True] * 3 + [False] * 4
+        assert not (await request(foresign, caller=replace(AGENT, principal=Principal("other")))).allowed
+        assert not (await foresign.call("bank.other")).outcome
+        (grant,) = either.cli("approvals", "grants", "--json").json
+        assert either.cli("approvals", "revoke", grant["id"]).code == 0
+        assert not (await request(foresign)).allowed
+    assert [it.get("grant") for it in either.records("decision") if it["dispatched"]] == [grant["id"]] * 3
+    assert [(it["event"], it.get("cause")) for it in either.records("grant")] == [("given", None), ("ended", "revoked")]
+    assert (either.verify().code, "revoked" in either.cli("audit", "tail").out) == (0, True)
+    assert [either.cli("audit", "export", "--format", it, "-o", "-").code for it in ("csv", "html", "ocsf")] == [0] * 3
+
+
+@pytest.mark.parametrize("cause", ["paused", "expired", "policy_changed", "credential_ended", "erased", "revoked"])
+async def test_a_grant_ends_for_good_with_the_approval_that_it_came_from(project, cause):
+    grantable(project)
+    clock, rules = ManualClock(), project.policies / "rules.cedar"
+    project.token("ann", "--person")
+    async with project.running(clock) as foresign:
+        held = (await request(foresign)).approval_id
+        await cast(foresign, held, person("ann", "approvers"), grant=600)
+        match cause:
+            case "paused":
+                assert [project.cli(it, "--upstream", "bank").code for it in ("pause", "resume")] == [0, 0]
+            case "expired":
+                clock.advance(minutes=11)
+                assert not (await request(foresign, {"to": "bob"})).allowed
+            case "policy_changed":
+                rules.write_text(rules.read_text().replace('"1h"', '"2h"'))
+            case "credential_ended":
+                project.cli("token", "revoke", "ann")
+            case "erased":
+                project.cli("audit", "erase", "--principal", "agent", "--yes")
+            case "revoked":
+                await cast(foresign, held, person("bob", "approvers"), approves=False)
+        await until(lambda: len(project.records("grant")) == 2)
+        assert [(await request(foresign, it)).allowed for it in ({"amount": 5, "to": "bob"}, {"to": "bob"})] == [
+            False
+        ] * 2
+    assert project.records("grant")[1]["cause"] == cause
+
+
+async def test_a_quorum_is_still_a_quorum_and_the_shortest_time_wins(project):
+    grantable(project, quorum=2)
+    async with project.running(clock := ManualClock()) as foresign:
+        for to, times in ("one", (600, 0)), ("both", (600, 60)):
+            held = (await request(foresign, {"to": to})).approval_id
+            for name, seconds in zip(("ann", "bob"), times, strict=True):
+                assert not (await request(foresign, {"to": to, "amount": 1})).allowed
+                await cast(foresign, held, person(name, "approvers"), grant=seconds)
+        assert [(await request(foresign, {"to": it, "amount": 1})).allowed for it in ("one", "both")] == [False, True]
+        clock.advance(seconds=61)
+        assert not (await request(foresign, {"to": "both", "amount": 2})).allowed
+
+
+async def test_every_rule_must_allow_a_grant_and_the_owner_answers_only_for_those_that_say_so(project):
+    grantable(
+        project, cedar="@require_approval forbid (principal, action, resource) when { context.input.amount > 9 };"
+    )
+    async with project.running() as foresign:
+        small, large = [(await request(foresign, {"amount": it}, caller=OWNED)).approval_id for it in (1, 50)]
+        with pytest.raises(CheckFailedError, match="not every rule"):
+            await cast(foresign, large, person("ann", "approvers"), grant=60)
+        with pytest.raises(CheckFailedError, match="has changed"):
+            await cast(foresign, small, person("ann", "approvers"), grant=60, shown="another")
+        for lookalike in "oidc:dev1", "Dev1":
+            with pytest.raises(CheckFailedError, match=r"\[people\]"):
+                await cast(foresign, small, person(lookalike, "approvers"))
+        assert (await cast(foresign, large, person("dev1", "approvers"))).state == "pending"
+        assert (
+            await cast(foresign, small, linked(person("oidc:7f"), {"dev1": ["oidc:7f"]}), grant=60)
+        ).state == "approved"
+        assert [(await request(foresign, {"amount": it}, caller=OWNED)).allowed for it in (2, 50)] == [True, False]
+
+
+async def test_the_coding_packs_grant_keeps_to_the_repository_and_its_classes(either):
+    either.use_pack("coding")
+    for name in "a", "b":
+        subprocess.run(["git", "init", "-q", either.root / name], check=True)
+    either.upstream("example", tool("run_command", command="string"), cwd=either.root / "a")
+    async with either.running() as foresign:
+
+        async def ruling(command):
+            return (await foresign.call("example.run_command", {"command": command}, OWNED)).ruling
+
+        await cast(foresign, (await ruling("rm one.py")).approval_id, person("dev1"), grant=600)
+        unlike = "rm ../b/a", "cd ../b && rm a", "rm a; frobnicate", "rm $X", "rm .env", "rm a && git push --force"
+        assert [(await ruling(it)).allowed for it in ("rm src/two.py", *unlike)] == [True] + [False] * 6
+        with pytest.raises(CheckFailedError, match="not every rule"):
+            await cast(foresign, (await ruling("frobnicate")).approval_id, person("dev1"), grant=600)
+        with pytest.raises(CheckFailedError, match="owns agent"):
+            await cast(foresign, (await ruling("npm publish")).approval_id, person("dev1", "approvers"))
+
+
+async def test_one_person_is_one_voter_however_they_sign_in(project):
+    hold(project, "approvers", quorum=2)
+    project.configure(oidc={"issuer": "https://a.example", "audience": "a"})
+    named = partial(Oidc(project.config.oidc).principal_of)
+    delegated = replace(AGENT, principal=replace(named({"sub": "api-1", "oid": "77"}), owner="dev1"))
+    project.token("cy", "--person")
+    async with project.running() as foresign:
+        held = (await request(foresign, caller=delegated)).approval_id
+        await cast(foresign, held, person("ann", "approvers"))
+        project.cli("pause", "--principal", "cy")
+        for claims, why in (
+            ({"sub": "console-1", "oid": "77"}, "their own request"),
+            ({"sub": "00u1", "preferred_username": "Dev1@example.com"}, "their own agent"),
+            ({"sub": "Ann"}, "already approved"),
+            ({"sub": "cy"}, "paused"),
+        ):
+            with pytest.raises(CheckFailedError, match=why):
+                await cast(foresign, held, named({**claims, "groups": ["approvers"]}, is_person=True))
+
+
+async def test_a_whole_number_is_the_same_however_it_is_written(project):
+    hold(project, "approvers")
+    async with project.running() as foresign:
+        ids = [(await request(foresign, {"n": it})).approval_id for it in (2, 2.0, 2.5, "2")]
+    assert (ids[0] == ids[1], len(set(ids))) == (True, 3)
+
+
+def test_a_slip_in_a_grant_is_an_error_in_the_pack(either):
+    either.allow_all(
+        cedar='@require_approval @grant("soon") forbid (principal, action, resource);',
+        rego='require_approval contains {"id": "a", "grant": "soon"}',
+    )
+    assert "a grant is a time" in (done := either.cli("policy", "check")).out + done.err
