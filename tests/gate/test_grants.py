@@ -85,7 +85,7 @@ async def test_a_grant_ends_for_good_with_the_approval_that_it_came_from(project
             case "credential_ended":
                 project.cli("token", "revoke", "ann")
             case "erased":
-                project.cli("audit", "erase", "--principal", "agent", "--yes")
+                project.cli("audit", "erase", "--principal", "agent")
             case "revoked":
                 await cast(foresign, held, person("bob", "approvers"), approves=False)
         await until(lambda: len(project.records("grant")) == 2)
