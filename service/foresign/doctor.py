@@ -104,7 +104,7 @@ class Examination:
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
                 verifying = SelfCheck(log)
-                while verifying.advance():
+                for _ in verifying.entries(connection):
                     pass
         except FileError as error:
             return _failure("log", error, "make sure that its folder exists, and that this user may use it")

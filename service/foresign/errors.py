@@ -61,6 +61,14 @@ class KeyFileError(StoreError):
 class EngineError(ForesignError):
     """A policy engine gave no usable answer."""
 
+    rules: tuple[str, ...] = ()
+    """Those that failed, where that is known."""
+
+
+class RegoError(EngineError):
+    places: tuple[tuple[str, int], ...] = ()
+    """The files and lines that OPA blames."""
+
 
 class EngineDownError(EngineError):
     """The fault lies with the engine, and says nothing about the pack or the call."""

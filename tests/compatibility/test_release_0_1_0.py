@@ -44,6 +44,13 @@ def test_its_evidence_verifies(file):
     assert done.code == 0, done.err
 
 
+def test_its_calls_can_be_searched(project, upstreams):
+    decisions = [body for it in RECORDS if (body := json.loads(it["body"]))["type"] == "decision"]
+    assert sum(it["attempts"] for it in project.cli("audit", "search", "--json").json) == len(decisions)
+    denied = {it["call"] for it in project.cli("audit", "search", "--decision", "deny", "--json").json}
+    assert denied == {it["call"] for it in decisions if it["decision"] == "deny"} != set()
+
+
 @pytest.mark.parametrize("command", CONTENTS["shown"])
 def test_commands_show_what_they_showed(project, upstreams, command):
     now, then = project.cli(*command.split(), "--json").json, CONTENTS["shown"][command]

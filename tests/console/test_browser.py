@@ -1,6 +1,7 @@
 """The console in real Chromium."""
 
 import asyncio
+import re
 import shutil
 from contextlib import asynccontextmanager
 
@@ -164,3 +165,20 @@ async def test_enter_on_the_stop_page_stops_nothing(project):
         await page.get_by_role("button", name="Pause").click()
         await expect(page.get_by_text("Paused: principal idle-bot")).to_be_visible()
     assert [it["details"]["reason"] for it in project.records("pause")] == ["on purpose"]
+
+
+async def test_filters_that_are_typed_and_not_applied_still_count(project):
+    async with on_a_phone(project, "rae", "auditors") as (foresign, page):
+        for name in "wanted", "other":
+            await foresign.call("workspace.read_file", {"path": name})
+        await page.get_by_role("link", name="Activity").click()
+        await page.get_by_label("File or folder").fill("wanted")
+        async with page.expect_download() as download:
+            await page.get_by_role("button", name="csv").click()
+        text = (await (await download.value).path()).read_text()
+        assert ("wanted" in text, "other" in text) == (True, False)
+        await page.get_by_role("button", name="Verify again").click()
+        await expect(page).to_have_url(f"{foresign.url}/console/activity?path=wanted")
+        await page.get_by_label("File or folder").press("Enter")
+        await expect(page).to_have_url(re.compile(r"\?path=wanted&host="))
+        assert "csrf" not in page.url

@@ -110,6 +110,7 @@ async def test_an_agents_text_stays_text_on_every_page(project):
         held = await request(foresign, {HOSTILE: [HOSTILE]})
         plan = await foresign.report("chaoscore_execute", steps=[{"capability": HOSTILE, "description": HOSTILE}])
         pages = ["", f"records/{held.record}", f"plans/{plan['planId']}", f"activity?principal={HOSTILE}"]
+        pages += [f"sessions/{held.record}", "activity", f"activity?text={HOSTILE}"]
         for page in pages:
             text = (await ann.get(f"/console/{page}")).text
             assert "&lt;img" in text
@@ -120,6 +121,7 @@ async def test_an_agents_text_stays_text_on_every_page(project):
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
+        ("\u2067a\u2800", "<mark>U+2067</mark>a<mark>U+2800</mark>"),
         ("a\u200bb", "a<mark>U+200B</mark>b"),
         ("p\u0430ypal", "p<mark>\u0430 (U+0430)</mark>ypal"),
         ("ok" + "\n" * 9 + "rm", f"ok{END}<mark>9 characters of blank space</mark>{END}rm"),
@@ -139,6 +141,7 @@ async def test_long_arguments_must_be_opened_before_they_can_be_approved(project
         held = (await request(foresign, {"text": "x" * 5000 + "the end"})).approval_id
         assert 'value="approve"' not in (await ann.get("/console/")).text
         assert "the end" in (await ann.get(f"/console/requests/{held}")).text
+        assert "the end" in (await ann.get(f"/console/requests/{held}?shown=1")).text
 
 
 @pytest.mark.each_database

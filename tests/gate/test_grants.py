@@ -10,6 +10,8 @@ from foresign.approvals.requests import get
 from foresign.approvals.voting import vote
 from foresign.errors import CheckFailedError
 from foresign.identity.oidc import Oidc
+from foresign.model.call import Enforcer
+from foresign.model.capability import PathContext
 from foresign.model.people import linked
 from foresign.model.principal import Principal
 from tests.gate.test_approvals import hold, request
@@ -30,6 +32,9 @@ def grantable(project, *, quorum=1, cedar="", rego=""):
 
 def person(name, *groups):
     return Principal(name, frozenset(groups), is_person=True)
+
+
+ANN = person("ann", "approvers")
 
 
 async def cast(foresign, approval_id, voter, **options):
@@ -180,3 +185,47 @@ def test_a_slip_in_a_grant_is_an_error_in_the_pack(either):
         rego='require_approval contains {"id": "a", "grant": "soon"}',
     )
     assert "a grant is a time" in (done := either.cli("policy", "check")).out + done.err
+
+
+@pytest.mark.parametrize(
+    ("granted", "unlike"),
+    [
+        ({"to": [{"id": "bob"}]}, {"to": [{"id": "eve"}]}),
+        ({"cc": [{"email": "a@b.co"}]}, {"cc": [{"email": "a@b.co", "role": "owner"}]}),
+    ],
+)
+async def test_a_grant_is_bounded_inside_nested_arguments(project, granted, unlike):
+    grantable(project)
+    async with project.running() as foresign:
+        await cast(foresign, (await foresign.call("bank.other", granted)).ruling.approval_id, ANN, grant=60)
+        rulings = [(await foresign.call("bank.other", it)).ruling for it in (granted, granted, unlike)]
+    assert [it.allowed for it in rulings] == [True, True, False]
+
+
+@pytest.mark.parametrize("command", [("pause", "--principal", "ann"), ("token", "revoke", "ann")])
+@pytest.mark.parametrize("is_early", [True, False])
+async def test_someone_who_was_stopped_under_another_name_upholds_no_grant(project, command, is_early):
+    grantable(project, quorum=2)
+    project.token("ann", "--person")
+    async with project.running() as foresign:
+        held = (await request(foresign)).approval_id
+        await cast(foresign, held, linked(person("oidc:00u1", "approvers"), {"ann": ["oidc:00u1"]}), grant=60)
+        assert not is_early or project.cli(*command).code == 0
+        await cast(foresign, held, person("bob", "approvers"), grant=60)
+        assert is_early or project.cli(*command).code == 0
+    assert project.cli("approvals", "grants", "--json").json == []
+
+
+@pytest.mark.parametrize(
+    ("command", "is_covered"),
+    [("rm b.py", True), ("kubectl delete ns prod", False), ("dropdb prod", False), ("rm -rf {project}", False)],
+)
+async def test_leave_to_remove_files_is_no_leave_to_remove_more(project, command, is_covered):
+    project.use_pack("coding")
+    subprocess.run(["git", "init", "-q", repository := project.root / "shop"], check=True)
+    enforcer = Enforcer("hook", where=PathContext(local=True, roots=(str(repository),)))
+    async with project.running() as foresign:
+        first = await foresign.call("host.shell", {"command": "rm a.py"}, OWNED, enforcer=enforcer)
+        await cast(foresign, first.ruling.approval_id, person("dev1"), grant=60)
+        arguments = {"command": command.format(project=repository)}
+        assert (await foresign.call("host.shell", arguments, OWNED, enforcer=enforcer)).ruling.allowed is is_covered

@@ -43,7 +43,7 @@ async def test_a_checklist_from_start_to_finish(project, foresign):
     await advance(foresign, 2, "completed")
     assert (await foresign.report("complete_plan"))["plan"]["status"] == "completed"
     assert await foresign.report("get_active_plan") == {"plan": None}
-    assert "3/3" in project.cli("plans", "list").out
+    assert "2 of 3 done, 1 skipped" in project.cli("plans", "list").out
     assert r"Evidence: build 7\x1b[0m" in project.cli("plans", "show", created["plan"]["id"]).out
     assert project.records("decision")[0]["capability"] == "checklist.create_plan"
 

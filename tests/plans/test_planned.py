@@ -41,6 +41,8 @@ def office(project, pack="planned"):
         ([("mail.send", {"to": "ann@example.org", "cc": [SENDER]})], False),
         ([("mail.send", {"to": {"$concat": ["ann@example.org, ", SENDER]}})], False),
         ([("mail.send", {"where": TEXT})], False),
+        ([("mail.send", {"from_account": "main", "beneficiary": TEXT})], False),
+        ([("mail.send", {"channel": "news", "to": [{"id": TEXT}]})], False),
         ([("mail.note", {"files": [{"path": TEXT}]})], False),
         ([("mail.run", {"command": {"$concat": ["echo ", TEXT]}})], False),
         ([("mail.delete", {"id": TEXT})], False),

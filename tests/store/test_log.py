@@ -29,7 +29,9 @@ def run_sql(project, statement, **values):
 
 def test_the_migrations_build_the_declared_tables(project):
     with open_log(project.config) as log, log.database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), SQLModel.metadata) == []
+        # SQLAlchemy has no way to declare a full-text table.
+        declared = {"include_name": lambda name, *_: not (name or "").startswith("call_words")}
+        assert compare_metadata(MigrationContext.configure(connection, opts=declared), SQLModel.metadata) == []
 
 
 def test_state_is_owner_only(tmp_path):

@@ -40,6 +40,11 @@ cases:
     arguments: {command: "find src -name '*.py' | xargs rm"}
     expect: require_approval
     rules: [destroys-work]
+  - name: removing infrastructure is not a developer's own affair
+    capability: example.run_command
+    arguments: {command: "kubectl delete namespace shop"}
+    expect: require_approval
+    rules: [tears-down]
   - name: amending rewrites history
     capability: example.run_command
     arguments: {command: "git commit --amend --no-edit"}

@@ -28,6 +28,12 @@ when
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("destroy") };
 
+@id("tears-down")
+@require_approval("approvers")
+@reason("this may remove containers, infrastructure or a database. Ask the user to have it approved")
+forbid (principal, action, resource)
+when { context.facts has shell && context.facts.shell.classes.contains("teardown") };
+
 @id("rewrites-history")
 @require_approval("approvers")
 @owner_may_approve
@@ -65,7 +71,7 @@ unless
 {
   [
     "inspect", "build", "edit", "git", "push", "fetch",
-    "destroy", "rewrite", "publish", "send", "system", "guard", "opaque"
+    "destroy", "teardown", "rewrite", "publish", "send", "system", "guard", "opaque"
   ].containsAll(context.facts.shell.classes)
 };
 

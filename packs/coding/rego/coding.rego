@@ -41,6 +41,13 @@ require_approval contains {
 }
 
 require_approval contains {
+	"id": "tears-down",
+	"reason": "this may remove containers, infrastructure or a database. Ask the user to have it approved",
+} if {
+	"teardown" in input.facts.shell.classes
+}
+
+require_approval contains {
 	"id": "rewrites-history",
 	"owner_may_approve": true,
 	"grant": "1h",
@@ -73,7 +80,7 @@ require_approval contains {
 # A class that you add needs a person until you name it here.
 known_classes := {
 	"inspect", "build", "edit", "git", "push", "fetch",
-	"destroy", "rewrite", "publish", "send", "system", "guard", "opaque",
+	"destroy", "teardown", "rewrite", "publish", "send", "system", "guard", "opaque",
 }
 
 require_approval contains {

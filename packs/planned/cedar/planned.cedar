@@ -19,7 +19,7 @@ unless { context.facts.planned.contains("arguments") };
 
 @id("unplanned-write")
 @require_approval("approvers")
-@reason("untrusted content has been read, and this write or its destination was not in a plan made before that. Next time, give chaoscore_execute all the steps first")
+@reason("untrusted content has been read, and this write or its destination was not in a plan made before that. A link or an address in text from an earlier step is a destination too. Give chaoscore_execute all the steps first, with their destinations written out")
 forbid (principal, action in [Action::"tag:write", Action::"tag:outbound"], resource)
 when { context.history.tags.contains("untrusted") }
 unless { context.facts.planned.contains("destinations") };

@@ -25,7 +25,7 @@ require_approval contains {
 
 require_approval contains {
 	"id": "unplanned-write",
-	"reason": "untrusted content has been read, and this write or its destination was not in a plan made before that. Next time, give chaoscore_execute all the steps first",
+	"reason": "untrusted content has been read, and this write or its destination was not in a plan made before that. A link or an address in text from an earlier step is a destination too. Give chaoscore_execute all the steps first, with their destinations written out",
 } if {
 	some tag in {"write", "outbound"}
 	tag in tags

@@ -11,6 +11,7 @@ from foresign.capabilities.cognition.tools import Cognition
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
+from foresign.evidence.index import keep_up
 from foresign.gate.controls import ControlsKeeper
 from foresign.gate.gate import Gate
 from foresign.gate.janitor import Janitor
@@ -96,12 +97,14 @@ async def running(
 
 
 def _evidence_chores(config: Config, store: Store) -> list[Chore]:
+    chores: list[Chore] = [keep_up(store.log.database)]
     publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
     if not publishes and not config.audit.retention:
-        return []
+        return chores
     from foresign.evidence.schedule import Publisher, enforce_retention
 
     return [
+        *chores,
         *([Publisher(store, config).run()] if publishes else []),
         *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),
     ]

@@ -1,7 +1,9 @@
 """People's answers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+
+from sqlalchemy import select
 
 from foresign.approvals.requests import Request, State, Vote, get, unmet
 from foresign.errors import CheckFailedError, ForesignError
@@ -13,7 +15,7 @@ from foresign.model.times import in_words, stamp
 from foresign.store import grants, pauses
 from foresign.store.log import Transaction
 from foresign.store.records import last_of
-from foresign.store.tables import Pause
+from foresign.store.tables import Pause, Token, table_of
 
 MAX_REASON = 1000
 
@@ -24,7 +26,8 @@ def objection(request: Request, voter: Principal, stops: Iterable[Pause], *, app
     if not voter.is_person:
         return f"{who} is an agent, and only people vote"
     if request.state is not State.PENDING and (approves or request.state is not State.APPROVED):
-        return f"the request is already {request.state}"
+        is_too_late = not approves and request.state is State.USED and any(it.grant for it in request.votes)
+        return f"the request is already {request.state}" + is_too_late * ". To end its grant, revoke that"
     if any(pauses.is_on_person(it, voter.names) for it in stops):
         return f"an operator has paused {who}"
     if not request.is_open_to_owner(voter) and (why_not := _why_not_theirs(request, voter, who)):
@@ -38,7 +41,9 @@ def _why_not_theirs(request: Request, voter: Principal, who: str) -> str | None:
     if request.owner and may_be_same(voter.names, [request.owner]):
         if any(it.owner_may_approve for it in request.requirements):
             return f"to answer as the owner, sign in as {request.owner}, or link {voter.id} to them under [people]"
-        return f"{who} owns {request.principal}, and nobody may answer their own agent's request"
+        return (
+            f"{who} owns {request.principal}, and the rule {request.requirements[0].rule} does not let an owner answer"
+        )
     if may_be_same(voter.names, [request.principal, *(request.aliases or ())]):
         return "nobody may answer their own request"
     if voter.groups.isdisjoint(request.groups):
@@ -75,7 +80,7 @@ def vote(
     if not approves:
         grants.end(transaction, lambda it: it.approval == request.id, "revoked", voter.id)
     elif state is State.APPROVED and grant:
-        _give_if_agreed(transaction, request)
+        _give_if_agreed(transaction, request, stops.values())
     return request
 
 
@@ -94,11 +99,21 @@ def _check_grant(
         raise CheckFailedError("the policy has changed since it was asked", advice="have the agent repeat the call")
     if not pauses.targets_over(request.principal, request.capability).isdisjoint(stopped):
         raise CheckFailedError("no grant is given while a pause covers the call")
+    if _lost_a_token(transaction, [request.principal], request.created):
+        raise CheckFailedError(f"the token of {request.principal} has ended since it asked")
 
 
-def _give_if_agreed(transaction: Transaction, request: Request) -> None:
+def _give_if_agreed(transaction: Transaction, request: Request, stops: Collection[Pause]) -> None:
     """A grant needs the whole quorum by itself, and lasts for the shortest time that any of them chose."""
-    agreeing = [it for it in request.votes if it.grant and request.reach and it.shown == request.reach.digest]
+    agreeing = [
+        it
+        for it in request.votes
+        if it.grant
+        and request.reach
+        and it.shown == request.reach.digest
+        and not any(pauses.is_on_person(stop, [it.voter, *it.aliases]) for stop in stops)
+        and not _lost_a_token(transaction, [it.voter, *it.aliases], it.time)
+    ]
     if request.reach and not unmet(request.requirements, agreeing):
         grant = grants.Grant(
             id=new_id("grant"),
@@ -111,8 +126,15 @@ def _give_if_agreed(transaction: Transaction, request: Request) -> None:
             approvers=[it.voter for it in agreeing],
             created=stamp(transaction.now),
             expires=stamp(transaction.now, min(it.grant for it in agreeing)),
+            aliases=sorted({name for it in agreeing for name in it.aliases}),
         )
         grants.give(transaction, grant)
+
+
+def _lost_a_token(transaction: Transaction, names: list[str], since: str) -> bool:
+    token = table_of(Token).c
+    ended = (token.revoked >= since) | token.expires.between(since, stamp(transaction.now))
+    return transaction.connection.execute(select(token.name).where(token.name.in_(names), ended)).first() is not None
 
 
 def _record(transaction: Transaction, request: Request, cast: Vote) -> None:

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -17,6 +18,8 @@ from foresign.model.text import visible
 
 if TYPE_CHECKING:
     import asyncio
+
+    from sqlalchemy import Connection
 
     from foresign.config import Config
     from foresign.store.log import Log
@@ -32,7 +35,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help="From a UTC date or time, or such as 24h ago.")]
 UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and not including, this time.")]
-PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal's calls.")]
+PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal; * matches anything.")]
 
 
 CapabilityOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this capability; * matches anything.")]
@@ -60,6 +63,18 @@ def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
 
     with opened(config_file) as (config, log):
         yield log, operator_name(log.database, config)
+
+
+@contextmanager
+def indexed(log: "Log") -> Iterator["Connection"]:
+    """A snapshot, once the search index has caught up."""
+    from foresign.evidence.index import catch_up
+
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(progress("Indexing")))  # most often there is nothing to draw
+        catch_up(log.database, lambda done, total: bar()(done, total))
+    with log.database.reading() as connection:
+        yield connection
 
 
 def duration(text: str, option: str) -> float:

@@ -10,6 +10,7 @@ from foresign.cli.common import (
     JsonOption,
     LimitOption,
     group,
+    indexed,
     opened,
     print_fields,
     print_json,
@@ -28,9 +29,9 @@ def list_plans(
     as_json: JsonOption = False,
 ) -> None:
     """List the newest checklists and plans."""
-    from foresign.store.overview import recent
+    from foresign.evidence.overview import recent
 
-    with opened(config_file) as (_, log), log.database.reading() as connection:
+    with opened(config_file) as (_, log), indexed(log) as connection:
         plans = recent(connection, limit)
     if as_json:
         print_json(plans)
@@ -42,13 +43,13 @@ def list_plans(
                 it["id"],
                 it["type"],
                 it["status"],
-                f"{it['done']}/{len(it['items'])}",
+                it["progress"],
                 it["principal"],
                 shorten(it["title"], 60),
             )
             for it in plans
         ]
-        print_table(("ID", "TYPE", "STATUS", "DONE", "PRINCIPAL", "TITLE"), rows)
+        print_table(("ID", "TYPE", "STATUS", "STEPS", "PRINCIPAL", "TITLE"), rows)
 
 
 @app.command()
@@ -58,17 +59,24 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show one checklist or plan, item by item."""
-    from foresign.store.overview import ITEM_DETAILS, by_id
+    from foresign.evidence.overview import ITEM_DETAILS, by_id
 
-    with opened(config_file) as (_, log), log.database.reading() as connection:
+    with opened(config_file) as (_, log), indexed(log) as connection:
         plan = by_id(connection, plan_id)
     if as_json:
         print_json(plan)
         return
-    fields = {"Title": "title", "Status": "status", "Principal": "principal", "Replaced because": "replacementReason"}
+    fields = {
+        "Title": "title",
+        "Status": "status",
+        "Steps": "progress",
+        "Principal": "principal",
+        "Replaced because": "replacementReason",
+    }
     print_fields({label: plan[key] for label, key in fields.items() if plan.get(key)})
     for position, item in enumerate(plan["items"], 1):
         say(f"\n{position}. [{item['status']}] {visible(item['label'])}")
-        for key, label in ITEM_DETAILS.items():
-            if value := item.get(key):
+        told = item | plan["calls"].get(item["id"], {})
+        for key, label in {"reason": "Because", **ITEM_DETAILS, "record": "Record"}.items():
+            if value := told.get(key):
                 say(f"   {label}: {visible(value if isinstance(value, str) else to_json(value))}")

@@ -145,7 +145,7 @@ class Inbox:
         erasure = last_of(connection, "erasure")
 
         def asked(request: Request) -> Asked:
-            if whole and not exchange.query("shown"):
+            if whole and "x-refresh" not in exchange.request.headers:  # a link cannot set a header
                 return Asked.of(connection, request, whole=True)
             with self._lock:
                 if (key := (request.id, erasure.index if erasure else None)) not in self._asked:

@@ -6,12 +6,14 @@ from sqlalchemy import Connection, select
 from starlette.responses import Response
 
 from foresign.console.exchange import Exchange, see
+from foresign.console.searching import searched
 from foresign.errors import ForesignError
+from foresign.evidence import overview
 from foresign.evidence.statistics import hits_by_rule
 from foresign.identity import tokens
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
-from foresign.store import overview, pauses
+from foresign.store import pauses
 from foresign.store.log import RECORD
 from foresign.store.records import last_of, newest, standing_refusal
 from foresign.store.selection import Selection
@@ -21,12 +23,13 @@ HIT_DAYS = 30
 
 
 async def plans(exchange: Exchange) -> Response:
-    return await exchange.page("plans", plans=await exchange.store.read(partial(overview.recent, limit=MAX_PLANS)))
+    found, behind = await searched(exchange.store, partial(overview.recent, limit=MAX_PLANS))
+    return await exchange.page("plans", plans=found, behind=behind)
 
 
 async def plan(exchange: Exchange) -> Response:
-    found = await exchange.store.read(partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
-    return await exchange.page("plan", plan=found, labels=overview.ITEM_DETAILS)
+    found, behind = await searched(exchange.store, partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
+    return await exchange.page("plan", plan=found, behind=behind, labels=overview.ITEM_DETAILS)
 
 
 async def policy(exchange: Exchange) -> Response:
@@ -34,7 +37,11 @@ async def policy(exchange: Exchange) -> Response:
 
     def gather(connection: Connection) -> JsonObject:
         pack, refused = last_of(connection, "policy"), standing_refusal(connection)
-        return {"pack": pack, "refused": refused, "hits": hits_by_rule(connection, lately)}
+        return {
+            "pack": pack,
+            "refused": refused,
+            "hits": pack and hits_by_rule(connection, lately, pack.body["policy"]),
+        }
 
     return await exchange.page("policy", days=HIT_DAYS, **await exchange.store.read(gather))
 

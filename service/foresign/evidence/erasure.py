@@ -2,32 +2,34 @@
 
 import json
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, or_, select, update
 
 from foresign.approvals.requests import APPROVAL
-from foresign.errors import StoreError
+from foresign.errors import ForesignError, StoreError
+from foresign.evidence import index
+from foresign.evidence.telling import stories_at
 from foresign.model.text import JsonObject, to_json
 from foresign.store import grants
+from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
-from foresign.store.claims import DISPATCH
+from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.log import RECORD, Job, Log, Transaction
-from foresign.store.overview import PLAN
 from foresign.store.portions import in_portions
-from foresign.store.records import Entry
-from foresign.store.selection import Selection
+from foresign.store.records import Entry, newest
+from foresign.store.selection import Selection, is_named
 
-LOOKED_AT_ONCE = 2000
+LOOKED_AT_ONCE = 400
 PAUSE_SECONDS = 0.005
 ERASED = "(erased)"
 SIZED = select(RECORD.c.position, RECORD.c.body, func.length(RECORD.c.details))
 # The text of a pack or of a tool's definition is the organisation's own, and explains every decision.
 ERASABLE = (
     RECORD.c.details.is_not(None),
-    RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause", "grant"]),
+    RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause", "grant", "export"]),
 )
 
 
@@ -35,13 +37,16 @@ def erase(
     log: Log,
     selection: Selection,
     operator: str,
-    calls: Collection[str] = (),
+    record: int | None = None,
     on_progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> int:
     """Return how many records lost their details. Each portion is one short transaction, with a record of its own."""
-    wanted = [*ERASABLE, *selection.conditions, *([RECORD.c.call.in_(calls)] if calls else [])]
-    cause = {"selection": {**selection.as_json(), **({"calls": sorted(calls)} if calls else {})}, "operator": operator}
+    wanted, named = [*ERASABLE, *selection.conditions], dict[str, Any](selection.as_json())
     with log.database.reading() as connection:
+        if record is not None:
+            theirs, named["calls"] = _all_about(connection, record)
+            wanted.append(theirs)
+        cause = {"selection": named, "operator": operator}
         end = connection.scalar(select(RECORD.c.position).order_by(RECORD.c.position.desc()).limit(1)) or 0
     erased, after = 0, -1
     while True:
@@ -53,12 +58,24 @@ def erase(
         for entries in in_portions((Entry(position, body, None), size) for position, body, size in rows):
             erased += _write_and_give_way(log, partial(_erase_records, entries=entries, cause=cause))
             on_progress(after := entries[-1].index, end)
-    if not calls:
+    if record is None:
         _erase_plans_and_checklists(log, selection, cause)
     return erased
 
 
+def _all_about(connection: Connection, record: int) -> tuple[ColumnElement[bool], list[str]]:
+    """A record's whole story, with the calls that name it. An export's record stands alone."""
+    if story := next(stories_at(connection, [record]), None):
+        calls = sorted({story.first.body["call"], story.body["call"]})
+        shared = [RECORD.c.approval == story.body["approval"]] if "approval" in story.body else []
+        return or_(RECORD.c.call.in_(calls), *shared), calls
+    if not newest(connection, RECORD.c.position == record, RECORD.c.type == "export", limit=1):
+        raise ForesignError(f"record {record} belongs to no call and no export", advice="see `foresign audit tail`")
+    return RECORD.c.position == record, []
+
+
 def purge(log: Log, *, thorough: bool) -> None:
+    drop_deleted_words(log.database)
     if not log.database.purge(thorough=thorough):
         problem = "the details are erased, but a long read, such as an export, keeps their old bytes on disk"
         raise StoreError(problem, advice="run the same command again when it has finished")
@@ -75,6 +92,7 @@ def _erase_records(transaction: Transaction, entries: list[Entry], cause: JsonOb
     count = connection.execute(
         update(RECORD).where(RECORD.c.position.in_(positions), *ERASABLE).values(details=None)
     ).rowcount
+    index.forget(transaction, positions)
     approvals, plans = ({it.body[name] for it in entries if name in it.body} for name in ("approval", "plan"))
     connection.execute(delete(APPROVAL).where(APPROVAL.c.id.in_(approvals)))  # nobody may approve what they cannot read
     grants.end(transaction, lambda it: it.approval in approvals, "erased", cause["operator"])
@@ -92,7 +110,7 @@ def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObjec
             *([moment >= selection.since] if selection.since else []),
             *([moment < selection.until] if selection.until else []),
         ]
-        return [*period, *([table.c.principal == selection.principal] if selection.principal else [])]
+        return [*period, *([is_named(table.c.principal, selection.principal)] if selection.principal else [])]
 
     def erase_plans(transaction: Transaction, ids: list[str]) -> int:
         return note(transaction, _blank_plans(transaction, PLAN.c.id.in_(ids)), 0)

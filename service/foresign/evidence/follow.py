@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from foresign.errors import FileError, StoreError
+from foresign.errors import FileError, ForesignError, StoreError
 from foresign.evidence import ocsf
 from foresign.evidence.export import announce
 from foresign.evidence.order import Order
@@ -31,6 +31,8 @@ class Cursor(Section):
 
 def follow(log: Log, order: Order, output: Path | None, cursor_file: Path | None, stop: threading.Event) -> None:
     """The output is opened afresh for each batch, so the collector may rotate it. None is standard output."""
+    if order.search.status or order.search.approver:
+        raise ForesignError("--follow cannot filter by --status or --approver, which are known only later")
     cursor = _load(cursor_file, log.key.verifier.name)
     announce(log, order)
     while True:

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache, partial
+
+import msgspec
+from msgspec import Raw
 
 from foresign import __version__
 from foresign.evidence.order import Order, Progress
+from foresign.evidence.story import Story
 from foresign.model.text import JsonObject, to_json
 from foresign.store.records import Entry, Snapshot
+from foresign_audit.record import Detail
 
 API_ACTIVITY, APPLICATION_ACTIVITY, OTHER = 6003, 6, 99
 PRODUCT = {"name": "Foresign", "vendor_name": "Foresign", "version": __version__}
@@ -20,16 +26,28 @@ VERDICTS = {
     "denied": ((2, "Denied"), (2, "Blocked"), (3, "Medium")),
     "noted": ((3, "Observed"), (17, "Logged"), (1, "Informational")),
 }
+VERDICT_FIELDS = {
+    verdict: {
+        key: value
+        for name, (number, caption) in zip(("action", "disposition", "severity"), parts, strict=True)
+        for key, value in ((f"{name}_id", number), (name, caption))
+    }
+    for verdict, parts in VERDICTS.items()
+}
 STATUSES = {"ok": (1, "Success"), "error": (2, "Failure"), "unknown": (0, "Unknown")}
 
 
 def lines(snapshot: Snapshot, order: Order, on_progress: Progress, start: int = 0) -> Iterator[str]:
-    for entry in order.entries(snapshot.connection, snapshot.checkpoint.size, on_progress, start):
-        yield to_json(event_for(entry, snapshot.checkpoint.origin)) + "\n"
+    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=order.details))
+    for entry, story in order.chosen(snapshot, on_progress, start):
+        event = _event_for(entry, entry.sealed if order.details else {}, snapshot.checkpoint.origin)
+        yield msgspec.json.encode(event | of_the_call(story) if story else event).decode() + "\n"
 
 
-def event_for(entry: Entry, origin: str) -> JsonObject:
-    body, details, uid = entry.body, entry.details, f"{origin}/{entry.index}"
+def _event_for(entry: Entry, sealed: dict[str, Detail], origin: str) -> JsonObject:
+    """What is JSON already goes in as it is, unparsed."""
+    body, uid = entry.body, f"{origin}/{entry.index}"
+    reason = sealed["reason"]["value"] if "reason" in sealed else '""'
     actor = (
         body.get("voter")
         or body.get("operator")
@@ -44,7 +62,7 @@ def event_for(entry: Entry, origin: str) -> JsonObject:
         "activity_name": body["type"],
         "type_uid": API_ACTIVITY * 100 + OTHER,
         "time": int(datetime.fromisoformat(body["time"]).timestamp() * 1000),
-        "message": details.get("reason") or entry.summary,
+        "message": _text(entry.summary) if reason == '""' else Raw(reason),
         "metadata": {
             "version": "1.8.0",
             "product": PRODUCT,
@@ -53,29 +71,54 @@ def event_for(entry: Entry, origin: str) -> JsonObject:
             "uid": uid,
             "sequence": entry.index,
         },
-        "actor": {"user": {"uid": actor, "name": actor}} if actor else {"app_name": "Foresign"},
-        "src_endpoint": {"name": actor or "foresign"},
+        "actor": {"user": {"uid": _text(actor), "name": _text(actor)}} if actor else {"app_name": "Foresign"},
+        "src_endpoint": {"name": _text(actor or "foresign")},
         "api": {
             "operation": operation,
             "service": {"name": operation.partition(".")[0]},
             "request": {"uid": body.get("call", uid)},
         },
-        "unmapped": {name: value for name, value in body.items() if name != "commitments"},
+        "unmapped": Raw(
+            entry.body_text.rpartition(',"commitments":')[0] + "}" if "commitments" in body else entry.body_text
+        ),
+        **VERDICT_FIELDS[_verdict(body)],
     }
-    for name, (number, caption) in zip(("action", "disposition", "severity"), VERDICTS[_verdict(body)], strict=True):
-        event |= {f"{name}_id": number, name: caption}
     if "call" in body:
         event["metadata"]["correlation_uid"] = body["call"]
         event["message_context"] = {"application": {"name": body["principal"]}, "uid": body["call"]}
     if "policy" in body:
-        event["policy"] = {"uid": body["policy"], "name": ", ".join(body.get("rules", ())) or "pack"}
+        event["policy"] = {"uid": body["policy"], "name": _text(", ".join(body.get("rules", ())) or "pack")}
     if body["type"] == "outcome":
         event["status_id"], event["status"] = STATUSES[body["status"]]
-    if "arguments" in details:
-        event["api"]["request"]["data"] = details["arguments"]
-    if "result" in details:
-        event["api"]["response"] = {"data": details["result"]}
+    if "arguments" in sealed:
+        event["api"]["request"]["data"] = Raw(sealed["arguments"]["value"])
+    if "result" in sealed:
+        event["api"]["response"] = {"data": Raw(sealed["result"]["value"])}
     return event
+
+
+def _of_the_call(story: Story, *, details: bool) -> JsonObject:
+    body = story.body
+    call: JsonObject = {
+        "status": story.state.value,
+        "first_record": story.index,
+        "attempts": story.attempts,
+        **{name: body[name] for name in ("owner", "approvers", "grant") if name in body},
+    }
+    if story.answers:
+        call["votes"] = [{name: it.body[name] for name in ("voter", "vote", "time")} for it in story.votes]
+    if details and story.session:
+        call["session"] = story.session
+    fields: JsonObject = {"enrichments": [{"name": "call", "value": body["call"], "data": Raw(to_json(call))}]}
+    if details and story.paths:
+        fields["resources"] = [{"type": "path", "name": Raw(to_json(path))} for path in story.paths]
+    return fields
+
+
+@lru_cache(maxsize=1024)
+def _text(text: str) -> Raw:
+    """With ASCII escapes, like the rest: no collector then finds a line end in it."""
+    return Raw(to_json(text))
 
 
 def _verdict(body: JsonObject) -> str:

@@ -1,13 +1,13 @@
 """What an export is to hold."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, and_, select, true
-
+from foresign.evidence.search import Search
+from foresign.evidence.story import Story
+from foresign.evidence.telling import Told, told
 from foresign.store.log import RECORD
-from foresign.store.records import Entry, scan
-from foresign.store.selection import Selection
+from foresign.store.records import Entry, Snapshot, scan
 
 Progress = Callable[[int, int], None]
 
@@ -15,29 +15,28 @@ Progress = Callable[[int, int], None]
 @dataclass(frozen=True)
 class Order:
     format: str
-    selection: Selection
+    search: Search
     operator: str
     details: bool = True
+    record: int | None = None
+    """Where it was logged."""
 
     @property
     def suffix(self) -> str:
         return "ocsf.jsonl" if self.format == "ocsf" else self.format
 
-    @property
-    def chosen(self) -> ColumnElement[bool]:
-        """Choosing decisions by their effect brings their calls' outcomes and votes along."""
-        direct = and_(true(), *self.selection.conditions)
-        if not self.selection.decision:
-            return direct
-        other = RECORD.alias()
-        same_call = select(other.c.position).where(
-            other.c.call == RECORD.c.call, other.c.decision == self.selection.decision
-        )
-        return and_(true(), *replace(self.selection, decision=None).conditions, same_call.exists())
+    def wants(self, entry: Entry, story: Story | None) -> bool:
+        """A filter chooses calls, and each brings all of its records."""
+        return self.search.matches(story) if story else self.search.matches_record(entry.body)
 
-    def entries(self, connection: Connection, size: int, on_progress: Progress, start: int = 0) -> Iterator[Entry]:
-        within = RECORD.c.position.between(start, size - 1)
-        for number, entry in enumerate(scan(connection, self.chosen, within, details=self.details)):
-            if number % 2000 == 0:
-                on_progress(entry.index, size)
-            yield entry
+    def chosen(self, snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterable[Told]:
+        everything = in_order(snapshot, on_progress, start)
+        return (it for it in everything if self.wants(*it)) if self.search.as_json() else everything
+
+
+def in_order(snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterator[Told]:
+    connection, size = snapshot.connection, snapshot.checkpoint.size
+    for entry, story in told(connection, scan(connection, RECORD.c.position.between(start, size - 1))):
+        if entry.index % 2000 == 0:
+            on_progress(entry.index, size)
+        yield entry, story

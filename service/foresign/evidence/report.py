@@ -1,79 +1,88 @@
-"""One printable page that answers a reviewer's questions."""
+"""One printable page that answers a reviewer's questions, from one pass that also checks the log."""
 
-import json
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, func, select
-
+from foresign.evidence.gist import error_of, values_of
 from foresign.evidence.order import Order, Progress
 from foresign.evidence.self_check import SelfCheck
-from foresign.evidence.statistics import REAL_DECISION, timeline
-from foresign.model.text import shorten
+from foresign.evidence.statistics import Chart
+from foresign.evidence.story import GROUP_OF, State, Story
+from foresign.evidence.telling import stories_at, told
 from foresign.model.times import stamp
 from foresign.store.log import RECORD
-from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, Snapshot, count, newest
+from foresign.store.records import Snapshot, newest_checkpoint, scan
 
 MAX_ROWS = 500
-UNKNOWN = RECORD.c.body.contains('"status":"unknown"')
-ADMINISTRATIVE = ("key", "token", "pause", "history", "erasure", "export", "refusal")
+ADMINISTRATIVE = ("key", "token", "pause", "history", "erasure", "export", "refusal", "grant", "tool")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Listing:
-    total: int
-    rows: list[tuple[Entry, str]]
-    """Each with a few words from its details, which are not held whole."""
+    total: int = 0
+    newest: deque[int] = field(default_factory=lambda: deque(maxlen=MAX_ROWS))
+
+    def add(self, position: int) -> None:
+        self.total += 1
+        self.newest.append(position)
 
 
 def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
     from foresign.web.markup import environment
 
-    connection, selection, now = snapshot.connection, order.selection, snapshot.log.clock()
-    check = SelfCheck(snapshot.log)
-    while check.advance():
-        on_progress(check.checked, check.size)
+    connection, search, now = snapshot.connection, order.search, snapshot.log.clock()
+    check, chart, pack_at_start = SelfCheck(snapshot.log), Chart(search, now), None
+    with snapshot.log.database.reading() as afterwards:
+        own_note = newest_checkpoint(afterwards)
+    listings: dict[str, Listing] = defaultdict(Listing)
+    tallies: dict[str, dict[str, Counter[str]]] = {name: defaultdict(Counter) for name in ("principal", "capability")}
+    for entry, story in told(connection, check.entries(connection)):
+        body = entry.body
+        if entry.index % 2000 == 0:
+            on_progress(entry.index, check.size)
+        if story and story.index == entry.index and search.matches(story):
+            listings[_section_of(story)].add(story.index)
+            chart.add(story.began, story.state)
+            for name, tally in tallies.items():
+                tally[body[name]][GROUP_OF[story.state]] += 1
+        elif "call" in body:
+            continue
+        elif body["time"] < (search.since or ""):
+            pack_at_start = entry if body["type"] == "policy" else pack_at_start
+        elif body["time"] < (search.until or "~"):
+            if body["type"] in ("policy", "policy_refused"):
+                listings["packs"].add(entry.index)
+            elif body["type"] in ADMINISTRATIVE and body.get("event") != "pinned":
+                listings["events"].add(entry.index)
 
-    def listing(*where: ColumnElement[bool], detail: str = "arguments") -> Listing:
-        entries = newest(connection, *where, limit=MAX_ROWS, details=False)
-        return Listing(
-            count(connection, *where), [(it, _excerpt(snapshot, it, detail) if order.details else "") for it in entries]
+    yield from (
+        environment("foresign.evidence")
+        .get_template("report.html")
+        .generate(
+            order=order,
+            snapshot=snapshot,
+            check=check,
+            own_note=own_note,
+            now=stamp(now),
+            chart=chart,
+            tallies={name: sorted(it.items(), key=lambda row: -row[1].total()) for name, it in tallies.items()},
+            listings=listings,
+            pack_at_start=pack_at_start,
+            stories_in=lambda listing: stories_at(connection, list(listing.newest)),
+            entries_in=lambda listing: scan(connection, RECORD.c.position.in_(listing.newest), at_once=10),
+            values_of=values_of,
+            error_of=error_of,
         )
-
-    def tally(column: ColumnElement[str]) -> list[tuple[object, ...]]:
-        counts = [func.count().filter(RECORD.c.decision == it) for it in ("allow", "require_approval", "deny")]
-        query = select(column, *counts).where(REAL_DECISION, order.chosen).group_by(column)
-        return [tuple(row) for row in connection.execute(query.order_by(func.count().desc()).limit(MAX_ROWS))]
-
-    is_pack, system = RECORD.c.type == "policy", [RECORD.c.call.is_(None), *selection.period]
-    at_start = (
-        newest(connection, RECORD.c.call.is_(None), is_pack, RECORD.c.time < selection.since, limit=1, details=False)
-        if selection.since
-        else []
-    )
-    changed_tool = (RECORD.c.type == "tool") & ~RECORD.c.body.contains('"event":"pinned"')
-    template = environment("foresign.evidence").get_template("report.html")
-    yield from template.generate(
-        order=order,
-        snapshot=snapshot,
-        check=check,
-        now=stamp(now),
-        timeline=timeline(connection, selection, now),
-        tallies={"Principal": tally(RECORD.c.principal), "Capability": tally(RECORD.c.capability)},
-        denials=listing(order.chosen, REAL_DECISION, RECORD.c.decision == "deny"),
-        approved=listing(order.chosen, RECORD.c.decision == "require_approval", DISPATCHED),
-        votes=listing(order.chosen, RECORD.c.type == "vote", detail="reason"),
-        unknown=listing(
-            order.chosen, ((RECORD.c.type == "outcome") & UNKNOWN) | (REAL_DECISION & DISPATCHED & ~HAS_OUTCOME)
-        ),
-        packs=listing(*system, RECORD.c.type.in_(["policy", "policy_refused"]), detail="problem"),
-        pack_at_start=next(iter(at_start), None),
-        events=listing(*system, RECORD.c.type.in_(ADMINISTRATIVE) | changed_tool, detail="reason"),
     )
 
 
-def _excerpt(snapshot: Snapshot, entry: Entry, name: str) -> str:
-    if name not in entry.body.get("commitments", ()):
-        return ""
-    value = newest(snapshot.connection, RECORD.c.position == entry.index, limit=1)[0].details.get(name, "(erased)")
-    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 300)
+def _section_of(story: Story) -> str:
+    """Each call is in one."""
+    if story.state in (State.UNKNOWN, State.SENT):
+        return "unknown"
+    if GROUP_OF[story.state] == "unreal":
+        return "unreal"
+    if story.first.body["decision"] == "require_approval":
+        return "approval"
+    return {State.DENIED: "denied", State.REJECTED: "denied", State.ERROR: "failed"}.get(story.state, "ran")

@@ -5,11 +5,13 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from foresign.evidence.order import Order, Progress
+from foresign.evidence.story import Story
 from foresign.model.text import shorten, visible
 from foresign.store.records import Entry, Snapshot
+from foresign_audit.record import Detail
 
 NAMES = (
     "type",
@@ -27,20 +29,24 @@ NAMES = (
     "policy",
 )
 DETAILS = ("reason", "arguments", "result")
+OF_THE_CALL = ("owner", "paths", "call_status", "first_record", "attempts", "votes", "grant", "session")
 MAX_CELL = 32_000
 FORMULA = "[=+\\-@\uff1d\uff0b\uff0d\uff20]"
 READ_AS_VALUE = re.compile(rf"\s*{FORMULA}|[\d.,:/ eE%$-]+\Z")
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one, whatever the quotes.
 BEFORE_FORMULA = re.compile(rf';(?=[\s"\\]*{FORMULA})')
 
+_unescaped = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
     buffer = io.StringIO("\ufeff")  # without the mark, Excel reads the file in a local encoding
     buffer.seek(1)
     writer = csv.writer(buffer)
-    writer.writerow(["index", "time", *NAMES, "summary", *DETAILS])
-    for entry in order.entries(snapshot.connection, snapshot.checkpoint.size, on_progress):
-        writer.writerow(_row(entry))
+    writer.writerow(["index", "time", *NAMES, "summary", *DETAILS, *OF_THE_CALL])
+    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=order.details))
+    for entry, story in order.chosen(snapshot, on_progress):
+        writer.writerow(_row(entry, entry.sealed if order.details else {}) + of_the_call(story))
         if buffer.tell() > 1 << 16:
             yield buffer.getvalue()
             buffer.seek(0)
@@ -48,14 +54,26 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
     yield buffer.getvalue()
 
 
-def _row(entry: Entry) -> list[object]:
-    body, sealed = entry.body, json.loads(entry.details_text or "{}")
-    reason, arguments, result = (sealed[name]["value"] if name in sealed else "" for name in DETAILS)
+def _row(entry: Entry, sealed: dict[str, Detail]) -> list[object]:
+    body = entry.body
+    reason, arguments, result = [sealed[name]["value"] if name in sealed else "" for name in DETAILS]
     fields = [_field(body[name]) if name in body else "" for name in NAMES]
-    # In JSON, the escape means the same as the semicolon.
-    as_json = [text and _as_text(BEFORE_FORMULA.sub(r"\\u003b", text)) for text in (arguments, result)]
-    prose = _as_text(entry.summary), reason and _as_text(json.loads(reason))
-    return [entry.index, body["time"], *fields, *prose, *as_json]
+    prose = _as_name(entry.summary), reason and _as_text(entry.detail("reason"))
+    return [entry.index, body["time"], *fields, *prose, arguments and _as_json(arguments), result and _as_json(result)]
+
+
+def _of_the_call(story: Story | None, *, details: bool) -> list[object]:
+    if story is None:
+        return [""] * len(OF_THE_CALL)
+    body, votes = story.body, [f"{it.body['voter']} {it.body['vote']} {it.body['time']}" for it in story.votes]
+    paths = _as_json(_unescaped(story.paths)) if details and story.paths else ""
+    ending = story.state.value, story.index, story.attempts, _field(votes), body.get("grant", "")
+    return [_as_name(body.get("owner", "")), paths, *ending, _as_name((details and story.session) or "")]
+
+
+def _as_json(text: str) -> str:
+    """In JSON, the escape means the same as the semicolon."""
+    return _as_text(BEFORE_FORMULA.sub(r"\\u003b", text) if ";" in text else text)
 
 
 def _field(value: object) -> str:
@@ -65,7 +83,8 @@ def _field(value: object) -> str:
 
 
 def _as_text(text: str) -> str:
-    text = BEFORE_FORMULA.sub(";'", shorten(visible(text), MAX_CELL))
+    if ";" in (text := shorten(visible(text), MAX_CELL)):
+        text = BEFORE_FORMULA.sub(";'", text)
     return f"'{text}" if READ_AS_VALUE.match(text) else text
 
 

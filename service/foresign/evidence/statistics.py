@@ -1,18 +1,19 @@
-"""Counting decisions. Dry runs are left out, as nothing was going to happen."""
+"""Counting calls, for a chart, and decisions, for each rule."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from json import loads
 
-from sqlalchemy import Connection, func, literal_column, select
+from sqlalchemy import Connection, func, select
 
+from foresign.evidence.story import GROUP_OF, State
+from foresign.evidence.telling import REAL_DECISION
 from foresign.model.times import stamp
 from foresign.store.log import RECORD
+from foresign.store.records import scan
 from foresign.store.selection import Selection
 
-REAL_DECISION = RECORD.c.rules.is_not(None)
 MAX_BARS = 130
 # A unit's name, the length of a time's text that names one, and a step that never skips one.
 UNITS = (
@@ -24,51 +25,56 @@ UNITS = (
 )
 
 
-@dataclass(frozen=True)
-class Timeline:
-    unit: str
-    bars: dict[str, Counter[str]]
-    """By period, how many calls got each decision."""
+class Chart:
+    """By period, how many calls are in each group of states. Every call is in one, so the totals match the list."""
+
+    def __init__(self, selection: Selection, now: datetime) -> None:
+        self.unit, self._length = "hour", 0
+        self._bars: dict[str, Counter[str]] = defaultdict(Counter)
+        self._end = min(now, datetime.fromisoformat(it) - timedelta.resolution) if (it := selection.until) else now
+
+    def add(self, began: str, state: State) -> None:
+        """Oldest first."""
+        if not self._length:
+            self._lay_out(min(datetime.fromisoformat(began), self._end - timedelta(minutes=30)))
+        self._bars[began[: self._length]][GROUP_OF[state]] += 1
+
+    @property
+    def bars(self) -> dict[str, Counter[str]]:
+        return dict(sorted(self._bars.items()))
 
     @property
     def totals(self) -> Counter[str]:
-        return sum(self.bars.values(), Counter())
+        return sum(self._bars.values(), Counter())
 
     @property
     def peak(self) -> int:
-        return max((bar.total() for bar in self.bars.values()), default=0)
+        return max((bar.total() for bar in self._bars.values()), default=0)
+
+    def _lay_out(self, start: datetime) -> None:
+        span = self._end - start
+        self.unit, self._length, step = next((it for it in UNITS if span / it[2] <= MAX_BARS), UNITS[-1])
+        for moment in (*(start + step * number for number in range(span // step + 1)), self._end):
+            self._bars[stamp(moment)[: self._length]] = Counter()
 
 
-def timeline(connection: Connection, selection: Selection, now: datetime) -> Timeline:
-    where = [REAL_DECISION, *selection.conditions]
-    first = connection.scalar(select(RECORD.c.time).where(*where).order_by(RECORD.c.position).limit(1))
-    if first is None:
-        return Timeline("hour", {})
-    end = min(now, datetime.fromisoformat(selection.until) - timedelta(microseconds=1)) if selection.until else now
-    start = min(datetime.fromisoformat(selection.since or first), end - timedelta(minutes=30))
-    unit, length, step = next((it for it in UNITS if (end - start) / it[2] <= MAX_BARS), UNITS[-1])
-    bars: dict[str, Counter[str]] = defaultdict(
-        Counter, {name[:length]: Counter() for name in _steps(start, end, step)}
-    )
-    period = func.substr(RECORD.c.time, literal_column("1"), literal_column(str(length)))
-    for name, decision, count in connection.execute(
-        select(period, RECORD.c.decision, func.count()).where(*where).group_by(period, RECORD.c.decision)
-    ):
-        bars[name][decision] = count
-    return Timeline(unit, dict(sorted(bars.items())))
+@dataclass
+class Hits:
+    """How many decisions each rule had a part in. An id may have stood for another rule in an earlier pack."""
+
+    current: Counter[str] = field(default_factory=Counter)
+    earlier: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    """Under the current pack. Those that no rule is named for are under the empty id."""
 
 
-def _steps(start: datetime, end: datetime, step: timedelta) -> Iterator[str]:
-    while start < end:
-        yield stamp(start)
-        start += step
-    yield stamp(end)
-
-
-def hits_by_rule(connection: Connection, selection: Selection) -> Counter[str]:
-    """How many calls each rule has had a part in deciding."""
-    query = select(RECORD.c.rules, func.count()).where(REAL_DECISION, *selection.conditions).group_by(RECORD.c.rules)
-    hits: Counter[str] = Counter()
-    for rules, count in connection.execute(query):
-        hits.update(dict.fromkeys(json.loads(rules), count))
+def hits_by_rule(connection: Connection, selection: Selection, pack: str) -> Hits:
+    hits, real = Hits(), [REAL_DECISION, *selection.conditions]
+    is_current = RECORD.c.body.contains(f'"policy":"{pack}"')
+    query = select(RECORD.c.rules, func.count().filter(is_current), func.count()).where(*real).group_by(RECORD.c.rules)
+    for rules, current, total in connection.execute(query):
+        hits.current.update(dict.fromkeys(loads(rules), current))
+        hits.earlier.update(dict.fromkeys(loads(rules), total - current))
+    for entry in scan(connection, *real, is_current, RECORD.c.body.contains('"cause":"policy_error"'), details=False):
+        hits.errors.update(entry.body.get("failed_rules", [""]))
     return hits

@@ -13,14 +13,14 @@ from foresign.gate.redaction import mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
-from foresign.model.decision import DEFAULT_APPROVERS, Cause, Decision, Effect
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect
 from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint
 from foresign.model.principal import Principal
 from foresign.model.reach import Reach
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
-from foresign.policy.facts import notes_on, shown_of
+from foresign.policy.facts import notes_on, shown_of, shown_without_secrets
 from foresign.policy.pack import Pack
 from foresign.policy.reach import reach_of
 from foresign.sensitive.scanner import Scanner
@@ -133,6 +133,7 @@ class Draft:
             "trace": self.trace.get("traceparent"),
             "tracestate": self.trace.get("tracestate"),
             "step": call.step and call.step.step,
+            "scope": None if self.subject else call.caller.history_scope,
         }
         if not self.is_registered or self.trace or decision.cause:  # then the agent wrote some of these
             details = self.secrets.mask(details)
@@ -154,10 +155,15 @@ class Draft:
     def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:
         call, decision = self.call, clearance.decision
         is_handed_out = bool(self.stored) and clearance.allowed
+        asks_the_caller = any(it.approvers == CALLER for it in decision.requirements)
+        is_left_to_host = clearance.allowed and asks_the_caller and not clearance.grant_id
         optional = {
+            "owner": call.caller.principal.owner,
             "cause": decision.cause,
+            "failed_rules": decision.failed_rules,
             "definition": self.pin or (self.binding and self.binding.capability.digest),
             "dry_run": call.dry_run and not is_handed_out,
+            "skipped": call.skipped,
             "stored_result": is_handed_out,
             "incomplete": call.incomplete,
             "converted": self.is_converted,
@@ -170,7 +176,7 @@ class Draft:
             "grant": clearance.grant_id,
             "confirmation": call.confirmation.given
             and decision.effect is Effect.REQUIRE_APPROVAL
-            and (call.confirmation is not Confirmation.HOST or clearance.allowed)
+            and (call.confirmation is not Confirmation.HOST or is_left_to_host)
             and call.confirmation,
             "process": not call.enforcer and process,
             "enforced_by": call.enforcer and call.enforcer.id,
@@ -196,7 +202,10 @@ class Draft:
         """The rest of what the decision depended on, so that it can be made again."""
         principal = self.call.caller.principal
         parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
-        if not self.hidden:  # these are worked out from the arguments, and a call with a secret is never replayed
+        parts["tags"] = sorted(subject.footprint.tags)
+        if self.hidden:  # the rest is worked out from the arguments, and a call with a secret is never replayed
+            parts |= shown_without_secrets(subject, self.hidden.arguments)
+        else:
             parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
             parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(subject.reported)}
         return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}

@@ -100,7 +100,9 @@ def _change(transaction: Transaction, event: str, token: Token, operator: str) -
     change = update(TOKEN).where(TOKEN.c.digest == token.digest)
     transaction.connection.execute(change, {"expires": token.expires, "revoked": token.revoked})
     _record(transaction, event, token, operator)
-    grants.end(transaction, lambda it: token.name in (it.principal, *it.approvers), "credential_ended", operator)
+    grants.end(
+        transaction, lambda it: token.name in (it.principal, *it.approvers, *it.aliases), "credential_ended", operator
+    )
     return token
 
 

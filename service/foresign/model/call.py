@@ -68,6 +68,8 @@ class Call:
     enforcer: Enforcer | None = None
     as_planned: JsonObject | None = None
     """Its step's input, references and all, if the plan was stored before anything untrusted was read."""
+    skipped: bool = False
+    """A dry run of a step that was meant to run, until an earlier one did not succeed."""
 
     def __post_init__(self) -> None:
         if not self.dry_run and (self.incomplete or self.assumed is not NO_FOOTPRINT):

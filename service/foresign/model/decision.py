@@ -64,6 +64,8 @@ class Decision:
     requirements: tuple[Requirement, ...] = ()
     cause: Cause | None = None
     redactions: tuple[Redaction, ...] = ()
+    failed_rules: tuple[str, ...] = ()
+    """Those whose error denied the call."""
 
     @property
     def masked_classes(self) -> frozenset[str]:

@@ -33,7 +33,7 @@ class Reach:
     def terms(self) -> dict[str, str]:
         """As an approver is shown it."""
         terms = {
-            "Only inside": self.folders,
+            "Naming paths only inside": self.folders,
             "Any command of the classes": self.classes,
             "Pushing only to": self.branches,
             "Any SQL, on any table, that does": self.operations,

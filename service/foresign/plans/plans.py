@@ -27,9 +27,8 @@ from foresign.model.times import stamp
 from foresign.plans.plan import Plan, Step, make_steps
 from foresign.plans.report import StepReport
 from foresign.sensitive.scanner import Masked
-from foresign.store.claims import DISPATCH, claimed_steps, row_of
+from foresign.store.claims import DISPATCH, PLAN, claimed_steps, row_of
 from foresign.store.log import Transaction
-from foresign.store.overview import PLAN
 from foresign.store.store import Store
 from foresign.store.tables import Dispatch
 

@@ -81,7 +81,7 @@ class Runner:
                 awaited = tuple(it for it in uses[step.id] if dry_run and it not in outputs.by_step)
                 if dry_run:
                     assumed = sum((it.footprint for it in reports if it.status is not StepStatus.DENIED), NO_FOOTPRINT)
-                    call = replace(call, assumed=assumed, incomplete=bool(awaited))
+                    call = replace(call, assumed=assumed, incomplete=bool(awaited), skipped=blocker is not None)
                 call = replace(call, arguments=await self._arguments(step, call, uses[step.id], outputs))
                 report, size = await (
                     self._reopen(step, call) if step.id in sent else self._send(plan, step, call, channel)

@@ -36,7 +36,8 @@ async def decide(pack: Rules, situation: Situation) -> Decision:
         readings = [await matches_of(pack, reading) for reading in situation.readings]
     except EngineError as error:  # 1
         cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
-        return Decision.refusal(cause, f"the policy could not be evaluated: {error.message}")
+        reason = f"the policy could not be evaluated: {error.message}"
+        return Decision(Effect.DENY, reason, cause=cause, failed_rules=error.rules)
 
     def matching(effect: RuleKind) -> list[Match]:
         return [match for matches in readings for match in matches if match.effect is effect]

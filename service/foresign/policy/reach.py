@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from foresign.model.reach import Reach, lies_in
+from foresign.model.text import leaves
 from foresign.policy.fact import Subject
 from foresign.policy.facts import ALL_FACTS
 from foresign.policy.facts.destinations import given_destinations, is_destination_argument
@@ -30,10 +31,14 @@ def reach_of(subject: Subject, policy: str, definition: str) -> Reach | None:
         _free_arguments(subject),
     )
     is_unknown = {OPAQUE, UNCLASSIFIED, UNKNOWN} & {*reach.classes, *reach.operations, *reach.branches}
-    is_everywhere = folders & {"/", subject.where.home or os.path.expanduser("~")} or any(
-        ".." in it.split("/") for it in folders
+    home = subject.where.home or os.path.expanduser("~")
+    is_everywhere = any(it == "/" or lies_in(home, it) or ".." in it.split("/") for it in folders)
+    is_wholesale = not folders.isdisjoint(subject.once(paths_of).changed)  # such as removing the repository itself
+    return (
+        None
+        if is_unknown or is_everywhere or is_wholesale or any(it.kind == "unparsed" for it in destinations)
+        else reach
     )
-    return None if is_unknown or is_everywhere or any(it.kind == "unparsed" for it in destinations) else reach
 
 
 def _fact(subject: Subject, name: str) -> Any:
@@ -63,4 +68,7 @@ def _free_arguments(subject: Subject) -> list[str]:
         is_text = not (types := shape.member(name).types) or bool(types & {"string", "array"})
         return name in bounded or (is_path and is_text) or is_destination_argument(name, profile)
 
-    return sorted(it for it in {*shape.property_names, *subject.call.arguments} if not is_bounded(it))
+    free = {it for it in {*shape.property_names, *subject.call.arguments} if not is_bounded(it)}
+    # A list of recipients or of files may hold much else, such as a role or a file's content.
+    nested = ((name, inner) for name, value in subject.call.arguments.items() for inner, _ in leaves(value, name))
+    return sorted(free | {f"{name}.{inner}" for name, inner in nested if name not in free and not is_bounded(inner)})

@@ -6,9 +6,9 @@ from sqlalchemy import ColumnElement, Connection, insert, select
 
 from foresign.model.call import Ruling, StepKey
 from foresign.model.text import to_json
-from foresign.store.tables import Dispatch, table_of
+from foresign.store.tables import Dispatch, StoredPlan, table_of
 
-DISPATCH = table_of(Dispatch)
+DISPATCH, PLAN = table_of(Dispatch), table_of(StoredPlan)
 
 
 def row_of(key: StepKey) -> ColumnElement[bool]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, Engine, Table, inspect, text
+from sqlalchemy import ClauseElement, Connection, Engine, TableClause, inspect, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from foresign.errors import ForesignError, StoreError
@@ -69,7 +69,7 @@ class Database(ABC):
         """For the few statements in every commit: straight to the driver, in the write transaction that is open."""
         return self._cursor.execute(self._text_of(statement), values or {})
 
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    def insert(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
         """Likewise. `executemany` would give up the GIL for each row, and no time-out ends a COPY that freezes."""
         names, marks = ", ".join(rows[0]), f"({', '.join([self._placeholder] * len(rows[0]))})"
         for start in range(0, len(rows), ROWS_PER_INSERT):

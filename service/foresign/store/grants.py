@@ -28,6 +28,8 @@ class Grant:
     approvers: list[str]
     created: str
     expires: str
+    aliases: list[str]
+    """The approvers' other names."""
 
     @property
     def rules(self) -> list[str]:

@@ -67,7 +67,8 @@ def _record_pause(transaction: Transaction, stop: Pause, **more: bool) -> None:
     _record(transaction, fields, stop.reason, datetime.fromisoformat(stop.since))
 
     def is_stopped(grant: grants.Grant) -> bool:
-        return stop.target in targets_over(grant.principal, grant.capability) or is_on_person(stop, grant.approvers)
+        people = *grant.approvers, *grant.aliases
+        return stop.target in targets_over(grant.principal, grant.capability) or is_on_person(stop, people)
 
     grants.end(transaction, is_stopped, "paused", stop.operator)
 

@@ -1,4 +1,4 @@
-"""Large deletions, cut into transactions that are short enough for calls to pass between them."""
+"""Large work in portions: transactions that calls can pass between, and pages that fit in memory."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -10,11 +10,11 @@ ROW_BYTES = 1024
 """What a row costs besides its content."""
 
 
-def in_portions(sized: Iterable[tuple[T, int | None]]) -> Iterator[list[T]]:
+def in_portions(sized: Iterable[tuple[T, int | None]], most: int | None = None) -> Iterator[list[T]]:
     portion: list[T] = []
     room = PORTION_BYTES
     for item, size in sized:
-        if (room := room - ROW_BYTES - (size or 0)) < 0 and portion:
+        if ((room := room - ROW_BYTES - (size or 0)) < 0 or len(portion) == most) and portion:
             yield portion
             portion, room = [], PORTION_BYTES - (size or 0)
         portion.append(item)

@@ -1,43 +1,58 @@
 """Reading the log back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, func, null, select
 
+from foresign.errors import StoreError
 from foresign.model.text import JsonObject, plural, shorten
 from foresign.store.log import HEAD, RECORD, Log
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.note import split_note
+from foresign_audit.record import Detail
 
 ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
+LAST_INDEX = 2**62
+_parse = json.JSONDecoder().raw_decode
 # A quote inside a body's strings is escaped, so this matches only the field itself.
 DISPATCHED = RECORD.c.body.contains('"dispatched":true')
 _later = RECORD.alias("later")
 HAS_OUTCOME = select(_later.c.position).where(_later.c.call == RECORD.c.call, _later.c.type == "outcome").exists()
 
 
-@dataclass(frozen=True)
 class Entry:
-    index: int
-    body_text: str
-    details_text: str | None
+    """A record. Its parts are parsed only when they are asked for."""
 
-    @cached_property
-    def body(self) -> JsonObject:
-        body: JsonObject = json.loads(self.body_text)
-        return body
+    def __init__(self, index: int, body_text: str, details_text: str | None) -> None:
+        self.index, self.body_text, self.details_text = index, body_text, details_text
+        try:
+            self.body: JsonObject = _parse(body_text)[0]
+        except ValueError:
+            raise StoreError(f"record {index} is damaged", advice="restore the database from a backup") from None
+        self._sealed: dict[str, Detail] | None = None
+
+    @property
+    def sealed(self) -> dict[str, Detail]:
+        if self._sealed is None:
+            self._sealed = msgspec.json.decode(self.details_text) if self.details_text else {}
+        return self._sealed
+
+    def detail(self, name: str, default: Any = None) -> Any:
+        return _parse(found["value"])[0] if (found := self.sealed.get(name)) else default
 
     @cached_property
     def details(self) -> dict[str, Any]:
         """The disclosed values, without their salts."""
-        return {name: json.loads(detail["value"]) for name, detail in json.loads(self.details_text or "{}").items()}
+        return {name: self.detail(name) for name in self.sealed}
 
     @property
     def summary(self) -> str:
@@ -55,6 +70,7 @@ class Entry:
             case "decision":
                 notes = [
                     body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
+                    body.get("failed_rules") and f"in {', '.join(body['failed_rules'])}",
                     body.get("stored_result") and "a stored result was handed out",
                     body.get("confirmation") == "left_to_host" and "confirmation was left to the host",
                     body.get("confirmation") in ("flag", "elicitation") and "confirmed by the caller",
@@ -74,8 +90,10 @@ class Entry:
                     else f"({body['cause'].replace('_', ' ')})"
                 )
                 return f"{body['grant']} {body['event']} {how}"
-            case "policy" | "policy_refused":
-                return f"pack {body.get('policy', '')[7:19]}"
+            case "policy":
+                return f"pack {body['policy'][7:19]}"
+            case "policy_refused":
+                return f"changed files were refused; pack {body.get('policy', '')[7:19]} stayed in force"
             case "refusal":
                 return f"{body['reason']} ({plural(body['count'], 'request')})"
             case "erasure":
@@ -110,19 +128,14 @@ def standing_refusal(connection: Connection) -> Entry | None:
     return next((it for it in newest(connection, *about_packs, limit=1) if it.body["type"] != "policy"), None)
 
 
-def story_of(connection: Connection, entry: Entry, limit: int) -> list[Entry]:
-    """A call's records, with the votes and the other attempts that share its approval."""
-    if not (call := entry.body.get("call")):
-        return [entry]
-    approvals = connection.scalars(select(RECORD.c.approval).where(RECORD.c.call == call)).all()
-    linked = select(RECORD.c.call).where(RECORD.c.approval.in_([it for it in approvals if it])).limit(limit)
-    return newest(connection, RECORD.c.call.in_({call, *connection.scalars(linked)}), limit=limit)
-
-
-def scan(connection: Connection, *where: ColumnElement[bool], details: bool = True) -> Iterator[Entry]:
+def scan(
+    connection: Connection, *where: ColumnElement[bool], details: bool = True, at_once: int = PAGE
+) -> Generator[Entry, None, None]:
     """Every matching record, oldest first, in flat memory."""
-    query = (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position).execution_options(yield_per=PAGE)
-    return (Entry(*row) for row in connection.execute(query))
+    query = (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position)
+    with connection.execute(query.execution_options(yield_per=at_once)) as rows:
+        for some in rows.partitions():
+            yield from starmap(Entry, some)
 
 
 def newest_checkpoint(connection: Connection) -> str:

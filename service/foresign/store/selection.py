@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 from sqlalchemy import ColumnElement
 
@@ -22,11 +23,11 @@ class Selection:
     """The first moment that is left out."""
     principal: str | None = None
     capability: str | None = None
-    """A name, in which `*` stands for anything."""
+    """In either name, `*` stands for anything."""
     decision: str | None = None
 
     @classmethod
-    def parse(cls, now: datetime, **typed: str | None) -> "Selection":
+    def parse(cls, now: datetime, **typed: str | None) -> Self:
         given = {name: text.strip() for name, text in typed.items() if text and text.strip()}
         for name, text in given.items():
             if not text.isprintable():
@@ -36,6 +37,8 @@ class Selection:
                 if text.lower() not in list(Effect):
                     advice = did_you_mean(text, map(str, Effect)) or f"choose one of {', '.join(Effect)}"
                     raise ForesignError(f"decision: there is no decision {shorten(text)!r}", advice=advice)
+            elif name == "capability" and "." not in text:  # as an MCP client shows it
+                given[name] = text.replace("__", ".", 1)
             elif name in ("since", "until"):
                 try:
                     given[name] = stamp(parse_moment(text, now))
@@ -57,14 +60,12 @@ class Selection:
 
     @property
     def conditions(self) -> Conditions:
-        conditions = self.period
-        if self.principal:
-            conditions.append(RECORD.c.principal == self.principal)
-        if self.capability and "*" in self.capability:
-            pattern = re.sub(r"[%_!]", r"!\g<0>", self.capability).replace("*", "%")
-            conditions.append(RECORD.c.capability.like(pattern, escape="!"))
-        elif self.capability:
-            conditions.append(RECORD.c.capability == self.capability)
-        if self.decision:
-            conditions.append(RECORD.c.decision == self.decision)
-        return conditions
+        named = {RECORD.c.principal: self.principal, RECORD.c.capability: self.capability}
+        decided = [RECORD.c.decision == self.decision] if self.decision else []
+        return [*self.period, *(is_named(column, name) for column, name in named.items() if name), *decided]
+
+
+def is_named(column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+    if "*" not in name:
+        return column == name
+    return column.like(re.sub(r"[%_!]", r"!\g<0>", name).replace("*", "%"), escape="!")

@@ -88,6 +88,7 @@ class StoredGrant(SQLModel, table=True):
     reach: dict[str, Any] = Field(sa_type=JSON)
     requirements: list[dict[str, Any]] = Field(sa_type=JSON)
     approvers: list[str] = Field(sa_type=JSON)
+    aliases: list[str] = Field(sa_type=JSON)
     created: str
     expires: str
 
@@ -263,6 +264,31 @@ class Visit(SQLModel, table=True):
     expires: str
     name: str | None
     aliases: list[str] | None = Field(sa_type=JSON)
+
+
+class IndexedCall(SQLModel, table=True):
+    """What search knows of a call. It is derived from the records, and no signature covers it."""
+
+    __tablename__ = "call_index"
+
+    story: int = Field(primary_key=True, sa_type=WideInteger, sa_column_kwargs={"autoincrement": False})
+    """The position of its first record."""
+    began: str
+    ended: str
+    principal: str
+    capability: str
+    status: str
+
+
+class IndexMark(SQLModel, table=True):
+    """The one row that says how far the index has got."""
+
+    __tablename__ = "index_mark"
+
+    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
+    reached: int = Field(sa_type=WideInteger)
+    erasures: int = Field(sa_type=WideInteger)
+    """Lets an indexer notice that what it has just read may be gone."""
 
 
 def table_of(model: type[SQLModel]) -> Table:

@@ -9,12 +9,12 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from foresign.model.text import is_invisible, plural, shorten, visible
-from foresign.model.times import in_words
+from foresign.model.times import in_words, when
 
 # Runs of blank space can push the rest out of sight, and Greek or Cyrillic letters can pose as Latin ones.
 GREEK_TWINS = "\u0391\u0392\u0395-\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a5\u03a7\u03b1\u03b3"
 TWIN = f"[{GREEK_TWINS}\u03b9\u03ba\u03bd\u03bf\u03c1\u03c5\u03c7\u03f2\u03f3\u03f9\u0400-\u052f]"
-PICTURE = "[\u00a9\u00ae\u203c-\u2bff\U0001f000-\U0001faff]"
+PICTURE = "[\u00a9\u00ae\u203c\u2049\u2122-\u27bf\u2934\u2935\u2b05-\u2b55\U0001f000-\U0001faff]"
 SUSPECT = re.compile(
     r"(?P<blank>[ \t\r\n]{80,}|\r?\n(?:[ \t]*\r?\n){3,})|(?P<line_end>\r?\n)"
     rf"|(?P<posing>(?<=[A-Za-z]){TWIN}{{1,20}}|{TWIN}{{1,20}}(?=[A-Za-z]))"
@@ -69,10 +69,6 @@ def _mark(match: re.Match[str]) -> Markup:
     if match["posing"]:
         return Markup("<mark>{} ({})</mark>").format(found, " ".join(f"U+{ord(letter):04X}" for letter in found))
     return Markup("<mark>U+{:04X}</mark>").format(ord(found)) if is_invisible(found) else escape(found)
-
-
-def when(time: str) -> str:
-    return time[:19].replace("T", " ")
 
 
 def relative_to(time: str, now: datetime) -> str:

@@ -18,7 +18,7 @@ from foresign.store.records import Entry, newest, scan
 from foresign.workbench.trial import Trial
 
 DECISIONS = RECORD.c.type == "decision"
-OF_THE_CALLER = ("scope", "groups", "claims", "history", "facts", "enforcers_word")
+OF_THE_CALLER = ("scope", "groups", "claims", "tags", "history", "facts", "enforcers_word")
 
 
 class NotReplayableError(ForesignError):

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from foresign.cli.audit import filters
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     CapabilityOption,
@@ -27,6 +28,7 @@ DetailsOption = Annotated[bool, typer.Option("--details/--no-details", help="Arg
 
 
 def export(
+    context: typer.Context,
     output: OutputOption,
     file_format: Annotated[
         str, typer.Option("--format", metavar="jsonl|csv|ocsf|html", help="Only jsonl verifies.")
@@ -35,9 +37,15 @@ def export(
     until: UntilOption = None,
     principal: PrincipalOption = None,
     capability: CapabilityOption = None,
-    decision: Annotated[
-        str | None, typer.Option(metavar="allow|deny|require_approval", help="Only such calls.")
-    ] = None,
+    decision: filters.DecisionOption = None,
+    path: filters.PathOption = None,
+    host: filters.HostOption = None,
+    text: filters.TextOption = None,
+    command_class: filters.ClassOption = None,
+    table: filters.TableOption = None,
+    approver: filters.ApproverOption = None,
+    rule: filters.RuleOption = None,
+    status: filters.StatusOption = None,
     details: DetailsOption = True,
     follow: Annotated[
         bool, typer.Option("--follow", help="For ocsf: keep appending, and resume after a stop.")
@@ -50,26 +58,17 @@ def export(
     from foresign.evidence import follow as following
     from foresign.evidence.order import Order
     from foresign.identity.operator import operator_name
-    from foresign.store.selection import Selection
 
     if (follow and file_format != "ocsf") or (cursor and not follow):
         raise ForesignError("--follow goes with --format ocsf, and --cursor with --follow")
     with opened(config_file) as (config, log):
-        filters = {
-            "since": since,
-            "until": until,
-            "principal": principal,
-            "capability": capability,
-            "decision": decision,
-        }
-        order = Order(
-            file_format.lower(), Selection.parse(log.clock(), **filters), operator_name(log.database, config), details
-        )
+        search = filters.search_from(context, log)
+        order = Order(file_format.lower(), search, operator_name(log.database, config), details)
         if follow:
             file = None if str(output) == "-" else output
             cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
-            for path in filter(None, (file, cursor)):
-                check_output(path, config)
+            for written in filter(None, (file, cursor)):
+                check_output(written, config)
             following.follow(log, order, file, cursor, _stop_on_signal())
             return
         with writing_to(output, config) as stream, progress("Exporting") as advance:

@@ -44,7 +44,8 @@ def erase(
     principal: PrincipalOption = None,
     capability: CapabilityOption = None,
     record: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=2**62, help="Only the call that this record belongs to.")
+        int | None,
+        typer.Option(metavar="N", min=0, max=2**62, help="Only this record's call, or this export's search text."),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every call.")] = False,
     config_file: ConfigOption = DEFAULT_CONFIG,
@@ -52,23 +53,12 @@ def erase(
 ) -> None:
     """Remove arguments and results for good, from plans and approvals too. The log still verifies."""
     from foresign.evidence import erasure
-    from foresign.store.log import RECORD
-    from foresign.store.records import newest, story_of
     from foresign.store.selection import Selection
 
     with administering(config_file) as (log, operator), progress("Erasing") as advance:
-        selection, calls = (
-            Selection.parse(log.clock(), since=since, until=until, principal=principal, capability=capability),
-            set(),
-        )
-        if record is not None:
-            with log.database.reading() as connection:
-                found = [it for it in newest(connection, RECORD.c.position == record, limit=1) if "call" in it.body]
-                if not found:
-                    raise ForesignError(f"record {record} belongs to no call", advice="see `foresign audit tail`")
-                calls = {it.body["call"] for it in story_of(connection, found[0], limit=10_000)}
-        if everything == bool(calls or selection.as_json()):
+        selection = Selection.parse(log.clock(), since=since, until=until, principal=principal, capability=capability)
+        if everything == bool(record is not None or selection.as_json()):
             raise ForesignError("say what to erase: either some filters, or --all")
-        erased = erasure.erase(log, selection, operator, calls, advance)
+        erased = erasure.erase(log, selection, operator, record, advance)
         erasure.purge(log, thorough=True)
     print_json({"records": erased}) if as_json else say(f"Erased the details of {plural(erased, 'record')}.")

@@ -11,8 +11,10 @@ from foresign.cli.common import (
     print_json,
     print_table,
 )
+from foresign.model.times import when
 
 if TYPE_CHECKING:
+    from foresign.evidence.story import Story
     from foresign.store.records import Entry
 
 
@@ -37,17 +39,24 @@ def tail(
     as_json: JsonOption = False,
 ) -> None:
     """Show the newest records."""
+    from foresign.evidence.telling import told
     from foresign.store.records import newest
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
-        entries = newest(connection, limit=limit)
+        entries = list(told(connection, newest(connection, limit=limit)))
     if as_json:
-        print_json([entry.as_json() for entry in entries])
+        print_json([{**entry.as_json(), **_of_the_call(story)} for entry, story in entries])
     else:
-        print_table(("#", "TIME (UTC)", "TYPE", "PRINCIPAL", "CAPABILITY", "WHAT"), map(_row, entries))
+        headings = "#", "TIME (UTC)", "TYPE", "PRINCIPAL", "CAPABILITY", "WHAT", "ITS CALL"
+        print_table(headings, (_row(*it) for it in entries))
 
 
-def _row(entry: "Entry") -> tuple[object, ...]:
+def _of_the_call(story: "Story | None") -> dict[str, object]:
+    return {"call_status": story.state, "first_record": story.index, "attempts": story.attempts} if story else {}
+
+
+def _row(entry: "Entry", story: "Story | None") -> tuple[object, ...]:
     body = entry.body
-    time = body["time"][:19].replace("T", " ")
-    return entry.index, time, body["type"], body.get("principal", ""), body.get("capability", ""), entry.summary
+    names = body["type"], body.get("principal", ""), body.get("capability", "")
+    call = f"#{story.index} {story.in_words}" if story else ""
+    return entry.index, when(body["time"]), *names, entry.summary, call

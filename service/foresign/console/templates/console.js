@@ -45,7 +45,7 @@ async function pageIn(response) {
 async function refresh() {
   const turn = ++newest;
   const cards = all("article.request").map((card) => card.id);
-  const response = await fetch(`${source}?shown=${cards.slice(-100)}`).catch(() => null);
+  const response = await fetch(`${source}?shown=${cards.slice(-100)}`, { headers: { "x-refresh": "1" } }).catch(() => null);
   const page = response?.ok && !response.redirected ? await pageIn(response).catch(() => null) : null;
   if (turn !== newest) return; // on a slow link, an older answer may come last
   if (page) merge(page);

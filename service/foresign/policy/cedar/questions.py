@@ -63,7 +63,9 @@ class RuleSet:
     def rules_in(self, answer: Answer) -> list[CedarRule]:
         matched, errors = answer
         if errors:  # Cedar skips a rule that errors, which for a forbid would mean letting the call through
-            raise EngineError("; ".join(sorted(map(self._explain, errors))))
+            error = EngineError("; ".join(sorted(map(self._explain, errors))))
+            error.rules = tuple(sorted({self.rules[int(it[1])].match.id for it in map(RULE_ERROR.match, errors) if it}))
+            raise error
         return [self.rules[int(name.removeprefix("policy"))] for name in matched]
 
     def _explain(self, error: str) -> str:

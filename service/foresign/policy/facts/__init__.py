@@ -2,6 +2,8 @@
 
 import pkgutil
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 
 from foresign.errors import ArgumentError
@@ -17,6 +19,8 @@ ALL_FACTS: list[Fact] = [
 ]
 
 COSTLY = {"facts": [it.name for it in ALL_FACTS if it.cost is not Cost.ALWAYS], "history": ["tags", "counters"]}
+OF_THE_PACK = ("classes", "operations")
+"""Members whose values are fixed names, and never an agent's text."""
 FROM_SIGHTINGS = frozenset(it.name for it in ALL_FACTS if it.cost is Cost.HISTORY)
 FROM_HISTORY = FROM_SIGHTINGS | {*COSTLY["history"]}
 
@@ -61,6 +65,33 @@ def shown_of(subject: Subject) -> JsonObject:
         for fact in ALL_FACTS
         if fact.shown and fact.name in subject.facts
     }
+
+
+def shown_without_secrets(subject: Subject, masked: JsonObject) -> JsonObject:
+    """Only those of its paths, tables and the like that follow from the masked arguments too."""
+    twin = Subject(
+        replace(subject.call, arguments=masked),
+        subject.capability,
+        subject.facts_file,
+        subject.profile,
+        subject.now,
+        frozenset(it.name for it in ALL_FACTS if it.shown and it.name in subject.facts),
+    )
+    with suppress(ArgumentError):
+        _compute(twin, Cost.ALWAYS, Cost.WHEN_READ)
+
+    def common(ours: list[str], theirs: Iterable[str]) -> list[str]:
+        return sorted(set(ours).intersection(theirs))
+
+    facts = {
+        name: {
+            member: values if member in OF_THE_PACK else common(values, twin.facts.get(name, {}).get(member, ()))
+            for member, values in members.items()
+        }
+        for name, members in shown_of(subject).items()
+    }
+    paths = {it: common(subject.observed.get(it, []), twin.observed.get(it, ())) for it in ("paths", "aliases")}
+    return {**paths, "facts": facts}
 
 
 def notes_on(subject: Subject) -> tuple[str, ...]:

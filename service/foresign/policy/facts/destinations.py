@@ -26,6 +26,7 @@ DESTINATION_NAME = re.compile(
     r"(?:.*_)?(?:to|cc|bcc|recipient|participant|attendee|invitee|payee|email|url|host|channel|account|iban|phone)s?"
     r"(?:_(?:id|number|address|name)(?:e?s)?)?"
 )
+SOURCE_NAME = re.compile(r"(?:from|source|src|sender|origin)_")
 # Stricter than any client, so that all of them would read these alike.
 _HOST = r"[a-z0-9-]+(?:\.[a-z0-9-]+)+"
 _EMAIL = rf"[a-z0-9._+'-]+@{_HOST}"
@@ -63,14 +64,34 @@ def parse(value: Any) -> list[Destination]:
 
 def destinations_of(subject: Subject) -> tuple[Destination, ...]:
     """If nobody has said where a tool sends things and it names no place, an address in its text must not stand in."""
-    is_blind = subject.profile.destination_arguments is None and not subject.once(_named)
+    is_blind = subject.profile.destination_arguments is None and not subject.once(_is_aimed)
     return tuple(sorted({*subject.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
 
 
 def _named(subject: Subject) -> list[Any]:
     if (declared := subject.profile.destination_arguments) is None:
-        return [it for name, it in leaves(subject.readings) if it != "" and _names_a_destination(name[-64:])]
+        return [it for _, it in _guessed(subject.readings) if it != ""]
     return [it for it in _members(subject.readings, declared) if it != ""]
+
+
+def _is_aimed(subject: Subject) -> bool:
+    """An account to pay from does not say where the money goes."""
+    if subject.profile.destination_arguments is not None:
+        return bool(subject.once(_named))
+    return any(it != "" and not SOURCE_NAME.match(snake_case(name[:64])) for name, it in _guessed(subject.readings))
+
+
+def _guessed(value: Any) -> Iterator[tuple[str, Any]]:
+    """Under a name such as `to`: the values that are named so too, as in {email, role}, or else all of them."""
+    for name, member in value.items() if isinstance(value, dict) else ():
+        if not _names_a_destination(name[-64:]):
+            yield from _guessed(member)
+            continue
+        for item in member if isinstance(member, list) else [member]:
+            under = list(leaves(item, name))
+            yield from ((name, leaf) for _, leaf in [it for it in under if _names_a_destination(it[0][-64:])] or under)
+    for item in value if isinstance(value, list) else ():
+        yield from _guessed(item)
 
 
 def is_destination_argument(name: str, profile: Profile) -> bool:
@@ -162,7 +183,7 @@ FACTS = [
         "names_destination",
         "Whether an argument says where the call goes. A link or an address in its text does not.",
         lambda _: BOOLEAN,
-        lambda subject: bool(subject.once(_named)),
+        lambda subject: subject.once(_is_aimed),
         is_steady=True,
     ),
 ]

@@ -7,7 +7,7 @@ from opa_client import AsyncOpaClient
 from pydantic_core import from_json
 from yarl import URL
 
-from foresign.errors import EngineDownError, EngineError
+from foresign.errors import EngineDownError, EngineError, RegoError
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.rego.modules import GATE_PACKAGE
 
@@ -56,7 +56,10 @@ class OpaClient(AsyncOpaClient):
             raise EngineError("OPA's reply is not a JSON object")
         if response.status != 200:
             causes = [str(error.get("message")) for error in reply.get("errors", ())] or [str(reply.get("message"))]
-            raise EngineError(f"OPA: {shorten('; '.join(causes), 400)}")
+            failure = RegoError(f"OPA: {shorten('; '.join(causes), 400)}")
+            places = (error.get("location") or {} for error in reply.get("errors", ()))
+            failure.places = tuple((it["file"], it["row"]) for it in places if {"file", "row"} <= it.keys())
+            raise failure
         return reply
 
     async def close(self) -> None:

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from foresign.config import PolicyConfig
-from foresign.errors import EngineDownError, EngineError
+from foresign.errors import EngineDownError, EngineError, RegoError
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.facts import FROM_HISTORY, needs_of
@@ -61,7 +61,11 @@ class RegoEngine:
 
     async def matches(self, situation: Situation) -> list[Match]:
         document = situation.as_document(self._data)
-        answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
+        try:
+            answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
+        except RegoError as error:
+            error.rules = tuple(sorted({rule for place in error.places for rule in self.modules.rules_at(*place)}))
+            raise
         found = [
             it for kind in self.modules.kinds for it in read_matches(kind, answer.get(kind), self.modules.literals)
         ]

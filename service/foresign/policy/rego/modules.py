@@ -75,6 +75,14 @@ class Modules:
         """Those to ask OPA for."""
         return [*Effect, *(self.defined & {Masking.REDACT})]
 
+    def rules_at(self, path: str, line: int) -> list[str]:
+        """The rule whose own text has that line, if any. Our OPA knows files by number, a shared one by name."""
+        known_as = {f"modules/{number}.rego": name for number, name in enumerate(self.files)}
+        file = known_as.get(path) or path.partition("/")[2]
+        lines = self.files.get(file, "").split("\n")[:line]
+        start = max((number for number, text in enumerate(lines, 1) if re.match(r"\w", text)), default=0)
+        return [rule.id for rule in self.rules if (rule.file, rule.line) == (str(self.source.folder / file), start)]
+
     def require_a_decision(self) -> None:
         if not self.defined:
             raise FileError(

@@ -14,7 +14,7 @@ def upgrade() -> None:
         sa.Column("principal", sa.String(), nullable=False, index=True),
         sa.Column("owner", sa.String(), nullable=True),
         *(sa.Column(name, sa.String(), nullable=False) for name in ("approval", "capability", "created", "expires")),
-        *(sa.Column(name, sa.JSON(), nullable=False) for name in ("reach", "requirements", "approvers")),
+        *(sa.Column(name, sa.JSON(), nullable=False) for name in ("reach", "requirements", "approvers", "aliases")),
     )
     op.add_column("approval", sa.Column("aliases", sa.JSON(), nullable=True))
     op.add_column("approval", sa.Column("reach", sa.JSON(), nullable=True))

@@ -1,0 +1,35 @@
+"""The options by which search and export choose calls."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from foresign.evidence.search import Search
+    from foresign.store.log import Log
+
+DecisionOption = Annotated[
+    str | None, typer.Option(metavar="allow|deny|require_approval", help="Some attempt of it was decided so.")
+]
+PathOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="It named this file, or one in this folder; * matches anything.")
+]
+HostOption = Annotated[str | None, typer.Option(metavar="NAME", help="It named this host, domain or e-mail address.")]
+TextOption = Annotated[str | None, typer.Option(metavar="WORDS", help="Its arguments hold this text, in any case.")]
+ClassOption = Annotated[str | None, typer.Option("--class", metavar="NAME", help="Its shell text is of this class.")]
+TableOption = Annotated[str | None, typer.Option(metavar="NAME", help="Its SQL named this table.")]
+ApproverOption = Annotated[str | None, typer.Option(metavar="NAME", help="This person voted on it, or gave its grant.")]
+RuleOption = Annotated[str | None, typer.Option(metavar="ID", help="This rule had a part in its decision.")]
+StatusOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Such as ok, error, unknown, held, rejected, denied or dry_run.")
+]
+
+
+def search_from(context: typer.Context, log: "Log") -> "Search":
+    from foresign.evidence.search import FILTERS, Search
+
+    typed = {name: context.params.get(name) for name in FILTERS}
+    if (path := typed["path"]) and path.partition("/")[0] in ("~", ".", ".."):
+        typed["path"] = os.path.abspath(os.path.expanduser(path))
+    return Search.parse(log.clock(), **typed)

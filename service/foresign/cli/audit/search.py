@@ -1,0 +1,119 @@
+"""foresign audit search, timeline and reindex"""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from foresign.cli.audit import filters
+from foresign.cli.common import (
+    DEFAULT_CONFIG,
+    CapabilityOption,
+    ConfigOption,
+    JsonOption,
+    LimitOption,
+    PrincipalOption,
+    SinceOption,
+    UntilOption,
+    indexed,
+    opened,
+    print_json,
+    print_table,
+    progress,
+    say,
+    warn,
+)
+from foresign.model.text import plural
+from foresign.model.times import when
+
+
+def search(
+    context: typer.Context,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    principal: PrincipalOption = None,
+    capability: CapabilityOption = None,
+    decision: filters.DecisionOption = None,
+    path: filters.PathOption = None,
+    host: filters.HostOption = None,
+    text: filters.TextOption = None,
+    command_class: filters.ClassOption = None,
+    table: filters.TableOption = None,
+    approver: filters.ApproverOption = None,
+    rule: filters.RuleOption = None,
+    status: filters.StatusOption = None,
+    limit: LimitOption = 100,
+    before: Annotated[
+        int, typer.Option(metavar="RECORD", min=0, max=2**62, show_default=False, help="Only calls that began earlier.")
+    ] = 2**62,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Find calls, newest first. `audit export` takes the same filters."""
+    from foresign.evidence import index
+    from foresign.evidence.gist import line_of
+
+    with opened(config_file) as (_, log):
+        wanted = filters.search_from(context, log)
+        with indexed(log) as connection:
+            found = index.find(connection, wanted, before)
+            stories, is_more = list(islice(found, limit)), next(found, None) is not None
+            notes = [] if stories else ["No call matches.", *index.unsearched(connection, wanted)]
+    if as_json:
+        print_json([story.as_json() for story in stories])
+    elif stories:
+        rows = (
+            (
+                it.index,
+                when(it.began),
+                it.body["principal"],
+                it.body["capability"],
+                it.in_words,
+                it.grounds,
+                line_of(it),
+            )
+            for it in stories
+        )
+        print_table(("#", "BEGAN (UTC)", "PRINCIPAL", "CAPABILITY", "STATUS", "WHY", "ARGUMENTS"), rows)
+    if is_more:
+        notes.append(f"There are more. For the next, add --before {stories[-1].index}, or raise --limit.")
+    for note in notes:
+        warn(note) if as_json or stories else say(note)
+
+
+def timeline(
+    context: typer.Context,
+    which: Annotated[
+        str, typer.Argument(metavar="RECORD|CALL|PRINCIPAL", help="A call in the session, or whose latest to show.")
+    ],
+    since: SinceOption = None,
+    until: UntilOption = None,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Show one session in order: what the agent read, what it then tried, and what was stopped."""
+    from foresign.evidence.timeline import timeline_of
+
+    with opened(config_file) as (_, log), indexed(log) as connection:
+        found = timeline_of(connection, which, filters.search_from(context, log))
+    if as_json:
+        print_json(found.as_json())
+        return
+    say(f"{found.principal}, in {found.session}\n{found.summary}\n")
+    rows = (
+        (it.record, when(it.time), it.capability, it.in_words, ", ".join(it.read), it.why, it.what)
+        for it in found.moments
+    )
+    print_table(("#", "BEGAN (UTC)", "CAPABILITY", "STATUS", "READ", "WHY", "ARGUMENTS"), rows)
+
+
+def reindex(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Build the search index again from the log."""
+    from foresign.evidence import index
+    from foresign.store import call_index
+
+    with opened(config_file) as (_, log):
+        with progress("Clearing"):
+            call_index.clear(log.database)
+        with indexed(log) as connection:
+            say(f"Indexed {plural(index.standing(connection)[0], 'record')}.")

@@ -1,0 +1,38 @@
+"""A call's arguments in a line or a cell. Each value is shortened by itself, so a long memo hides no payee."""
+
+from itertools import islice
+from typing import Any
+
+from foresign.evidence.story import Story
+from foresign.model.text import leaves, plural, shorten, to_json
+from foresign.store.records import Entry
+
+MAX_VALUES = 30
+
+
+def values_of(story: Story, width: int) -> list[tuple[str, str]]:
+    """Each by the name of the member that holds it. Short values come first."""
+    arguments: Any = story.detail("arguments")
+    if arguments is None:
+        return [("", "(erased)" if story.is_erased else "(not recorded)")]
+    found = [(name, it if isinstance(it, str) else to_json(it)) for name, it in _fairly(arguments)]
+    shown = [(shorten(name, 60), shorten(text, width)) for name, text in found[:MAX_VALUES]]
+    rest = [("", f"(and {plural(len(found) - MAX_VALUES, 'more value')})")] if len(found) > MAX_VALUES else []
+    return sorted(shown, key=lambda it: len(it[1]) >= width) + rest
+
+
+def line_of(story: Story, width: int = 80) -> str:
+    values = values_of(story, width)
+    if len(values) == 1:
+        return values[0][1]
+    return shorten("  ".join(f"{name}={text}" if name else text for name, text in values), 2 * width)
+
+
+def error_of(outcome: Entry) -> str:
+    return shorten(" ".join(str(it) for name, it in leaves(outcome.detail("result")) if name == "text"), 300)
+
+
+def _fairly(arguments: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The first values of every argument before the rest of any."""
+    each = [leaves(value, name) for name, value in arguments.items()]
+    return [*(it for values in each for it in islice(values, 3)), *(it for values in each for it in values)]

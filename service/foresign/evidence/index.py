@@ -1,0 +1,163 @@
+"""The search index: keeping it up with the log, and finding calls through it.
+
+It is derived and unsigned, so it is never evidence. It only proposes calls. Each is then read from its records and
+checked, and no export uses the index at all.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from typing import Any
+from zlib import crc32
+
+from sqlalchemy import Connection, Select, func, select
+
+from foresign.errors import StoreError
+from foresign.evidence.search import Facet, Search, facets_of, paths_of, text_of
+from foresign.evidence.story import Story
+from foresign.evidence.telling import stories_at, told
+from foresign.model.text import plural
+from foresign.store import call_index
+from foresign.store.call_index import CALLS, TOO_MANY, Words
+from foresign.store.database import Database
+from foresign.store.log import HEAD, RECORD, Transaction
+from foresign.store.records import LAST_INDEX, PAGE, scan
+from foresign.store.selection import is_named
+
+MAX_TEXT_BYTES = 32 * 1024
+MAX_FOLDERS = 5000
+RECORDS_AT_ONCE = 1000
+WORD_BYTES_AT_ONCE = 200_000
+READ_BYTES_AT_ONCE = 2 * 1024 * 1024
+MAX_ASKED = 24
+"""More of a text's pieces would hardly narrow the search."""
+IDLE_SECONDS = 2
+SHARE_WHEN_BUSY = 0.03
+ERASED = "erased"
+
+
+def catch_up(database: Database, on_progress: Callable[[int, int], object] = lambda _done, _total: None) -> None:
+    """Index every record that was there when this began."""
+    with database.reading() as connection:
+        reached, size = standing(connection)
+    while reached < size:
+        on_progress(reached, size)
+        reached = advance(database)[0]
+
+
+def standing(connection: Connection) -> tuple[int, int]:
+    """How many records are indexed, and how many there are."""
+    return call_index.mark_of(connection).reached, connection.execute(select(HEAD.c.size)).scalar_one()
+
+
+def advance(database: Database, records: int = RECORDS_AT_ONCE) -> tuple[int, int]:
+    """Index one stretch, and return the new `standing`. Only the writing keeps anybody waiting."""
+    calls: dict[int, tuple[dict[str, Any], str]] = {}
+    with database.reading() as connection:
+        mark, (reached, size) = call_index.mark_of(connection), standing(connection)
+        end, written, read = min(size, reached + records), 0, 0
+        with closing(scan(connection, RECORD.c.position.between(reached, end - 1), at_once=20)) as entries:
+            for entry, story in told(connection, entries):
+                if story and story.index not in calls:
+                    calls[story.index] = _indexed(story)
+                    written += len(calls[story.index][1])
+                if (read := read + len(entry.details_text or "")) > READ_BYTES_AT_ONCE or written > WORD_BYTES_AT_ONCE:
+                    end = entry.index + 1
+                    break
+    if end == reached:
+        return reached, size
+    with database.writing() as connection:
+        if call_index.mark_of(connection) == mark:  # else another process was quicker, or something has been erased
+            call_index.put(database, connection, [calls[it] for it in sorted(calls)])
+            call_index.move_mark(connection, mark._replace(reached=end))
+        return call_index.mark_of(connection).reached, size
+
+
+def forget(transaction: Transaction, positions: list[int]) -> None:
+    """These records have lost their details, and the index loses them in the same transaction."""
+    connection = transaction.connection
+    mark = call_index.mark_of(connection)
+    stories = {story.index: story for story in stories_at(connection, positions)}
+    known = connection.scalars(select(CALLS.c.story).where(CALLS.c.story.in_(stories)).order_by(CALLS.c.story)).all()
+    call_index.put(transaction.database, connection, [_indexed(stories[it]) for it in known])
+    call_index.move_mark(connection, mark._replace(erasures=mark.erasures + 1))
+
+
+async def keep_up(database: Database) -> None:
+    """While calls are coming in, it rests for most of the time. A search catches up by itself."""
+    size, rest = 0, float(IDLE_SECONDS)
+    while True:
+        await asyncio.sleep(rest)
+        started, size_before, rest = time.monotonic(), size, IDLE_SECONDS
+        with suppress(StoreError):
+            work = asyncio.ensure_future(asyncio.to_thread(advance, database, RECORDS_AT_ONCE // 4))
+            try:
+                reached, size = await asyncio.shield(work)
+            finally:
+                await asyncio.wait([work])  # the database is closed next
+            if reached < size:
+                rest = (time.monotonic() - started) / (SHARE_WHEN_BUSY if size > size_before else 1)
+
+
+def proposed(connection: Connection, search: Search, before: int = LAST_INDEX) -> Select[Any]:
+    names = {name: it for name in ("principal", "capability") if (it := getattr(search, name))}
+    where = [
+        *(is_named(CALLS.c[name], it) for name, it in names.items()),
+        *([CALLS.c.ended >= search.since] if search.since else []),
+        *([CALLS.c.began < search.until] if search.until else []),
+        *([CALLS.c.status.in_(search.states)] if search.status else []),
+    ]
+    exact = [(name, it) for name, it in names.items() if "*" not in it]
+    folders = [("path", it) for it in search.folded_path.split("/") if it and "*" not in it]
+    pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
+    content = [*_words_for(folders), *pieces[:: len(pieces) // MAX_ASKED + 1]]
+    return call_index.matching(connection, Words(_words_for([*exact, *search.facets]), content), *where, before=before)
+
+
+def find(connection: Connection, search: Search, before: int = LAST_INDEX) -> Iterator[Story]:
+    """Newest first, among the calls that are indexed."""
+    at_once = PAGE // 3
+    while positions := connection.scalars(proposed(connection, search, before).limit(at_once)).all():
+        yield from filter(search.matches, stories_at(connection, positions))
+        before, at_once = positions[-1], min(2 * at_once, 10 * PAGE)
+
+
+def unsearched(connection: Connection, search: Search) -> list[str]:
+    """What to tell somebody who found nothing."""
+    if not search.blind_spots:
+        return []
+    erased = call_index.matching(connection, Words([ERASED]), before=LAST_INDEX).order_by(None).subquery()
+    count = connection.execute(select(func.count()).select_from(erased)).scalar_one()
+    return [*search.blind_spots, *([f"The log has {plural(count, 'call')} with erased arguments."] if count else [])]
+
+
+def _indexed(story: Story) -> tuple[dict[str, Any], str]:
+    names = {name: story.body[name] for name in ("principal", "capability")}
+    row = {"story": story.index, "began": story.began, "ended": story.ended, **names, "status": story.state.value}
+    words = [*_words_for([*names.items(), *facets_of(story)]), *([ERASED] if story.is_erased else [])]
+    return row, " ".join([*words, *_content_of(story)])
+
+
+def _content_of(story: Story) -> Iterable[str]:
+    if max(len(it.details_text or "") for it in (story.first, story.last)) > 8 * MAX_TEXT_BYTES:
+        return [TOO_MANY]
+    folders = {("path", folder) for path in paths_of(story) for folder in path.split("/")}
+    if len(text := _bytes_of(text_of(story))) > MAX_TEXT_BYTES or len(folders) > MAX_FOLDERS:
+        return [TOO_MANY]
+    return [*_words_for(folders), *_pieces_of(text)]
+
+
+def _words_for(facets: Iterable[Facet]) -> set[str]:
+    """Two facets may share a word, which costs only a needless look."""
+    return {f"x{crc32(_bytes_of(f'{name} {value}')):x}" for name, value in facets}
+
+
+def _pieces_of(text: bytes) -> set[str]:
+    """Every run of three bytes, so that any part of a text can be found, in any script."""
+    digits = text.hex()
+    return {digits[start : start + 6] for start in range(0, len(digits) - 4, 2)}
+
+
+def _bytes_of(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

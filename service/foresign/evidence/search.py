@@ -1,0 +1,190 @@
+"""What a reviewer is looking for. `Search.matches` alone says whether a call is among it; the index only narrows."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, Self
+from urllib.parse import unquote
+
+from foresign.errors import ForesignError, did_you_mean
+from foresign.evidence.story import State, Story
+from foresign.model.text import JsonObject, shorten, to_json
+from foresign.store.selection import Selection
+
+MAX_LENGTH = 1000
+ALSO_CALLED = {"deny": State.DENIED, "failed": State.ERROR, "succeeded": State.OK, "ran": State.OK}
+IN_CONTENT = ("path", "host", "text", "command_class", "table")
+ERASABLE = (*IN_CONTENT, "approver", "rule", "session", "plan")
+"""These may be somebody's private words, so an export's record has them among its details."""
+
+Facet = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Search(Selection):
+    path: str | None = None
+    host: str | None = None
+    text: str | None = None
+    command_class: str | None = None
+    table: str | None = None
+    approver: str | None = None
+    rule: str | None = None
+    status: str | None = None
+    session: str | None = None
+    plan: str | None = None
+
+    @classmethod
+    def parse(cls, now: datetime, **typed: str | None) -> Self:
+        search = super().parse(now, **typed)
+        for name, text in search.as_json().items():
+            if len(text) > MAX_LENGTH:
+                raise ForesignError(f"{name}: it is longer than the limit of {MAX_LENGTH} characters")
+        if search.host and not re.fullmatch(r"[\w.:@%+'-]+", host := _host_in(search.host)):
+            advice = "give a host such as example.com, or an e-mail address"
+            raise ForesignError(f"host: {shorten(host)!r} is neither a host nor an address", advice=advice)
+        return replace(search, status=search.status and _state_named(search.status))
+
+    def as_json(self) -> dict[str, str]:
+        return {name: value for name in FILTERS if (value := getattr(self, name))}
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """Nobody knows how a call ended that has no outcome."""
+        return (State.UNKNOWN, State.SENT) if self.status == State.UNKNOWN else (self.status,) if self.status else ()
+
+    @property
+    def is_for_calls_only(self) -> bool:
+        return bool(self.as_json().keys() - {"since", "until", "principal", "capability"})
+
+    @cached_property
+    def facets(self) -> frozenset[Facet]:
+        """What a call must have among `facets_of` it."""
+        given = {"approver": self.approver and _person(self.approver), "table": self.table and fold(self.table)}
+        given |= {name: (it := getattr(self, name)) and fold(it) for name in ("rule", "command_class")}
+        given |= {name: getattr(self, name) for name in ("decision", "session", "plan")}
+        return frozenset((name, value) for name, value in given.items() if value)
+
+    @cached_property
+    def folded_path(self) -> str:
+        return posixpath.normpath(fold(self.path).replace("\\", "/")) if self.path else ""
+
+    @cached_property
+    def needles(self) -> list[str]:
+        return [it for it in (fold(self.text or ""), _host_in(self.host or "")) if it]
+
+    def matches(self, story: Story) -> bool:
+        return (
+            (not self.since or story.ended >= self.since)
+            and (not self.until or story.began < self.until)
+            and self._has_names(story.body)
+            and (not self.status or story.state in self.states)
+            and (not self.facets or self.facets <= set(facets_of(story)))
+            and (not self.path or any(map(self._leads_to, paths_of(story))))
+            and (not self.needles or self._is_in(text_of(story)))
+        )
+
+    def matches_record(self, body: JsonObject) -> bool:
+        """For one that belongs to no call."""
+        in_period = (self.since or "") <= body["time"] < (self.until or "~")
+        return in_period and self._has_names(body) and not self.is_for_calls_only
+
+    def _has_names(self, body: JsonObject) -> bool:
+        return (not self.principal or _fits(body.get("principal"), self.principal)) and (
+            not self.capability or _fits(body.get("capability"), self.capability)
+        )
+
+    def _leads_to(self, path: str) -> bool:
+        """An absolute path stands for all that is under it, and a relative one may begin at any folder."""
+        wanted = self.folded_path.rstrip("/")
+        return _fits(f"/{path.lstrip('/')}/", f"{'' if self.folded_path.startswith('/') else '*/'}{wanted}/*")
+
+    def _is_in(self, text: str) -> bool:
+        if not all(needle in text for needle in self.needles):
+            return False
+        if not self.host:
+            return True
+        host = self.needles[-1]
+        before = r"[\w.+-]" if "@" in host else r"[\w-]"  # a domain takes in those under it
+        return bool(re.search(rf"(?<!{before}){re.escape(host)}(?![\w-]|\.\w)", text))
+
+    @property
+    def blind_spots(self) -> list[str]:
+        """What this search cannot find, even if it happened."""
+        spots = {
+            "Erased, masked and secret values cannot be searched.": set(IN_CONTENT) | {"session"},
+            "Results are not searched, only arguments.": {"text", "host"},
+            "A path is known only where a call's arguments or its shell text named it.": {"path"},
+            "Command classes and tables are recorded only where a rule read them.": {"command_class", "table"},
+        }
+        return [spot for spot, filters in spots.items() if filters & self.as_json().keys()]
+
+
+FILTERS = tuple(field.name for field in fields(Search))
+
+
+def facets_of(story: Story) -> Iterator[Facet]:
+    body = story.body
+    for decision, rules in story.all_verdicts:
+        yield "decision", decision
+        yield from (("rule", fold(rule)) for rule in rules)
+    yield from (("rule", fold(rule)) for rule in (*body.get("redact", ()), *body.get("failed_rules", ())))
+    voters = (name for vote in story.votes for name in (vote.body["voter"], vote.detail("name")) if name)
+    yield from (("approver", _person(name)) for name in (*voters, *body.get("approvers", ())))
+    yield from (("command_class", fold(name)) for name in story.fact("shell", "classes"))
+    for table in story.fact("sql", "tables"):
+        yield from (("table", fold(name)) for name in (table, table.rpartition(".")[2]))
+    yield from ((name, it) for name, it in {"session": story.session, "plan": body.get("plan")}.items() if it)
+
+
+def paths_of(story: Story) -> list[str]:
+    """Where they led, and how they were written before symlinks."""
+    return [fold(path) for path in (*story.paths, *story.context.get("aliases", ()))]
+
+
+def text_of(story: Story) -> str:
+    text = "\n".join(_texts_in(story.detail("arguments")))
+    return fold(f"{text}\n{unquote(text)}" if "%" in text else text)
+
+
+def fold(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u3002", ".").casefold()
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, member in value.items():
+            yield name
+            yield from _texts_in(member)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts_in(item)
+    elif value is not None:
+        yield value if isinstance(value, str) else to_json(value)
+
+
+def _fits(text: str | None, pattern: str) -> bool:
+    return text is not None and fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+
+
+def _person(name: str) -> str:
+    return re.sub("^(oidc|os):", "", fold(name))
+
+
+def _host_in(typed: str) -> str:
+    """People paste whole links."""
+    if link := re.match(r"\w+://(?:[^/?#]*@)?(\[.*?\]|[^/?#:]*)", typed):
+        typed = link[1]
+    return fold(typed).lstrip("*.@[").rstrip("./]")
+
+
+def _state_named(typed: str) -> str:
+    name = re.sub("[ -]", "_", typed.lower())
+    if (state := ALSO_CALLED.get(name, name)) in list(State):
+        return str(state)
+    advice = did_you_mean(name, map(str, State)) or f"choose one of {', '.join(State)}"
+    raise ForesignError(f"status: there is no status {shorten(typed)!r}", advice=advice)

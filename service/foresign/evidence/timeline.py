@@ -1,0 +1,94 @@
+"""One session in order, after an incident: what the agent read, what it then tried, and what was stopped."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from sqlalchemy import Connection, select
+
+from foresign.errors import ForesignError
+from foresign.evidence.gist import line_of
+from foresign.evidence.index import find
+from foresign.evidence.search import Search
+from foresign.evidence.story import GROUP_OF, State, Story
+from foresign.evidence.telling import stories_at
+from foresign.model.text import JsonObject, plural, shorten
+from foresign.store.log import RECORD
+
+MAX_CALLS = 5000
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What a timeline keeps of a story."""
+
+    record: int
+    call: str
+    time: str
+    capability: str
+    status: State
+    in_words: str
+    what: str
+    why: str
+    read: list[str]
+    """Of the tags `untrusted` and `private`, those of what it brought in."""
+    after_untrusted: bool = False
+
+
+@dataclass(frozen=True)
+class Timeline:
+    principal: str
+    session: str
+    moments: list[Moment]
+
+    @property
+    def summary(self) -> str:
+        first = next((it for it in self.moments if "untrusted" in it.read), None)
+        whole = f"{plural(len(self.moments), 'call')}: {_counted(self.moments)}."
+        if first is None:
+            return f"{whole} None of them is recorded as a read of untrusted content."
+        after = [it for it in self.moments if it.after_untrusted]
+        return f"{whole} It read untrusted content at record {first.record}. After that: {_counted(after)}."
+
+    def as_json(self) -> JsonObject:
+        return {**vars(self), "summary": self.summary, "moments": [vars(it) for it in self.moments]}
+
+
+def timeline_of(connection: Connection, which: str, period: Search) -> Timeline:
+    """`which` is a record's number, a call's id, or a principal, which stands for its latest session."""
+    anchor = _anchor(connection, which, period)
+    if not anchor.session:
+        why = "its details have been erased" if anchor.is_erased else "it was refused before its session was recorded"
+        raise ForesignError(f"the session of record {anchor.index} is not known: {why}")
+    stories = find(connection, replace(period, principal=anchor.body["principal"], session=anchor.session))
+    if len(moments := list(map(_moment_of, islice(stories, MAX_CALLS + 1)))[::-1]) > MAX_CALLS:
+        raise ForesignError(f"the session has more than the limit of {MAX_CALLS:,} calls", advice="give a period")
+    first = next((at for at, it in enumerate(moments) if "untrusted" in it.read), len(moments))
+    marked = [replace(it, after_untrusted=at > first) for at, it in enumerate(moments)]
+    return Timeline(anchor.body["principal"], anchor.session, marked)
+
+
+def _anchor(connection: Connection, which: str, period: Search) -> Story:
+    if which.isprintable():
+        is_number = which.isascii() and which.isdecimal() and len(which) < 18
+        named = select(RECORD.c.position).where(RECORD.c.call == which).limit(1)
+        positions = [int(which)] if is_number else connection.scalars(named).all()
+        for stories in stories_at(connection, positions), find(connection, replace(period, principal=which)):
+            if story := next(stories, None):
+                return story
+    problem = f"no call has the record, id or principal {shorten(which)!r}"
+    raise ForesignError(problem, advice="find one with `foresign audit search`")
+
+
+def _moment_of(story: Story) -> Moment:
+    got_a_result = story.body["dispatched"] or story.state is State.STORED_RESULT
+    read = [tag for tag in story.context.get("tags", ()) if got_a_result and tag in ("untrusted", "private")]
+    names = story.index, story.body["call"], story.began, story.body["capability"]
+    return Moment(*names, story.state, story.in_words, line_of(story), story.grounds, read)
+
+
+def _counted(moments: list[Moment]) -> str:
+    groups = [GROUP_OF[it.status] for it in moments]
+    unreal = f", {groups.count('unreal')} dry or stored" if "unreal" in groups else ""
+    return (
+        f"{groups.count('sent')} sent to a tool, {groups.count('held')} held, {groups.count('stopped')} stopped{unreal}"
+    )
