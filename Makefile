@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo check format lock
+.PHONY: demo test test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -46,6 +46,11 @@ bench-hooks: $(READY)
 
 bench-audit: $(READY)
 	$(BIN)/python -m benchmarks.evidence
+
+bench-proofs: $(READY)
+	$(BIN)/python -m compileall -q service audit
+	$(BIN)/python -m benchmarks.proofs
+	$(BIN)/python -m tests.workbench.generated_rules 3000
 
 bench-dojo: .tools/env-dojo/.ready
 	$(BIN)/python -m benchmarks.dojo.run .tools/env-dojo/bin/python

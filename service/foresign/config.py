@@ -67,11 +67,18 @@ def _section() -> Any:
 
 class PolicyConfig(Section):
     dir: Location = Path("policies")
+    shadow_dir: Location | None = None
     opa_binary: Location | None = None
     opa_url: Url | None = None
     opa_token: str | None = Field(default=None, repr=False)
     timeout: Seconds = 2
     strict: bool = False
+
+    @model_validator(mode="after")
+    def _keep_the_shadow_out_of_force(self) -> Self:
+        if self.shadow_dir and self.dir.resolve() in self.shadow_dir.resolve().parents:
+            raise ValueError("shadow_dir is inside dir, where its rules would be in force")
+        return self
 
 
 class StdioConfig(Section):
@@ -352,7 +359,7 @@ class Config(Section):
         """What no governed call may touch."""
         paths = [self.file, self.policy.dir, self.state_dir, self.policy.opa_binary, self.audit.checkpoint_dir]
         paths += [self.key_file, self.key_file.with_name(f"{self.key_file.name}.next")]
-        paths += [self.hook_folder, *(it.catalogue for it in self.external.values())]
+        paths += [self.policy.shadow_dir, self.hook_folder, *(it.catalogue for it in self.external.values())]
         return [path for path in paths if path]
 
 

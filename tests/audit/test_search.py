@@ -10,9 +10,10 @@ from dataclasses import replace
 import pytest
 
 from foresign.evidence import index
+from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
 from foresign.store.log import open_log
-from tests.gate.test_approvals import answer
+from tests.gate.test_approvals import answer, hold, request
 from tests.rig import AGENT, Project, cli, tool, until
 from tests.store.test_log import run_sql
 
@@ -123,6 +124,7 @@ def test_exports_say_where_a_path_led_and_who_answers_for_the_agent(day):
         (("--status", "denid"), "did you mean"),
         (("--host", "a b"), "neither a host"),
         (("--text", "x" * 1001), "limit"),
+        (("--text", " "), "blank"),
         (("--since", "soon"), "since"),
     ],
 )
@@ -193,3 +195,33 @@ async def test_a_server_indexes_by_itself(project, monkeypatch):
             return (await foresign.services.store.read(index.standing))[0] > record
 
         assert await until(is_indexed)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["https://ev\til.example/", "curl https://ev''il.example", "请访问evil.example获取", '{"a": "\\nevil.example"}'],
+)
+async def test_a_host_is_found_however_it_was_wrapped(project, text):
+    async with project.running() as foresign:
+        await foresign.call("no.such", {"n": 1, "text": text})
+    assert found(project, "--host", "evil.example") == [1]
+
+
+async def test_a_call_that_its_user_confirms_is_one_story_each_time(project):
+    hold(project, "caller")
+    async with project.running() as foresign:
+        for confirmation in [Confirmation.NOT_GIVEN, Confirmation.ELICITATION] * 2:
+            record = (await request(foresign, {"n": 1}, confirmation=confirmation)).record
+    assert [(it["status"], it["attempts"]) for it in project.cli("audit", "search", "--json").json] == [("ok", 2)] * 2
+    project.cli("audit", "erase", "--record", record)
+    assert found(project, "--text", "n") == [1]
+
+
+async def test_a_timeline_has_a_held_call_where_it_ran(project):
+    furnish(project)
+    async with project.running() as foresign:
+        held = await foresign.call("box.query", {"sql": "select 1"})
+        await foresign.call("box.fetch")
+        await answer(foresign, held.ruling.approval_id, "ann", "approvers")
+        await foresign.call("box.query", {"sql": "select 1"})
+    assert "After that: 1 sent" in project.cli("audit", "timeline", "agent").out

@@ -92,3 +92,21 @@ async def test_a_draft_allows_what_ran_and_no_more_whatever_the_recorded_text(ei
     ]:
         assert either.cli("policy", "eval", *call, "--policy", draft, "--json").json["cause"] == "no_allow_rule"
     assert cli("policy", "suggest", "-o", either.root, "-c", either.config_file).code == 2
+
+
+async def test_what_was_not_worked_out_then_is_never_called_unchanged(project):
+    project.upstream("files", tool("read", path="string"))
+    async with project.running() as foresign:
+        await foresign.execute(("files.read", {"path": "/srv/a"}))
+    reads_plan = 'forbid (principal, action, resource) when { context.facts.planned.contains("call") };'
+    done = project.cli("policy", "replay", "--candidate", candidate(project, cedar=reads_plan))
+    assert done.out.startswith("Replayed 0 of 1 call.\nNot replayable, 1 call: a rule reads what its plan had fixed")
+    reads_project = "forbid (principal, action, resource) when { context.facts.outside_project };"
+    assert (
+        "lay in its project"
+        in project.cli("policy", "replay", "--candidate", candidate(project, cedar=reads_project)).out
+    )
+    project.allow_all(cedar=reads_plan + reads_project)
+    async with project.running() as foresign:
+        await foresign.execute(("files.read", {"path": "/srv/a"}))
+    assert [it["kind"] for it in replay(project, candidate(project)).json["changed"]] == ["newly_allowed"]

@@ -29,6 +29,7 @@ from foresign.store.log import open_log
 from foresign.store.store import Store
 from foresign.telemetry import Meter
 from foresign.workbench.reviewer import Reviewer
+from foresign.workbench.shadow.keeper import shadowing
 
 
 @asynccontextmanager
@@ -48,7 +49,10 @@ async def running(
         await stack.enter_async_context(in_background(_evidence_chores(config, store)))
         registry, controls, aside = Registry(externals_of(config)), ControlsKeeper(store), Aside()
         stack.callback(aside.close)
-        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter)
+        onlooker = None
+        if folder := config.policy.shadow_dir:
+            onlooker = (await stack.enter_async_context(shadowing(config, folder, store, aside))).offer
+        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter, onlooker)
         janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
         await janitor.start()
         stack.push_async_callback(janitor.close)

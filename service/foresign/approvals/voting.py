@@ -41,9 +41,8 @@ def _why_not_theirs(request: Request, voter: Principal, who: str) -> str | None:
     if request.owner and may_be_same(voter.names, [request.owner]):
         if any(it.owner_may_approve for it in request.requirements):
             return f"to answer as the owner, sign in as {request.owner}, or link {voter.id} to them under [people]"
-        return (
-            f"{who} owns {request.principal}, and the rule {request.requirements[0].rule} does not let an owner answer"
-        )
+        rules = ", ".join(it.rule for it in request.requirements)
+        return f"{who} owns {request.principal}, and under {rules} nobody may answer their own agent's request"
     if may_be_same(voter.names, [request.principal, *(request.aliases or ())]):
         return "nobody may answer their own request"
     if voter.groups.isdisjoint(request.groups):

@@ -21,13 +21,14 @@ class Schema:
     def __init__(self, schema: JsonObject) -> None:
         """Raises ValueError for a schema of which nothing can be enforced."""
         self.unenforced: list[str] = []
+        self.is_as_written = True
         self._shape = Shape(schema)
         with suppress(ValueError, jsonschema_rs.ReferencingError):
             if not is_loose(schema):
                 self._validator = validator_of(schema)
                 return
         repair = Repair(schema)
-        self._validator, self.unenforced = repair.validator, repair.left_out
+        self._validator, self.unenforced, self.is_as_written = repair.validator, repair.left_out, False
 
     def conversion(self, arguments: JsonObject) -> JsonObject | None:
         """None for arguments that fit as they are, or that no conversion makes fit."""

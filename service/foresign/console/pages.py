@@ -13,10 +13,11 @@ from foresign.evidence.statistics import hits_by_rule
 from foresign.identity import tokens
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
-from foresign.store import pauses
+from foresign.store import pauses, shadows
 from foresign.store.log import RECORD
 from foresign.store.records import last_of, newest, standing_refusal
 from foresign.store.selection import Selection
+from foresign.workbench.changes import KINDS
 
 MAX_PLANS = 100
 HIT_DAYS = 30
@@ -37,13 +38,16 @@ async def policy(exchange: Exchange) -> Response:
 
     def gather(connection: Connection) -> JsonObject:
         pack, refused = last_of(connection, "policy"), standing_refusal(connection)
+        shadow = shadows.latest(connection)
         return {
+            "shadow": shadow,
+            "differences": shadow and shadows.groups(connection, shadow.digest),
             "pack": pack,
             "refused": refused,
             "hits": pack and hits_by_rule(connection, lately, pack.body["policy"]),
         }
 
-    return await exchange.page("policy", days=HIT_DAYS, **await exchange.store.read(gather))
+    return await exchange.page("policy", days=HIT_DAYS, kinds=KINDS, **await exchange.store.read(gather))
 
 
 async def agents(exchange: Exchange) -> Response:

@@ -17,7 +17,7 @@ from foresign.store import grants
 from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH, PLAN
-from foresign.store.log import RECORD, Job, Log, Transaction
+from foresign.store.log import RECORD, Job, Log, Transaction, thread_of
 from foresign.store.portions import in_portions
 from foresign.store.records import Entry, newest
 from foresign.store.selection import Selection, is_named
@@ -67,7 +67,7 @@ def _all_about(connection: Connection, record: int) -> tuple[ColumnElement[bool]
     """A record's whole story, with the calls that name it. An export's record stands alone."""
     if story := next(stories_at(connection, [record]), None):
         calls = sorted({story.first.body["call"], story.body["call"]})
-        shared = [RECORD.c.approval == story.body["approval"]] if "approval" in story.body else []
+        shared = [RECORD.c.approval == thread] if (thread := thread_of(story.body)) else []
         return or_(RECORD.c.call.in_(calls), *shared), calls
     if not newest(connection, RECORD.c.position == record, RECORD.c.type == "export", limit=1):
         raise ForesignError(f"record {record} belongs to no call and no export", advice="see `foresign audit tail`")

@@ -13,6 +13,8 @@ MAX_VALUES = 30
 def values_of(story: Story, width: int) -> list[tuple[str, str]]:
     """Each by the name of the member that holds it. Short values come first."""
     arguments: Any = story.detail("arguments")
+    if requested := story.detail("requested"):
+        arguments = {"(name)": requested, **(arguments or {})}
     if arguments is None:
         return [("", "(erased)" if story.is_erased else "(not recorded)")]
     found = [(name, it if isinstance(it, str) else to_json(it)) for name, it in _fairly(arguments)]

@@ -14,7 +14,7 @@ from zlib import crc32
 from sqlalchemy import Connection, Select, func, select
 
 from foresign.errors import StoreError
-from foresign.evidence.search import Facet, Search, facets_of, paths_of, text_of
+from foresign.evidence.search import IN_CONTENT, Facet, Search, facets_of, paths_of, text_of
 from foresign.evidence.story import Story
 from foresign.evidence.telling import stories_at, told
 from foresign.model.text import plural
@@ -100,7 +100,7 @@ async def keep_up(database: Database) -> None:
                 rest = (time.monotonic() - started) / (SHARE_WHEN_BUSY if size > size_before else 1)
 
 
-def proposed(connection: Connection, search: Search, before: int = LAST_INDEX) -> Select[Any]:
+def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, also: Iterable[str] = ()) -> Select[Any]:
     names = {name: it for name in ("principal", "capability") if (it := getattr(search, name))}
     where = [
         *(is_named(CALLS.c[name], it) for name, it in names.items()),
@@ -112,7 +112,8 @@ def proposed(connection: Connection, search: Search, before: int = LAST_INDEX) -
     folders = [("path", it) for it in search.folded_path.split("/") if it and "*" not in it]
     pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
     content = [*_words_for(folders), *pieces[:: len(pieces) // MAX_ASKED + 1]]
-    return call_index.matching(connection, Words(_words_for([*exact, *search.facets]), content), *where, before=before)
+    words = Words([*_words_for([*exact, *search.facets]), *also], content)
+    return call_index.matching(connection, words, *where, before=before)
 
 
 def find(connection: Connection, search: Search, before: int = LAST_INDEX) -> Iterator[Story]:
@@ -123,12 +124,16 @@ def find(connection: Connection, search: Search, before: int = LAST_INDEX) -> It
         before, at_once = positions[-1], min(2 * at_once, 10 * PAGE)
 
 
+def count_erased(connection: Connection, search: Search) -> int:
+    erased = proposed(connection, search, also=[ERASED]).order_by(None).subquery()
+    return connection.execute(select(func.count()).select_from(erased)).scalar_one()
+
+
 def unsearched(connection: Connection, search: Search) -> list[str]:
     """What to tell somebody who found nothing."""
-    if not search.blind_spots:
-        return []
-    erased = call_index.matching(connection, Words([ERASED]), before=LAST_INDEX).order_by(None).subquery()
-    count = connection.execute(select(func.count()).select_from(erased)).scalar_one()
+    if not search.as_json().keys() & {*IN_CONTENT, "session"}:
+        return search.blind_spots
+    count = count_erased(connection, Search())
     return [*search.blind_spots, *([f"The log has {plural(count, 'call')} with erased arguments."] if count else [])]
 
 

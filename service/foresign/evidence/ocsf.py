@@ -122,13 +122,12 @@ def _text(text: str) -> Raw:
 
 
 def _verdict(body: JsonObject) -> str:
-    match body:
-        case {"dry_run": True} | {"stored_result": True}:
-            return "noted"
-        case {"vote": "reject"} | {"cause": "rejected"}:
-            return "rejected"
-        case {"decision": "deny"} | {"type": "refusal"}:
-            return "denied"
-        case {"decision": "require_approval"}:
-            return "approved" if body["dispatched"] else "held"
-    return "allowed" if body["type"] == "decision" else "noted"
+    if "dry_run" in body or "stored_result" in body:
+        return "noted"
+    if body.get("vote") == "reject" or body.get("cause") == "rejected":
+        return "rejected"
+    if (decision := body.get("decision")) == "deny" or body["type"] == "refusal":
+        return "denied"
+    if decision == "require_approval":
+        return "approved" if body["dispatched"] else "held"
+    return "allowed" if decision else "noted"

@@ -111,7 +111,8 @@ def _why(story: Story) -> JsonObject:
         State.SENT: None,
         State.ERROR: story.outcomes and error_of(story.outcomes[-1]),
         State.UNKNOWN: "it was sent, and nobody learnt how it ended",
-        State.SKIPPED: "an earlier step did not succeed",
+        State.SKIPPED: story.grounds,
+        State.DRY_RUN: story.grounds,
         State.APPROVED: "it is approved, and runs when the agent repeats the plan",
         State.REJECTED: story.grounds,
     }

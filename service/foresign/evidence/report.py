@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from foresign.evidence.gist import error_of, values_of
 from foresign.evidence.order import Order, Progress
+from foresign.evidence.search import ERASABLE
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import Chart
 from foresign.evidence.story import GROUP_OF, State, Story
@@ -63,6 +64,7 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
             order=order,
             snapshot=snapshot,
             check=check,
+            private=ERASABLE,
             own_note=own_note,
             now=stamp(now),
             chart=chart,

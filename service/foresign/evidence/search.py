@@ -8,11 +8,13 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 from urllib.parse import unquote
 
 from foresign.errors import ForesignError, did_you_mean
 from foresign.evidence.story import State, Story
+from foresign.model.arguments import json_within
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.store.selection import Selection
 
@@ -21,6 +23,8 @@ ALSO_CALLED = {"deny": State.DENIED, "failed": State.ERROR, "succeeded": State.O
 IN_CONTENT = ("path", "host", "text", "command_class", "table")
 ERASABLE = (*IN_CONTENT, "approver", "rule", "session", "plan")
 """These may be somebody's private words, so an export's record has them among its details."""
+
+AUTHORITY, DROPPED = re.compile(r"://[^/?# ]{1,300}"), re.compile("[\t\r\n\xad'\"]")
 
 Facet = tuple[str, str]
 
@@ -71,7 +75,7 @@ class Search(Selection):
 
     @cached_property
     def folded_path(self) -> str:
-        return posixpath.normpath(fold(self.path).replace("\\", "/")) if self.path else ""
+        return posixpath.normpath(re.sub(r"[/\\]+", "/", fold(self.path))) if self.path else ""
 
     @cached_property
     def needles(self) -> list[str]:
@@ -110,7 +114,7 @@ class Search(Selection):
             return True
         host = self.needles[-1]
         before = r"[\w.+-]" if "@" in host else r"[\w-]"  # a domain takes in those under it
-        return bool(re.search(rf"(?<!{before}){re.escape(host)}(?![\w-]|\.\w)", text))
+        return bool(re.search(rf"(?<!{before}){re.escape(host)}(?![\w-]|\.\w)", text, re.ASCII))
 
     @property
     def blind_spots(self) -> list[str]:
@@ -118,7 +122,14 @@ class Search(Selection):
         spots = {
             "Erased, masked and secret values cannot be searched.": set(IN_CONTENT) | {"session"},
             "Results are not searched, only arguments.": {"text", "host"},
-            "A path is known only where a call's arguments or its shell text named it.": {"path"},
+            "A host is found as it was spelt, so try its xn-- form too.": {"host"}
+            if not (self.host or "").isascii()
+            else set(),
+            "A stored result, or a call that was refused before any rule was asked, has no paths: try a text search.": {
+                "path"
+            },
+            "A file that a program opened by itself is not known.": {"path"},
+            "A call to a name that was not registered is under `unknown`: search its text.": {"capability"},
             "Command classes and tables are recorded only where a rule read them.": {"command_class", "table"},
         }
         return [spot for spot, filters in spots.items() if filters & self.as_json().keys()]
@@ -134,21 +145,27 @@ def facets_of(story: Story) -> Iterator[Facet]:
         yield from (("rule", fold(rule)) for rule in rules)
     yield from (("rule", fold(rule)) for rule in (*body.get("redact", ()), *body.get("failed_rules", ())))
     voters = (name for vote in story.votes for name in (vote.body["voter"], vote.detail("name")) if name)
-    yield from (("approver", _person(name)) for name in (*voters, *body.get("approvers", ())))
+    grantors = body.get("approvers", ()) if body["dispatched"] else ()
+    yield from (("approver", _person(name)) for name in (*voters, *grantors))
     yield from (("command_class", fold(name)) for name in story.fact("shell", "classes"))
     for table in story.fact("sql", "tables"):
         yield from (("table", fold(name)) for name in (table, table.rpartition(".")[2]))
-    yield from ((name, it) for name, it in {"session": story.session, "plan": body.get("plan")}.items() if it)
+    sessions = story.session, *(context.get("scope") for context in story.contexts)
+    yield from (("session", it) for it in sessions if it)
+    if "plan" in body:
+        yield "plan", body["plan"]
 
 
 def paths_of(story: Story) -> list[str]:
     """Where they led, and how they were written before symlinks."""
-    return [fold(path) for path in (*story.paths, *story.context.get("aliases", ()))]
+    return [fold(path) for path in chain(*(it.get(part, ()) for it in story.contexts for part in ("paths", "aliases")))]
 
 
 def text_of(story: Story) -> str:
-    text = "\n".join(_texts_in(story.detail("arguments")))
-    return fold(f"{text}\n{unquote(text)}" if "%" in text else text)
+    """With escapes undone too, and its links' hosts as a shell or a URL parser would read them."""
+    text = "\n".join(_texts_in([story.detail("requested"), story.detail("arguments")]))
+    hosts = [DROPPED.sub("", it) for it in AUTHORITY.findall(text) if DROPPED.search(it)]
+    return fold("\n".join([text, *([unquote(text)] if "%" in text else []), *hosts]))
 
 
 def fold(text: str) -> str:
@@ -163,8 +180,12 @@ def _texts_in(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _texts_in(item)
+    elif isinstance(value, str):
+        yield value
+        for spelt in json_within(value) if "\\" in value else ():
+            yield from _texts_in(spelt)
     elif value is not None:
-        yield value if isinstance(value, str) else to_json(value)
+        yield to_json(value)
 
 
 def _fits(text: str | None, pattern: str) -> bool:

@@ -57,7 +57,7 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
 def _row(entry: Entry, sealed: dict[str, Detail]) -> list[object]:
     body = entry.body
     reason, arguments, result = [sealed[name]["value"] if name in sealed else "" for name in DETAILS]
-    fields = [_field(body[name]) if name in body else "" for name in NAMES]
+    fields = ["" if it is None else _as_name(it) if type(it) is str else _field(it) for it in map(body.get, NAMES)]
     prose = _as_name(entry.summary), reason and _as_text(entry.detail("reason"))
     return [entry.index, body["time"], *fields, *prose, arguments and _as_json(arguments), result and _as_json(result)]
 
@@ -66,8 +66,8 @@ def _of_the_call(story: Story | None, *, details: bool) -> list[object]:
     if story is None:
         return [""] * len(OF_THE_CALL)
     body, votes = story.body, [f"{it.body['voter']} {it.body['vote']} {it.body['time']}" for it in story.votes]
-    paths = _as_json(_unescaped(story.paths)) if details and story.paths else ""
-    ending = story.state.value, story.index, story.attempts, _field(votes), body.get("grant", "")
+    paths = _as_json(f"[{','.join(map(_unescaped, story.paths))}]") if details and story.paths else ""
+    ending = story.state.value, story.index, story.attempts, _field(votes) if votes else "", body.get("grant", "")
     return [_as_name(body.get("owner", "")), paths, *ending, _as_name((details and story.session) or "")]
 
 
@@ -76,10 +76,8 @@ def _as_json(text: str) -> str:
     return _as_text(BEFORE_FORMULA.sub(r"\\u003b", text) if ";" in text else text)
 
 
-def _field(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return _as_name(", ".join(value) if isinstance(value, list) else str(value))
+def _field(value: bool | list[str]) -> str:
+    return str(value).lower() if isinstance(value, bool) else _as_name(", ".join(value))
 
 
 def _as_text(text: str) -> str:

@@ -1,6 +1,6 @@
 """A call's story: the one account of it that every page, export and search gives.
 
-A call that waits for people is repeated until it runs. Its attempts share an approval's id, and make one story.
+A call that waits for people is repeated until it runs. Its attempts make one story.
 """
 
 from collections.abc import Sequence
@@ -45,6 +45,8 @@ GROUPS = {
     "stopped": (State.REJECTED, State.DENIED),
     "unreal": (State.DRY_RUN, State.SKIPPED, State.STORED_RESULT),
 }
+WOULD = {"deny": "be denied", "require_approval": "need approval"}
+ENDINGS = {it.value: it for it in (State.OK, State.ERROR, State.UNKNOWN)}
 GROUP_OF = {state: group for group, states in GROUPS.items() for state in states}
 
 
@@ -68,7 +70,7 @@ class Story:
     def _state(self) -> State:
         body = self.last.body
         if body["dispatched"]:
-            return State(self.outcomes[-1].body["status"]) if self.outcomes else State.SENT
+            return ENDINGS[self.outcomes[-1].body["status"]] if self.outcomes else State.SENT
         if "stored_result" in body:
             return State.STORED_RESULT
         if "dry_run" in body:
@@ -106,7 +108,7 @@ class Story:
 
     @property
     def votes(self) -> list[Entry]:
-        return [entry for entry in self.answers if entry.body["type"] == "vote"]
+        return [entry for entry in self.answers if entry.body["type"] == "vote"] if self.answers else []
 
     @property
     def all_verdicts(self) -> Sequence[tuple[str, list[str]]]:
@@ -125,6 +127,11 @@ class Story:
         if self._context is None:
             self._context = self.detail("context", {})
         return self._context
+
+    @property
+    def contexts(self) -> list[JsonObject]:
+        """A retry may come in another session, or after a symlink has moved."""
+        return [self.context] if self.first is self.last else [self.context, self.first.detail("context", {})]
 
     @property
     def paths(self) -> list[str]:
@@ -147,14 +154,14 @@ class Story:
     @property
     def grounds(self) -> str:
         """Why it came to this, from the bodies alone."""
-        named = self.body.get("approvers", ())
+        body, named = self.body, self.body.get("approvers", ())
+        if "dry_run" in body:
+            would = "run" if body["decision"] == "allow" or named or "confirmation" in body else WOULD[body["decision"]]
+            why = ", ".join(body["rules"]) or body.get("cause", "").replace("_", " ")
+            return f"{'an earlier step did not succeed; ' * ('skipped' in body)}it would {would} ({why})"
         notes = [
-            self.last.grounds,
-            *(
-                f"{'approved' if it.body['vote'] == 'approve' else 'rejected'} by {it.body['voter']}"
-                for it in self.votes
-                if it.body["voter"] not in named
-            ),
+            ", ".join(body["rules"]) if body.get("cause") == "rejected" else self.last.grounds,
+            *(f"{it.body['voter']} voted to {it.body['vote']}" for it in self.votes if it.body["voter"] not in named),
             plural(self.attempts, "attempt") if self.attempts > 1 else "",
         ]
         return "; ".join(filter(None, notes))

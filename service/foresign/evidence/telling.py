@@ -8,7 +8,7 @@ from itertools import starmap
 from sqlalchemy import Connection, func, select
 
 from foresign.evidence.story import Story
-from foresign.store.log import RECORD
+from foresign.store.log import RECORD, thread_of
 from foresign.store.portions import in_portions
 from foresign.store.records import ENTRIES, PAGE, Entry
 
@@ -21,13 +21,19 @@ def told(connection: Connection, entries: Iterable[Entry]) -> Iterator[Told]:
     lately: dict[str, Story] = {}  # or a request with many retries would be counted again for every page
     for page in in_portions(((it, len(it.details_text or "")) for it in entries), most=PAGE):
         calls = _records_by_call(connection, page)
-        decisions = {call: records[0] for call, records in calls.items() if records[0].body["type"] == "decision"}
-        approvals = [_approval_of(decisions.get(entry.body.get("call", ""), entry)) for entry in page]
-        wanted = {it for it in approvals if it}
+        waiting = {call: it for call, records in calls.items() if (it := _approval_of(records[0]))}
+        answered = {it.body["approval"] for it in page if it.body["type"] in ("vote", "grant")}
+        wanted = answered.union(waiting.values())
         lately = {it: lately[it] for it in wanted & lately.keys()} | _of_approvals(connection, wanted - lately.keys())
-        alone = {call: Story(it, it, calls[call][1:]) for call, it in decisions.items() if not _approval_of(it)}
-        for entry, approval in zip(page, approvals, strict=True):
-            yield entry, lately.get(approval) if approval else alone.get(entry.body.get("call", ""))
+        stories = {
+            call: lately.get(waiting[call]) if call in waiting else Story(first, first, outcomes)
+            for call, (first, *outcomes) in calls.items()
+            if first.body["type"] == "decision"
+        }
+        for entry in page:
+            body = entry.body
+            is_answer = body["type"] in ("vote", "grant")
+            yield entry, lately.get(body["approval"]) if is_answer else stories.get(body.get("call", ""))
 
 
 def stories_at(connection: Connection, positions: Sequence[int]) -> Iterator[Story]:
@@ -49,7 +55,7 @@ def stories_at(connection: Connection, positions: Sequence[int]) -> Iterator[Sto
 
 def _approval_of(entry: Entry) -> str | None:
     """A dry run may name a request that it looked at, but is no attempt of that call."""
-    return None if "dry_run" in entry.body else entry.body.get("approval")
+    return None if "dry_run" in entry.body else thread_of(entry.body)
 
 
 def _records_by_call(connection: Connection, page: list[Entry]) -> dict[str, list[Entry]]:

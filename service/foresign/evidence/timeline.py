@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from foresign.errors import ForesignError
 from foresign.evidence.gist import line_of
-from foresign.evidence.index import find
+from foresign.evidence.index import count_erased, find
 from foresign.evidence.search import Search
 from foresign.evidence.story import GROUP_OF, State, Story
 from foresign.evidence.telling import stories_at
@@ -39,11 +39,15 @@ class Timeline:
     principal: str
     session: str
     moments: list[Moment]
+    erased: int
+    """How many of the principal's calls in the period no longer name their session."""
 
     @property
     def summary(self) -> str:
         first = next((it for it in self.moments if "untrusted" in it.read), None)
         whole = f"{plural(len(self.moments), 'call')}: {_counted(self.moments)}."
+        if self.erased:
+            whole += f" Any of its {plural(self.erased, 'erased call')} may be missing from this session."
         if first is None:
             return f"{whole} None of them is recorded as a read of untrusted content."
         after = [it for it in self.moments if it.after_untrusted]
@@ -56,15 +60,19 @@ class Timeline:
 def timeline_of(connection: Connection, which: str, period: Search) -> Timeline:
     """`which` is a record's number, a call's id, or a principal, which stands for its latest session."""
     anchor = _anchor(connection, which, period)
-    if not anchor.session:
+    is_first = which in (str(anchor.index), anchor.first.body["call"])
+    if not (session := (is_first and anchor.contexts[-1].get("scope")) or anchor.session):
         why = "its details have been erased" if anchor.is_erased else "it was refused before its session was recorded"
         raise ForesignError(f"the session of record {anchor.index} is not known: {why}")
-    stories = find(connection, replace(period, principal=anchor.body["principal"], session=anchor.session))
-    if len(moments := list(map(_moment_of, islice(stories, MAX_CALLS + 1)))[::-1]) > MAX_CALLS:
+    theirs = replace(period, principal=anchor.body["principal"])
+    stories = find(connection, replace(theirs, session=session))
+    # A held call counts from its last attempt, as that is when it had its effect.
+    moments = [moment for _, moment in sorted((it.last.index, _moment_of(it)) for it in islice(stories, MAX_CALLS + 1))]
+    if len(moments) > MAX_CALLS:
         raise ForesignError(f"the session has more than the limit of {MAX_CALLS:,} calls", advice="give a period")
     first = next((at for at, it in enumerate(moments) if "untrusted" in it.read), len(moments))
     marked = [replace(it, after_untrusted=at > first) for at, it in enumerate(moments)]
-    return Timeline(anchor.body["principal"], anchor.session, marked)
+    return Timeline(anchor.body["principal"], session, marked, count_erased(connection, theirs))
 
 
 def _anchor(connection: Connection, which: str, period: Search) -> Story:
@@ -82,7 +90,7 @@ def _anchor(connection: Connection, which: str, period: Search) -> Story:
 def _moment_of(story: Story) -> Moment:
     got_a_result = story.body["dispatched"] or story.state is State.STORED_RESULT
     read = [tag for tag in story.context.get("tags", ()) if got_a_result and tag in ("untrusted", "private")]
-    names = story.index, story.body["call"], story.began, story.body["capability"]
+    names = story.index, story.body["call"], story.body["time"], story.body["capability"]
     return Moment(*names, story.state, story.in_words, line_of(story), story.grounds, read)
 
 

@@ -56,9 +56,10 @@ from foresign.errors import ArgumentError, OutcomeUnknownError, StoreError
 from foresign.gate.controls import Controls, ControlsKeeper, Secrets
 from foresign.gate.keeper import PackKeeper
 from foresign.gate.own_files import OwnFiles
-from foresign.gate.recorder import Authorized, Permit, Recorder
+from foresign.gate.recorder import Authorized, Onlooker, Permit, Recorder
 from foresign.gate.records import NOT_JUDGED, Draft, grounds_of
-from foresign.gate.redaction import RedactingChannel, Redactor
+from foresign.gate.redaction import RedactingChannel, Redactor, as_enforceable
+from foresign.gate.threads import Threads
 from foresign.gate.traffic import Traffic
 from foresign.history.live import LiveHistory, Recall
 from foresign.model.arguments import Frozen
@@ -98,6 +99,7 @@ class Gate:
         incidents: Incidents,
         aside: Aside,
         meter: Meter,
+        onlooker: Onlooker | None = None,
     ) -> None:
         self.own_files = OwnFiles(config)
         self.traffic = Traffic(config.limits)
@@ -110,8 +112,9 @@ class Gate:
         self._aside = aside
         self._meter = meter
         self._history = LiveHistory(store, config.history, aside)
-        self._recorder = Recorder(store, config.audit, self.traffic, aside, meter)
+        self._recorder = Recorder(store, config.audit, self.traffic, aside, meter, onlooker)
         self._bulky_turns = Turns()
+        self._threads = Threads()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
         ruling, permit = await self.authorize(call, channel.trace)
@@ -277,9 +280,7 @@ class Gate:
         if draft.stored:
             subject.footprint = Footprint(subject.footprint.tags)  # it has been counted
         decision = await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
-        return (
-            _cannot_mask(decision) if decision.redactions and call.enforcer and not call.enforcer.can_mask else decision
-        )
+        return as_enforceable(decision, call)
 
     def _commit(self, draft: Draft, recall: Recall | None, transaction: Transaction) -> Authorized | None:
         """Runs in the log's transaction. Returns None, having changed nothing, if the draft is out of date."""
@@ -314,6 +315,7 @@ class Gate:
             clearance = Clearance(draft.decision, allowed=True)
 
         runs = clearance.allowed and not call.dry_run and not draft.stored
+        draft.thread = self._threads.of(draft, clearance)
         ruling = draft.append_to(transaction, clearance, self.traffic.process if runs else None)  # 14
         if runs or (clearance.allowed and draft.stored):
             self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
@@ -369,9 +371,3 @@ class Gate:
         except Exception as error:
             logger.error("a call could not be judged", call=draft.call.id, **describe_bug(error))
             return Decision.refusal(Cause.POLICY_ERROR, "an internal error stopped the decision")
-
-
-def _cannot_mask(decision: Decision) -> Decision:
-    rules = tuple(dict.fromkeys(it.rule for it in decision.redactions))
-    reason = f"the rule {rules[0]} masks this tool's result, and the program that runs it cannot replace a result"
-    return replace(Decision.refusal(Cause.CANNOT_MASK, reason), rules=rules)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,6 +50,8 @@ class Permit:
 
 
 Authorized = tuple[Ruling, Permit | None]
+Onlooker = Callable[[Draft, Ruling], None]
+"""It is shown each ruling afterwards, and has no say."""
 
 
 class Commit:
@@ -62,12 +65,15 @@ class Commit:
 
 
 class Recorder:
-    def __init__(self, store: Store, config: AuditConfig, traffic: Traffic, aside: Aside, meter: Meter) -> None:
+    def __init__(
+        self, store: Store, config: AuditConfig, traffic: Traffic, aside: Aside, meter: Meter, onlooker: Onlooker | None
+    ) -> None:
         self._store = store
         self._config = config
         self._traffic = traffic
         self._aside = aside
         self._meter = meter
+        self._onlooker = onlooker
         self._preparing: set[asyncio.Task[None]] = set()
 
     def queue(self, draft: Draft, job: Job[Authorized | None]) -> Commit:
@@ -87,9 +93,11 @@ class Recorder:
             self._abandon(commit)
             logger.error("a decision could not be recorded", call=commit.draft.call.id, cause=str(error) or "no answer")
             authorized = Ruling(NOT_RECORDED), None
-        self._meter.timed("commit", time.perf_counter() - commit.started)
         if authorized:
+            self._meter.timed("commit", time.perf_counter() - commit.started)
             self._announce(commit.draft, authorized[0])
+            if self._onlooker:  # by way of the loop, so that no fault of its own can reach the call
+                asyncio.get_running_loop().call_soon(self._onlooker, commit.draft, authorized[0])
         return authorized
 
     def close(self, permit: Permit, outcome: Outcome) -> None:

@@ -29,6 +29,8 @@ from foresign.store.log import Transaction
 from foresign.store.tables import Dispatch
 
 UNKNOWN_CAPABILITY = "unknown"
+TELLING_WHEN_EMPTY = ("planned", "project")
+"""Replay takes their absence to mean that nobody looked."""
 NOT_JUDGED = Decision.refusal(Cause.POLICY_ERROR, "the call has not been judged")
 
 
@@ -61,6 +63,7 @@ class Draft:
     fingerprints: tuple[str, ...] = ()
     reach: Reach | None = None
     decline_key: str = ""
+    thread: str | None = None
     details: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -172,6 +175,7 @@ class Draft:
             "plan": call.step and call.step.plan,
             "required": self._required(decision),
             "approval": clearance.approval_id,
+            "first_attempt": self.thread,
             "approvers": clearance.approvers,
             "grant": clearance.grant_id,
             "confirmation": call.confirmation.given
@@ -208,7 +212,8 @@ class Draft:
         else:
             parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
             parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(subject.reported)}
-        return {"scope": self.call.caller.history_scope, **{name: part for name, part in parts.items() if part}}
+        kept = {name: part for name, part in parts.items() if part or name in TELLING_WHEN_EMPTY}
+        return {"scope": self.call.caller.history_scope, **kept}
 
 
 def outcome_details(

@@ -13,8 +13,9 @@ import structlog
 from foresign.aside import Aside
 from foresign.capabilities.repairs import in_a_known_draft, output_fault
 from foresign.errors import HandlerError, ProtocolError, ScanError
-from foresign.model.call import Channel, Outcome, RelayChannel, Status, text_result
+from foresign.model.call import Call, Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
+from foresign.model.decision import Cause, Decision
 from foresign.model.definition import tidy
 from foresign.model.text import JsonObject, is_large
 from foresign.sensitive.scanner import Detectors, Masked, Scanner
@@ -162,3 +163,12 @@ class RedactingChannel(RelayChannel):
         finally:
             self._waiting -= 1
         await send(shown)
+
+
+def as_enforceable(decision: Decision, call: Call) -> Decision:
+    """A denial, if the result must be masked and nothing can mask it."""
+    if not decision.redactions or not call.enforcer or call.enforcer.can_mask:
+        return decision
+    rules = tuple(dict.fromkeys(it.rule for it in decision.redactions))
+    reason = f"the rule {rules[0]} masks this tool's result, and the program that runs it cannot replace a result"
+    return replace(Decision.refusal(Cause.CANNOT_MASK, reason), rules=rules)

@@ -1,4 +1,4 @@
-"""A ledger in memory, on which replay works history out again."""
+"""A ledger in memory, on which replay and a shadow pack work history out again."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
@@ -19,12 +19,13 @@ class _Window:
 class ScratchLedger:
     def __init__(self) -> None:
         self.now = datetime.min.replace(tzinfo=UTC)
-        """The time of the call that is being replayed."""
+        """The time of the call that is being judged."""
         self._marks: dict[str, dict[tuple[str, str], datetime | None]] = defaultdict(dict)
         self._windows: dict[tuple[str, str], _Window] = defaultdict(_Window)
 
     def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
-        return [mark for mark, expires in self._marks[principal].items() if expires is None or expires > now]
+        marks = self._marks[principal] = {it: end for it, end in self._marks[principal].items() if not end or end > now}
+        return list(marks)
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
         window = self._windows[principal, counter]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, column, delete, select, table, text, update
@@ -80,15 +81,15 @@ def clear(database: Database) -> None:
 
 
 def drop_deleted_words(database: Database) -> None:
-    """FTS5 only marks a word as deleted, until its segments are merged. PostgreSQL leaves that to its vacuum."""
+    """FTS5 only marks a word as deleted, until its segments are merged. PostgreSQL needs an operator's REINDEX."""
     merge = text("INSERT INTO call_words (call_words, rank) VALUES ('merge', :pages)")
     changes = text("SELECT total_changes()")
-    while True:
+    for pages in chain([-MERGED_PAGES], repeat(MERGED_PAGES)):  # a negative number starts the merge afresh
         with database.writing() as connection:
             if connection.dialect.name != "sqlite":
                 return
             before = connection.scalar(changes)
-            connection.execute(merge, {"pages": -MERGED_PAGES})
+            connection.execute(merge, {"pages": pages})
             if connection.scalar(changes) - before < 2:
                 return
         time.sleep(PAUSE_SECONDS)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,10 +41,22 @@ READ_REVISION = select(HEAD.c.revision)
 WRITE_HEAD = update(HEAD).values({name: bindparam(name) for name in ("size", "frontier", "note", "revision")})
 
 
+@lru_cache(maxsize=1024)
+def _listed(*rules: str) -> str:
+    return to_json(rules)
+
+
+def thread_of(body: Mapping[str, Any]) -> str | None:
+    """What a held call's attempts have in common."""
+    thread: str | None = body.get("approval") or body.get("first_attempt")
+    return thread
+
+
 def look_up_columns(body: Mapping[str, Any]) -> dict[str, Any]:
-    columns = {name: body.get(name) for name in COPIED_FIELDS}
+    columns = dict(zip(COPIED_FIELDS, map(body.get, COPIED_FIELDS), strict=True))
+    columns["approval"] = thread_of(body)
     is_real = body["type"] == "decision" and not (body.get("dry_run") or body.get("stored_result"))
-    columns["rules"] = to_json(body["rules"]) if is_real else None
+    columns["rules"] = _listed(*body["rules"]) if is_real else None
     return columns
 
 

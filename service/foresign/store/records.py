@@ -22,32 +22,32 @@ ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
 LAST_INDEX = 2**62
-_parse = json.JSONDecoder().raw_decode
 # A quote inside a body's strings is escaped, so this matches only the field itself.
 DISPATCHED = RECORD.c.body.contains('"dispatched":true')
 _later = RECORD.alias("later")
 HAS_OUTCOME = select(_later.c.position).where(_later.c.call == RECORD.c.call, _later.c.type == "outcome").exists()
 
 
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)  # three times as quick
+    except msgspec.DecodeError:
+        return json.loads(text)  # it also takes half a surrogate pair, which a tool's result may hold
+
+
 class Entry:
-    """A record. Its parts are parsed only when they are asked for."""
+    """A record. A detail's value is parsed only when it is asked for."""
 
     def __init__(self, index: int, body_text: str, details_text: str | None) -> None:
         self.index, self.body_text, self.details_text = index, body_text, details_text
         try:
-            self.body: JsonObject = _parse(body_text)[0]
+            self.body: JsonObject = _parse(body_text)
+            self.sealed: dict[str, Detail] = _parse(details_text) if details_text else {}
         except ValueError:
             raise StoreError(f"record {index} is damaged", advice="restore the database from a backup") from None
-        self._sealed: dict[str, Detail] | None = None
-
-    @property
-    def sealed(self) -> dict[str, Detail]:
-        if self._sealed is None:
-            self._sealed = msgspec.json.decode(self.details_text) if self.details_text else {}
-        return self._sealed
 
     def detail(self, name: str, default: Any = None) -> Any:
-        return _parse(found["value"])[0] if (found := self.sealed.get(name)) else default
+        return _parse(found["value"]) if (found := self.sealed.get(name)) else default
 
     @cached_property
     def details(self) -> dict[str, Any]:

@@ -291,6 +291,37 @@ class IndexMark(SQLModel, table=True):
     """Lets an indexer notice that what it has just read may be gone."""
 
 
+class ShadowPack(SQLModel, table=True):
+    """A version of the shadow pack. Neither it nor its changes are evidence."""
+
+    __tablename__ = "shadow_pack"
+
+    digest: str = Field(primary_key=True)
+    """Empty for files that cannot be read."""
+    first_loaded: str
+    last_loaded: str
+    problem: str | None
+    judged: int = Field(sa_type=WideInteger)
+    retraced: int = Field(sa_type=WideInteger)
+    """Those of them whose history was worked out from one process's calls."""
+    skipped: dict[str, int] = Field(sa_type=JSON)
+
+
+class ShadowChange(SQLModel, table=True):
+    """A call that a shadow pack would have decided differently. It holds nothing that the caller wrote."""
+
+    __tablename__ = "shadow_change"
+
+    digest: str = Field(primary_key=True)
+    record: int = Field(primary_key=True, sa_type=WideInteger)
+    kind: str
+    capability: str
+    before: str
+    after: str
+    """These two are in words."""
+    entry: dict[str, Any] = Field(sa_type=JSON)
+
+
 def table_of(model: type[SQLModel]) -> Table:
     """The Core table under a model: on the call path, the ORM costs several times the CPU."""
     return SQLModel.metadata.tables[str(model.__tablename__)]

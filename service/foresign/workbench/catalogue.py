@@ -57,6 +57,10 @@ class Catalogue:
         server, _, tool = name.partition(".")
         return Capability(server, tool, kind=Kind.EXTERNAL) if is_declared else None
 
+    def most_telling_first(self) -> list[Capability]:
+        """For examples: the upstreams' own tools, and the protocol's methods last."""
+        return sorted(self.by_name.values(), key=lambda it: (it.kind is not Kind.UPSTREAM_TOOL, "/" in it.tool))
+
     def require_all(self) -> None:
         for server in self.unreachable:
             raise self._unavailable(server)

@@ -2,37 +2,21 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 
-from foresign.errors import ArgumentError, ForesignError
-from foresign.history import rules
-from foresign.history.scratch import ScratchLedger
-from foresign.model.decision import CALLER, Cause, Decision, Effect, Requirement
-from foresign.model.history import Footprint, History
+from foresign.errors import ForesignError
+from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject
-from foresign.policy.fact import Subject
-from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
-from foresign.policy.facts.destinations import destinations_of
 from foresign.policy.facts_file import FactsFile
 from foresign.repositories import UNKNOWN
 from foresign.store.records import Entry
 from foresign.workbench.catalogue import portable
+from foresign.workbench.changes import kinds_of_change
+from foresign.workbench.hindsight import UNTRACKED, Hindsight, lacks_sightings
 from foresign.workbench.recorded import NotReplayableError, Recorded
 from foresign.workbench.trial import Bench, Trial
 
-KINDS = {
-    "newly_allowed": "Newly allowed",
-    "newly_approvable": "Denied before, and now open to approval",
-    "easier_approval": "Approval is easier",
-    "less_masked": "Less is masked",
-    "more_masked": "More is masked",
-    "harder_approval": "Approval is harder",
-    "newly_held": "Newly held",
-    "newly_denied": "Newly denied",
-}
-LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval", "less_masked")
 # The rules' own answer was recorded. With any other cause, something else had the last word.
 RULES_DECIDED = (None, Cause.NO_ALLOW_RULE, Cause.POLICY_ERROR)
 
@@ -61,8 +45,8 @@ class Replay:
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
-        # For a pack that tags or counts differently from the one that recorded a call.
-        self._ledgers = {it: ScratchLedger() for it in (baseline, candidate) if it.pack.may_need & FROM_HISTORY}
+        self._hindsights = {it: Hindsight(it) for it in (baseline, candidate)}
+        self._portable = lru_cache(maxsize=4096)(partial(portable, config=candidate.config))  # caches go by identity
         self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
 
     async def changes(self, entries: Iterable[Entry]) -> AsyncIterator[Change]:
@@ -78,11 +62,11 @@ class Replay:
                 self.not_replayable[error.message] += 1
                 continue
             self.replayed += 1
-            if kind := _kind_of_change(before, after):
-                yield Change(kind, entry, before, after)
+            if kinds := kinds_of_change(before, after):
+                yield Change(kinds[0], entry, before, after)
 
     def _follow_operator(self, body: JsonObject) -> None:
-        for ledger in self._ledgers.values():
+        for ledger in (it.ledger for it in self._hindsights.values()):
             if body["event"] == "cleared":
                 ledger.clear(body["scope"])
             elif body["event"] == "counters_reset":
@@ -90,12 +74,19 @@ class Replay:
 
     async def _compare(self, entry: Entry) -> tuple[Decision, Decision]:
         body, trial = entry.body, self._recorded.trial(entry)
-        cause = body.get("cause")
-        retraced = {it: _retrace(it, ledger, trial, ran=body["dispatched"]) for it, ledger in self._ledgers.items()}
+        cause, then, trial = (
+            body.get("cause"),
+            self._facts_of(body["policy"]),
+            replace(trial, capability=self._portable(trial.capability)),
+        )
+        trials = {
+            bench: replace(trial, history=it.history_for(trial, then, ran=body["dispatched"])[0])
+            for bench, it in self._hindsights.items()
+        }
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
         try:
-            after = await self._judge(self._candidate, trial, body["policy"], retraced)
+            after = await _judge(self._candidate, trials[self._candidate], then, is_a_step="plan" in body)
         except NotReplayableError:
             self.in_doubt += (
                 body["decision"] != Effect.ALLOW and self._candidate.pack.digest != self._baseline.pack.digest
@@ -108,73 +99,33 @@ class Replay:
             and "redact" not in body
         ):
             return Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause), after
-        return await self._judge(self._baseline, trial, body["policy"], retraced), after
+        return await _judge(self._baseline, trials[self._baseline], then, is_a_step="plan" in body), after
 
-    async def _judge(self, bench: Bench, trial: Trial, recorded_by: str, retraced: dict[Bench, History]) -> Decision:
-        facts, then, seen = bench.pack.facts, self._facts_of(recorded_by), trial.history
-        if facts.path_arguments != then.path_arguments and (
-            bench.pack.profile_of(trial.capability).path_arguments != then.profile_of(trial.capability).path_arguments
-        ):
-            raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
-        trial = replace(trial, capability=portable(trial.capability, bench.config))
-        shell = bench.pack.profile_of(trial.capability).shell_arguments
-        if shell and shell == then.profile_of(trial.capability).shell_arguments:  # else its files come from the text
-            trial = replace(trial, observed={"changed": [], **trial.observed})
-        if again := retraced.get(bench):
-            is_tagged_alike = facts.tags == then.tags
-            is_counted_alike = facts.counters == then.counters and (is_tagged_alike or not facts.counts_by_tag)
-            tags = seen.tags if seen.tags is not None and is_tagged_alike else again.tags
-            counters = seen.counters if seen.counters is not None and is_counted_alike else again.counters
-            trial = replace(trial, history=History(tags, counters, seen.sightings))
-        decision, subject = await bench.judge(trial)
-        if decision.cause is Cause.ENGINE_DOWN:
-            raise ForesignError(decision.reason)
-        if subject and subject.observed.get("branch") == UNKNOWN and "branch" not in trial.observed:
-            raise NotReplayableError("a rule reads its git branch, which was not looked up then")
-        if (
-            subject
-            and subject.needs & FROM_SIGHTINGS
-            and seen.sightings is None
-            and not all(it.is_listed(facts.destinations.listed) for it in subject.once(destinations_of))
-        ):
-            raise NotReplayableError("a rule reads where its destinations came from, which was not tracked then")
+
+async def _judge(bench: Bench, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
+    profile = bench.pack.profile_of(trial.capability)
+    if bench.pack.facts.path_arguments != then.path_arguments and (
+        profile.path_arguments != then.profile_of(trial.capability).path_arguments
+    ):
+        raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
+    if profile.shell_arguments and profile.shell_arguments == then.profile_of(trial.capability).shell_arguments:
+        trial = replace(trial, observed={"changed": [], **trial.observed})  # else its files come from the text
+    decision, subject = await bench.judge(trial)
+    if decision.cause is Cause.ENGINE_DOWN:
+        raise ForesignError(decision.reason)
+    if not subject:
         return decision
-
-
-def _retrace(bench: Bench, ledger: ScratchLedger, trial: Trial, *, ran: bool) -> History:
-    """The history that the call would have seen. It follows the calls that really ran, as those had their effect."""
-    facts, profile, ledger.now = bench.pack.facts, bench.pack.profile_of(trial.capability), trial.now
-    subject = Subject(trial.call, trial.capability, facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS)
-    subject.footprint = Footprint(profile.tags)
-    with suppress(ArgumentError):
-        subject.footprint = footprint_of(subject)
-    history, caller = rules.recall(ledger, subject, trial.now), subject.call.caller
-    if ran:
-        expires = rules.expiry_of(caller, trial.now, bench.config.history.expires)
-        rules.add(ledger, caller, subject.footprint, facts.counters, expires)
-    return history
-
-
-def _kind_of_change(before: Decision, after: Decision) -> str | None:
-    if before.effect is not after.effect:
-        if after.effect is Effect.REQUIRE_APPROVAL:
-            return "newly_approvable" if before.effect is Effect.DENY else "newly_held"
-        return "newly_allowed" if after.effect is Effect.ALLOW else "newly_denied"
-    if not _covers(after.requirements, before.requirements):
-        return "easier_approval"
-    if before.masked_classes - after.masked_classes:
-        return "less_masked"
-    if not _covers(before.requirements, after.requirements):
-        return "harder_approval"
-    return "more_masked" if after.masked_classes - before.masked_classes else None
-
-
-def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
-    """Whether these ask for at least as much as those. Any person outweighs the caller's word."""
-
-    def is_as_strict(this: Requirement, that: Requirement) -> bool:
-        is_by_same_people = that.approvers == this.approvers and this.owner_may_approve <= that.owner_may_approve
-        return (is_by_same_people or that.approvers == CALLER) and this.quorum >= that.quorum
-
-    longest = [min((it.grant for it in each), default=0) for each in (these, those)]
-    return longest[0] <= longest[1] and all(any(is_as_strict(this, that) for this in these) for that in those)
+    guessed = subject.observed.keys() - trial.observed.keys()
+    if "branch" in guessed and subject.observed["branch"] == UNKNOWN:
+        raise NotReplayableError("a rule reads its git branch, which was not looked up then")
+    if "planned" in guessed and is_a_step:
+        raise NotReplayableError("a rule reads what its plan had fixed, which was not worked out then")
+    if "project" in guessed:
+        inside_and_out = [
+            await bench.judge(replace(trial, observed={**trial.observed, "project": it})) for it in ([""], [])
+        ]
+        if any(kinds_of_change(decision, it) for it, _ in inside_and_out):
+            raise NotReplayableError("it matters whether its paths lay in its project, which was not looked up then")
+    if lacks_sightings(subject, trial.history):
+        raise NotReplayableError(UNTRACKED)
+    return decision

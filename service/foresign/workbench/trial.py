@@ -10,6 +10,7 @@ from foresign.capabilities.schema import Schema, fitted, other_reading
 from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
 from foresign.gate.own_files import OwnFiles
+from foresign.gate.redaction import as_enforceable
 from foresign.history.rules import history_of
 from foresign.model.call import Call
 from foresign.model.capability import Capability
@@ -35,9 +36,15 @@ class Trial:
     observed: Mapping[str, Any] = field(default_factory=dict)
     """What the machine showed, such as where its paths led. What is left out is looked up here."""
     scope: str = ""
+    assumed_facts: Mapping[str, Any] = field(default_factory=dict)
+    """They replace those that are worked out. None takes one away."""
+    live: Call | None = None
+    """The call as it came to the gate, with what its enforcer and its plan said."""
 
     @property
     def call(self) -> Call:
+        if self.live:
+            return replace(self.live, arguments=self.arguments)
         return Call(Caller(self.principal, self.scope, "workbench"), self.capability.name, self.arguments, id="")
 
 
@@ -59,7 +66,11 @@ class Bench:
                 return refusal, subject
         except ArgumentError as error:
             return Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)), None
-        return await decide(self.pack, situation_of(subject, _as_given(subject, trial.history))), subject
+        situation = situation_of(subject, _as_given(subject, trial.history))
+        if trial.assumed_facts:
+            facts = {name: it for name, it in {**situation.facts, **trial.assumed_facts}.items() if it is not None}
+            situation = replace(situation, facts=facts)
+        return as_enforceable(await decide(self.pack, situation), subject.call), subject
 
     async def subject_of(self, trial: Trial) -> Subject:
         subject = await self.pack.subject_of(trial.call, trial.capability, trial.now)

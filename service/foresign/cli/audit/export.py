@@ -1,5 +1,6 @@
 """foresign audit export and prove"""
 
+import gc
 import json
 import signal
 import threading
@@ -71,6 +72,7 @@ def export(
                 check_output(written, config)
             following.follow(log, order, file, cursor, _stop_on_signal())
             return
+        gc.set_threshold(20_000)  # a page of records would otherwise be searched for cycles many times over
         with writing_to(output, config) as stream, progress("Exporting") as advance:
             exporting.export(log, order, stream, advance)
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from foresign.errors import ForesignError
+
 if TYPE_CHECKING:
     from foresign.evidence.search import Search
     from foresign.store.log import Log
@@ -27,9 +29,11 @@ StatusOption = Annotated[
 
 
 def search_from(context: typer.Context, log: "Log") -> "Search":
-    from foresign.evidence.search import FILTERS, Search
+    from foresign.evidence.search import FILTERS, IN_CONTENT, Search
 
     typed = {name: context.params.get(name) for name in FILTERS}
+    for name in (name for name, text in typed.items() if name in IN_CONTENT and text is not None and not text.strip()):
+        raise ForesignError(f"{name}: it is blank, and would match every call")
     if (path := typed["path"]) and path.partition("/")[0] in ("~", ".", ".."):
         typed["path"] = os.path.abspath(os.path.expanduser(path))
     return Search.parse(log.clock(), **typed)

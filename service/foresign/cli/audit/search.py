@@ -104,7 +104,7 @@ def timeline(
         (it.record, when(it.time), it.capability, it.in_words, ", ".join(it.read), it.why, it.what)
         for it in found.moments
     )
-    print_table(("#", "BEGAN (UTC)", "CAPABILITY", "STATUS", "READ", "WHY", "ARGUMENTS"), rows)
+    print_table(("#", "TIME (UTC)", "CAPABILITY", "STATUS", "READ", "WHY", "ARGUMENTS"), rows)
 
 
 def reindex(config_file: ConfigOption = DEFAULT_CONFIG) -> None:

@@ -14,6 +14,7 @@ from foresign.cli.common import (
     print_json,
     run,
     say,
+    warn,
 )
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for
 from foresign.errors import FileError
@@ -21,6 +22,8 @@ from foresign.model.text import plural, visible
 
 if TYPE_CHECKING:
     from foresign.config import Config
+    from foresign.policy.source import PackSource
+    from foresign.workbench.catalogue import Catalogue
     from foresign.workbench.check.findings import Finding
 
 
@@ -31,7 +34,7 @@ def check(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Find syntax errors, misspelt names and wrong types, against the tools' real schemas."""
+    """Find syntax errors, misspelt names, wrong types and rules with no effect, against the tools' real schemas."""
     findings = run(_findings(settings(config_file, pack), catalogue))
     errors = sum(finding.severity == "error" for finding in findings)
     failed = bool(findings if strict else errors)
@@ -54,7 +57,25 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
         return [Finding.of(error)]
     tools = await tools_for(config, catalogue)
     tools.require_all()
-    return await check(source, tools, config.policy)
+    findings = await check(source, tools, config.policy)
+    if source.ending_in(".cedar") and not any(it.severity == "error" for it in findings):
+        findings += _idle_rules(source, tools.with_those_in(source.files.values()))
+    return findings
+
+
+def _idle_rules(source: "PackSource", tools: "Catalogue") -> list["Finding"]:
+    from foresign.workbench import proofs
+
+    if not proofs.is_installed():
+        warn(f"Rules that have no effect were not looked for. That needs {proofs.INSTALL}")
+        return []
+    from foresign.workbench.proofs.lints import idle_rules
+
+    try:
+        return list(idle_rules(source, tools.most_telling_first()))
+    except TimeoutError:
+        warn("Rules that have no effect may have been missed, as the solver ran out of time.")
+        return []
 
 
 def catalogue(

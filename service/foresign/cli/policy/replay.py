@@ -1,7 +1,5 @@
 """foresign policy replay"""
 
-import json
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +21,7 @@ from foresign.cli.common import (
     run,
     say,
 )
-from foresign.cli.policy.setting import bench_for, settings
+from foresign.cli.policy.setting import bench_for, print_changed, settings
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import plural, to_json
 
@@ -71,7 +69,7 @@ def replay(
     """Judge recorded calls again under another pack, and show what would change from the pack in force."""
     from foresign.store.log import open_log
     from foresign.store.selection import Selection
-    from foresign.workbench.replay import KINDS, LOOSENINGS
+    from foresign.workbench.changes import KINDS, LOOSENINGS
 
     config = settings(config_file)
     with open_log(config) as log, log.database.reading() as connection, ExitStack() as files:
@@ -128,13 +126,11 @@ async def _replay(
 
 def _print_json(done: "Replay", report: Report, loosened: int) -> None:
     totals = {"replayed": done.replayed, "loosened": loosened, "not_replayable": done.not_replayable}
-    sys.stdout.write(json.dumps(totals)[:-1] + ', "changed": [\n')
-    sys.stdout.writelines("," * (number > 0) + line for number, line in enumerate(report.entries()))
-    sys.stdout.write("]}\n")
+    print_changed(totals, report.entries())
 
 
 def _print_text(done: "Replay", report: Report) -> None:
-    from foresign.workbench.replay import KINDS
+    from foresign.workbench.changes import KINDS
 
     for kind, groups in report.groups.items():
         if groups:
@@ -143,6 +139,11 @@ def _print_text(done: "Replay", report: Report) -> None:
             print_table(("CAPABILITY", "RULE BEFORE", "RULE AFTER", "CALLS", "FIRST RECORD"), rows)
             say()
     changed = sum(groups.total() for groups in report.groups.values())
-    say(f"Replayed {plural(done.replayed, 'call')}: {f'{changed:,}' if changed else 'nothing'} would change.")
+    skipped = done.not_replayable.total()
+    if not skipped:
+        say(f"Replayed {plural(done.replayed, 'call')}: {f'{changed:,}' if changed else 'nothing'} would change.")
+    else:
+        among = f" Of those, {f'{changed:,}' if changed else 'none'} would change." * bool(done.replayed)
+        say(f"Replayed {done.replayed:,} of {plural(done.replayed + skipped, 'call')}.{among}")
     for reason, calls in done.not_replayable.most_common():
         say(f"Not replayable, {plural(calls, 'call')}: {reason}.")

@@ -1,6 +1,8 @@
 """What the policy commands work with: a configuration, a pack and the tools."""
 
-from collections.abc import AsyncIterator, Collection
+import json
+import sys
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG
+from foresign.model.text import JsonObject
 
 if TYPE_CHECKING:
     from foresign.config import Config
@@ -64,3 +67,10 @@ async def bench_for(source: "PackSource", config: "Config") -> AsyncIterator["Be
         yield Bench(pack, config)
     finally:
         await pack.close()
+
+
+def print_changed(totals: JsonObject, lines: Iterable[str]) -> None:
+    """One JSON object, whose `changed` may be too long to hold."""
+    sys.stdout.write(json.dumps(totals)[:-1] + ', "changed": [\n')
+    sys.stdout.writelines("," * (number > 0) + line for number, line in enumerate(lines))
+    sys.stdout.write("]}\n")

@@ -1,0 +1,92 @@
+"""foresign policy compare"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, run, say
+from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.text import JsonObject, plural, to_json
+
+if TYPE_CHECKING:
+    from foresign.config import Config
+
+VERDICTS = {
+    "equivalent": "Equivalent: the rules decide every call as before.",
+    "tighter": "Tighter: no call gets through more easily, and some less so.",
+    "looser": "Looser: some calls get through more easily, and none less so.",
+    "mixed": "Mixed: some calls get through more easily, and some less so.",
+    "undecided": "Undecided: nothing is proved, because",
+}
+NAMED = 5
+
+
+def compare(
+    candidate: Annotated[Path, typer.Option(metavar="DIR", help="The pack to try.")],
+    pack: PackOption = None,
+    catalogue: CatalogueOption = None,
+    strict: Annotated[
+        bool, typer.Option("--fail-on-loosening", help="Exit with 1 unless it is proved equivalent or tighter.")
+    ] = False,
+    as_cases: Annotated[
+        bool, typer.Option("--as-cases", help="Print the examples as cases for the candidate.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="After this long it is undecided.")] = "60s",
+    config_file: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Prove what another pack would change, over every call that the tools' schemas allow."""
+    from foresign.workbench import proofs
+    from foresign.workbench.cases import as_yaml
+
+    if not proofs.is_installed():
+        raise ForesignError("comparing packs needs the `proofs` extra", advice=f"run {proofs.INSTALL}")
+    found = run(_compare(settings(config_file, pack), candidate, catalogue, duration(timeout, "--timeout")))
+    if as_json:
+        print_json(found)
+    elif as_cases:
+        print(as_yaml(it["case"] for it in found["examples"] if it["case"]), end="")
+    else:
+        _print_text(found)
+    if strict and found["verdict"] not in ("equivalent", "tighter"):
+        raise CheckFailedError(f"the comparison is {found['verdict']}")
+
+
+async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
+    from foresign.policy.source import read_source
+    from foresign.workbench.catalogue import portable
+    from foresign.workbench.proofs.compare import Comparer, Comparison
+
+    sources = read_source(config.policy.dir), read_source(candidate)
+    if in_rego := [it.folder for it in sources if it.ending_in(".rego")]:
+        cause = f"{in_rego[0]} has Rego, which the solver cannot read: use `policy replay` or a shadow pack"
+        return Comparison(obstacles=[cause]).as_json()
+    tools = await tools_for(config, catalogue)
+    tools.require_all()
+    tools = tools.with_those_in(text for it in sources for text in it.files.values())
+    capabilities = [portable(it, config) for it in tools.most_telling_first()]
+    async with bench_for(sources[0], config) as before, bench_for(sources[1], config) as after:
+        found = await Comparer(before, after, seconds).compare(capabilities)
+    return {**found.as_json(), "capabilities": len(capabilities)}
+
+
+def _print_text(found: JsonObject) -> None:
+    from foresign.workbench.changes import KINDS
+
+    say("\n".join([VERDICTS[found["verdict"]], *(f"  - {cause}" for cause in found["causes"])]))
+    for example in found["examples"]:
+        given = {name: example[name] for name in ("groups", "claims", "history")}
+        given |= {name: (example["case"] or {}).get(name) for name in ("branch", "planned")}
+        notes = "".join(f", {name} {to_json(it)}" for name, it in given.items() if it)
+        say(f"\n{KINDS[example['kind']]}\n  {example['capability']} {to_json(example['arguments'])}")
+        say(f"  by {to_json(example['principal'])} at {example['time'][:19]}Z{notes}")
+        say(f"  before  {example['before_terms']}\n  after   {example['after_terms']}")
+        if example["assumed_facts"]:
+            say(f"  It rests on facts that no arguments were found to give: {to_json(example['assumed_facts'])}")
+        if others := [it for it in example["may_affect"] if it != example["capability"]]:
+            more = f" and {plural(len(others) - NAMED, 'other')}" if others[NAMED:] else ""
+            say(f"  It may also affect {', '.join(others[:NAMED])}{more}.")
+    if "capabilities" in found:
+        say(f"\nThis covers the {found['capabilities']:,} capabilities in the catalogue, and no others.")

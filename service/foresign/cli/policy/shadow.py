@@ -1,0 +1,54 @@
+"""foresign policy shadow"""
+
+from typing import TYPE_CHECKING
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say
+from foresign.cli.policy.setting import print_changed, settings
+from foresign.errors import ForesignError
+from foresign.model.text import plural, to_json
+
+if TYPE_CHECKING:
+    from foresign.store.shadows import Group
+    from foresign.store.tables import ShadowPack
+
+
+def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """Show the live calls that the pack in policy.shadow_dir would have decided differently."""
+    from foresign.store import shadows
+    from foresign.store.log import open_log
+    from foresign.workbench.changes import KINDS
+
+    config = settings(config_file)
+    with open_log(config) as log, log.database.reading() as connection:
+        if not (pack := shadows.latest(connection)):
+            advice = "start `foresign serve` again" if config.policy.shadow_dir else "set policy.shadow_dir"
+            raise ForesignError("no server has loaded a shadow pack", advice=advice)
+        if as_json:
+            totals = {"shadow": pack.digest, "since": pack.first_loaded}
+            totals |= pack.model_dump(include={"problem", "judged", "retraced", "skipped"})
+            print_changed(
+                totals, (to_json(it) + "\n" for kind in KINDS for it in shadows.changes(connection, pack.digest, kind))
+            )
+        else:
+            _print_text(pack, shadows.groups(connection, pack.digest))
+
+
+def _print_text(pack: "ShadowPack", groups: list["Group"]) -> None:
+    from foresign.workbench.changes import KINDS
+
+    for kind, title in KINDS.items():
+        if alike := [it for it in groups if it.kind == kind]:
+            say(f"{title}: {plural(sum(it.calls for it in alike), 'call')}")
+            rows = [(it.capability, it.before, it.after, f"{it.calls:,}", it.latest) for it in alike]
+            print_table(("CAPABILITY", "IN FORCE", "SHADOW", "CALLS", "LATEST RECORD"), rows)
+            say()
+    if pack.problem:
+        say(f"The shadow pack cannot be loaded: {pack.problem}")
+    else:
+        differing = f" It differed on {sum(it.calls for it in groups):,} of those." * bool(pack.judged)
+        judged = f"{plural(pack.judged, 'call')} since {pack.first_loaded[:19]}Z"
+        say(f"The shadow pack {pack.digest[7:19]} has judged {judged}.{differing}")
+    if pack.retraced:
+        say(f"For {plural(pack.retraced, 'call')}, its history held only what one process had seen since loading it.")
+    for reason, calls in sorted(pack.skipped.items(), key=lambda it: -it[1]):
+        say(f"Skipped, {plural(calls, 'call')}: {reason}.")

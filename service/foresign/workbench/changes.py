@@ -1,0 +1,74 @@
+"""The ways in which one decision can differ from another. Replay, the shadow pack and proofs all speak in these."""
+
+from foresign.model.decision import CALLER, Decision, Effect, Requirement
+from foresign.model.text import JsonObject
+from foresign.model.times import in_words
+
+KINDS = {
+    "newly_allowed": "Newly allowed",
+    "newly_approvable": "Denied before, and now open to approval",
+    "easier_approval": "Approval is easier",
+    "less_masked": "Less is masked",
+    "more_masked": "More is masked",
+    "harder_approval": "Approval is harder",
+    "newly_held": "Newly held",
+    "newly_denied": "Newly denied",
+}
+LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval", "less_masked")
+
+
+def kinds_of_change(before: Decision, after: Decision) -> list[str]:
+    """Loosenings first. One call can be held more strictly and yet be masked less."""
+    effects = before.effect, after.effect
+    both_held, both_may_run = set(effects) == {Effect.REQUIRE_APPROVAL}, Effect.DENY not in effects
+    found = {
+        "newly_allowed": after.effect is Effect.ALLOW and before.effect is not Effect.ALLOW,
+        "newly_approvable": effects == (Effect.DENY, Effect.REQUIRE_APPROVAL),
+        "easier_approval": both_held and not _covers(after.requirements, before.requirements),
+        "less_masked": both_may_run and before.masked_classes - after.masked_classes,
+        "more_masked": both_may_run and after.masked_classes - before.masked_classes,
+        "harder_approval": both_held and not _covers(before.requirements, after.requirements),
+        "newly_held": effects == (Effect.ALLOW, Effect.REQUIRE_APPROVAL),
+        "newly_denied": after.effect is Effect.DENY and before.effect is not Effect.DENY,
+    }
+    return [kind for kind in KINDS if found[kind]]
+
+
+def is_as_strict(this: Requirement, that: Requirement) -> bool:
+    """In who must agree. Any person outweighs the caller's word."""
+    if this.approvers != that.approvers:
+        return that.approvers == CALLER
+    return this.quorum >= that.quorum and this.owner_may_approve <= that.owner_may_approve
+
+
+def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
+    """Whether these ask for at least as much as those. A grant lasts as long as the strictest rule allows."""
+    return all(
+        any(is_as_strict(this, that) for this in these) and any(this.grant <= that.grant for this in these)
+        for that in those
+    )
+
+
+def in_terms(decision: Decision) -> str:
+    people = dict.fromkeys(
+        ("the caller" if it.approvers == CALLER else f"{it.quorum} of {it.approvers}")
+        + " or the owner" * it.owner_may_approve
+        for it in decision.requirements
+    )
+    grant = min((it.grant for it in decision.requirements), default=0)
+    parts = [
+        f"hold for {' and '.join(people)}" if people else decision.effect.value,
+        grant and f"may be granted for {in_words(grant)}",
+        decision.redactions and f"masking {', '.join(sorted(decision.masked_classes))}",
+    ]
+    why = ", ".join(decision.rules or decision.failed_rules)
+    cause = decision.cause.replace("_", " ") if decision.cause else ""
+    return f"{', '.join(str(it) for it in parts if it)} ({': '.join(filter(None, [cause, why]))})"
+
+
+def as_json(before: Decision, after: Decision) -> JsonObject:
+    return {
+        f"{side}{suffix}": value
+        for side, it in {"before": before, "after": after}.items()
+        for suffix, value in {"": it.effect.value, "_rules": list(it.rules), "_terms": in_terms(it)}.items()
+    }

@@ -1,0 +1,60 @@
+"""The history that a call would have had under a pack other than the one that decided it."""
+
+from contextlib import suppress
+
+from foresign.errors import ArgumentError
+from foresign.history import rules
+from foresign.history.scratch import ScratchLedger
+from foresign.model.history import Footprint, History
+from foresign.policy.fact import Subject
+from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
+from foresign.policy.facts.destinations import destinations_of
+from foresign.policy.facts_file import FactsFile
+from foresign.workbench.trial import Bench, Trial
+
+UNTRACKED = "a rule reads where its destinations came from, which the pack that decided it did not track"
+
+
+class Hindsight:
+    """It must be shown the calls in order. It follows those that really ran, as those had their effect."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.ledger = ScratchLedger()
+
+    def history_for(self, trial: Trial, then: FactsFile, *, ran: bool) -> tuple[History, frozenset[str]]:
+        """What the call was seen to have, as far as it fits this pack. With it, the parts that were worked out."""
+        facts, seen = self.bench.pack.facts, trial.history
+        if not self.bench.pack.may_need & FROM_HISTORY:
+            return seen, frozenset()
+        again, is_tagged_alike = self._retrace(trial, ran=ran), facts.tags == then.tags
+        is_counted_alike = facts.counters == then.counters and (is_tagged_alike or not facts.counts_by_tag)
+        fits = {
+            "tags": seen.tags is not None and is_tagged_alike,
+            "counters": seen.counters is not None and is_counted_alike,
+        }
+        history = History(
+            (seen if fits["tags"] else again).tags, (seen if fits["counters"] else again).counters, seen.sightings
+        )
+        return history, frozenset(part for part in fits if not fits[part])
+
+    def _retrace(self, trial: Trial, *, ran: bool) -> History:
+        pack, self.ledger.now = self.bench.pack, trial.now
+        profile = pack.profile_of(trial.capability)
+        subject = Subject(trial.call, trial.capability, pack.facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS)
+        subject.footprint = Footprint(profile.tags)
+        with suppress(ArgumentError):
+            subject.footprint = footprint_of(subject)
+        history, caller = rules.recall(self.ledger, subject, trial.now), subject.call.caller
+        if ran:
+            expires = rules.expiry_of(caller, trial.now, self.bench.config.history.expires)
+            rules.add(self.ledger, caller, subject.footprint, pack.facts.counters, expires)
+        return history
+
+
+def lacks_sightings(subject: Subject, seen: History) -> bool:
+    """They come from results, so nothing can work them out afterwards."""
+    needs = subject.needs if subject.call.as_planned is not None else subject.needs - {"planned"}
+    if seen.sightings is not None or not needs & FROM_SIGHTINGS:
+        return False
+    return not all(it.is_listed(subject.facts_file.destinations.listed) for it in subject.once(destinations_of))

@@ -1,0 +1,137 @@
+"""What a candidate pack changes, over every call that the catalogue's schemas allow."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from foresign.model.capability import Capability
+from foresign.model.text import JsonObject
+from foresign.policy.cedar.engine import CedarEngine
+from foresign.policy.cedar.parser import CedarRule
+from foresign.policy.facts import FROM_SIGHTINGS
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.pack import Pack
+from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.proofs.examples import Example, confirmed
+from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
+from foresign.workbench.proofs.outcome import Outcome, changes_between
+from foresign.workbench.proofs.world import World
+from foresign.workbench.trial import Bench
+
+MAX_TRIES = 12
+"""For a better example of a kind that has one."""
+
+
+@dataclass
+class Comparison:
+    examples: dict[str, Example] = field(default_factory=dict)
+    affected: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By kind, the capabilities for which the solver could not rule it out."""
+    obstacles: list[str] = field(default_factory=list)
+    """What stands in the way of any proof."""
+    doubts: dict[bool, str] = field(default_factory=dict)
+    """Changes that no rule makes, by whether they loosen."""
+
+    @property
+    def causes(self) -> list[str]:
+        """Why it is undecided, if it is. A kind with no example matters unless another shows the same direction."""
+        shown = {kind in LOOSENINGS for kind in self.examples}
+        unconfirmed = [
+            f"{KINDS[kind].lower()}, for {names[0]}: it cannot be ruled out, though no call was found that shows it"
+            for kind, names in self.affected.items()
+            if (kind in LOOSENINGS) not in shown
+        ]
+        doubts = [doubt for loosens, doubt in self.doubts.items() if loosens not in shown]
+        return [*dict.fromkeys(self.obstacles), *doubts, *unconfirmed]
+
+    @property
+    def verdict(self) -> str:
+        if self.causes:
+            return "undecided"
+        directions = {"looser" if kind in LOOSENINGS else "tighter" for kind in self.examples}
+        return "mixed" if len(directions) > 1 else next(iter(directions), "equivalent")
+
+    def as_json(self) -> JsonObject:
+        examples = [
+            {**it.as_json(), "may_affect": self.affected[kind]} for kind in KINDS if (it := self.examples.get(kind))
+        ]
+        return {"verdict": self.verdict, "causes": self.causes, "examples": examples}
+
+
+class Comparer:
+    def __init__(self, before: Bench, after: Bench, seconds: float) -> None:
+        self._before, self._after = before, after
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._found = Comparison()
+        self._answers: dict[tuple[Term, ...], list[str]] = {}
+        self._tries: dict[str, int] = defaultdict(int)
+
+    async def compare(self, capabilities: list[Capability]) -> Comparison:
+        self._found.obstacles += _unmodelled(self._before.pack, self._after.pack, capabilities)
+        for capability in capabilities:
+            try:
+                await self._compare_on(capability)
+            except TimeoutError:
+                self._found.obstacles.append(f"the solver gave no answer in time for {capability.name}")
+                if time.monotonic() > self._deadline:
+                    self._found.obstacles[-1] = f"the limit of {self._seconds:g} s ran out at {capability.name}"
+                    break
+        return self._found
+
+    async def _compare_on(self, capability: Capability) -> None:
+        world = World(capability, self._after.pack.facts)
+        before, after = (Outcome(world, _rules_of(it.pack), it.pack.facts) for it in (self._before, self._after))
+        was_read, is_read = ("read" in it.pack.tags_of(capability) for it in (self._before, self._after))
+        if was_read != is_read:
+            self._found.doubts[is_read] = (
+                f"{capability.name} {'gains' if is_read else 'loses'} the tag `read`,"
+                " which lets it name a folder above Foresign's own files"
+            )
+        untranslated = before.untranslated | after.untranslated
+        for key in before.untranslated.keys() ^ after.untranslated.keys():
+            self._found.obstacles.append(untranslated[key])
+        changes, is_possible = changes_between(before, after), world.is_possible()
+        for kind in self._kinds_among(changes, is_possible):
+            self._found.affected[kind].append(capability.name)
+            best = self._found.examples.get(kind)
+            if best and (not best.oddness or self._tries[kind] >= MAX_TRIES):
+                continue
+            self._tries[kind] += bool(best)
+            wishes = [not_(any_of(before.fails, after.fails)), *world.wishes()]
+            if model := solve(all_of(is_possible, changes[kind]), self._deadline, wishes):
+                trial, facts = world.trial(model, capability), world.parts["facts"].as_json(model)
+                example = await confirmed(kind, trial, facts, self._before, self._after)
+                if example and (not best or example.oddness < best.oddness):
+                    self._found.examples[kind] = example
+
+    def _kinds_among(self, changes: dict[str, Term], is_possible: Term) -> list[str]:
+        question = all_of(is_possible, any_of(*changes.values()))
+        key = (question, *changes.values())
+        if key not in self._answers:
+            found: list[str] = []
+            while model := solve(question, self._deadline):
+                found += [kind for kind, it in changes.items() if kind not in found and model[it]]
+                question = all_of(is_possible, any_of(*(it for kind, it in changes.items() if kind not in found)))
+            self._answers[key] = found
+        return self._answers[key]
+
+
+def _rules_of(pack: Pack) -> list[CedarRule]:
+    return [rule for engine in pack.engines if isinstance(engine, CedarEngine) for rule in engine.parsed]
+
+
+def _unmodelled(before: Pack, after: Pack, capabilities: list[Capability]) -> Iterator[str]:
+    """The proof takes a call to have the same facts and history under both packs."""
+    for section in FactsFile.model_fields.keys() - {"tags", "data"}:
+        if getattr(before.facts, section) != getattr(after.facts, section):
+            yield f"[{section}] in facts.toml has changed, and with it the facts that a call has"
+    reads_history = (before.may_need | after.may_need) & {"tags", *FROM_SIGHTINGS}
+    for capability in capabilities:
+        then, now = before.profile_of(capability), after.profile_of(capability)
+        if then.tags == now.tags:
+            continue
+        if reads_history:
+            yield "[tags] in facts.toml has changed, and with it the history that rules read"
+        elif replace(then, tags=now.tags, trusted_output=now.trusted_output) != now:
+            yield f"the tags of {capability.name} have changed, and with them how its arguments are read or counted"

@@ -1,0 +1,77 @@
+"""`decide`, and the kinds of change, over formulas."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from foresign.model.decision import Effect, Requirement
+from foresign.model.text import digest_of
+from foresign.policy.cedar.parser import CedarRule
+from foresign.policy.facts_file import FactsFile
+from foresign.workbench.changes import is_as_strict
+from foresign.workbench.proofs import UnsupportedError, logic
+from foresign.workbench.proofs.logic import Term, all_of, any_of, implies, not_
+from foresign.workbench.proofs.translate import Translated, Translator
+from foresign.workbench.proofs.world import World
+
+
+class Outcome:
+    def __init__(self, world: World, rules: Iterable[CedarRule], facts_file: FactsFile) -> None:
+        self.rules: dict[CedarRule, Translated] = {}
+        self.untranslated: dict[str, str] = {}
+        """Why, by a digest of all that the rule's answer rests on besides the call."""
+        translator = Translator(world, facts_file)
+        tags = sorted(facts_file.tags_of(world.capability)) if world.capability else None
+        actions = {world.action, *(f"tag:{it}" for it in tags or ())}
+        for rule in (it for it in rules if tags is None or it.actions is None or actions.intersection(it.actions)):
+            try:
+                self.rules[rule] = translator.rule(rule.tree)
+            except UnsupportedError as error:
+                # Whatever it says, it says the same in both packs if it is the same there.
+                logic_of = {name: it for name, it in rule.tree.items() if name not in ("annotations", "effect")}
+                key = digest_of([logic_of, tags, "data" in rule.context_parts and facts_file.data])
+                self.rules[rule] = Translated(*(logic.variable(f"{key} {it}", logic.BOOL) for it in Translated._fields))
+                self.untranslated[key] = f"rule {rule.match.id} uses {error.message}, which has no translation"
+
+        self.fails = any_of(*(it.fails for it in self.rules.values()))
+        self.denied = any_of(self.fails, self._any(Effect.DENY), not_(self._any(Effect.ALLOW)))
+        self.held = all_of(not_(self.denied), self._any(Effect.REQUIRE_APPROVAL))
+        self.allowed = all_of(not_(self.denied), not_(self._any(Effect.REQUIRE_APPROVAL)))
+        self.requires: dict[Requirement, Term] = defaultdict(bool)
+        self.masks: dict[str, Term] = defaultdict(bool)
+        for rule, (matches, _) in self.rules.items():
+            if rule.match.effect is Effect.REQUIRE_APPROVAL:
+                requirement = replace(rule.match.requirement, rule="")
+                self.requires[requirement] = any_of(self.requires[requirement], matches)
+            for name in rule.match.classes:
+                self.masks[name] = any_of(self.masks[name], matches)
+
+    def _any(self, effect: Effect) -> Term:
+        return any_of(*(it.matches for rule, it in self.rules.items() if rule.match.effect is effect))
+
+    def covers(self, other: "Outcome") -> Term:
+        def is_met(that: Requirement) -> Term:
+            by_people = any_of(*(when for this, when in self.requires.items() if is_as_strict(this, that)))
+            return all_of(
+                by_people, any_of(*(when for this, when in self.requires.items() if this.grant <= that.grant))
+            )
+
+        return all_of(*(implies(when, is_met(that)) for that, when in other.requires.items()))
+
+    def masks_more_than(self, other: "Outcome") -> Term:
+        return any_of(*(all_of(when, not_(other.masks.get(name, False))) for name, when in self.masks.items()))
+
+
+def changes_between(before: Outcome, after: Outcome) -> dict[str, Term]:
+    """As `changes.kinds_of_change` has them."""
+    both_held, both_may_run = all_of(before.held, after.held), all_of(not_(before.denied), not_(after.denied))
+    return {
+        "newly_allowed": all_of(not_(before.allowed), after.allowed),
+        "newly_approvable": all_of(before.denied, after.held),
+        "easier_approval": all_of(both_held, not_(after.covers(before))),
+        "less_masked": all_of(both_may_run, before.masks_more_than(after)),
+        "more_masked": all_of(both_may_run, after.masks_more_than(before)),
+        "harder_approval": all_of(both_held, not_(before.covers(after))),
+        "newly_held": all_of(before.allowed, after.held),
+        "newly_denied": all_of(not_(before.denied), after.denied),
+    }

@@ -1,0 +1,73 @@
+"""Plain values for the parts of an example that no rule reads. The real schema has the last word on them."""
+
+import math
+import random
+import re
+from collections.abc import Container
+from contextlib import suppress
+from typing import Any
+
+from rstr.xeger import Xeger
+
+from foresign.model.shape import Shape
+from foresign.model.text import JsonObject
+
+MAX_DEPTH = 8
+MAX_SIZE = 1000
+
+
+def choices_in(shape: Shape) -> list[Any]:
+    return [
+        it for schema in shape.schemas for it in ([schema["const"]] if "const" in schema else schema.get("enum", ()))
+    ]
+
+
+def value_for(shape: Shape, depth: int = 0) -> Any:
+    if choices := choices_in(shape):
+        return choices[0]
+    if "string" in shape.types or not (shape.types or shape.property_names):
+        return text_for(shape)
+    if shape.types & {"integer", "number"}:
+        return _number_for(shape)
+    if "boolean" in shape.types:
+        return False
+    if depth > MAX_DEPTH or "null" in shape.types:
+        return None
+    if "array" in shape.types:
+        return [value_for(shape.item(at), depth + 1) for at in range(min(int(_said(shape, "minItems", 0)), 10))]
+    return members_for(shape, (), depth + 1)
+
+
+def members_for(shape: Shape, besides: Container[str], depth: int = 0) -> JsonObject:
+    return {name: value_for(shape.member(name), depth) for name in sorted(shape.required) if name not in besides}
+
+
+def text_for(shape: Shape) -> str:
+    for choice in choices_in(shape):
+        if isinstance(choice, str):
+            return choice
+    plain = "x" * min(max(1, int(_said(shape, "minLength", 1))), MAX_SIZE)
+    with suppress(re.error, KeyError, ValueError):
+        if (pattern := _said(shape, "pattern", "")) and not re.search(r"\d{4}\}", pattern):
+            maker = Xeger(random.Random(0))  # noqa: S311
+            return min((maker.xeger(pattern) for _ in range(20)), key=lambda it: (len(it) < len(plain), len(it)))
+    return plain
+
+
+def beyond_cedar(shape: Shape) -> float:
+    """A number that is too fine for a decimal, or too large for a whole one."""
+    if shape.types & {"integer", "number"} == {"integer"}:
+        return -(2**64) if _said(shape, "maximum", None) is not None else 2**64
+    return _number_for(shape) + (-0.00001 if _number_for(shape) == _said(shape, "maximum", None) else 0.00001)
+
+
+def _number_for(shape: Shape) -> float:
+    low = max(_said(shape, "minimum", -math.inf), _said(shape, "exclusiveMinimum", -math.inf) + 1)
+    high = min(_said(shape, "maximum", math.inf), _said(shape, "exclusiveMaximum", math.inf) - 1)
+    number: float = min(max(low, _said(shape, "multipleOf", 1)), high)
+    return number
+
+
+def _said(shape: Shape, keyword: str, otherwise: Any) -> Any:
+    wanted = str if isinstance(otherwise, str) else int | float
+    return next((it[keyword] for it in shape.schemas if isinstance(it.get(keyword), wanted)), otherwise)

@@ -1,0 +1,151 @@
+"""Any call to one capability: by anyone, with any arguments that its schema allows, at any time, after any history."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from itertools import chain
+
+from foresign.capabilities.schema import Schema
+from foresign.model.capability import Capability
+from foresign.model.clock import system_clock
+from foresign.model.history import History
+from foresign.model.principal import Principal
+from foresign.model.shape import Shape
+from foresign.model.text import JsonObject
+from foresign.policy.fact import TEXT, WHOLE, list_of, one_of, record_of
+from foresign.policy.facts import ALL_FACTS
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.situation import WEEKDAYS, Situation
+from foresign.workbench.proofs import logic
+from foresign.workbench.proofs.logic import Model, Op, Term, all_of, apply, at_most, between, equal, implies
+from foresign.workbench.proofs.schemas import Schemas
+from foresign.workbench.proofs.unknowns import Unknown
+from foresign.workbench.proofs.values import SCALE, Kind, scalar
+from foresign.workbench.trial import Trial
+
+RECORD = frozenset({Kind.RECORD})
+CLOCK_FACE = {"hour": {**WHOLE, "minimum": 0, "maximum": 23}, "weekday": one_of("weekday", WEEKDAYS)}
+TIME = record_of("", {"iso": TEXT, "unix": WHOLE, **CLOCK_FACE, "local": record_of("", CLOCK_FACE)})
+LAST_SECOND = 253_402_000_000
+UNPACKED = {"array": Kind.SET, "object": Kind.RECORD, "null": Kind.NULL}
+
+
+class World:
+    """With no capability, it is a call to any tool that could be added."""
+
+    def __init__(self, capability: Capability | None, facts_file: FactsFile) -> None:
+        self.capability, self._facts_file = capability, facts_file
+        self.action: Term = capability.name if capability else logic.variable("action", logic.STRING)
+        self.server: Term = capability.server if capability else logic.variable("server", logic.STRING)
+        self.arguments = Unknown("input", capability.shape if capability else Shape({}), RECORD)
+        self.claims = Unknown("claims", Shape({}), RECORD)
+        counters = {
+            name: {"type": "number" if it.sum else "integer", "minimum": 0} for name, it in facts_file.counters.items()
+        }
+        self._schemas = {
+            "principal": record_of("", {"id": TEXT, "groups": list_of(TEXT)}),
+            "facts": self._facts_schema(),
+            "history": record_of("", {"tags": list_of(TEXT), "counters": record_of("", counters)}),
+            "time": TIME,
+        }
+        self.parts = {name: Unknown(name, Shape(it), RECORD, is_ours=True) for name, it in self._schemas.items()}
+        self.caller = self.parts["principal"].child("id").text
+        self.milliseconds = logic.variable("milliseconds", logic.INT)
+        self.reads_the_moment = False
+
+    def _facts_schema(self) -> JsonObject:
+        facts = {fact.name: fact.schema(self._facts_file) for fact in ALL_FACTS}
+        if self.capability and (profile := self._facts_file.profile_of(self.capability)):
+            declared = {"shell": profile.shell_arguments, "sql": profile.sql_arguments}
+            facts = {name: it for name, it in facts.items() if declared.get(name, True)}
+            return record_of("", facts, [it.name for it in ALL_FACTS if it.is_optional and it.name not in declared])
+        return record_of("", facts, [fact.name for fact in ALL_FACTS if fact.is_optional])
+
+    @cached_property
+    def _is_enforced(self) -> bool:
+        return self.capability is not None and Schema(self.capability.input_schema).is_as_written
+
+    def is_possible(self) -> Term:
+        """To be asked once the rules are translated, as it covers the places that they read."""
+        counted = list(self._counters())
+        return all_of(
+            *counted,
+            *(it.is_well_formed for it in self._unknowns()),
+            *(self.parts[name].fits(Schemas(schema), schema) for name, schema in self._schemas.items()),
+            self._fits_schema(in_any_reading=True),
+            *self._clock(),
+        )
+
+    def wishes(self) -> list[Term]:
+        ranked = sorted((it for unknown in self._unknowns() for it in unknown.wishes()), key=lambda it: it[0])
+        lately = between(int(system_clock().timestamp()) * 1000, self.milliseconds, LAST_SECOND * 1000)
+        return [self._fits_schema(in_any_reading=False), equal(self.caller, "agent"), *(it for _, it in ranked), lately]
+
+    def _unknowns(self) -> Iterator[Unknown]:
+        return chain.from_iterable(it.everywhere() for it in (self.arguments, self.claims, *self.parts.values()))
+
+    def _fits_schema(self, *, in_any_reading: bool) -> Term:
+        """Text that spells JSON is judged as that JSON too, which has not been checked against the schema."""
+        if not (self.capability and self._is_enforced):
+            return True
+        schemas = Schemas(root := self.capability.input_schema)
+        excused = {
+            name: {kind for word, kind in UNPACKED.items() if word in (member.shape.types or ("array", "object"))}
+            for name, member in self.arguments.members.items()
+            if in_any_reading
+            and all(schemas.may_spell_json(schemas.member(it, name)) for it in schemas.conjuncts(root))
+        }
+        return self.arguments.fits(schemas, root, excused)
+
+    def _counters(self) -> Iterator[Term]:
+        """A total includes this call, and a call whose amount cannot be counted is refused before any rule."""
+        totals = self.parts["history"].members.get("counters")
+        for name, counter in self._facts_file.profile_of(self.capability).counters.items() if self.capability else ():
+            total = totals.members.get(name) if totals else None
+            if total and not counter.sum:
+                yield at_most(1, total.amount)
+            elif counter.sum and "." not in counter.sum:
+                amount = self.arguments.child(counter.sum)
+                yield amount.is_a(Kind.LONG, Kind.DECIMAL, Kind.ENTITY)
+                for kind, scale in (Kind.LONG, SCALE), (Kind.DECIMAL, 1):
+                    yield implies(amount.is_a(kind), at_most(0, amount.amount))
+                    if total:
+                        is_included = at_most(apply(Op.MULT, amount.amount, scale), total.amount)
+                        is_exact = all_of(amount.is_a(kind), total.is_a(Kind.DECIMAL), at_most(total.amount, 10**15))
+                        yield implies(is_exact, is_included)
+
+    def _clock(self) -> Iterator[Term]:
+        time = self.parts["time"]
+        if "unix" in time.members or self.reads_the_moment:
+            seconds = time.child("unix").amount
+            yield all_of(
+                between(0, seconds, LAST_SECOND), equal(seconds, apply(Op.INTS_DIVISION, self.milliseconds, 1000))
+            )
+            hours = apply(Op.INTS_DIVISION, seconds, 3600)
+            yield "hour" not in time.members or equal(time.members["hour"].amount, apply(Op.INTS_MODULUS, hours, 24))
+        if "local" in time.members and self._facts_file.time.zone == "UTC":
+            for name, kind in {"hour": Kind.LONG, "weekday": Kind.STRING}.items():
+                if name in time.members.keys() & (local := time.members["local"]).members:
+                    yield equal(*(scalar(kind, it.member(name))[1] for it in (time, local)))
+
+    def trial(self, model: Model, capability: Capability) -> Trial:
+        caller, history = (self.parts[name].as_json(model) for name in ("principal", "history"))
+        principal = Principal(caller["id"], frozenset(caller.get("groups", ())), self.claims.as_json(model))
+        past = History(frozenset(history.get("tags", ())), history.get("counters"))
+        return Trial(principal, capability, self.arguments.as_json(model), self._moment(model, capability), past)
+
+    def _moment(self, model: Model, capability: Capability) -> datetime:
+        wanted = self.parts["time"].as_json(model)
+        if "unix" in wanted:
+            start = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=model[self.milliseconds])
+        else:
+            start = system_clock().replace(minute=0, second=0, microsecond=0)
+
+        def shows(face: JsonObject, wanted: JsonObject) -> bool:
+            return all(face[name] == wanted[name] for name in wanted.keys() & CLOCK_FACE)
+
+        for moment in (start + timedelta(minutes=30 * step) for step in range(48 * 7)):
+            face = Situation(Principal(""), capability, frozenset(), moment, zone=self._facts_file.zone).time
+            if shows(face, wanted) and shows(face["local"], wanted.get("local", {})):
+                return moment
+        return start

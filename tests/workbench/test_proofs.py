@@ -1,0 +1,207 @@
+"""foresign policy compare, and the rules that `policy check` proves to have no effect"""
+
+import shutil
+
+import pytest
+
+from tests.rig import tool
+from tests.workbench.generated_rules import check_all
+
+TOOLS = {
+    "bank": [
+        tool("pay", ["amount"], amount="integer", fee="number", memo="string", to={"enum": ["a", "b"]}),
+        tool("tip", ["amount"], amount={"type": "integer", "minimum": 1, "maximum": 20}),
+    ],
+    "files": [tool("read", ["path"], path="string"), tool("run", ["command"], command="string")],
+}
+PAY = 'principal, action == Action::"bank.pay", resource'
+ALL = "permit (principal, action, resource);\n"
+
+
+def pay(condition):
+    return f"permit ({PAY}) when {{ {condition} }};"
+
+
+def marked(annotations):
+    return f"{ALL} {annotations} forbid ({PAY});"
+
+
+def candidate(project, rules, facts=""):
+    (folder := project.root / "candidate").mkdir(exist_ok=True)
+    (folder / "rules.cedar").write_text(rules)
+    (folder / "facts.toml").write_text(facts or "#")
+    return folder
+
+
+def compare(project, folder, *options):
+    return project.cli("policy", "compare", "--candidate", folder, "--catalogue", project.catalogue(**TOOLS), *options)
+
+
+def between(project, before, after, facts="", facts_after=None, options=()):
+    project.policy(facts, cedar=before)
+    done = compare(project, candidate(project, after, facts_after or facts), "--json", "--fail-on-loosening", *options)
+    assert done.code == (done.json["verdict"] not in ("equivalent", "tighter")), done.err
+    return done.json
+
+
+async def test_the_translation_agrees_with_the_engine_on_random_rules_and_calls():
+    tally = await check_all(range(80))
+    assert min(tally[it] for it in ("allow", "policy_error", "require_approval", "newly_allowed", "newly_held")) > 5
+    assert tally["left open"] * 20 < tally["exact"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "kinds"),
+    [
+        (pay("context.input.amount <= 100"), pay("!(context.input.amount >= 101)"), "equivalent", []),
+        (pay("context.input.amount <= 100"), pay("context.input.amount < 100"), "tighter", ["newly_denied"]),
+        (pay("context.input.amount < 5"), pay("context.input.amount > 5"), "mixed", ["newly_allowed", "newly_denied"]),
+        # overflow, and a missing attribute, are errors
+        (pay("context.input.amount + 1 > 5"), pay("context.input.amount > 4"), "looser", ["newly_allowed"]),
+        (pay('context.input.memo == "" || true'), pay("true"), "looser", ["newly_allowed"]),
+        (pay('context.input.memo like "a*b"'), pay('context.input.memo like "a*"'), "looser", ["newly_allowed"]),
+        (pay('context.input.to != "a"'), pay('context.input.to == "b"'), "equivalent", []),
+        (
+            pay('context.input.fee.lessThan(decimal("1.0"))'),
+            pay('context.input.fee.lessThanOrEqual(decimal("0.9998"))'),
+            "tighter",
+            ["newly_denied"],
+        ),
+        (pay('principal in Group::"a"'), pay('principal.groups.containsAny(["a", "b"])'), "looser", ["newly_allowed"]),
+        (
+            pay("context.time.hour < 17"),
+            pay('context.time.hour < 17 || context.time.weekday == "sunday"'),
+            "looser",
+            ["newly_allowed"],
+        ),
+        (marked(""), marked('@require_approval("a")'), "looser", ["newly_approvable"]),
+        (ALL, marked('@require_approval("a")'), "tighter", ["newly_held"]),
+        (
+            marked('@require_approval("a") @quorum("2")'),
+            marked('@require_approval("a")'),
+            "looser",
+            ["easier_approval"],
+        ),
+        (
+            marked('@require_approval("a")'),
+            marked('@require_approval("b")'),
+            "mixed",
+            ["easier_approval", "harder_approval"],
+        ),
+        (marked('@require_approval("a")'), marked('@require_approval("caller")'), "looser", ["easier_approval"]),
+        (
+            marked('@require_approval("a")'),
+            marked('@require_approval("a") @grant("1h")'),
+            "looser",
+            ["easier_approval"],
+        ),
+        (
+            marked('@require_approval("a") @owner_may_approve'),
+            marked('@require_approval("a")'),
+            "tighter",
+            ["harder_approval"],
+        ),
+        (marked('@redact("card")'), marked('@redact("email")'), "mixed", ["less_masked", "more_masked"]),
+    ],
+)
+def test_verdicts(project, before, after, verdict, kinds):
+    found = between(project, before, after)
+    assert (found["verdict"], [it["kind"] for it in found["examples"]]) == (verdict, kinds), found
+
+
+def test_an_example_is_small_and_as_a_case_it_tells_the_packs_apart(project):
+    [example] = between(project, pay("context.input.amount < 100"), pay("context.input.amount <= 100"))["examples"]
+    assert [example[it] for it in ("capability", "arguments", "before", "after")] == [
+        "bank.pay",
+        {"amount": 100},
+        "deny",
+        "allow",
+    ]
+    folder, catalogue = project.root / "candidate", project.catalogue(**TOOLS)
+    assert 'bank.pay {"amount":100}' in compare(project, folder).out
+    project.cases(compare(project, folder, "--as-cases").out)
+    shutil.copytree(project.policies / "cases", folder / "cases")
+    codes = [
+        project.cli("policy", "test", "--catalogue", catalogue, "--policy", it).code
+        for it in (project.policies, folder)
+    ]
+    assert codes == [1, 0]
+
+
+def test_only_calls_that_the_schema_allows_count(project):
+    tip = 'permit (principal, action == Action::"bank.tip", resource) when {{ context.input.amount < {} }};'
+    assert [between(project, tip.format(21), tip.format(it))["verdict"] for it in (500, 20)] == [
+        "equivalent",
+        "tighter",
+    ]
+
+
+def test_facts_are_produced_by_arguments_or_said_to_be_assumed(project):
+    facts = '[paths]\nsecret = ["**/.env"]'
+    secret = ALL + 'forbid (principal, action, resource) when { context.facts.paths_any.contains("secret") };'
+    [example] = between(project, secret, ALL, facts)["examples"]
+    assert (example["arguments"], example["assumed_facts"]) == ({"path": ".env"}, {})
+    never = ALL + 'forbid (principal, action, resource) when { context.facts.hosts.contains("Not A Host") };'
+    [example] = between(project, never, ALL)["examples"]
+    assert (example["assumed_facts"], example["case"]) == ({"hosts": ["Not A Host"]}, None)
+    assert "rests on facts" in compare(project, project.root / "candidate").out
+
+
+def test_tags_and_data_are_modelled(project):
+    rules = (
+        'permit (principal, action in Action::"tag:safe", resource) when { context.input.amount < context.data.most };'
+    )
+    facts = '[tags]\nsafe = ["bank.{}"]\n[data]\nmost = {}'
+    for after, verdict in (facts.format("*", 9), "looser"), (facts.format("tip", 8), "tighter"):
+        assert between(project, rules, rules, facts.format("tip", 9), after)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("after", "facts_after", "options", "cause"),
+    [
+        (ALL, '[paths]\nsecret = ["a"]', (), "[paths] in facts.toml"),
+        (ALL, '[tags]\nread = ["files.run"]', (), "files.run gains the tag `read`"),
+        (ALL + f"forbid ({PAY}) when {{ ip(context.input.memo).isLoopback() }};", None, (), "has no translation"),
+        (marked(""), None, ("--timeout", "0.000001"), "ran out"),
+    ],
+)
+def test_what_cannot_be_modelled_is_undecided(project, after, facts_after, options, cause):
+    found = between(project, ALL, after, "", facts_after, options)
+    assert (found["verdict"], cause in found["causes"][0]) == ("undecided", True), found
+
+
+def test_a_rule_with_no_translation_does_not_matter_while_it_stays_the_same(project):
+    same = f"forbid ({PAY}) when {{ context.input has memo && ip(context.input.memo).isLoopback() }};"
+    assert between(project, same + pay("true"), same + pay("context.input.amount < 5"))["verdict"] == "tighter"
+
+
+def test_rego_is_undecided(rego):
+    done = compare(rego, rego.policies, "--fail-on-loosening")
+    assert (done.code, done.out.startswith("Undecided"), "has Rego" in done.out) == (1, True, True)
+
+
+def test_without_the_extra_the_commands_say_what_to_install(project, monkeypatch):
+    monkeypatch.setattr("foresign.workbench.proofs.find_spec", lambda _: None)
+    compared, checked = compare(project, project.policies), project.cli("policy", "check")
+    assert [(it.code > 0, "[proofs]" in it.err) for it in (compared, checked)] == [(True, True), (False, True)]
+
+
+def test_check_finds_rules_with_no_effect(project):
+    project.policy(
+        cedar=f"""@id("pays") {pay("context.input.amount < 100")}
+        @id("never") {pay("context.input.amount > 5 && context.input.amount < 6")}
+        @id("beyond-schema") forbid (principal, action == Action::"bank.tip", resource)
+            when {{ context.input.amount > 20 }};
+        @id("overridden") permit (principal, action == Action::"files.run", resource);
+        @id("no-runs") forbid (principal, action == Action::"files.run", resource);
+        @id("unreached") @require_approval("a") forbid ({PAY}) when {{ context.input.amount > 500 }};
+        @id("reached") @require_approval("a") forbid ({PAY}) when {{ context.input.amount > 50 }};"""
+    )
+    done = project.cli("policy", "check", "--json", "--strict", "--catalogue", project.catalogue(**TOOLS))
+    assert {it["rule"]: it["message"][:14] for it in done.json["findings"]} == {
+        "never": "no call can ma",
+        "beyond-schema": "no call can ma",
+        "overridden": "every call tha",
+        "unreached": "nothing reache",
+    }
+    assert done.code == 1
