@@ -52,14 +52,15 @@ def measure(name, project, target, *options, every=1):
 def large_pack():
     """A third of its rules apply to every tool, or to every one with a tag."""
     for at in range(TOOLS):
-        yield f"""@id("may-{at}") permit (principal in Group::"team-{at % 7}", action == Action::"app.tool_{at}", resource)
-            when {{ context.input.amount <= {100 + at} && context.input.name like "p{at}-*" }};"""
+        yield f"""@id("may-{at}")
+            permit (principal in Group::"team-{at % 7}", action == Action::"app.tool_{at}", resource)
+            when {{ context.input.amount <= {100 + at} && context.input.key like "p{at}-*" }};"""
     for at in range(0, TOOLS, 3):
         yield f"""@id("ask-{at}") @require_approval("finance") @quorum("{1 + at % 2}")
             forbid (principal, action == Action::"app.tool_{at}", resource) when {{ context.input.amount > 50 }};"""
     for at in range(66):
         condition = [
-            f'context.input.name like "*blocked-{at}*"',
+            f'context.input.key like "*blocked-{at}*"',
             f'context.input has labels && context.input.labels.contains("label-{at}")',
             f'context.facts.hosts.contains("h{at}.example") && context.time.hour > {at % 23}',
         ][at % 3]
@@ -75,7 +76,7 @@ def main(root):
     (project := Project(root / "large")).policy('[tags]\nwrite = ["app.tool_*[02468]"]', cedar="\n".join(large_pack()))
     labels = {"type": "array", "items": {"type": "string"}}
     tools = [
-        tool(f"tool_{at}", ["amount", "name"], amount="integer", name="string", labels=labels) for at in range(TOOLS)
+        tool(f"tool_{at}", ["amount", "key"], amount="integer", key="string", labels=labels) for at in range(TOOLS)
     ]
     met.append(measure("200 rules", project, LARGE_SECONDS, "--catalogue", project.catalogue(app=tools), every=20))
     return all(met)

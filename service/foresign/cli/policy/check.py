@@ -67,7 +67,7 @@ def _idle_rules(source: "PackSource", tools: "Catalogue") -> list["Finding"]:
     from foresign.workbench import proofs
 
     if not proofs.is_installed():
-        warn(f"Rules that have no effect were not looked for. That needs {proofs.INSTALL}")
+        warn(f"Rules that have no effect were not looked for. To add that, run {proofs.INSTALL}.")
         return []
     from foresign.workbench.proofs.lints import idle_rules
 

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 
 from foresign.errors import ForesignError
 
-INSTALL = "pip install 'foresign[proofs]'"
+INSTALL = "`pip install '.[proofs]'` in Foresign's checkout"
 
 
 class UnsupportedError(ForesignError):
