@@ -21,6 +21,7 @@ from benchmarks.gateway.subjects import (
     plain_proxy,
     started,
     with_budget,
+    with_shadow,
     with_slow_syncs,
 )
 from benchmarks.logs import grow
@@ -141,6 +142,10 @@ async def run(python, folder, turns):
     )
     counting = {"Foresign, a counter": with_budget(governed(folder / "counter"))}
     stdio = await compare("stdio", {"Upstream alone": direct, **three, **counting}, turns)
+    # Apart from the rest, as it goes on working between its turns.
+    shadowed = await compare(
+        "stdio", {"Foresign, a shadow pack": with_shadow(governed(folder / "shadow"))}, turns, callers=(1, 16)
+    )
     alone = await lone_caller(proxy, cedar, turns * 2)
     http = {version: await compare(f"HTTP, {version}", three, turns, version) for version in (HANDSHAKE, MODERN)}
     scaled = {"20 rules": governed(folder / "small"), "10,000 rules": large, "A million records": long}
@@ -162,6 +167,9 @@ async def run(python, folder, turns):
     target("Calls a second: stdio, Rego, 16 callers", speed(stdio, "Rego", 16), at_least=2)
     counted = speed(stdio, "a counter", 16) / speed(stdio, "Cedar", 16)
     target("Calls a second: a counter, to none, 16 callers", counted, at_least=0.5)
+    for count in 1, 16:
+        ratio = shadowed["Foresign, a shadow pack", count].rate / stdio["Foresign, Cedar", count].rate
+        print(f"| Calls a second: a shadow pack, to none, {count} callers | | {ratio:.2f} | |")
     for version, samples in http.items():
         target(f"Calls a second: HTTP {version}, Cedar, 16 callers", speed(samples, "Cedar", 16), at_least=1.5)
     target(

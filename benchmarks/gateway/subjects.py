@@ -45,6 +45,12 @@ def with_budget(project):
     return project
 
 
+def with_shadow(project):
+    """The pack in force is its own shadow, so every call is judged twice."""
+    project.configure(policy={"shadow_dir": project.policies})
+    return project
+
+
 def with_slow_syncs(project, milliseconds):
     library = project.root / "slow_sync.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_sync.c")], check=True)
