@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -37,21 +38,17 @@ class Aside:
         if not large:
             return work()
         await (turn := self._turns.of(principal)).acquire()
-        working = self.giving_way(asyncio.get_running_loop().run_in_executor(self._threads, work))
-        working.add_done_callback(lambda _: turn.release())  # a caller that leaves cannot stop its thread
-        return await asyncio.shield(working)
-
-    def giving_way(self, working: "asyncio.Future[T]") -> "asyncio.Future[T]":
-        """Until this work of another thread is done, the loop gets the interpreter back quickly."""
         self._busy += 1
         sys.setswitchinterval(SWITCH_SECONDS)
-        working.add_done_callback(self._finished)
-        return working
+        working = asyncio.get_running_loop().run_in_executor(self._threads, work)
+        working.add_done_callback(partial(self._finished, turn))  # a caller that leaves cannot stop its thread
+        return await asyncio.shield(working)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _finished(self, _working: object) -> None:
+    def _finished(self, turn: asyncio.Lock, _working: object) -> None:
+        turn.release()
         self._busy -= 1
         if not self._busy:
             sys.setswitchinterval(self._usual_switch)

@@ -12,7 +12,7 @@ class Variables:
     """One that is not set stays as it was written, and is noted, since not every command needs every secret."""
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
-        self._environment = environment
+        self._environment = dict(environment)
         self.unset: list[tuple[str, str]] = []
         """A dotted key, and the variable that it lacks."""
 

@@ -1,9 +1,14 @@
 """foresign policy compare, and the rules that `policy check` proves to have no effect"""
 
 import shutil
+from fnmatch import fnmatchcase
+from itertools import product
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from foresign.workbench.names import one_of_each_kind
 from tests.rig import tool
 from tests.workbench.generated_rules import check_all
 
@@ -205,3 +210,43 @@ def test_check_finds_rules_with_no_effect(project):
         "unreached": "nothing reache",
     }
     assert done.code == 1
+
+
+@pytest.mark.parametrize(
+    ("declared", "tags", "changed", "example"),
+    [
+        (["get_*", "*_key"], 'ok = ["ext.get_*"]\nno = ["ext.*_key"]', 'ok = ["ext.get_*"]\nno = []', "ext.get_key"),
+        (["*"], 'ok = ["ext.a"]', "ok = ['ext.a', 'ext.del[e]te?']", "ext.deletex"),
+    ],
+)
+def test_a_glob_stands_for_every_kind_of_tool_that_fits_it(project, declared, tags, changed, example):
+    project.configure(external={"ext": {"tools": declared}})
+    rules = 'permit (principal, action in Action::"tag:ok", resource) unless { action in Action::"tag:no" };'
+    found = between(project, rules, rules, f"[tags]\n{tags}", f"[tags]\n{changed}")
+    assert (found["verdict"], found["examples"][0]["capability"]) == ("looser", example)
+    assert "matches no capability" not in project.cli("policy", "check", "--policy", project.root / "candidate").out
+
+
+GLOBS = st.lists(st.sampled_from(["a", "b", "*", "?", "[ab]", "[!a]", "[]a]", "["]), min_size=1, max_size=4).map(
+    "".join
+)
+
+
+@given(GLOBS, st.lists(GLOBS, max_size=3))
+def test_every_name_is_like_one_of_those_that_stand_for_its_glob(declared, selectors):
+    def kind(name):
+        return [fnmatchcase(name, f"s.{it}") for it in (declared, *selectors)]
+
+    kinds = [kind(it) for it in one_of_each_kind(f"s.{declared}", [f"s.{it}" for it in selectors])]
+    names = ("s." + "".join(it) for size in range(1, 5) for it in product("abc", repeat=size))
+    assert [name for name in names if kind(name)[0] and kind(name) not in kinds] == []
+    assert all(it[0] for it in kinds)
+
+
+def test_a_reference_below_another_id_is_not_taken_from_the_root(project):
+    inner = {"$id": "urn:inner", "$defs": {"x": {"type": "string"}, "y": {"$ref": "#/$defs/x"}}}
+    definition = tool("pay", ["v"], v={"$ref": "#/$defs/inner/$defs/y"})
+    definition["inputSchema"]["$defs"] = {"x": {"const": "good"}, "inner": inner}
+    project.policy(cedar=pay('context.input.v != "bad"'))
+    options = "--candidate", candidate(project, pay("true")), "--catalogue", project.catalogue(bank=[definition])
+    assert project.cli("policy", "compare", *options).out.startswith("Looser")

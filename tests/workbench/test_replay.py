@@ -3,6 +3,8 @@
 import shutil
 from dataclasses import replace
 
+import pytest
+
 from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
 from tests.gate.test_approvals import hold
@@ -110,3 +112,37 @@ async def test_what_was_not_worked_out_then_is_never_called_unchanged(project):
     async with project.running() as foresign:
         await foresign.execute(("files.read", {"path": "/srv/a"}))
     assert [it["kind"] for it in replay(project, candidate(project)).json["changed"]] == ["newly_allowed"]
+
+
+async def test_a_call_with_a_secret_leaves_its_history_and_is_in_doubt_if_it_was_denied(project):
+    secret = '[secret_arguments]\n"bank.pay" = ["pin"]\n'
+    budget(project)
+    project.allow_all(secret, cedar="forbid (principal, action, resource) when { context.input has never };")
+    async with project.running() as foresign:
+        for arguments in {"amount": 9, "pin": "1234"}, {"amount": 1, "pin": "1234", "never": 1}, {"amount": 2}:
+            await foresign.call("bank.pay", arguments)
+    capped = 'forbid (principal, action, resource) when { context.history.counters.paid.greaterThan(decimal("10.0")) };'
+    done = replay(project, candidate(project, secret + BUDGET, cedar=capped), "--fail-on-loosening")
+    assert ([it["kind"] for it in done.json["changed"]], "may loosen 1 call" in done.err) == (["newly_denied"], True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ('trusted = ["mail.a"]', 'trusted = ["mail.a", "mail.b"]', "did not track"),
+        (
+            't = []\n[path_arguments]\n"tag:t" = []',
+            't = ["mail.send"]\n[path_arguments]\n"tag:t" = []',
+            "count as paths",
+        ),
+        ('[shell_arguments]\n"mail.send" = ["to"]', "", "count as paths"),
+    ],
+)
+async def test_what_was_found_under_other_facts_is_not_reused(project, before, after, cause):
+    rule = 'forbid (principal, action, resource) when { context.facts.provenance.contains("unknown") };'
+    project.upstream("mail", tool("send", to="string"))
+    project.allow_all(f"[tags]\n{before}", cedar=rule)
+    async with project.running() as foresign:
+        await foresign.call("mail.send", {"to": "a@example.net"})
+    [reason] = replay(project, candidate(project, f"[tags]\n{after}", cedar=rule)).json["not_replayable"]
+    assert cause in reason

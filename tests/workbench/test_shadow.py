@@ -1,13 +1,13 @@
 """policy.shadow_dir, and foresign policy shadow"""
 
-import asyncio
-import threading
+import os
+import signal
+import subprocess
 
 import pytest
 
 from foresign.errors import FileError
 from foresign.workbench.shadow import keeper
-from foresign.workbench.shadow.judge import Judge
 from tests.console.visitor import person, visiting
 from tests.gate.test_history import BUDGET
 from tests.rig import ALLOW_ALL, tool, until
@@ -109,22 +109,35 @@ async def test_a_broken_pack_is_counted_and_a_mended_one_is_loaded(project):
     assert len(report(project)["changed"]) == 1
 
 
+def shadow_process():
+    listed = subprocess.check_output(
+        ["ps", "-A", "-o", "ppid=,pid=,args="], text=True, env={"PATH": os.defpath, "COLUMNS": "999"}
+    )
+    [found] = [it.split() for it in listed.splitlines() if it.split()[0] == str(os.getpid()) and "shadow.judge" in it]
+    return int(found[1])
+
+
 async def test_a_stuck_pack_holds_up_no_call_and_every_call_is_accounted_for(project, monkeypatch):
     shadow(project, **NO_LARGE)
-    released, judge_some = threading.Event(), Judge.judge_some
-
-    async def stuck(*arguments):
-        released.wait(60)
-        await judge_some(*arguments)
-
-    monkeypatch.setattr(Judge, "judge_some", stuck)
     monkeypatch.setattr(keeper, "MAX_WAITING", 3)
     async with project.running() as foresign:
+        os.kill(shadow_process(), signal.SIGSTOP)
         assert all(it.allowed for it in await pay(foresign, *[9] * 10))
-        await asyncio.sleep(0)
-        released.set()
+        os.kill(shadow_process(), signal.SIGCONT)
     found = report(project)
     assert (found["judged"], len(found["changed"]), list(found["skipped"].values())) == (3, 3, [7])
+
+
+async def test_a_process_that_dies_is_replaced_and_one_that_hangs_does_not_stop_a_shutdown(project, monkeypatch):
+    shadow(project, **NO_LARGE)
+    monkeypatch.setattr(keeper, "DRAIN_SECONDS", 0.3)
+    async with project.running() as foresign:
+        os.kill(shadow_process(), signal.SIGKILL)
+        await pay(foresign, 9)
+        await until(lambda: report(project)["judged"])
+        os.kill(shadow_process(), signal.SIGSTOP)
+        await pay(foresign, 9, 9)
+    assert report(project)["skipped"] == {"the server stopped before the shadow pack reached it": 2}
 
 
 def test_it_cannot_lie_inside_the_pack_in_force(project):

@@ -51,7 +51,7 @@ async def running(
         stack.callback(aside.close)
         onlooker = None
         if folder := config.policy.shadow_dir:
-            onlooker = (await stack.enter_async_context(shadowing(config, folder, store, aside))).offer
+            onlooker = (await stack.enter_async_context(shadowing(config, folder, store))).offer
         gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter, onlooker)
         janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
         await janitor.start()

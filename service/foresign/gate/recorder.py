@@ -78,7 +78,10 @@ class Recorder:
 
     def queue(self, draft: Draft, job: Job[Authorized | None]) -> Commit:
         is_alone = self._traffic.in_flight == 1 and not draft.is_large
-        return Commit(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
+        commit = Commit(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
+        if self._onlooker:  # by way of the loop, so that no fault of its own can reach the call
+            commit.written.add_done_callback(partial(_show, self._onlooker, draft))
+        return commit
 
     async def ruling(self, commit: Commit) -> Authorized | None:
         """Wait until it is on disk. If it does not get there, the call is denied."""
@@ -96,8 +99,6 @@ class Recorder:
         if authorized:
             self._meter.timed("commit", time.perf_counter() - commit.started)
             self._announce(commit.draft, authorized[0])
-            if self._onlooker:  # by way of the loop, so that no fault of its own can reach the call
-                asyncio.get_running_loop().call_soon(self._onlooker, commit.draft, authorized[0])
         return authorized
 
     def close(self, permit: Permit, outcome: Outcome) -> None:
@@ -197,3 +198,8 @@ class Recorder:
         # Over stdio these lines end up in a desktop client's files, where the calls that ran are only noise.
         log = logger.debug if ruling.allowed and call.caller.transport == "stdio" else logger.info
         log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
+
+
+def _show(onlooker: Onlooker, draft: Draft, written: "asyncio.Future[Authorized | None]") -> None:
+    if not written.exception() and (authorized := written.result()):
+        onlooker(draft, authorized[0])

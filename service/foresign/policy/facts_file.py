@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -174,6 +175,14 @@ class FactsFile(Section):
     @cached_property
     def command_classes(self) -> CommandClasses:
         return CommandClasses(self.commands)
+
+    @property
+    def name_globs(self) -> set[str]:
+        """Every selector that goes by a capability's name."""
+        lists = *self.tags.values(), *(it.capabilities for it in self.counters.values())
+        tables = self.path_arguments, self.secret_arguments, self.shell_arguments, self.sql_arguments
+        selectors = chain(*lists, *tables, self.destinations.arguments, self.destinations.trusted_output)
+        return {it for it in selectors if not it.startswith(TAG)}
 
     @property
     def counts_by_tag(self) -> bool:

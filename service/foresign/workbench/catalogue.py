@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from foresign.files import Section, read_text, validate
 from foresign.model.capability import Capability, Kind, PathContext
 from foresign.model.text import shorten
 from foresign.policy.source import MAX_CATALOGUE_BYTES
+from foresign.workbench.names import one_of_each_kind
 
 USE_CATALOGUE = "save its tools with `foresign policy catalogue -o FILE` where it runs, and pass --catalogue"
 
@@ -51,6 +53,16 @@ class Catalogue:
         more = Catalogue([*self.by_name.values(), *named], self.unreachable)
         more.servers |= self.servers
         return more
+
+    def with_each_kind(self, selectors: Iterable[str]) -> "Catalogue":
+        """With each glob replaced by one tool of every kind that the selectors can tell apart."""
+        named = {name: it for name, it in self.by_name.items() if name not in self._globs or not set(name) & set("*?[")}
+        others = [*selectors, *map(escape, named)]
+        kinds = {name for glob in self.by_name.keys() - named.keys() for name in one_of_each_kind(glob, others)}
+        return Catalogue([*named.values(), *filter(None, map(self._declared_by_glob, sorted(kinds - named.keys())))])
+
+    def may_declare(self, selector: str) -> bool:
+        return any(fnmatchcase(name, selector) for glob in self._globs for name in one_of_each_kind(glob, [selector]))
 
     def _declared_by_glob(self, name: str) -> Capability | None:
         is_declared = any(fnmatchcase(name, glob) for glob in self._globs)

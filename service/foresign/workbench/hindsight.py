@@ -1,18 +1,22 @@
 """The history that a call would have had under a pack other than the one that decided it."""
 
 from contextlib import suppress
+from itertools import chain
 
 from foresign.errors import ArgumentError
 from foresign.history import rules
 from foresign.history.scratch import ScratchLedger
+from foresign.model.capability import Capability
 from foresign.model.history import Footprint, History
 from foresign.policy.fact import Subject
 from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS, footprint_of
 from foresign.policy.facts.destinations import destinations_of
-from foresign.policy.facts_file import FactsFile
+from foresign.policy.facts_file import TAG, FactsFile
 from foresign.workbench.trial import Bench, Trial
 
-UNTRACKED = "a rule reads where its destinations came from, which the pack that decided it did not track"
+UNTRACKED = (
+    "a rule reads where its destinations came from, which the pack that decided it did not track in the same way"
+)
 
 
 class Hindsight:
@@ -33,8 +37,11 @@ class Hindsight:
             "tags": seen.tags is not None and is_tagged_alike,
             "counters": seen.counters is not None and is_counted_alike,
         }
+        sightings = (
+            seen.sightings if seen.sightings is not None and _tracks_alike(facts, then, trial.capability) else None
+        )
         history = History(
-            (seen if fits["tags"] else again).tags, (seen if fits["counters"] else again).counters, seen.sightings
+            (seen if fits["tags"] else again).tags, (seen if fits["counters"] else again).counters, sightings
         )
         return history, frozenset(part for part in fits if not fits[part])
 
@@ -50,6 +57,18 @@ class Hindsight:
             expires = rules.expiry_of(caller, trial.now, self.bench.config.history.expires)
             rules.add(self.ledger, caller, subject.footprint, pack.facts.counters, expires)
         return history
+
+
+def _tracks_alike(ours: FactsFile, theirs: FactsFile, capability: Capability) -> bool:
+    """Whether both learn the same from each result, and ask about the same destinations of this call."""
+
+    def basis(facts: FactsFile) -> object:
+        profile, fields = facts.profile_of(capability), facts.destinations.trusted_output
+        sources = [facts.tags.get(it, []) for it in ("trusted", "untrusted")]
+        goes_by_tags = any(it.startswith(TAG) for it in chain(fields, *sources))
+        return fields, facts.tags if goes_by_tags else sources, profile.destination_arguments, profile.shell_arguments
+
+    return basis(ours) == basis(theirs)
 
 
 def lacks_sightings(subject: Subject, seen: History) -> bool:

@@ -18,6 +18,7 @@ from foresign.store.records import Entry, newest, scan
 from foresign.workbench.trial import Trial
 
 DECISIONS = RECORD.c.type == "decision"
+HIDDEN_ARGUMENT = "it has a secret argument, which is stored only as a hash or a mask"
 OF_THE_CALLER = ("scope", "groups", "claims", "tags", "history", "facts", "enforcers_word")
 
 
@@ -58,7 +59,7 @@ class Recorded:
         if "arguments" not in details or "context" not in details:
             raise NotReplayableError("its arguments have been erased")
         if body.get("secrets") and not with_secrets:
-            raise NotReplayableError("it has a secret argument, which is stored only as a hash or a mask")
+            raise NotReplayableError(HIDDEN_ARGUMENT)
         if body.get("incomplete"):
             raise NotReplayableError("it is a dry run that lacked earlier steps' output")
         context = details["context"]

@@ -14,7 +14,7 @@ from foresign.store.records import Entry
 from foresign.workbench.catalogue import portable
 from foresign.workbench.changes import kinds_of_change
 from foresign.workbench.hindsight import UNTRACKED, Hindsight, lacks_sightings
-from foresign.workbench.recorded import NotReplayableError, Recorded
+from foresign.workbench.recorded import HIDDEN_ARGUMENT, NotReplayableError, Recorded
 from foresign.workbench.trial import Bench, Trial
 
 # The rules' own answer was recorded. With any other cause, something else had the last word.
@@ -41,7 +41,7 @@ class Replay:
     def __init__(self, recorded: Recorded, baseline: Bench, candidate: Bench) -> None:
         self.replayed = 0
         self.in_doubt = 0
-        """Calls that were not allowed, and that the candidate reads in a way that the log cannot answer."""
+        """Those that cannot be replayed, and that the rules denied, held or masked."""
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
@@ -60,10 +60,17 @@ class Replay:
                 before, after = await self._compare(entry)
             except NotReplayableError as error:
                 self.not_replayable[error.message] += 1
+                self.in_doubt += self._may_be_loosened(entry.body)
                 continue
             self.replayed += 1
             if kinds := kinds_of_change(before, after):
                 yield Change(kinds[0], entry, before, after)
+
+    def _may_be_loosened(self, body: JsonObject) -> bool:
+        was_judged = "context" in body.get("commitments", ()) and body.get("cause") != Cause.PROTECTED_PATH
+        was_restricted = body["decision"] != Effect.ALLOW or "redact" in body
+        is_another = self._candidate.pack.digest != self._baseline.pack.digest
+        return is_another and was_judged and was_restricted and not body.get("incomplete")
 
     def _follow_operator(self, body: JsonObject) -> None:
         for ledger in (it.ledger for it in self._hindsights.values()):
@@ -73,7 +80,7 @@ class Replay:
                 ledger.reset_counters(body["principal"])
 
     async def _compare(self, entry: Entry) -> tuple[Decision, Decision]:
-        body, trial = entry.body, self._recorded.trial(entry)
+        body, trial = entry.body, self._recorded.trial(entry, with_secrets=True)
         cause, then, trial = (
             body.get("cause"),
             self._facts_of(body["policy"]),
@@ -85,13 +92,9 @@ class Replay:
         }
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
-        try:
-            after = await _judge(self._candidate, trials[self._candidate], then, is_a_step="plan" in body)
-        except NotReplayableError:
-            self.in_doubt += (
-                body["decision"] != Effect.ALLOW and self._candidate.pack.digest != self._baseline.pack.digest
-            )
-            raise
+        if body.get("secrets"):  # only now, as it has left its history all the same
+            raise NotReplayableError(HIDDEN_ARGUMENT)
+        after = await _judge(self._candidate, trials[self._candidate], then, is_a_step="plan" in body)
         if (
             body["policy"] == self._baseline.pack.digest
             and cause in RULES_DECIDED
@@ -103,12 +106,10 @@ class Replay:
 
 
 async def _judge(bench: Bench, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
-    profile = bench.pack.profile_of(trial.capability)
-    if bench.pack.facts.path_arguments != then.path_arguments and (
-        profile.path_arguments != then.profile_of(trial.capability).path_arguments
-    ):
+    profile, earlier = bench.pack.profile_of(trial.capability), then.profile_of(trial.capability)
+    if profile.path_arguments != earlier.path_arguments or earlier.shell_arguments - profile.shell_arguments:
         raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
-    if profile.shell_arguments and profile.shell_arguments == then.profile_of(trial.capability).shell_arguments:
+    if profile.shell_arguments and profile.shell_arguments == earlier.shell_arguments:
         trial = replace(trial, observed={"changed": [], **trial.observed})  # else its files come from the text
     decision, subject = await bench.judge(trial)
     if decision.cause is Cause.ENGINE_DOWN:

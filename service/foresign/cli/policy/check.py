@@ -59,7 +59,7 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
     tools.require_all()
     findings = await check(source, tools, config.policy)
     if source.ending_in(".cedar") and not any(it.severity == "error" for it in findings):
-        findings += _idle_rules(source, tools.with_those_in(source.files.values()))
+        findings += _idle_rules(source, tools)
     return findings
 
 
@@ -72,7 +72,7 @@ def _idle_rules(source: "PackSource", tools: "Catalogue") -> list["Finding"]:
     from foresign.workbench.proofs.lints import idle_rules
 
     try:
-        return list(idle_rules(source, tools.most_telling_first()))
+        return list(idle_rules(source, tools))
     except TimeoutError:
         warn("Rules that have no effect may have been missed, as the solver ran out of time.")
         return []

@@ -56,7 +56,6 @@ def compare(
 
 async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
     from foresign.policy.source import read_source
-    from foresign.workbench.catalogue import portable
     from foresign.workbench.proofs.compare import Comparer, Comparison
 
     sources = read_source(config.policy.dir), read_source(candidate)
@@ -65,11 +64,9 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
         return Comparison(obstacles=[cause]).as_json()
     tools = await tools_for(config, catalogue)
     tools.require_all()
-    tools = tools.with_those_in(text for it in sources for text in it.files.values())
-    capabilities = [portable(it, config) for it in tools.most_telling_first()]
     async with bench_for(sources[0], config) as before, bench_for(sources[1], config) as after:
-        found = await Comparer(before, after, seconds).compare(capabilities)
-    return {**found.as_json(), "capabilities": len(capabilities)}
+        found = await Comparer(before, after, seconds).compare(tools)
+    return {**found.as_json(), "capabilities": len(tools.by_name)}
 
 
 def _print_text(found: JsonObject) -> None:

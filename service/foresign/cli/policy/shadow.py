@@ -49,6 +49,6 @@ def _print_text(pack: "ShadowPack", groups: list["Group"]) -> None:
         judged = f"{plural(pack.judged, 'call')} since {pack.first_loaded[:19]}Z"
         say(f"The shadow pack {pack.digest[7:19]} has judged {judged}.{differing}")
     if pack.retraced:
-        say(f"For {plural(pack.retraced, 'call')}, its history held only what one process had seen since loading it.")
+        say(f"For {plural(pack.retraced, 'call')}, its history held only the calls that one server had passed to it.")
     for reason, calls in sorted(pack.skipped.items(), key=lambda it: -it[1]):
         say(f"Skipped, {plural(calls, 'call')}: {reason}.")

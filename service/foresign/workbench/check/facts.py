@@ -54,7 +54,7 @@ class FactsChecker:
                 yield self._at(glob, f"there is no tag {tag!r}", did_you_mean(tag, self._defined))
         else:
             matched = [known[glob]] if glob in known else [it for name, it in known.items() if selects(glob, name, ())]
-            if not matched and not glob.startswith(NEED_NO_SERVER):
+            if not matched and not glob.startswith(NEED_NO_SERVER) and not self._tools.may_declare(glob):
                 yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
         for name in arguments if matched else ():
             try:

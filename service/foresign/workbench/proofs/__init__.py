@@ -8,6 +8,7 @@ world.py       any call to one capability
 translate.py   a rule as two formulas: it matches, it fails
 outcome.py     `decide`, over those formulas
 examples.py    from a solver's answer to a call that the real engine confirms (with samples.py and producers.py)
+universe.py    the capabilities to go through
 compare.py     two packs
 lints.py       rules that have no effect
 

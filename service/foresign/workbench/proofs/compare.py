@@ -12,10 +12,12 @@ from foresign.policy.cedar.parser import CedarRule
 from foresign.policy.facts import FROM_SIGHTINGS
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
+from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.changes import KINDS, LOOSENINGS
 from foresign.workbench.proofs.examples import Example, confirmed
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome, changes_between
+from foresign.workbench.proofs.universe import capabilities_for
 from foresign.workbench.proofs.world import World
 from foresign.workbench.trial import Bench
 
@@ -67,8 +69,11 @@ class Comparer:
         self._answers: dict[tuple[Term, ...], list[str]] = {}
         self._tries: dict[str, int] = defaultdict(int)
 
-    async def compare(self, capabilities: list[Capability]) -> Comparison:
-        self._found.obstacles += _unmodelled(self._before.pack, self._after.pack, capabilities)
+    async def compare(self, tools: Catalogue) -> Comparison:
+        before, after = self._before.pack, self._after.pack
+        found = capabilities_for(tools, [*_rules_of(before), *_rules_of(after)], before.facts, after.facts)
+        capabilities = [portable(it, self._after.config) for it in found]
+        self._found.obstacles += _unmodelled(before, after, capabilities)
         for capability in capabilities:
             try:
                 await self._compare_on(capability)

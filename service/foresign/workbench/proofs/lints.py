@@ -3,30 +3,31 @@
 import time
 from collections.abc import Iterator
 
-from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.policy.cedar.parser import CedarRule, parse_rules
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.source import PackSource
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome
+from foresign.workbench.proofs.universe import capabilities_for
 from foresign.workbench.proofs.world import World
 
 SECONDS = 30
 OVERRIDDEN = {
     Effect.ALLOW: (
         "every call that it permits is denied all the same",
-        "narrow the forbid that overrides it, or delete it",
+        "narrow the forbid that overrides it",
     ),
     Effect.REQUIRE_APPROVAL: (
         "nothing reaches it, as every call that it matches is denied",
-        "add a permit, or delete it",
+        "permit those calls, as an approval grants nothing by itself",
     ),
 }
 
 
-def idle_rules(source: PackSource, capabilities: list[Capability]) -> Iterator[Finding]:
+def idle_rules(source: PackSource, tools: Catalogue) -> Iterator[Finding]:
     """Raises `TimeoutError`."""
     facts_file, deadline = FactsFile.of(source), time.monotonic() + SECONDS
     files = source.ending_in(".cedar").items()
@@ -36,7 +37,7 @@ def idle_rules(source: PackSource, capabilities: list[Capability]) -> Iterator[F
     in_scope: set[CedarRule] = set()
     can_match: set[CedarRule] = set()
     has_effect: set[CedarRule] = set()
-    for capability in (*capabilities, None):
+    for capability in (*capabilities_for(tools, rules, facts_file), None):
         # A rule that no tool comes under yet is judged on any tool that could be added.
         if not (open_rules := set(rules) - has_effect - (set() if capability else in_scope)):
             continue

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from foresign.model.shape import KINDS, Shape
+from foresign.model.text import to_json
 
 TYPES = frozenset({"null", "boolean", "string", "integer", "number", "array", "object"})
 MAX_DEPTH = 12
@@ -14,15 +15,19 @@ class Schemas:
     def __init__(self, root: Any) -> None:
         self._shape = Shape(root, [])
         self._knows_const = "draft-04" not in str(root.get("$schema"))
+        # Below one of these, a reference starts somewhere other than the root.
+        own_id = '"$id":"' if self._knows_const else '"id":"'
+        self._follows_references = not any(own_id in to_json(part) for part in root.values())
 
     def conjuncts(self, schema: Any, depth: int = 0) -> Iterator[Any]:
         """Schemas that a value must fit, all of them. Some drafts ignore whatever stands beside a reference."""
         if schema is False:
             yield {"type": []}
-        if not isinstance(schema, dict) or depth > MAX_DEPTH or (depth and {"$id", "id"} & schema.keys()):
+        if not isinstance(schema, dict) or depth > MAX_DEPTH:
             return
         if "$ref" in schema:
-            yield from self.conjuncts(self._shape.follow(schema["$ref"]), depth + 1)
+            if self._follows_references:
+                yield from self.conjuncts(self._shape.follow(schema["$ref"]), depth + 1)
             return
         yield schema
         for part in schema.get("allOf", ()):

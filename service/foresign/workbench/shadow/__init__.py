@@ -1,5 +1,8 @@
 """A second pack, which judges live calls afterwards and decides nothing.
 
-keeper.py   on the server's loop: the queue, the pace, reloading and storing
-judge.py    on a thread of its own: the pack, and its answer for each call
+It has a process of its own, as Cedar holds the interpreter while it works and would hold up the calls.
+
+keeper.py     in the server: the queue, reloading and storing
+messages.py   what passes between the two
+judge.py      in that process: the pack, and its answer for each call
 """

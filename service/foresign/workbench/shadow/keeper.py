@@ -1,37 +1,44 @@
 """Running the shadow pack so that no call waits for it."""
 
 import asyncio
-import threading
-import time
+import io
+import os
+import pickle
+import sys
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
-from foresign.aside import Aside
+import structlog
+
 from foresign.config import Config
-from foresign.errors import StoreError
+from foresign.errors import EngineDownError, StoreError
 from foresign.gate.keeper import POLL_SECONDS, QUIET_POLLS, fingerprint_of
 from foresign.gate.records import Draft
 from foresign.model.call import Ruling
+from foresign.processes import Child
 from foresign.store import shadows
+from foresign.store.portions import in_portions
 from foresign.store.shadows import Findings
 from foresign.store.store import Store, Urgency
-from foresign.workbench.shadow.judge import Judge, Ruled
+from foresign.workbench.shadow.messages import Loaded, Ruled
 
 MAX_WAITING = 10_000
 MAX_WAITING_BYTES = 32 * 1024 * 1024
-REST = 3
-"""So many times as long as it has just computed, since it shares the interpreter with the calls."""
-STORE_SECONDS = 0.5
+BATCH = 128
+ANSWER_SECONDS = 60
 DRAIN_SECONDS = 10
+
+logger = structlog.get_logger()
 
 
 @asynccontextmanager
-async def shadowing(config: Config, folder: Path, store: Store, aside: Aside) -> AsyncIterator["Shadow"]:
-    shadow = Shadow(config, folder, store, aside)
+async def shadowing(config: Config, folder: Path, store: Store) -> AsyncIterator["Shadow"]:
+    shadow = Shadow(config, folder, store)
     await shadow.load()
     working = asyncio.create_task(shadow.run())
     try:
@@ -41,20 +48,18 @@ async def shadowing(config: Config, folder: Path, store: Store, aside: Aside) ->
 
 
 class Shadow:
-    def __init__(self, config: Config, folder: Path, store: Store, aside: Aside) -> None:
-        self._folder, self._store, self._aside = folder, store, aside
-        self._judge = Judge(config, folder)
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._run_loop, name="shadow", daemon=True).start()
+    def __init__(self, config: Config, folder: Path, store: Store) -> None:
+        self._config, self._folder, self._store = config, folder, store
+        self._process = _Process()
+        self._digest = ""
+        self._fingerprint: object = None
         self._waiting: deque[Ruled] = deque()
         self._waiting_bytes = 0
         self._skipped: Counter[str] = Counter()
-        self._found = Findings()
         self._is_ending = asyncio.Event()
-        self._loaded: object = None
 
     def offer(self, draft: Draft, ruling: Ruling) -> None:
-        if draft.call.dry_run or draft.stored or ruling.record is None:
+        if draft.call.dry_run or draft.stored:
             return
         if not draft.subject:
             self._skipped["it was refused before any rule was asked"] += 1
@@ -62,61 +67,104 @@ class Shadow:
             self._skipped["calls came faster than the shadow pack could judge them"] += 1
         else:
             self._waiting.append(ruled := Ruled.of(draft, draft.subject, ruling))
-            self._waiting_bytes += ruled.size
+            self._waiting_bytes += len(ruled.arguments)
 
     async def load(self) -> None:
-        await self._keep()
-        self._loaded = await asyncio.to_thread(fingerprint_of, self._folder)
-        await self._apart(self._judge.load())
-        noting = partial(shadows.note_loaded, digest=self._judge.digest, problem=self._judge.problem)
+        self._fingerprint = await asyncio.to_thread(fingerprint_of, self._folder)
+        try:
+            self._digest, problem = await self._process.ask((self._config, self._folder))
+        except EngineDownError as error:
+            self._digest, problem = Loaded(problem=error.message)
+        if problem:
+            logger.error("the shadow pack cannot be loaded, and judges nothing", cause=problem)
         with suppress(StoreError):  # its first findings will note it
-            await self._store.write(noting)
+            await self._store.write(partial(shadows.note_loaded, digest=self._digest, problem=problem))
 
     async def run(self) -> None:
-        seen, quiet = self._loaded, 0
-        while not self._is_ending.is_set() or self._waiting:
-            await self._work_for(STORE_SECONDS)
-            await self._keep()
-            await self._rest(0 if self._waiting else POLL_SECONDS)
+        seen, quiet, clock = self._fingerprint, 0, asyncio.get_running_loop().time
+        while self._waiting or not self._is_ending.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_ending.wait(), 0 if len(self._waiting) > BATCH else POLL_SECONDS)
+            until = clock() + POLL_SECONDS
+            await self._keep(await self._judge_some())
+            while len(self._waiting) > BATCH and clock() < until:
+                await self._keep(await self._judge_some())
             before, seen = seen, await asyncio.to_thread(fingerprint_of, self._folder)
             quiet = quiet + 1 if seen == before else 0
-            if seen != self._loaded and quiet >= QUIET_POLLS:
+            if seen != self._fingerprint and quiet >= QUIET_POLLS:
                 await self.load()
 
     async def finish(self, working: "asyncio.Task[None]") -> None:
         self._is_ending.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(working, DRAIN_SECONDS)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._apart(self._judge.close()), DRAIN_SECONDS)
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._skipped["the server stopped before the shadow pack reached it"] += len(self._waiting)
-        await self._keep()
+        await self._process.close()
+        await self._keep(
+            Findings(skipped=Counter({"the server stopped before the shadow pack reached it": len(self._waiting)}))
+        )
 
-    async def _work_for(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while self._waiting and (started := time.monotonic()) < until:
-            await self._apart(self._judge.judge_some(self._waiting, self._found))
-            await self._rest(min(REST * (time.monotonic() - started), DRAIN_SECONDS))
-        self._waiting_bytes = sum(it.size for it in self._waiting)
+    async def _judge_some(self) -> Findings:
+        """A call leaves the queue only when it is accounted for."""
+        if not self._waiting:
+            return Findings()
+        if not self._process.is_running:
+            await self.load()
+        batch = next(in_portions(((it, len(it.arguments)) for it in self._waiting), BATCH))
+        try:
+            found: Findings = await self._process.ask(batch)
+        except EngineDownError as error:
+            found = Findings(skipped=Counter({error.message: len(batch)}))
+        for _ in range(found.judged + found.skipped.total()):
+            self._waiting_bytes -= len(self._waiting.popleft().arguments)
+        return found
 
-    async def _keep(self) -> None:
-        found, self._found = self._found, Findings()
+    async def _keep(self, found: Findings) -> None:
         found.skipped, self._skipped = found.skipped + self._skipped, Counter()
         if not (found.judged or found.skipped):
             return
         try:
-            await self._store.write(partial(shadows.add, digest=self._judge.digest, found=found), Urgency.LATER)
+            await self._store.write(partial(shadows.add, digest=self._digest, found=found), Urgency.LATER)
         except StoreError:
             self._skipped += found.skipped + Counter({"its result could not be stored": found.judged})
 
-    async def _rest(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_ending.wait(), seconds)
 
-    async def _apart(self, work: Coroutine[Any, Any, None]) -> None:
-        await self._aside.giving_way(asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop)))
+class _Process:
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._thread = ThreadPoolExecutor(1, "shadow")  # the shared ones are for calls
 
-    def _run_loop(self) -> None:
-        self._loop.run_forever()
-        self._loop.close()
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None and self._child.running
+
+    async def ask(self, question: object) -> Any:
+        try:
+            if not self.is_running:
+                command = [sys.executable, "-P", "-m", f"{__package__}.judge"]
+                self._child = Child(
+                    command, env={**os.environ, "PYTHONPATH": ":".join(sys.path)}, cwd=Path.cwd(), pipes=True
+                )
+                answers, questions = (cast(io.RawIOBase, pipe) for pipe in self._child.pipes)
+                self._pipes = io.BufferedReader(answers), io.BufferedWriter(questions)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._thread, _exchange, question, *self._pipes)
+        except BaseException as error:
+            child, self._child = self._child, None
+            if child:
+                await child.stop()  # its answer to this question must never be taken for the next one's
+            if isinstance(error, Exception):
+                raise EngineDownError("the shadow pack's process ended or hung") from None
+            raise
+
+    async def close(self) -> None:
+        if self._child:
+            with suppress(OSError):
+                self._pipes[1].close()
+            await self._child.stop(patient=True)
+        self._thread.shutdown(wait=False)
+
+
+def _exchange(question: object, answers: IO[bytes], questions: IO[bytes]) -> Any:
+    questions.write(pickle.dumps(question))
+    questions.flush()
+    return pickle.load(answers)  # noqa: S301
