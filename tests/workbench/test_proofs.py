@@ -250,3 +250,68 @@ def test_a_reference_below_another_id_is_not_taken_from_the_root(project):
     project.policy(cedar=pay('context.input.v != "bad"'))
     options = "--candidate", candidate(project, pay("true")), "--catalogue", project.catalogue(bank=[definition])
     assert project.cli("policy", "compare", *options).out.startswith("Looser")
+
+
+SECRET = ALL + 'forbid (principal, action, resource) when { context.facts.paths_any.contains("secret") };'
+RISKY = """forbid (principal, action, resource)
+    when { context.facts has shell && context.facts.shell.classes.contains("risky") };"""
+SHELL = '[shell_arguments]\n"files.run" = "command"\n[commands]\nrisky = {}'
+
+
+@pytest.mark.parametrize(
+    ("rules", "facts", "entries", "arguments"),
+    [
+        (SECRET, "[paths]\nsecret = {}", ["*.pem", "**/.env"], {"path": ".env"}),
+        (ALL + RISKY, SHELL, ["rm", "git push --force|-f"], {"command": "git push --force x"}),
+    ],
+)
+def test_an_edited_class_is_named_and_tried(project, rules, facts, entries, arguments):
+    assert between(project, rules, rules, facts.format(entries), facts.format(entries[::-1]))["verdict"] == "equivalent"
+    found = between(project, rules, rules, facts.format(entries), facts.format(entries[:1]))
+    assert (found["verdict"], entries[1] in found["causes"][0]) == ("undecided", True)
+    assert [(it["kind"], it["arguments"]) for it in found["examples"]] == [("newly_allowed", arguments)]
+    assert "do get through more easily" in compare(project, project.root / "candidate").out
+
+
+@pytest.mark.parametrize(
+    ("condition", "verdict"),
+    [
+        ('context.history.tags.contains("old")', "equivalent"),
+        ('context.history has tags && context.history.tags.containsAny(["old", "other"])', "equivalent"),
+        ('context.history.tags.contains("new")', "undecided"),
+        ('context.history.tags.containsAll(["old", "new"])', "undecided"),
+        ("context.history.tags.isEmpty()", "undecided"),
+        ('["old"].containsAll(context.history.tags)', "undecided"),
+        ("context.history.tags.containsAny([principal.id])", "undecided"),
+        ('(if true then context.history else context.history).tags.contains("old")', "undecided"),
+    ],
+)
+def test_a_tag_matters_to_history_only_if_a_rule_could_notice_it(project, condition, verdict):
+    facts = '[tags]\nold = ["files.read"]\n'
+    assert between(project, pay(condition), pay(condition), facts, facts + 'new = ["bank.tip"]')["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("pattern", "before", "after"),
+    [("^[A-Z]{2}[0-9]{2}[A-Z0-9]{10,30}$", "DE*", "DE1*"), (r"^[a-z]+@[a-z]+\.[a-z]+$", "*.com", "*@corp.com")],
+)
+def test_an_example_fits_the_pattern_of_its_schema(project, pattern, before, after):
+    project.policy(cedar=pay(f'context.input.to like "{before}"'))
+    catalogue = project.catalogue(bank=[tool("pay", ["to"], to={"type": "string", "pattern": pattern})])
+    folder = candidate(project, pay(f'context.input.to like "{after}"'))
+    assert project.cli("policy", "compare", "--candidate", folder, "--catalogue", catalogue).out.startswith("Tighter")
+
+
+def test_an_example_fills_every_path(project):
+    facts = '[paths]\nscratch = ["/scratch/**"]'
+    project.policy(facts, cedar=pay("false"))
+    catalogue = project.catalogue(bank=[tool("pay", ["source", "destination"], source="string", destination="string")])
+    folder = candidate(project, pay('context.facts.paths_all.contains("scratch")'), facts)
+    [example] = project.cli("policy", "compare", "--candidate", folder, "--catalogue", catalogue, "--json").json[
+        "examples"
+    ]
+    assert example["arguments"] == {"source": "/scratch/x", "destination": "/scratch/x"}
+
+
+def test_as_cases_says_when_there_is_none(project):
+    assert "no example to save" in compare(project, project.policies, "--as-cases").err

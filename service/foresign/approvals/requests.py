@@ -106,7 +106,7 @@ class Request:
         return ", ".join(
             dict.fromkeys(
                 f"{votes_towards(it, self.votes)} of {it.quorum} from {group_of(it)}"
-                + " or the owner" * bool(it.owner_may_approve and self.owner)
+                + it.owner_in_words * bool(self.owner)
                 for it in self.requirements
             )
         )

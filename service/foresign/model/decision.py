@@ -47,6 +47,11 @@ class Requirement:
     """For how many seconds they may let like calls run."""
     owner_may_approve: bool = False
 
+    @property
+    def owner_in_words(self) -> str:
+        """To follow the group's name."""
+        return (" or the owner" if self.quorum == 1 else " (the owner counts as one)") * self.owner_may_approve
+
 
 @dataclass(frozen=True)
 class Redaction:

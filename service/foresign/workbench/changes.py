@@ -51,8 +51,7 @@ def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> b
 
 def in_terms(decision: Decision) -> str:
     people = dict.fromkeys(
-        ("the caller" if it.approvers == CALLER else f"{it.quorum} of {it.approvers}")
-        + " or the owner" * it.owner_may_approve
+        ("the caller" if it.approvers == CALLER else f"{it.quorum} of {it.approvers}") + it.owner_in_words
         for it in decision.requirements
     )
     grant = min((it.grant for it in decision.requirements), default=0)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, run, say
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, run, say, warn
 from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
@@ -20,6 +20,7 @@ VERDICTS = {
     "mixed": "Mixed: some calls get through more easily, and some less so.",
     "undecided": "Undecided: nothing is proved, because",
 }
+LOOSER_AT_LEAST = "Undecided, but some calls do get through more easily. More may change, because"
 NAMED = 5
 
 
@@ -48,6 +49,7 @@ def compare(
         print_json(found)
     elif as_cases:
         print(as_yaml(it["case"] for it in found["examples"] if it["case"]), end="")
+        _warn_of_missing_cases(found)
     else:
         _print_text(found)
     if strict and found["verdict"] not in ("equivalent", "tighter"):
@@ -69,10 +71,19 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
     return {**found.as_json(), "capabilities": len(tools.by_name)}
 
 
-def _print_text(found: JsonObject) -> None:
-    from foresign.workbench.changes import KINDS
+def _warn_of_missing_cases(found: JsonObject) -> None:
+    if not found["examples"]:
+        warn(f"There is no example to save: the comparison is {found['verdict']}.")
+    for example in (it for it in found["examples"] if not it["case"]):
+        warn(f"The example of {example['kind']} is left out, as it rests on facts that a case cannot state.")
 
-    say("\n".join([VERDICTS[found["verdict"]], *(f"  - {cause}" for cause in found["causes"])]))
+
+def _print_text(found: JsonObject) -> None:
+    from foresign.workbench.changes import KINDS, LOOSENINGS
+
+    loosens = found["causes"] and any(it["kind"] in LOOSENINGS for it in found["examples"])
+    headline = LOOSER_AT_LEAST if loosens else VERDICTS[found["verdict"]]
+    say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))
     for example in found["examples"]:
         given = {name: example[name] for name in ("groups", "claims", "history")}
         given |= {name: (example["case"] or {}).get(name) for name in ("branch", "planned")}

@@ -2,24 +2,23 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
 from foresign.policy.cedar.engine import CedarEngine
 from foresign.policy.cedar.parser import CedarRule
-from foresign.policy.facts import FROM_SIGHTINGS
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
 from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.proofs.edits import probes, unmodelled
 from foresign.workbench.proofs.examples import Example, confirmed
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome, changes_between
 from foresign.workbench.proofs.universe import capabilities_for
 from foresign.workbench.proofs.world import World
-from foresign.workbench.trial import Bench
+from foresign.workbench.trial import Bench, Trial
 
 MAX_TRIES = 12
 """For a better example of a kind that has one."""
@@ -68,12 +67,14 @@ class Comparer:
         self._found = Comparison()
         self._answers: dict[tuple[Term, ...], list[str]] = {}
         self._tries: dict[str, int] = defaultdict(int)
+        self._probes = probes(before.pack.facts, after.pack.facts)
 
     async def compare(self, tools: Catalogue) -> Comparison:
         before, after = self._before.pack, self._after.pack
-        found = capabilities_for(tools, [*_rules_of(before), *_rules_of(after)], before.facts, after.facts)
+        rules = [*_rules_of(before), *_rules_of(after)]
+        found = capabilities_for(tools, rules, before.facts, after.facts)
         capabilities = [portable(it, self._after.config) for it in found]
-        self._found.obstacles += _unmodelled(before, after, capabilities)
+        self._found.obstacles += unmodelled(before, after, rules, capabilities)
         for capability in capabilities:
             try:
                 await self._compare_on(capability)
@@ -91,24 +92,31 @@ class Comparer:
         if was_read != is_read:
             self._found.doubts[is_read] = (
                 f"{capability.name} {'gains' if is_read else 'loses'} the tag `read`,"
-                " which lets it name a folder above Foresign's own files"
+                " and only a tool with that tag may name a folder above Foresign's own files"
             )
         untranslated = before.untranslated | after.untranslated
         for key in before.untranslated.keys() ^ after.untranslated.keys():
             self._found.obstacles.append(untranslated[key])
         changes, is_possible = changes_between(before, after), world.is_possible()
+        wishes = [not_(any_of(before.fails, after.fails))]
         for kind in self._kinds_among(changes, is_possible):
             self._found.affected[kind].append(capability.name)
             best = self._found.examples.get(kind)
             if best and (not best.oddness or self._tries[kind] >= MAX_TRIES):
                 continue
             self._tries[kind] += bool(best)
-            wishes = [not_(any_of(before.fails, after.fails)), *world.wishes()]
-            if model := solve(all_of(is_possible, changes[kind]), self._deadline, wishes):
-                trial, facts = world.trial(model, capability), world.parts["facts"].as_json(model)
-                example = await confirmed(kind, trial, facts, self._before, self._after)
-                if example and (not best or example.oddness < best.oddness):
-                    self._found.examples[kind] = example
+            if model := world.example_of(all_of(is_possible, changes[kind]), self._deadline, wishes):
+                await self._try(world.trial(model, capability), world.parts["facts"].as_json(model), [kind])
+        if self._probes and (model := world.example_of(is_possible, self._deadline, [*wishes, not_(after.denied)])):
+            for facts in self._probes:
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError
+                await self._try(world.trial(model, capability), facts, KINDS, may_assume=False)
+
+    async def _try(self, trial: Trial, facts: JsonObject, kinds: Collection[str], *, may_assume: bool = True) -> None:
+        for example in await confirmed(kinds, trial, facts, self._before, self._after, may_assume=may_assume):
+            if (best := self._found.examples.get(example.kind)) is None or example.oddness < best.oddness:
+                self._found.examples[example.kind] = example
 
     def _kinds_among(self, changes: dict[str, Term], is_possible: Term) -> list[str]:
         question = all_of(is_possible, any_of(*changes.values()))
@@ -124,19 +132,3 @@ class Comparer:
 
 def _rules_of(pack: Pack) -> list[CedarRule]:
     return [rule for engine in pack.engines if isinstance(engine, CedarEngine) for rule in engine.parsed]
-
-
-def _unmodelled(before: Pack, after: Pack, capabilities: list[Capability]) -> Iterator[str]:
-    """The proof takes a call to have the same facts and history under both packs."""
-    for section in FactsFile.model_fields.keys() - {"tags", "data"}:
-        if getattr(before.facts, section) != getattr(after.facts, section):
-            yield f"[{section}] in facts.toml has changed, and with it the facts that a call has"
-    reads_history = (before.may_need | after.may_need) & {"tags", *FROM_SIGHTINGS}
-    for capability in capabilities:
-        then, now = before.profile_of(capability), after.profile_of(capability)
-        if then.tags == now.tags:
-            continue
-        if reads_history:
-            yield "[tags] in facts.toml has changed, and with it the history that rules read"
-        elif replace(then, tags=now.tags, trusted_output=now.trusted_output) != now:
-            yield f"the tags of {capability.name} have changed, and with them how its arguments are read or counted"

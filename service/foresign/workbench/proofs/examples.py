@@ -1,5 +1,6 @@
 """A call that shows a change. None is shown until the real engine has decided it both ways."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from foresign.model.decision import Cause, Decision
@@ -45,14 +46,16 @@ class Example:
         }
 
 
-async def confirmed(kind: str, trial: Trial, facts: JsonObject, before: Bench, after: Bench) -> Example | None:
+async def confirmed(
+    kinds: Collection[str], trial: Trial, facts: JsonObject, before: Bench, after: Bench, *, may_assume: bool
+) -> list[Example]:
     """With arguments that give the facts, if such can be found. Otherwise with the facts as the solver chose them."""
-    for attempt in (*producing(trial, facts, after.pack.facts), replace(trial, assumed_facts=facts)):
+    for attempt in (*producing(trial, facts, after.pack.facts), *[replace(trial, assumed_facts=facts)] * may_assume):
         (then, seen), (now, subject) = await before.judge(attempt), await after.judge(attempt)
-        if seen and subject and kind in changes.kinds_of_change(then, now):
-            case = None if attempt.assumed_facts else _as_case(kind, attempt, now, subject, after)
-            return Example(kind, attempt, then, now, case)
-    return None
+        if seen and subject and (shown := [it for it in changes.kinds_of_change(then, now) if it in kinds]):
+            cases = {} if attempt.assumed_facts else {it: _as_case(it, attempt, now, subject, after) for it in shown}
+            return [Example(it, attempt, then, now, cases.get(it)) for it in shown]
+    return []
 
 
 def _as_case(kind: str, trial: Trial, decision: Decision, subject: Subject, bench: Bench) -> JsonObject:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import cycle
 
 from foresign.model.history import Origin
 from foresign.model.text import JsonObject
@@ -37,7 +38,7 @@ def producing(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterat
         observed["branch"] = (wanted["git"] or {}).get("branch", "main" if wanted["git"] is not None else "(none)")
     origins = facts.get("provenance", [Origin.UNKNOWN] * ("names_destination" in facts))
     sightings = {f"{it}@example.net": it for it in origins if it in (Origin.TRUSTED, Origin.UNTRUSTED)}
-    known = {Origin.LISTED: _like("".join(facts_file.destinations.listed[:1])), Origin.UNKNOWN: STRANGER}
+    known = {Origin.LISTED: text_like("".join(facts_file.destinations.listed[:1])), Origin.UNKNOWN: STRANGER}
     trial = replace(trial, observed=observed, history=replace(trial.history, sightings=sightings))
     yield trial
 
@@ -69,6 +70,10 @@ def producing(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterat
     for fits, otherwise, texts in changes:
         if texts:
             yield (trial := replace(trial, arguments=_with(trial, fits, otherwise, texts)))
+    if paths and len(names := sorted(filter(_is_path(profile), trial.arguments))) > 1:
+        lists = {name for name, it in trial.arguments.items() if isinstance(it, list)}
+        spread = {name: [path] if name in lists else path for name, path in zip(names, cycle(paths))}
+        yield replace(trial, arguments=trial.arguments | spread)
 
 
 def _is_path(profile: Profile) -> Callable[[str], bool]:
@@ -93,9 +98,7 @@ def _statements(sql: JsonObject) -> list[str]:
 
 def _commands(shell: JsonObject, facts_file: FactsFile) -> Iterator[str]:
     for name in shell.get("classes") or ():
-        words = "".join(facts_file.commands.get(name, [])[:1]).split()
-        plain = [_like(re.sub("^(has|only):", "", it).partition("|")[0]) for it in words if not it.startswith("!")]
-        yield COMMANDS.get(name) or " ".join([*plain, "x"])
+        yield COMMANDS.get(name) or command_like("".join(facts_file.commands.get(name, [])[:1]))
     yield from shell.get("programs") or ()
     yield from (" ".join(it) for it in shell.get("commands") or () if isinstance(it, list))
     yield from (f"touch {_in_class(facts_file, it)}" for it in shell.get("changes") or ())
@@ -105,10 +108,15 @@ def _commands(shell: JsonObject, facts_file: FactsFile) -> Iterator[str]:
 
 
 def _in_class(facts_file: FactsFile, name: str) -> str:
-    return _like(next((it for it in facts_file.paths.get(name, ()) if not it.startswith("!")), "x"))
+    return text_like(next((it for it in facts_file.paths.get(name, ()) if not it.startswith("!")), "x"))
 
 
-def _like(glob: str) -> str:
+def command_like(pattern: str) -> str:
+    words = (re.sub("^(has|only):", "", it).partition("|")[0] for it in pattern.split() if not it.startswith("!"))
+    return " ".join([*map(text_like, words), "x"])
+
+
+def text_like(glob: str) -> str:
     """Something that the glob matches."""
     chosen = re.sub(r"\{([^,{}]*)[^{}]*\}|\[(\w)[^\]]*\]", r"\1\2", glob)
     return re.sub(r"\*+|\?", "x", chosen.replace("**/", ""))

@@ -5,15 +5,20 @@ import random
 import re
 from collections.abc import Container
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+import re2
 from rstr.xeger import Xeger
 
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
+from foresign.policy.globs import OPTIONS
 
 MAX_DEPTH = 8
 MAX_SIZE = 1000
+MAX_SAMPLES = 5
+MAX_SPLICES = 100
 
 
 def choices_in(shape: Shape) -> list[Any]:
@@ -47,11 +52,31 @@ def text_for(shape: Shape) -> str:
         if isinstance(choice, str):
             return choice
     plain = "x" * min(max(1, int(_said(shape, "minLength", 1))), MAX_SIZE)
+    return min(_matching(shape), key=lambda it: (len(it) < len(plain), len(it)), default=plain)
+
+
+def _matching(shape: Shape) -> list[str]:
     with suppress(re.error, KeyError, ValueError):
         if (pattern := _said(shape, "pattern", "")) and not re.search(r"\d{4}\}", pattern):
             maker = Xeger(random.Random(0))  # noqa: S311
-            return min((maker.xeger(pattern) for _ in range(20)), key=lambda it: (len(it) < len(plain), len(it)))
-    return plain
+            return [maker.xeger(pattern) for _ in range(20)]
+    return []
+
+
+def fitted_around(text: str, shape: Shape) -> list[str]:
+    """If the text misses the schema's pattern: texts that hold it and do fit. The solver knows nothing of patterns."""
+    with suppress(re2.error):
+        if (samples := _matching(shape)) and not (pattern := re2.compile(_said(shape, "pattern", ""), OPTIONS)).search(
+            text
+        ):
+            cuts = ((it, at) for it in sorted(samples, key=len)[:MAX_SAMPLES] for at in range(min(len(it), 64) + 1))
+            spliced = (
+                whole
+                for it, at in cuts
+                for whole in (text + it[at:], it[:at] + text, it[:at] + text + it[at + len(text) :])
+            )
+            return list(islice(filter(pattern.search, dict.fromkeys(spliced)), MAX_SPLICES))
+    return []
 
 
 def beyond_cedar(shape: Shape) -> float:

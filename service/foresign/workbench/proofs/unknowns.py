@@ -204,6 +204,12 @@ class Unknown:
             for name in samples.choices_in(self.shape.item(0)) if kind is Kind.STRING else ():
                 yield 5, not_(apply(Op.SET_MEMBER, name, part)) if isinstance(name, str) else True
 
+    def mends(self, model: Model) -> Iterator[Term]:
+        """A wish for a text that fits the schema's pattern, if the one in this model does not."""
+        if model[self._kind] == Kind.STRING:
+            with suppress(UnsupportedError):
+                yield any_of(*(equal(self.text, it) for it in samples.fitted_around(model[self.text], self.shape)))
+
     def is_missing_in(self, model: Model) -> bool:
         return bool(model[self._kind] == Kind.MISSING)
 

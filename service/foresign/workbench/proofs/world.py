@@ -76,6 +76,14 @@ class World:
             *self._clock(),
         )
 
+    def example_of(self, formula: Term, deadline: float, first_wishes: list[Term]) -> Model | None:
+        wishes = [*first_wishes, *self.wishes()]
+        model = logic.solve(formula, deadline, wishes)
+        texts = self.arguments.everywhere()
+        if model and (mends := [wish for it in texts for wish in it.mends(model) if wish is not False]):
+            return logic.solve(formula, deadline, [*mends, *wishes])
+        return model
+
     def wishes(self) -> list[Term]:
         ranked = sorted((it for unknown in self._unknowns() for it in unknown.wishes()), key=lambda it: it[0])
         lately = between(int(system_clock().timestamp()) * 1000, self.milliseconds, LAST_SECOND * 1000)

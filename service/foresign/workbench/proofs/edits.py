@@ -1,0 +1,74 @@
+"""Edits to facts.toml. Most defeat a proof, which takes a call to have the same facts and history under both packs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from foresign.model.capability import Capability
+from foresign.model.text import JsonObject, shorten
+from foresign.policy.cedar.parser import CedarRule, reference_of
+from foresign.policy.facts import FROM_SIGHTINGS
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.pack import Pack
+from foresign.workbench.proofs.producers import command_like, text_like
+
+CLASSES = ("paths", "commands")
+"""Sections in which order means nothing."""
+BEHIND_SIGHTINGS = frozenset({"trusted", "untrusted", "outbound"})
+HISTORY_TAGS = ("history", "tags")
+
+
+def unmodelled(before: Pack, after: Pack, rules: Iterable[CedarRule], capabilities: list[Capability]) -> Iterator[str]:
+    for section in FactsFile.model_fields:
+        if section in CLASSES:
+            for name, entries in _edits_to(section, before.facts, after.facts).items():
+                listed = shorten(", ".join(f"`{it}`" for it in entries))
+                yield f"[{section}] in facts.toml has changed which calls are in the class {name}: {listed}"
+        elif section not in ("tags", "data") and getattr(before.facts, section) != getattr(after.facts, section):
+            yield f"[{section}] in facts.toml has changed, and with it the facts that a call has"
+    sought = set(_tags_sought([it.tree["conditions"] for it in rules]))
+    reads_sightings = bool((before.may_need | after.may_need) & FROM_SIGHTINGS)
+    sought |= BEHIND_SIGHTINGS if reads_sightings else set()
+    for capability in capabilities:
+        then, now = before.profile_of(capability), after.profile_of(capability)
+        if not (changed := then.tags ^ now.tags):
+            continue
+        if seen := changed if None in sought else changed & sought:
+            yield f"[tags] in facts.toml has changed which calls leave `{min(seen)}` in the history that rules read"
+        elif replace(then, tags=now.tags, trusted_output=(then if reads_sightings else now).trusted_output) != now:
+            yield f"the tags of {capability.name} have changed, and with them how it is read or counted"
+
+
+def probes(before: FactsFile, after: FactsFile) -> list[JsonObject]:
+    """Facts of a call that an added or removed entry is about. They prove nothing, but may give an example."""
+    paths, commands = (
+        [it.removeprefix("!") for entries in _edits_to(section, before, after).values() for it in entries]
+        for section in CLASSES
+    )
+    return [
+        *({"paths": [text_like(it)]} for it in paths),
+        *({"shell": {"programs": [command_like(it)]}} for it in commands),
+    ]
+
+
+def _edits_to(section: str, before: FactsFile, after: FactsFile) -> dict[str, list[str]]:
+    then, now = getattr(before, section), getattr(after, section)
+    edits = {name: sorted({*then.get(name, ())} ^ {*now.get(name, ())}) for name in {**then, **now}}
+    return {name: entries for name, entries in edits.items() if entries}
+
+
+def _tags_sought(node: Any) -> Iterator[str | None]:
+    """What rules look for in `history.tags`. None if one of them could notice any tag."""
+    match node:
+        case {"left": left, "right": {"Value": str(tag)}} if reference_of(left) == HISTORY_TAGS:
+            yield tag
+        case {"containsAny": {"left": left, "right": {"Set": tags}}} | {
+            "containsAll": {"left": left, "right": {"Set": tags}}
+        } if reference_of(left) == HISTORY_TAGS:
+            yield from (it["Value"] if isinstance(it.get("Value"), str) else None for it in tags)
+        case _ if (path := reference_of(node)) is not None:
+            if path == HISTORY_TAGS[: len(path)] and "has" not in node:
+                yield None
+        case dict() | list():
+            for part in node.values() if isinstance(node, dict) else node:
+                yield from _tags_sought(part)
