@@ -2,14 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
+.PHONY: demo test test-slow test-programs test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
 
-test: $(READY)
+test: test-programs
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-slow: test-programs
+	$(BIN)/pytest -q -n 2 -m slow
+
+# Tests start the command hundreds of times, which bytecode makes quicker.
+test-programs: $(READY)
 	$(BIN)/python -m tests.programs
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q service audit
 
 test-servers: $(READY)
 	$(BIN)/pytest -q -n 2 --timeout 900 tests/servers/compare.py

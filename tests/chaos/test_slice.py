@@ -8,7 +8,7 @@ from tests.chaos.run import storm
 from tests.postgres import running_postgres
 from tests.rig import free_port
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults need /proc and prlimit")
+pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="the faults need /proc and prlimit"), pytest.mark.slow]
 
 
 async def test_sqlite_keeps_its_promises_through_a_kill_and_a_full_disk(rego):

@@ -3,7 +3,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.rig import FORESIGN, ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_from_the_built_wheel(tmp_path):

@@ -14,7 +14,7 @@ from tests.gate.test_grants import OWNED, grantable
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH"), pytest.mark.slow]
 expect.set_options(timeout=30_000)
 
 

@@ -54,6 +54,7 @@ async def pays(foresign, amount, *caller):
     return (await foresign.call("bank.pay", {"amount": amount}, *caller)).ruling.allowed
 
 
+@pytest.mark.slow
 async def test_a_budget_of_ten_admits_exactly_ten_across_processes_and_a_restart(either):
     bank = budget(either)
     async with AsyncExitStack() as stack:

@@ -43,6 +43,7 @@ class Listener(Channel):
 
 
 @pytest.mark.parametrize("engine", ["cedar", "rego"])
+@pytest.mark.slow
 async def test_a_token_in_a_real_file_reaches_neither_the_client_nor_the_state_folder(project, engine):
     (served := project.root / "served").mkdir()
     (served / "app.toml").write_text(before := f'name = "app"\ntoken = "{TOKEN}"\n')

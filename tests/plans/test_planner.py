@@ -53,6 +53,7 @@ def model(request, project):
         yield model
 
 
+@pytest.mark.slow
 async def test_plan_then_execute_through_a_real_client(project, model):
     project.use_pack()
     (project.workspace / "notes.txt").write_text("Ship on Friday.")

@@ -43,6 +43,7 @@ async def test_an_agent_is_told_what_was_not_understood_and_a_patch_on_the_input
     assert ("unclassified: frobnicate all" in said, "not known until it runs: $X" in said) == (True, True)
 
 
+@pytest.mark.slow
 async def test_the_first_day_with_real_servers(project, postgres):
     repository = first_day.import_servers(project, postgres)
     async with project.running() as foresign:

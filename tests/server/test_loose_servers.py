@@ -19,6 +19,8 @@ from tests.gate.test_approvals import answer
 from tests.rig import FORESIGN, free_port, http_server, tool, until
 from tests.server.test_real_servers import real_server, typescript_client
 
+pytestmark = pytest.mark.slow
+
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 

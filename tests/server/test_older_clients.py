@@ -3,8 +3,11 @@
 import json
 
 import httpx2
+import pytest
 
 from tests.rig import tool
+
+pytestmark = pytest.mark.slow
 
 BATCH = """[{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "up__a", "arguments": {"n": 1}}},
  {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}, {"jsonrpc": "2.0", "id": 2, "method": "ping"},

@@ -14,6 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.gate.test_approvals import hold, request
 from tests.rig import tool, until
 
+pytestmark = pytest.mark.slow
+
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 
 

@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.rig import execute
+
+pytestmark = pytest.mark.slow
 
 
 async def test_the_real_git_server_is_governed(either):

@@ -10,6 +10,8 @@ from tests.conformance.mcp_suite import foresign_over_http
 from tests.programs import mcp_package, node
 from tests.rig import FORESIGN, ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def real_server(name, *arguments):
     script = mcp_package("real-servers", f"server-{name}") / "dist/index.js"

@@ -7,6 +7,8 @@ from mcp.shared.exceptions import MCPError
 
 from tests.rig import ROOT, free_port, http_server, serving, until
 
+pytestmark = pytest.mark.slow
+
 FIXTURE = sys.executable, ROOT / "tests/servers/fixture.py"
 
 

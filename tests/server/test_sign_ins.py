@@ -8,11 +8,14 @@ from contextlib import asynccontextmanager
 
 import httpx2
 import jwt
+import pytest
 
 from tests.console.visitor import visiting
 from tests.gate.test_approvals import hold, request
 from tests.programs import fetched, node
 from tests.rig import FORESIGN, ROOT, free_port, serving, until
+
+pytestmark = pytest.mark.slow
 
 SERVICE = {
     "client_id": "service",

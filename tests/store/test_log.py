@@ -84,6 +84,7 @@ async def test_jobs_share_a_commit_and_one_that_fails_spares_the_rest(project):
     assert "Verified: 4 records" in project.verify().out
 
 
+@pytest.mark.slow
 async def test_several_processes_and_a_restart_make_one_log(project):
     async def one_process(calls):
         async with project.raw_client() as client:

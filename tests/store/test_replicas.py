@@ -18,6 +18,8 @@ from tests.gate.test_history import BUDGET, flow
 from tests.postgres import running_postgres
 from tests.rig import AGENT, ManualClock, Project, free_port, tool, until
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_call_held_on_one_replica_is_approved_on_another_and_runs_once(tmp_path, postgres):
     project = Project(tmp_path).on(postgres)

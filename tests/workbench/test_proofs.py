@@ -315,3 +315,9 @@ def test_an_example_fills_every_path(project):
 
 def test_as_cases_says_when_there_is_none(project):
     assert "no example to save" in compare(project, project.policies, "--as-cases").err
+
+
+def test_a_record_that_some_rule_spells_is_not_taken_for_the_arguments(project):
+    spelt = 'forbid (principal, action == Action::"files.read", resource) when { context.input == {"a": 1} };'
+    [example] = between(project, spelt + pay("false"), spelt + pay("true"))["examples"]
+    assert example["arguments"] == {"amount": 1}

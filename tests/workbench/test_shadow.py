@@ -13,6 +13,8 @@ from tests.gate.test_history import BUDGET
 from tests.rig import ALLOW_ALL, tool, until
 from tests.workbench.test_replay import candidate
 
+pytestmark = pytest.mark.slow
+
 NO_LARGE = {
     "cedar": '@id("large") forbid (principal, action, resource) when { context.input.amount > 5 };',
     "rego": 'deny contains "large" if input.arguments.amount > 5',

@@ -194,6 +194,8 @@ class Unknown:
             yield 1, not_(self.is_a(Kind.DECIMAL))
         if self.is_a(Kind.BOOL) is not False:
             yield 4, not_(self.flag)
+        if self.is_a(Kind.RECORD) is not False:
+            yield 4, equal(self.number, -1)  # unlike any record that a rule spells
         if self.is_a(Kind.STRING) is not False:
             with suppress(UnsupportedError):
                 yield 5, equal(self.text, samples.text_for(self.shape))
