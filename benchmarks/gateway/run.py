@@ -25,6 +25,7 @@ from benchmarks.gateway.subjects import (
     with_slow_syncs,
 )
 from benchmarks.logs import grow
+from foresign.model.text import plural
 from foresign.telemetry import configure_logging
 from tests.postgres import running_postgres
 from tests.rig import free_port
@@ -169,7 +170,7 @@ async def run(python, folder, turns):
     target("Calls a second: a counter, to none, 16 callers", counted, at_least=0.5)
     for count in 1, 16:
         ratio = shadowed["Foresign, a shadow pack", count].rate / stdio["Foresign, Cedar", count].rate
-        print(f"| Calls a second: a shadow pack, to none, {count} callers | | {ratio:.2f} | |")
+        print(f"| Calls a second: a shadow pack, to none, {plural(count, 'caller')} | | {ratio:.2f} | |")
     for version, samples in http.items():
         target(f"Calls a second: HTTP {version}, Cedar, 16 callers", speed(samples, "Cedar", 16), at_least=1.5)
     target(

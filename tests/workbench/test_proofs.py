@@ -270,6 +270,7 @@ def test_an_edited_class_is_named_and_tried(project, rules, facts, entries, argu
     found = between(project, rules, rules, facts.format(entries), facts.format(entries[:1]))
     assert (found["verdict"], entries[1] in found["causes"][0]) == ("undecided", True)
     assert [(it["kind"], it["arguments"]) for it in found["examples"]] == [("newly_allowed", arguments)]
+    assert found["examples"][0]["capability"] in found["examples"][0]["may_affect"]
     assert "do get through more easily" in compare(project, project.root / "candidate").out
 
 
@@ -281,6 +282,7 @@ def test_an_edited_class_is_named_and_tried(project, rules, facts, entries, argu
         ('context.history.tags.contains("new")', "undecided"),
         ('context.history.tags.containsAll(["old", "new"])', "undecided"),
         ("context.history.tags.isEmpty()", "undecided"),
+        ('{left: context.history.tags, right: "old"}.left.contains("new")', "undecided"),
         ('["old"].containsAll(context.history.tags)', "undecided"),
         ("context.history.tags.containsAny([principal.id])", "undecided"),
         ('(if true then context.history else context.history).tags.contains("old")', "undecided"),
@@ -321,3 +323,16 @@ def test_a_record_that_some_rule_spells_is_not_taken_for_the_arguments(project):
     spelt = 'forbid (principal, action == Action::"files.read", resource) when { context.input == {"a": 1} };'
     [example] = between(project, spelt + pay("false"), spelt + pay("true"))["examples"]
     assert example["arguments"] == {"amount": 1}
+
+
+def test_a_tag_that_made_an_argument_secret_is_not_dropped_in_silence(project):
+    facts = '[secret_arguments]\n"tag:s" = ["memo"]\n[tags]\ns = [{}]'
+    assert "secret" in between(project, ALL, ALL, facts.format('"bank.pay"'), facts.format(""))["causes"][0]
+
+
+@pytest.mark.parametrize("pattern", ["^[A-Z][ -\uffff]{20,40}$", r"^[^\x00-\x7f]+$"])
+def test_a_pattern_with_no_sample_leaves_it_undecided(project, pattern):
+    project.policy(cedar=pay('context.input.to like "*z*"'))
+    catalogue = project.catalogue(bank=[tool("pay", ["to"], to={"type": "string", "pattern": pattern})])
+    folder = candidate(project, pay('context.input.to like "*zz*"'))
+    assert project.cli("policy", "compare", "--candidate", folder, "--catalogue", catalogue).out.startswith("Undecided")

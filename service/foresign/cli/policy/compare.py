@@ -81,7 +81,7 @@ def _warn_of_missing_cases(found: JsonObject) -> None:
 def _print_text(found: JsonObject) -> None:
     from foresign.workbench.changes import KINDS, LOOSENINGS
 
-    loosens = found["causes"] and any(it["kind"] in LOOSENINGS for it in found["examples"])
+    loosens = found["causes"] and any(it["kind"] in LOOSENINGS and it["case"] for it in found["examples"])
     headline = LOOSER_AT_LEAST if loosens else VERDICTS[found["verdict"]]
     say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))
     for example in found["examples"]:

@@ -3,7 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
@@ -22,6 +24,7 @@ from foresign.workbench.trial import Bench, Trial
 
 MAX_TRIES = 12
 """For a better example of a kind that has one."""
+SECONDS_TO_PROBE = 5
 
 
 @dataclass
@@ -67,7 +70,6 @@ class Comparer:
         self._found = Comparison()
         self._answers: dict[tuple[Term, ...], list[str]] = {}
         self._tries: dict[str, int] = defaultdict(int)
-        self._probes = probes(before.pack.facts, after.pack.facts)
 
     async def compare(self, tools: Catalogue) -> Comparison:
         before, after = self._before.pack, self._after.pack
@@ -83,6 +85,8 @@ class Comparer:
                 if time.monotonic() > self._deadline:
                     self._found.obstacles[-1] = f"the limit of {self._seconds:g} s ran out at {capability.name}"
                     break
+        with suppress(TimeoutError):
+            await self._probe(capabilities, probes(before.facts, after.facts))
         return self._found
 
     async def _compare_on(self, capability: Capability) -> None:
@@ -107,14 +111,20 @@ class Comparer:
             self._tries[kind] += bool(best)
             if model := world.example_of(all_of(is_possible, changes[kind]), self._deadline, wishes):
                 await self._try(world.trial(model, capability), world.parts["facts"].as_json(model), [kind])
-        if self._probes and (model := world.example_of(is_possible, self._deadline, [*wishes, not_(after.denied)])):
-            for facts in self._probes:
-                if time.monotonic() > self._deadline:
-                    raise TimeoutError
-                await self._try(world.trial(model, capability), facts, KINDS, may_assume=False)
+
+    async def _probe(self, capabilities: list[Capability], wanted: list[JsonObject]) -> None:
+        """The verdict is `undecided` by now, so stopping early costs only examples."""
+        pack, deadline = self._after.pack, min(self._deadline, time.monotonic() + SECONDS_TO_PROBE)
+        for capability in capabilities if wanted else ():
+            outcome = Outcome(world := World(capability, pack.facts), _rules_of(pack), pack.facts)
+            if model := world.example_of(world.is_possible(), deadline, [not_(outcome.denied)]):
+                for facts in takewhile(lambda _: time.monotonic() < deadline, wanted):
+                    await self._try(world.trial(model, capability), facts, KINDS, may_assume=False)
 
     async def _try(self, trial: Trial, facts: JsonObject, kinds: Collection[str], *, may_assume: bool = True) -> None:
         for example in await confirmed(kinds, trial, facts, self._before, self._after, may_assume=may_assume):
+            if trial.capability.name not in (affected := self._found.affected[example.kind]):
+                affected.append(trial.capability.name)
             if (best := self._found.examples.get(example.kind)) is None or example.oddness < best.oddness:
                 self._found.examples[example.kind] = example
 

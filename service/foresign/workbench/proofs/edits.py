@@ -23,7 +23,7 @@ def unmodelled(before: Pack, after: Pack, rules: Iterable[CedarRule], capabiliti
         if section in CLASSES:
             for name, entries in _edits_to(section, before.facts, after.facts).items():
                 listed = shorten(", ".join(f"`{it}`" for it in entries))
-                yield f"[{section}] in facts.toml has changed which calls are in the class {name}: {listed}"
+                yield f"[{section}] in facts.toml has changed, and so may the calls in the class {name}: {listed}"
         elif section not in ("tags", "data") and getattr(before.facts, section) != getattr(after.facts, section):
             yield f"[{section}] in facts.toml has changed, and with it the facts that a call has"
     sought = set(_tags_sought([it.tree["conditions"] for it in rules]))
@@ -37,6 +37,8 @@ def unmodelled(before: Pack, after: Pack, rules: Iterable[CedarRule], capabiliti
             yield f"[tags] in facts.toml has changed which calls leave `{min(seen)}` in the history that rules read"
         elif replace(then, tags=now.tags, trusted_output=(then if reads_sightings else now).trusted_output) != now:
             yield f"the tags of {capability.name} have changed, and with them how it is read or counted"
+        elif before.secret_arguments_of(capability.name) != after.secret_arguments_of(capability.name):
+            yield f"the tags of {capability.name} have changed, and with them which of its arguments are secret"
 
 
 def probes(before: FactsFile, after: FactsFile) -> list[JsonObject]:
@@ -60,7 +62,7 @@ def _edits_to(section: str, before: FactsFile, after: FactsFile) -> dict[str, li
 def _tags_sought(node: Any) -> Iterator[str | None]:
     """What rules look for in `history.tags`. None if one of them could notice any tag."""
     match node:
-        case {"left": left, "right": {"Value": str(tag)}} if reference_of(left) == HISTORY_TAGS:
+        case {"contains": {"left": left, "right": {"Value": str(tag)}}} if reference_of(left) == HISTORY_TAGS:
             yield tag
         case {"containsAny": {"left": left, "right": {"Set": tags}}} | {
             "containsAll": {"left": left, "right": {"Set": tags}}

@@ -56,16 +56,16 @@ def text_for(shape: Shape) -> str:
 
 
 def _matching(shape: Shape) -> list[str]:
-    with suppress(re.error, KeyError, ValueError):
+    with suppress(re.error, LookupError, ValueError):
         if (pattern := _said(shape, "pattern", "")) and not re.search(r"\d{4}\}", pattern):
             maker = Xeger(random.Random(0))  # noqa: S311
-            return [maker.xeger(pattern) for _ in range(20)]
+            return list(filter(str.isprintable, (maker.xeger(pattern) for _ in range(20))))
     return []
 
 
 def fitted_around(text: str, shape: Shape) -> list[str]:
     """If the text misses the schema's pattern: texts that hold it and do fit. The solver knows nothing of patterns."""
-    with suppress(re2.error):
+    with suppress(re2.error, UnicodeError):
         if (samples := _matching(shape)) and not (pattern := re2.compile(_said(shape, "pattern", ""), OPTIONS)).search(
             text
         ):
