@@ -60,6 +60,7 @@ class Examination:
             Check("configuration", "ok", str(self._config.file)),
             *self._variables(),
             *await self._policy(),
+            *await _shadow_pack(self._config),
             *_permissions(self._config),
             self._log(),
             *_planner(self._config),
@@ -177,6 +178,17 @@ class Examination:
         ):
             message = f"{name} runs commands, and starts in {start}, where Foresign's own files and signing key are"
             yield Check("own-files", "fail", message, f"set upstreams.{name}.cwd to the project's folder")
+
+
+async def _shadow_pack(config: Config) -> list[Check]:
+    if not (folder := config.policy.shadow_dir) or config.lacking("policy"):
+        return []
+    try:
+        pack = await Pack.load(read_source(folder), config.policy.model_copy(update={"opa_url": None}))
+    except ForesignError as error:
+        return [_failure("shadow", error, "mend it, or remove policy.shadow_dir: until then it judges nothing")]
+    await pack.close()
+    return [Check("shadow", "ok", f"{folder} loads")]
 
 
 def _loose_schemas(binding: Binding) -> Iterator[Check]:

@@ -146,3 +146,24 @@ async def test_what_was_found_under_other_facts_is_not_reused(project, before, a
         await foresign.call("mail.send", {"to": "a@example.net"})
     [reason] = replay(project, candidate(project, f"[tags]\n{after}", cedar=rule)).json["not_replayable"]
     assert cause in reason
+
+
+async def test_a_file_in_shell_text_that_was_not_looked_up_is_not_taken_for_harmless(project):
+    rule = 'forbid (principal, action, resource) when { context.facts.paths_any.contains("secret") };'
+    project.upstream("sh", tool("run", text="string"))
+    project.allow_all(facts := '[paths]\nsecret = ["**/.env"]\n', cedar=rule)
+    async with project.running() as foresign:
+        for text in "cat .env", "cat link.txt", "echo hello":
+            await foresign.call("sh.run", {"text": text})
+    found = replay(project, candidate(project, facts + '[shell_arguments]\n"sh.run" = "text"', cedar=rule)).json
+    assert (found["replayed"], [it["kind"] for it in found["changed"]]) == (2, ["newly_denied"])
+    assert ["where the files" in it for it in found["not_replayable"]] == [True]
+
+
+async def test_a_new_hold_is_not_hidden_behind_a_new_mask(project):
+    async with project.running() as foresign:
+        await foresign.call("workspace.list_files")
+    rules = "".join(
+        f"@{it} forbid (principal, action, resource);" for it in ('require_approval("a")', 'redact("card")')
+    )
+    assert [it["kind"] for it in replay(project, candidate(project, cedar=rules)).json["changed"]] == ["newly_held"]

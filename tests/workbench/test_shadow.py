@@ -105,10 +105,12 @@ async def test_a_broken_pack_is_counted_and_a_mended_one_is_loaded(project):
         assert (await pay(foresign, 9))[0].allowed
         await until(lambda: report(project)["skipped"] == {"the shadow pack cannot be loaded": 1})
         assert "rules.cedar" in report(project)["problem"]
+        assert "FAIL  shadow: " in project.cli("doctor").out
         candidate(project, **NO_LARGE)
         await until(lambda: not report(project)["problem"])
         await pay(foresign, 9)
-    assert len(report(project)["changed"]) == 1
+    assert (len(report(project)["changed"]), report(project)["missed"]) == (1, 1)
+    assert "1 call came while no version" in project.cli("policy", "shadow").out
 
 
 def shadow_process():

@@ -41,6 +41,7 @@ async def policy(exchange: Exchange) -> Response:
         shadow = shadows.latest(connection)
         return {
             "shadow": shadow,
+            "missed": shadows.missed(connection),
             "differences": shadow and shadows.groups(connection, shadow.digest),
             "pack": pack,
             "refused": refused,

@@ -40,7 +40,9 @@ class PackSource:
 
 def read_source(folder: Path) -> PackSource:
     if not folder.is_dir():
-        raise FileError(folder, "the policy folder is missing", advice="run `foresign init`, or set policy.dir")
+        raise FileError(
+            folder, "the policy folder is missing", advice="check the path that names it, or run `foresign init`"
+        )
     files: dict[str, str] = {}
     size = 0
     beside: list[Path] = []

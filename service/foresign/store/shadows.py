@@ -57,6 +57,11 @@ def latest(connection: Connection) -> ShadowPack | None:
     return ShadowPack(**row) if row else None
 
 
+def missed(connection: Connection) -> int:
+    """The calls that came while no version could be loaded, over all time."""
+    return sum((connection.scalar(select(PACK.c.skipped).where(PACK.c.digest == "")) or {}).values())
+
+
 def groups(connection: Connection, digest: str) -> list[Group]:
     """The commonest first."""
     alike = CHANGE.c.kind, CHANGE.c.capability, CHANGE.c.before, CHANGE.c.after

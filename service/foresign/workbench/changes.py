@@ -9,16 +9,16 @@ KINDS = {
     "newly_approvable": "Denied before, and now open to approval",
     "easier_approval": "Approval is easier",
     "less_masked": "Less is masked",
-    "more_masked": "More is masked",
     "harder_approval": "Approval is harder",
     "newly_held": "Newly held",
     "newly_denied": "Newly denied",
+    "more_masked": "More is masked",
 }
 LOOSENINGS = ("newly_allowed", "newly_approvable", "easier_approval", "less_masked")
 
 
 def kinds_of_change(before: Decision, after: Decision) -> list[str]:
-    """Loosenings first. One call can be held more strictly and yet be masked less."""
+    """The weightiest first. One call can be held more strictly and yet be masked less."""
     effects = before.effect, after.effect
     both_held, both_may_run = set(effects) == {Effect.REQUIRE_APPROVAL}, Effect.DENY not in effects
     found = {

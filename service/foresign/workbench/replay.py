@@ -101,8 +101,24 @@ class Replay:
             and body["decision"] != Effect.REQUIRE_APPROVAL
             and "redact" not in body
         ):
-            return Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause), after
-        return await _judge(self._baseline, trials[self._baseline], then, is_a_step="plan" in body), after
+            before = Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause)
+        else:
+            before = await _judge(self._baseline, trials[self._baseline], then, is_a_step="plan" in body)
+        read_before, read_now = (it.pack.profile_of(trial.capability).shell_arguments for it in trials)
+        if read_now - read_before and not kinds_of_change(before, after):
+            await _rule_out_symlinks(self._candidate, trials[self._candidate])
+        return before, after
+
+
+async def _rule_out_symlinks(bench: Bench, trial: Trial) -> None:
+    """A file that only the shell text names was not looked up, so it may have led into any class."""
+    decision, subject = await bench.judge(trial)
+    if subject and any(
+        len(subject.observed.get(it, ())) > len(trial.observed.get(it, ())) for it in ("paths", "aliases")
+    ):
+        anywhere = {"paths_any": sorted(bench.pack.facts.paths), "paths_all": []}
+        if kinds_of_change(decision, (await bench.judge(replace(trial, assumed_facts=anywhere)))[0]):
+            raise NotReplayableError("it matters where the files in its shell text led, which was not looked up then")
 
 
 async def _judge(bench: Bench, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say, warn
 from foresign.cli.policy.setting import print_changed, settings
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json
@@ -24,16 +24,18 @@ def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
             advice = "start `foresign serve` again" if config.policy.shadow_dir else "set policy.shadow_dir"
             raise ForesignError("no server has loaded a shadow pack", advice=advice)
         if as_json:
-            totals = {"shadow": pack.digest, "since": pack.first_loaded}
+            totals = {"shadow": pack.digest, "since": pack.first_loaded, "missed": shadows.missed(connection)}
             totals |= pack.model_dump(include={"problem", "judged", "retraced", "skipped"})
             print_changed(
                 totals, (to_json(it) + "\n" for kind in KINDS for it in shadows.changes(connection, pack.digest, kind))
             )
         else:
-            _print_text(pack, shadows.groups(connection, pack.digest))
+            _print_text(pack, shadows.groups(connection, pack.digest), shadows.missed(connection))
+    if not config.policy.shadow_dir:
+        warn("policy.shadow_dir is no longer set, so these figures are from an earlier run.")
 
 
-def _print_text(pack: "ShadowPack", groups: list["Group"]) -> None:
+def _print_text(pack: "ShadowPack", groups: list["Group"], missed: int) -> None:
     from foresign.workbench.changes import KINDS
 
     for kind, title in KINDS.items():
@@ -43,12 +45,14 @@ def _print_text(pack: "ShadowPack", groups: list["Group"]) -> None:
             print_table(("CAPABILITY", "IN FORCE", "SHADOW", "CALLS", "LATEST RECORD"), rows)
             say()
     if pack.problem:
-        say(f"The shadow pack cannot be loaded: {pack.problem}")
+        say(f"At {pack.last_loaded[:19]}Z, the shadow pack could not be loaded: {pack.problem}")
     else:
         differing = f" It differed on {sum(it.calls for it in groups):,} of those." * bool(pack.judged)
         judged = f"{plural(pack.judged, 'call')} since {pack.first_loaded[:19]}Z"
         say(f"The shadow pack {pack.digest[7:19]} has judged {judged}.{differing}")
+    if missed:
+        say(f"In all, {plural(missed, 'call')} came while no version of it could be loaded.")
     if pack.retraced:
         say(f"For {plural(pack.retraced, 'call')}, its history held only the calls that one server had passed to it.")
-    for reason, calls in sorted(pack.skipped.items(), key=lambda it: -it[1]):
+    for reason, calls in sorted(pack.skipped.items(), key=lambda it: -it[1]) if pack.digest else ():
         say(f"Skipped, {plural(calls, 'call')}: {reason}.")
