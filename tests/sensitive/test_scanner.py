@@ -56,11 +56,18 @@ def test_every_format_is_found_wherever_it_stands_and_json_stays_json():
             "sha512-AKIA" + "A" * 60,
         ],
         *["4111111111111112", "0.4111111111111111", "14111111111111111", "9111111111111110", "DE89370400440532013001"],
+        *["login(password: string): void", "password: String!", "password: StrictStr", '{"password": "string?"}'],
+        *["  password: string;", "password: *string", '"password": t_string,', "const TOKEN = /^[a-f0-9]{32,}$/u;"],
         *["icon@2x.png", "left-pad@1.3.0", "git@github.com:a/b.git", "@types/node"],
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert SCANNER.mask(text).value == text
+
+
+@pytest.mark.parametrize("password", ["string42", "Str0ngStr", "hamstring", "/^k9Zq2x!"])
+def test_a_password_that_only_resembles_a_type_or_a_pattern_is_masked(password):
+    assert SCANNER.mask(f'password = "{password}"').value == f'password = "{MASK}"'
 
 
 def test_keys_numbers_and_values_under_a_telling_name_are_masked():

@@ -36,6 +36,10 @@ PLACEHOLDER = re.compile(
 )
 NAMES_ITSELF = re.compile(rb"pass(?:word|wd|phrase)|secret|token|key|credential", re.IGNORECASE)
 CODE = re.compile(rb"[(\[{]|^[*&!-]|[)}\]:]$|^[A-Za-z_]\w*+\??\.[A-Za-z_]")
+# A type such as `string` has too few vowels to read as a word, and a regular expression looks random.
+TYPE_OR_PATTERN = re.compile(
+    rb"[?*&]?(?:(?:[A-Za-z]*S|(?:[a-z]+(?:_|::))?s)tr(?:ing)?|STRING)(?:[?!]|\[\]|\|null|\|undefined)*|/\^[\[(\\].*"
+)
 COMMON_WORD = re.compile(
     rb"required|optional|disabled|enabled|redacted|encrypted|incorrect|anonymous|username|postgres", re.I
 )
@@ -44,6 +48,8 @@ COMMON_WORD = re.compile(
 def is_secret(name: bytes, value: bytes, *, is_literal: bool) -> bool:
     """`is_literal` says that the value cannot be a variable's name."""
     if not (named := NAME.search(name)) or NOT_SECRET_NAME.search(name) or PLACEHOLDER.search(value) or len(value) < 6:
+        return False
+    if TYPE_OR_PATTERN.fullmatch(value.rstrip(b")}:")):
         return False
     is_words, has_digit = reads_as_words(value), bool(re.search(rb"\d", value))
     if (is_words and re.match(rb"[$/~.]", value)) or re.fullmatch(
