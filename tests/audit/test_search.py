@@ -115,7 +115,8 @@ def test_exports_say_where_a_path_led_and_who_answers_for_the_agent(day):
     for kind in "csv", "ocsf", "html":
         text = day.cli("audit", "export", "--format", kind, "-o", "-", "--principal", "billing-7").out
         assert (str(day.workspace / "Books/q4.csv") in text, "dana" in text) == (True, True)
-        assert "q4" not in day.cli("audit", "export", "--format", kind, "-o", "-", "--no-details").out
+        bare = day.cli("audit", "export", "--format", kind, "-o", "-", "--no-details").out
+        assert "q4.csv" not in bare  # with its dot, which no signature holds by chance
 
 
 @pytest.mark.parametrize(
