@@ -51,6 +51,13 @@ cases:
     capability: checklist.get_active_plan
     expect: allow
     rules: [planning]
+
+  - name: credentials are masked in what is read
+    capability: workspace.read_file
+    arguments: {path: app.toml}
+    expect: allow
+    redact: [credential]
+
   - name: a mask is not written back
     capability: workspace.write_file
     arguments: {path: app.toml, content: "token = '[redacted:credential]'"}

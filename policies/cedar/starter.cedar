@@ -21,7 +21,11 @@ unless { action in Action::"tag:read" || resource in [Server::"cognition", Serve
 forbid (principal, action, resource)
 when { context.facts.paths_any.contains("secret") };
 
-// For when you add a rule such as: @id("mask") @redact("credential") forbid (principal, action, resource);
+// This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+@id("mask-credentials")
+@redact("credential")
+forbid (principal, action, resource);
+
 @id("no-masks-written")
 @reason("the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run")
 forbid (principal, action, resource)

@@ -26,7 +26,9 @@ allow contains "with-approval" if {
 
 deny contains {"id": "no-secrets", "reason": "secret files are off limits"} if "secret" in input.facts.paths_any
 
-# For when you add a rule such as: redact contains {"id": "mask", "classes": ["credential"]}
+# This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+redact contains {"id": "mask-credentials", "classes": ["credential"]}
+
 deny contains {
 	"id": "no-masks-written",
 	"reason": "the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run",

@@ -34,6 +34,8 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 def _server_name(name: str) -> str:
+    if name == HOST:
+        raise ValueError("this name stands for a coding agent's own tools; rename the server here and in the pack")
     if name in BUILT_IN_SERVERS:
         raise ValueError("this name belongs to a built-in server; choose another")
     if not SERVER_NAME.fullmatch(name) or len(name) > 32:
@@ -72,7 +74,7 @@ class PolicyConfig(Section):
     opa_url: Url | None = None
     opa_token: str | None = Field(default=None, repr=False)
     timeout: Seconds = 2
-    strict: bool = False
+    strict: bool = True
 
     @model_validator(mode="after")
     def _keep_the_shadow_out_of_force(self) -> Self:
@@ -253,7 +255,7 @@ class HistoryConfig(Section):
 
 class AuditConfig(Section):
     max_result_bytes: Annotated[int, Field(ge=0)] = 64 * 1024
-    redact: frozenset[str] = frozenset()
+    redact: frozenset[str] = frozenset({"credential"})
     retention: Seconds | None = None
     checkpoint_dir: Location | None = None
     checkpoint_interval: Seconds = 300
@@ -316,7 +318,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _give_each_server_one_name(self) -> Self:
-        for name in self.external.keys() & {*self.upstreams, HOST}:
+        for name in self.external.keys() & self.upstreams.keys():
             raise ValueError(f"external.{name}: another server has this name")
         return self
 
@@ -345,7 +347,7 @@ class Config(Section):
     @property
     def servers(self) -> list[str]:
         """Besides the built-in ones."""
-        return list(dict.fromkeys([*self.upstreams, *self.external, HOST]))
+        return [*self.upstreams, *self.external, HOST]
 
     def lacking(self, section: str = "") -> list[str]:
         """A sentence for each variable that this part needs and that is not set."""

@@ -30,7 +30,9 @@ from foresign.store import pins
 from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
 from foresign.workbench.catalogue import Catalogue
-from foresign.workbench.check.checker import check
+from foresign.workbench.check.checker import check_with_cases
+from foresign.workbench.check.findings import errors_in
+from foresign.workbench.reviewer import known_tools
 
 NOT_TRIED = "{} was not tried, as a variable is not set"
 MAX_NAMES_SHOWN = 8
@@ -53,6 +55,7 @@ class Examination:
         self._facts: FactsFile | None = None
         self._source: PackSource | None = None
         self._pinned: pins.Accepted = {}
+        self._pinned_tools: list[Capability] = []
         self._held_back: set[str] = set()
 
     async def checks(self) -> list[Check]:
@@ -85,7 +88,7 @@ class Examination:
             return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
         await pack.close()
         try:
-            check_stored_masks(pack, self._config.audit)
+            check_stored_masks(source, pack.facts, self._config.audit)
         except FileError as error:
             return [_failure("policy", error, "mend audit.redact, or add the class under [detectors]")]
         self._facts, self._source = pack.facts, source
@@ -100,7 +103,7 @@ class Examination:
             return Check("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
-                self._pinned = pins.accepted(connection)
+                self._pinned, self._pinned_tools = pins.accepted(connection), pins.pinned_tools(connection)
                 self._held_back = {change.capability for change in pins.changed(connection)}
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
@@ -126,17 +129,16 @@ class Examination:
                 checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream, problem)))
             else:
                 checks += self._tools(servers[name])
-        if self._source and all(name in servers and not servers[name].problem for name in self._config.upstreams):
-            tools = [*built_in_capabilities(self._config), *(it.capability for it in registry.by_name.values())]
-            checks += await self._rules(self._source, Catalogue(tools))
+        if self._source:
+            tools = known_tools(self._config, registry, built_in_capabilities(self._config), self._pinned_tools)
+            checks += await self._rules(self._source, tools)
         return checks
 
     async def _rules(self, source: PackSource, tools: Catalogue) -> list[Check]:
-        settings = self._config.policy
-        if not (errors := [it for it in await check(source, tools, settings) if it.severity == "error"]):
+        if not (errors := errors_in(await check_with_cases(source, tools, self._config))):
             return []
         message = f"`foresign policy check` finds {plural(len(errors), 'error')}. The first: {errors[0]}"
-        if settings.strict:
+        if self._config.policy.strict:
             return [Check("rules", "fail", message, "mend it: under policy.strict, Foresign refuses this pack")]
         return [Check("rules", "note", message)]
 

@@ -11,3 +11,15 @@ cases:
     arguments: {path: .env}
     expect: deny
     rules: [no-secrets]
+
+  - name: credentials are masked in what is read
+    capability: workspace.read_file
+    arguments: {path: app.toml}
+    expect: allow
+    redact: [credential]
+
+  - name: a mask is not written back
+    capability: workspace.write_file
+    arguments: {path: app.toml, content: "token = '[redacted:credential]'"}
+    expect: deny
+    rules: [no-masks-written]

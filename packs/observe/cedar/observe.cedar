@@ -1,4 +1,4 @@
-// For watching before you write rules: every call is logged, and all but those on secret files run.
+// For watching before you write rules: every call is logged, and runs unless it would leak or overwrite a secret.
 
 @id("observe")
 permit (principal, action, resource);
@@ -7,3 +7,14 @@ permit (principal, action, resource);
 @reason("secret files are off limits")
 forbid (principal, action, resource)
 when { context.facts.paths_any.contains("secret") };
+
+// This neither allows nor denies. It has credentials masked in whatever a tool gives back.
+@id("mask-credentials")
+@redact("credential")
+forbid (principal, action, resource);
+
+@id("no-masks-written")
+@reason("the arguments hold a mask. Written back, it would overwrite the real secret. A call that changes only other lines can run")
+forbid (principal, action, resource)
+unless { action in Action::"tag:read" }
+when { context.facts.holds_mask };

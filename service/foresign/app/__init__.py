@@ -2,8 +2,18 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
-from foresign.app.assembly import Chore, built_in_capabilities, delivering, externals_of, in_background, supervisors
+from foresign.app.assembly import (
+    Chore,
+    built_in_capabilities,
+    delivering,
+    externals_of,
+    first_attempts,
+    in_background,
+    probe_and_pin,
+    supervisors,
+)
 from foresign.app.services import Services
 from foresign.aside import Aside
 from foresign.capabilities.checklist.tools import Checklists
@@ -17,7 +27,7 @@ from foresign.gate.gate import Gate
 from foresign.gate.janitor import Janitor
 from foresign.gate.keeper import PackKeeper
 from foresign.gate.visibility import Visibility
-from foresign.model.capability import HOST
+from foresign.model.capability import HOST, Capability
 from foresign.model.clock import Clock, system_clock
 from foresign.model.text import JsonObject
 from foresign.plans.plans import Plans
@@ -29,12 +39,17 @@ from foresign.store.log import open_log
 from foresign.store.store import Store
 from foresign.telemetry import Meter
 from foresign.workbench.reviewer import Reviewer
-from foresign.workbench.shadow.keeper import shadowing
+from foresign.workbench.shadow.keeper import Shadow
 
 
 @asynccontextmanager
 async def running(
-    config: Config, clock: Clock = system_clock, own_url: str | None = None, meter: Meter | None = None
+    config: Config,
+    clock: Clock = system_clock,
+    own_url: str | None = None,
+    meter: Meter | None = None,
+    *,
+    runs_upstreams: bool = True,
 ) -> AsyncIterator[Services]:
     meter = meter or Meter()
     async with AsyncExitStack() as stack:
@@ -49,10 +64,12 @@ async def running(
         await stack.enter_async_context(in_background(_evidence_chores(config, store)))
         registry, controls, aside = Registry(externals_of(config)), ControlsKeeper(store), Aside()
         stack.callback(aside.close)
-        onlooker = None
-        if folder := config.policy.shadow_dir:
-            onlooker = (await stack.enter_async_context(shadowing(config, folder, store))).offer
-        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter, onlooker)
+        ask_upstreams = (
+            partial(first_attempts, registry) if runs_upstreams else partial(probe_and_pin, config, controls)
+        )
+        reviewer = Reviewer(config, store, registry, built_in_capabilities(config), ask_upstreams)
+        shadow = config.policy.shadow_dir and Shadow(config, config.policy.shadow_dir, store, reviewer.vet_shadow)
+        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter, shadow and shadow.offer)
         janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
         await janitor.start()
         stack.push_async_callback(janitor.close)
@@ -76,23 +93,25 @@ async def running(
 
         if described := [it for it in registry.externals.known.values() if it.server != HOST and it.definition]:
             await controls.pin(described)  # so that the log has their schemas, and their secrets are known
-        reviewer = Reviewer(registry, store, built_in_capabilities(config), config.policy)
-        await stack.enter_async_context(in_background(supervisors(config, registry, controls.pin)))
-        if config.policy.strict:
-            keeper.vet = reviewer.vet
-            await reviewer.vet(keeper.pack.source)
+
+        async def admit(offered: list[Capability]) -> None:
+            await reviewer.vet_late_upstream(keeper.pack.source, offered)
+            await controls.pin(offered)
+
+        await stack.enter_async_context(in_background(supervisors(config, registry, admit) if runs_upstreams else []))
+        await reviewer.vet(keeper.pack.source, keeper.pack)
         await keeper.announce(store)
+        if shadow:
+            await stack.enter_async_context(shadow.running())
 
         def on_reload() -> None:
-            reviewer.wanted.set()
             for kind in ("tools", "prompts", "resources") if config.upstreams else ("tools",):
                 registry.announce(kind)
 
         chores = [
             controls.watch(lambda: registry.announce("tools")),
             janitor.run(),
-            keeper.watch(store, on_reload),
-            reviewer.run(lambda: keeper.pack.source),
+            keeper.watch(store, reviewer.vet, on_reload),
         ]
         await stack.enter_async_context(in_background(chores))
         runner = Runner(gate, Plans(store, keeper, controls, registry, aside, config), aside)

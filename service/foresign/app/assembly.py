@@ -14,7 +14,8 @@ from foresign.capabilities.external import HOST_CAPABILITIES, Externals
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
-from foresign.model.capability import HOST, Capability, Kind
+from foresign.gate.controls import ControlsKeeper
+from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
 from foresign.store.store import Store
 from foresign.telemetry import describe_bug
@@ -32,7 +33,7 @@ def built_in_capabilities(config: Config) -> list[Capability]:
 
 def externals_of(config: Config) -> Externals:
     """A glob stands in the list for the tools that fit it, so that `policy check` knows of them."""
-    known = [] if HOST in config.upstreams else [*HOST_CAPABILITIES]
+    known = [*HOST_CAPABILITIES]
     for server, declared in config.external.items():
         known += [Capability(server, tool, kind=Kind.EXTERNAL) for tool in declared.tools]
         for it in read_catalogue(declared.catalogue, config) if declared.catalogue else ():
@@ -59,12 +60,25 @@ async def probe(config: Config) -> Registry:
         else:
             ready[name] = upstream
     async with in_background(supervisors(config.model_copy(update={"upstreams": ready}), registry)):
-        for server in registry.servers.values():
-            await server.first_attempt()
-        found = {name: server.problem for name, server in registry.servers.items()}
-    for name, problem in found.items():
-        registry.servers[name].report(problem)
+        problems = await first_attempts(registry)
+    for name, server in registry.servers.items():
+        server.report(problems.get(name))
     return registry
+
+
+async def first_attempts(registry: Registry) -> dict[str, str]:
+    """Wait until each server has been tried once. Return the problems of those that are down."""
+    for server in registry.servers.values():
+        await server.first_attempt()
+    return {name: server.problem for name, server in registry.servers.items() if server.problem}
+
+
+async def probe_and_pin(config: Config, controls: ControlsKeeper) -> dict[str, str]:
+    """For a process that runs no upstreams. With their tools pinned, the next one need not start them."""
+    registry = await probe(config)
+    for server in registry.servers.values():
+        await controls.pin(server.offer.to_pin)
+    return await first_attempts(registry)
 
 
 def supervisors(

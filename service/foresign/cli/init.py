@@ -38,14 +38,7 @@ enabled = false
 """
 CONFIG = """\
 # Relative paths start at this file's folder. ${VAR} reads the environment.
-state_dir = ".foresign"      # the log and its signing key: keep it private, and back it up
-
-[policy]
-dir = "policies"
-strict = true                # refuse a pack in which `foresign policy check` finds an error
-
-[audit]
-redact = ["credential"]      # masked in the stored copy of arguments and results
+# The pack is in policies/. The log and its signing key go in .foresign/: `foresign backup` saves them.
 
 [stdio]                      # who is calling over standard input and output
 principal = "agent"

@@ -13,8 +13,17 @@ from foresign.config import AuditConfig, Config
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.history.stored import keep_counts
 from foresign.model.text import to_json
+from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
-from foresign.policy.source import FACTS_FILE, PackSource, is_pack_file, may_hold_data, read_source, visible_files
+from foresign.policy.source import (
+    CASES_FOLDER,
+    FACTS_FILE,
+    PackSource,
+    is_pack_file,
+    may_hold_data,
+    read_source,
+    visible_files,
+)
 from foresign.store import grants
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
@@ -25,6 +34,9 @@ POLL_SECONDS = 0.2
 QUIET_POLLS = 4
 RETRY_POLLS = 25
 
+Vet = Callable[[PackSource], Awaitable[None]]
+"""Raises for a pack that must not come into force."""
+
 logger = structlog.get_logger()
 
 
@@ -34,15 +46,13 @@ class PackKeeper:
         self._config = config.policy
         self._audit = config.audit
         self._retired: list[Pack] = []
-        self.vet: Callable[[PackSource], Awaitable[None]] | None = None
-        """Raises for a pack that loads and must not come into force."""
 
     async def announce(self, store: Store) -> None:
         """Log the pack's text, before it decides anything."""
-        check_stored_masks(self.pack, self._audit)
+        check_stored_masks(self.pack.source, self.pack.facts, self._audit)
         await store.write(partial(_record_pack, pack=self.pack))
 
-    async def watch(self, store: Store, on_change: Callable[[], None]) -> None:
+    async def watch(self, store: Store, vet: Vet, on_change: Callable[[], None]) -> None:
         """Looks rather than listens: file events miss network mounts and a ConfigMap's swap of symlinks."""
         seen: object = None
         tried, quiet = seen, 0
@@ -54,7 +64,7 @@ class PackKeeper:
             quiet = quiet + 1 if seen == before else 0
             if seen != tried and quiet % RETRY_POLLS == QUIET_POLLS:
                 pack = self.pack
-                tried = seen if await self._try(store, seen) else None
+                tried = seen if await self._try(store, vet, seen) else None
                 if self.pack is not pack:
                     on_change()
 
@@ -62,10 +72,10 @@ class PackKeeper:
         for pack in (*self._retired, self.pack):
             await pack.close()
 
-    async def _try(self, store: Store, fingerprint: object) -> bool:
+    async def _try(self, store: Store, vet: Vet, fingerprint: object) -> bool:
         """Return False if the same files are worth trying again."""
         try:
-            await self._reload(store, fingerprint)
+            await self._reload(store, vet, fingerprint)
         except (ForesignError, OSError) as error:
             logger.error("THE POLICY WAS NOT RELOADED: the last good pack stays in force", cause=str(error))
             if not isinstance(error, StoreError):
@@ -73,20 +83,19 @@ class PackKeeper:
             return isinstance(error, FileError)
         return True
 
-    async def _reload(self, store: Store, fingerprint: object) -> None:
+    async def _reload(self, store: Store, vet: Vet, fingerprint: object) -> None:
         source = await asyncio.to_thread(read_source, self._config.dir)
         if await asyncio.to_thread(fingerprint_of, self._config.dir) != fingerprint:
             return  # it changed while it was read, and will be read again
         if source.digest == self.pack.digest:
             await store.write(partial(_record_pack, pack=self.pack, only_if_mended=True))
             return
-        if self.vet:
-            await self.vet(source)
+        await vet(source)
         async with AsyncExitStack() as handover:
             for engine in self.pack.engines:
                 await handover.enter_async_context(engine.handing_over())
             self._retired.append(pack := await Pack.load(source, self._config))  # closed, unless it comes into force
-            check_stored_masks(pack, self._audit)
+            check_stored_masks(source, pack.facts, self._audit)
             await store.write(partial(_record_pack, pack=pack))
             removed = sorted({rule.id for rule in self.pack.rules} - {rule.id for rule in pack.rules})
             self.pack, self._retired[-1] = pack, self.pack
@@ -95,21 +104,26 @@ class PackKeeper:
         )
 
 
-def check_stored_masks(pack: Pack, audit: AuditConfig) -> None:
+def check_stored_masks(source: PackSource, facts: FactsFile, audit: AuditConfig) -> None:
     try:
-        pack.facts.all_detectors.check(audit.redact)
+        facts.all_detectors.check(audit.redact)
     except ValueError as error:
         raise FileError(
-            pack.source.folder / FACTS_FILE,
+            source.folder / FACTS_FILE,
             f"audit.redact, in the configuration, names a class that this pack lacks: {error}",
         ) from None
 
 
 def fingerprint_of(folder: Path) -> object:
     try:
-        files = [(path, path.stat()) for path in visible_files(folder) if is_pack_file(path.name.lower())]
+        names = {path: path.relative_to(folder).as_posix() for path in visible_files(folder)}
+        files = [
+            (path, path.stat())
+            for path, name in names.items()
+            if is_pack_file(path.name.lower()) or name.startswith(f"{CASES_FOLDER}/")
+        ]
         # Only their names count, as a busy file that is no part of the pack must not keep it from being reloaded.
-        beside = [path for path in visible_files(folder) if may_hold_data(path.relative_to(folder).as_posix())]
+        beside = [path for path, name in names.items() if may_hold_data(name)]
     except (FileError, OSError) as error:
         return str(error)
     return beside, [(path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in files]

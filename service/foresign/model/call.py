@@ -88,8 +88,6 @@ class Channel:
     trace: Mapping[str, str] = MappingProxyType({})
     masks: frozenset[str] = frozenset()
     """The classes of data that it masks."""
-    early_answers: Mapping[str, Any] = MappingProxyType({})
-    """Always empty: an answer that comes before its question has not been judged, and is dropped."""
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         return

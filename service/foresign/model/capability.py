@@ -10,7 +10,7 @@ from foresign.model.text import JsonObject, digest_of
 
 BUILT_IN_SERVERS = frozenset({"workspace", "cognition", "checklist", "foresign"})
 HOST, HOST_SHELL = "host", "host.shell"
-"""The server that stands for a coding agent's own tools, unless an upstream has that name."""
+"""The server that stands for a coding agent's own tools."""
 
 
 class Kind(Enum):
@@ -66,7 +66,7 @@ class Capability:
 
     @property
     def is_host_shell(self) -> bool:
-        return self.kind is Kind.EXTERNAL and self.name == HOST_SHELL
+        return self.name == HOST_SHELL
 
     @cached_property
     def input_schema(self) -> JsonObject:

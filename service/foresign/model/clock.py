@@ -5,11 +5,6 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from foresign.model.times import MAX_SECONDS, UNIT_SECONDS, Seconds, parse_duration, parse_moment, stamp
-
-__all__ = ["Clock", "new_id", "system_clock"]
-__all__ += ["MAX_SECONDS", "UNIT_SECONDS", "Seconds", "parse_duration", "parse_moment", "stamp"]  # released here
-
 Clock = Callable[[], datetime]
 
 

@@ -12,6 +12,7 @@ from foresign.files import read_text
 from foresign.model.text import digest_of
 
 FACTS_FILE = "facts.toml"
+CASES_FOLDER = "cases"
 OPA_DATA_FILES = frozenset({"data.json", "data.yaml", "data.yml"})
 MAX_PACK_BYTES = 8 * 1024 * 1024
 MAX_CATALOGUE_BYTES = 64 * 1024 * 1024
@@ -86,7 +87,7 @@ def _refuse_if_relied_on(path: Path, source: PackSource) -> None:
 
 
 def may_hold_data(name: str) -> bool:
-    return name.lower().endswith((".json", ".yaml", ".yml")) and not name.startswith("cases/")
+    return name.lower().endswith((".json", ".yaml", ".yml")) and not name.startswith(f"{CASES_FOLDER}/")
 
 
 def is_pack_file(name: str) -> bool:

@@ -9,11 +9,10 @@ from typing import Any
 
 from foresign.app import running
 from foresign.app.services import Services
-from foresign.config import Config, load_config
+from foresign.config import load_config
 from foresign.errors import ForesignError
 from foresign.gate.keeper import fingerprint_of
 from foresign.hook.resident_link import RUNNING_LOCK, SOCKET, edition_of
-from foresign.model.capability import HOST
 from foresign.model.text import JsonObject, to_json
 from foresign.server.decisions import Decisions
 from foresign.wire.requests import parse_body
@@ -28,16 +27,8 @@ async def reside(config_file: Path, stop: asyncio.Event) -> None:
     with open(RUNNING_LOCK, "w") as lock:  # noqa: ASYNC230
         await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)  # the one before it may still be finishing
         pack_files = fingerprint_of(config.policy.dir)
-        async with running(_without_upstreams(config)) as services:
+        async with running(config, runs_upstreams=False) as services:
             await _Resident(services, edition, pack_files, stop).serve()
-
-
-def _without_upstreams(config: Config) -> Config:
-    """It calls none, so it starts none. Without their tools, a strict check would take rules about them for slips."""
-    if HOST in config.upstreams:
-        raise ForesignError("an upstream is called `host`, which hooks need as their name", advice="rename it")
-    policy = config.policy.model_copy(update={"strict": config.policy.strict and not config.upstreams})
-    return config.model_copy(update={"upstreams": {}, "policy": policy})
 
 
 class _Resident:

@@ -54,6 +54,22 @@ class Case(Section):
     cause: Cause | None = None
     redact: list[str] | None = None
 
+    @property
+    def restricts(self) -> bool:
+        return self.expect is not Effect.ALLOW or bool(self.redact)
+
+    def eased_by(self, decision: Decision) -> str | None:
+        """How the call gets through more easily than expected, if it does."""
+        if decision.effect is Effect.DENY:
+            return None
+        if self.expect not in (decision.effect, Effect.ALLOW):
+            return f"expects {self.expect}, and gets {decision.effect}"
+        if self.expect is Effect.REQUIRE_APPROVAL and set(decision.rules) < (expected := set(self.rules or ())):
+            return f"is no longer held by {', '.join(sorted(expected.difference(decision.rules)))}"
+        if unmasked := set(self.redact or ()) - decision.masked_classes:
+            return f"gets no mask for {', '.join(sorted(unmasked))}"
+        return None
+
     def as_trial(self, tools: Catalogue, config: Config) -> Trial:
         return Trial(
             Principal(self.principal, frozenset(self.groups), self.claims),

@@ -10,6 +10,7 @@ from glob import escape
 from pathlib import Path
 from typing import Any, Literal
 
+from foresign.capabilities.methods import METHODS
 from foresign.capabilities.schema import Schema
 from foresign.config import Config
 from foresign.errors import FileError, ForesignError, did_you_mean
@@ -41,7 +42,7 @@ class Catalogue:
         server, _, tool = name.partition(".")
         if server in self.unreachable:
             raise self._unavailable(server)
-        if not tool or get_close_matches(server, self.servers, cutoff=0.75):
+        if not tool or not self._is_made_up(server):
             raise ForesignError(f"there is no capability {shorten(name)!r}", advice=did_you_mean(name, self.by_name))
         return Capability(server, tool)
 
@@ -54,6 +55,16 @@ class Catalogue:
         more.servers |= self.servers
         return more
 
+    def with_stand_ins(self, names: Iterable[str]) -> "Catalogue":
+        """With a tool for each name or glob whose server is made up or was not started, so that the rest is checked."""
+        listed = {capability.server for capability in self.by_name.values()}
+        stand_ins = [
+            Capability(server, tool, kind=Kind.EXTERNAL)
+            for server, _, tool in (name.partition(".") for name in names)
+            if server in self.servers - listed or tool in METHODS or self._is_made_up(server)
+        ]
+        return Catalogue([*self.by_name.values(), *stand_ins], self.unreachable)
+
     def with_each_kind(self, selectors: Iterable[str]) -> "Catalogue":
         """With each glob replaced by one tool of every kind that the selectors can tell apart."""
         named = {name: it for name, it in self.by_name.items() if name not in self._globs or not set(name) & set("*?[")}
@@ -63,6 +74,9 @@ class Catalogue:
 
     def may_declare(self, selector: str) -> bool:
         return any(fnmatchcase(name, selector) for glob in self._globs for name in one_of_each_kind(glob, [selector]))
+
+    def _is_made_up(self, server: str) -> bool:
+        return not get_close_matches(server, self.servers, cutoff=0.75)
 
     def _declared_by_glob(self, name: str) -> Capability | None:
         is_declared = any(fnmatchcase(name, glob) for glob in self._globs)

@@ -1,6 +1,7 @@
 """Judging a call as the gate's steps 2 to 7 do, with a history that is given rather than stored."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
@@ -23,6 +24,7 @@ from foresign.policy.fact import Subject
 from foresign.policy.facts import EVERYTHING, FROM_HISTORY, gather, situation_of
 from foresign.policy.pack import Pack
 from foresign.policy.rules import Match
+from foresign.policy.source import PackSource
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,16 @@ class Bench:
         """With the parts that no rule reads yet, for someone who is about to write one."""
         gather(subject := replace(await self.subject_of(trial), needs=EVERYTHING))
         return situation_of(subject, _as_given(subject, trial.history)).as_document(self.pack.facts.data)
+
+
+@asynccontextmanager
+async def bench_for(source: PackSource, config: Config) -> AsyncIterator[Bench]:
+    """It keeps away from a shared OPA, which holds the pack in force under the same names."""
+    pack = await Pack.load(source, config.policy.model_copy(update={"opa_url": None}))
+    try:
+        yield Bench(pack, config)
+    finally:
+        await pack.close()
 
 
 def _as_given(subject: Subject, given: History) -> History:

@@ -48,7 +48,7 @@ def check(
 
 async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]:
     from foresign.policy.source import read_source
-    from foresign.workbench.check.checker import check
+    from foresign.workbench.check.checker import check_with_cases
     from foresign.workbench.check.findings import Finding
 
     try:
@@ -57,7 +57,7 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
         return [Finding.of(error)]
     tools = await tools_for(config, catalogue)
     tools.require_all()
-    findings = await check(source, tools, config.policy)
+    findings = await check_with_cases(source, tools, config)
     if source.ending_in(".cedar") and not any(it.severity == "error" for it in findings):
         findings += _idle_rules(source, tools)
     return findings

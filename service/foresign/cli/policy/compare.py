@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, run, say, warn
-from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
 
@@ -59,6 +59,7 @@ def compare(
 async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
     from foresign.policy.source import read_source
     from foresign.workbench.proofs.compare import Comparer, Comparison
+    from foresign.workbench.trial import bench_for
 
     sources = read_source(config.policy.dir), read_source(candidate)
     if in_rego := [it.folder for it in sources if it.ending_in(".rego")]:
@@ -66,6 +67,7 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
         return Comparison(obstacles=[cause]).as_json()
     tools = await tools_for(config, catalogue)
     tools.require_all()
+    await vet(sources[1], config, tools, catalogue)
     async with bench_for(sources[0], config) as before, bench_for(sources[1], config) as after:
         found = await Comparer(before, after, seconds).compare(tools)
     return {**found.as_json(), "capabilities": len(tools.by_name)}

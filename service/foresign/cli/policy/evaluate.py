@@ -16,7 +16,7 @@ from foresign.cli.common import (
     say,
     warn,
 )
-from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
 from foresign.errors import ForesignError
 from foresign.model.text import readable_json
 
@@ -52,7 +52,8 @@ def evaluate(
         if principal or groups or time or history != "{}":
             raise ForesignError("--record takes the caller, the time and the history from the log")
         trial, source = _from_log(config, record)
-        source = read_source(pack) if pack else source
+        if pack:
+            run(vet(source := read_source(pack), config, run(tools_for(config, catalogue, ())), catalogue))
     else:
         caller = {
             "principal": principal or config.stdio.principal,
@@ -101,6 +102,7 @@ async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config
 
     case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
+    await vet(source, config, tools, catalogue, [case.capability])
     check_names(case, FactsFile.of(source), [], tools)
     if case.capability.partition(".")[0] not in tools.servers:
         warn(f"warning: no server offers {case.capability}, so it is judged with no schema")
@@ -110,6 +112,7 @@ async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config
 
 async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_case: bool, as_json: bool) -> None:
     from foresign.workbench import cases
+    from foresign.workbench.trial import bench_for
 
     async with bench_for(source, config) as bench:
         decision, subject = await bench.judge(trial)

@@ -21,7 +21,7 @@ from foresign.cli.common import (
     run,
     say,
 )
-from foresign.cli.policy.setting import bench_for, print_changed, settings
+from foresign.cli.policy.setting import print_changed, settings, vet
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import plural, to_json
 
@@ -98,13 +98,19 @@ async def _replay(
     from foresign.app.assembly import built_in_capabilities
     from foresign.policy.source import read_source
     from foresign.store.log import RECORD
+    from foresign.store.pins import pinned_tools
     from foresign.store.records import count, scan
+    from foresign.workbench.catalogue import Catalogue
     from foresign.workbench.recorded import Recorded
     from foresign.workbench.replay import Replay
+    from foresign.workbench.trial import bench_for
 
     source, recorded = read_source(folder), Recorded(connection, built_in_capabilities(config))
     if not recorded.in_force:
         raise ForesignError("no pack has come into force yet, so there is nothing to replay")
+    tools = Catalogue([*built_in_capabilities(config), *pinned_tools(connection)])
+    tools.servers |= config.upstreams.keys()
+    await vet(source, config, tools)
     wanted = RECORD.c.type.in_(["decision", "history"]), *selection.conditions
 
     def entries() -> Iterator["Entry"]:

@@ -1,9 +1,9 @@
 """What the policy commands work with: a configuration, a pack and the tools."""
 
 import json
+import re
 import sys
-from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from foresign.config import Config
     from foresign.policy.source import PackSource
     from foresign.workbench.catalogue import Catalogue
-    from foresign.workbench.trial import Bench
 
 PackOption = Annotated[Path | None, typer.Option("--policy", metavar="DIR", help="A pack other than policy.dir.")]
 CatalogueOption = Annotated[
@@ -57,16 +56,21 @@ async def tools_for(config: "Config", catalogue: Path | None, servers: Collectio
     return tools
 
 
-@asynccontextmanager
-async def bench_for(source: "PackSource", config: "Config") -> AsyncIterator["Bench"]:
-    from foresign.policy.pack import Pack
-    from foresign.workbench.trial import Bench
+async def vet(
+    source: "PackSource", config: "Config", tools: "Catalogue", catalogue: Path | None = None, tried: Iterable[str] = ()
+) -> None:
+    """Refuse a pack whose text a server would refuse. More upstreams are started only if an error may be theirs."""
+    from foresign.workbench.check.checker import check
+    from foresign.workbench.check.findings import errors_in, refuse_errors
 
-    pack = await Pack.load(source, config.policy)
-    try:
-        yield Bench(pack, config)
-    finally:
-        await pack.close()
+    if not config.policy.strict or not errors_in(await check(source, tools, config)):
+        return
+    quoted = re.findall(r'"([\w-]+\.[\w*/-]+)"', "\n".join(source.files.values()))
+    names = {*quoted, *tried, *(f"{name}.*" for name in config.upstreams)}
+    findings = await check(source, tools.with_stand_ins(names), config)
+    if errors_in(findings) and config.upstreams:
+        findings = await check(source, (await tools_for(config, catalogue)).with_stand_ins(names), config)
+    refuse_errors(findings)
 
 
 def print_changed(totals: JsonObject, lines: Iterable[str]) -> None:

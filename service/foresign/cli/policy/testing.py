@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, run, say
-from foresign.cli.policy.setting import CatalogueOption, PackOption, bench_for, settings, tools_for
+from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
 from foresign.errors import CheckFailedError
 from foresign.model.text import visible
 
@@ -54,12 +54,14 @@ def run_tests(
 
 
 async def _results(config: "Config", catalogue: Path | None) -> tuple[list["Result"], list["Rule"]]:
-    from foresign.policy.source import read_source
+    from foresign.policy.source import CASES_FOLDER, read_source
     from foresign.workbench.cases import read_cases
     from foresign.workbench.testing import run_cases, run_rego_tests
+    from foresign.workbench.trial import bench_for
 
-    source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / "cases")
+    source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
+    await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
     async with bench_for(source, config) as bench:
         results, unreached = await run_cases(cases, bench, tools)
         return results + await run_rego_tests(bench), unreached

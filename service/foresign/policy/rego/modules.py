@@ -13,6 +13,7 @@ from foresign.policy.source import PackSource
 
 GATE_PACKAGE = "foresign_gate"
 GATE_FILE = "foresign_gate.rego"
+REDACT_ADVICE = 'write `redact contains {"id": "mask", "classes": ["credential"]}`; if it is a helper, rename it'
 
 STRING = r'"(?:[^"\\\n]|\\.)*"|`[^`]*`'
 COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{STRING}")
@@ -63,9 +64,8 @@ class Modules:
             if package == "foresign":
                 heads += RULE_HEAD.finditer(code)
                 rules += _rules_in(code, str(source.folder / name))
-        if "classes" not in literals:  # then `redact` is a helper of the pack's own
-            heads = [head for head in heads if head[2] != Masking.REDACT]
-            rules = [rule for rule in rules if rule.effect is not Masking.REDACT]
+        if "classes" not in literals and (masking := [rule for rule in rules if rule.effect is Masking.REDACT]):
+            raise FileError(masking[0].file, "redact must name its classes", line=masking[0].line, advice=REDACT_ADVICE)
         defined = frozenset(RULE_KINDS[head[2]] for head in heads)
         sets = frozenset(RULE_KINDS[head[2]] for head in heads if head[3] == "contains")
         return cls(source, files, frozenset(literals), rules, defined, sets)

@@ -1,36 +1,73 @@
 """Checking a whole pack."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
-from foresign.config import PolicyConfig
-from foresign.errors import FileError
+from foresign.config import Config, PolicyConfig
+from foresign.errors import FileError, ForesignError
+from foresign.gate.keeper import check_stored_masks
 from foresign.model.shape import Shape
+from foresign.model.text import shorten
 from foresign.policy.cedar.parser import check_classes, parse_rules
 from foresign.policy.facts_file import FactsFile
+from foresign.policy.pack import Pack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rules import Rule
-from foresign.policy.source import PackSource
+from foresign.policy.source import CASES_FOLDER, PackSource
+from foresign.workbench.cases import Case, read_cases
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check import rego
 from foresign.workbench.check import rego_heads as heads
 from foresign.workbench.check.cedar import CedarChecker
 from foresign.workbench.check.facts import FactsChecker
-from foresign.workbench.check.findings import Finding
+from foresign.workbench.check.findings import Finding, errors_in
 from foresign.workbench.check.uses import Reading, check_uses
 from foresign.workbench.check.vocabulary import document_schema
+from foresign.workbench.trial import Bench, bench_for
 
 
-async def check(source: PackSource, tools: Catalogue, config: PolicyConfig, *, types: bool = True) -> list[Finding]:
-    """`types` adds each language's own validator, which takes far longer than the check of names."""
+async def check_with_cases(
+    source: PackSource, tools: Catalogue, config: Config, loaded: Pack | None = None
+) -> list[Finding]:
+    """All that keeps a pack out of force. A half-written file often parses, and only a case shows what it lacks."""
+    findings = await check(source, tools, config)
+    if errors_in(findings):
+        return findings
+    try:
+        cases = [(file, case) for file, case in read_cases(source.folder / CASES_FOLDER) if case.restricts]
+        if not cases:
+            return findings
+        async with nullcontext(Bench(loaded, config)) if loaded else bench_for(source, config) as bench:
+            return findings + [finding async for finding in _eased(cases, bench, tools)]
+    except FileError as error:
+        return [*findings, Finding.of(error)]
+
+
+async def _eased(cases: list[tuple[Path, Case]], bench: Bench, tools: Catalogue) -> AsyncIterator[Finding]:
+    for file, case in cases:
+        try:
+            trial = case.as_trial(tools, bench.config)
+        except ForesignError:
+            continue  # no such capability, so no such call gets through
+        decision, _ = await bench.judge(trial)
+        if how := case.eased_by(decision):
+            advice = "if a rule file was still being written, finish it; if the change is meant, change the case"
+            yield Finding(str(file), None, f"the case {shorten(case.name)!r} {how}", advice)
+
+
+async def check(source: PackSource, tools: Catalogue, config: Config) -> list[Finding]:
+    """What can be told from the pack's text."""
     tools = tools.with_those_in(source.files.values())
     try:
-        checker = _Checker(source, tools, types)
+        checker = await asyncio.to_thread(_Checker, source, tools)
         findings = await asyncio.to_thread(lambda: list(checker.cedar()))
-        findings += await checker.rego(config)
+        findings += await checker.rego(config.policy)
+        check_stored_masks(source, checker.facts, config.audit)
     except FileError as error:
         return [Finding.of(error)]
     findings += FactsChecker(source, checker.facts, tools).findings(checker.tags_in_rules)
@@ -38,12 +75,11 @@ async def check(source: PackSource, tools: Catalogue, config: PolicyConfig, *, t
 
 
 class _Checker:
-    def __init__(self, source: PackSource, tools: Catalogue, types: bool) -> None:
+    def __init__(self, source: PackSource, tools: Catalogue) -> None:
         self.facts = FactsFile.of(source)
         self.tags_in_rules: set[str] = set()
         self._source = source
         self._tools = tools
-        self._types = types
         self._schema = document_schema(self.facts, tools)
         self._document = Shape(self._schema)
 
@@ -58,7 +94,7 @@ class _Checker:
                 yield Finding.of(error)
         for rule in rules:
             slips = self._check(reading := checker.read(rule)) or list(checker.never_matches(rule))
-            yield from slips or (checker.validate(rule, reading) if self._types else ())
+            yield from slips or checker.validate(rule, reading)
         yield from _repeated_ids(rule.rule for rule in rules)
 
     async def rego(self, config: PolicyConfig) -> list[Finding]:
@@ -67,7 +103,7 @@ class _Checker:
         modules = Modules.of(self._source)
         with workspace(find_opa(config.opa_binary), self._source.folder, modules.files) as copy:
             trees = await rego.parse(copy)
-            typed = await rego.check_strictly(copy, self._schema) if self._types else []
+            typed = await rego.check_strictly(copy, self._schema)
         readings = rego.readings(trees, modules, self.facts, self._tools)
         slips = await asyncio.to_thread(lambda: [it for reading in readings for it in self._check(reading)])
         slips += heads.faults(trees, self.facts.all_detectors)

@@ -7,6 +7,7 @@ from typing import Any
 from foresign.errors import EngineError, did_you_mean
 from foresign.model.text import JsonObject
 from foresign.policy.rego.answers import read_member
+from foresign.policy.rego.modules import REDACT_ADVICE
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
 from foresign.policy.rules import RULE_KINDS, Masking, RuleKind
 from foresign.sensitive.scanner import CREDENTIAL, Detectors
@@ -23,10 +24,7 @@ def faults(trees: dict[str, JsonObject], detectors: Detectors) -> Iterator[Findi
     roots = {package_of(tree).partition(".")[0] for tree in trees.values()}
     for file, package, rule in rules:
         name, line = name_of(rule), rule["location"]["row"]
-        is_helper = name == Masking.REDACT and any(
-            path[:1] == (name,) for *_, it in rules for path, _ in _references_of(it)
-        )
-        if package == "foresign" and name in EFFECTS and not is_helper:
+        if package == "foresign" and name in EFFECTS:
             yield from (
                 Finding(file, line, *fault) for fault in _wrong_shapes(RULE_KINDS[name], rule["head"], detectors)
             )
@@ -92,7 +90,7 @@ def _wrong_shapes(effect: RuleKind, head: JsonObject, detectors: Detectors) -> I
     elif effect is Masking.REDACT and (
         head.get("key", {}).get("type") == "string" or head.get("value", {}).get("type") == "boolean"
     ):
-        yield "redact must name its classes", 'write `redact contains {"id": "mask", "classes": ["credential"]}`'
+        yield "redact must name its classes", REDACT_ADVICE
     elif head.get("key", {}).get("type") == "object":
         members = {key["value"]: it for key, it in head["key"]["value"] if key["type"] == "string"}
         # A value that is computed gets the benefit of the doubt.

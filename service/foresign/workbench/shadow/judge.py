@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -23,13 +23,13 @@ from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
-from foresign.policy.source import FACTS_FILE, PackSource, read_source
+from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.store.shadows import Findings
 from foresign.telemetry import configure_logging, describe_bug
 from foresign.workbench import changes
 from foresign.workbench.hindsight import UNTRACKED, Hindsight, lacks_sightings
 from foresign.workbench.shadow.messages import Loaded, Ruled, terms_of
-from foresign.workbench.trial import Bench, Trial
+from foresign.workbench.trial import Trial, bench_for
 
 SLICE_SECONDS = 0.5
 NICENESS = 10
@@ -49,26 +49,24 @@ def _facts_in(text: str) -> FactsFile:
 class Judge:
     def __init__(self) -> None:
         self._hindsight: Hindsight | None = None
+        self._resources = AsyncExitStack()
         self._capabilities: LRUCache[object, Capability] = LRUCache(4096)  # a pack's caches go by identity
 
-    async def load(self, config: Config, folder: Path) -> Loaded:
-        """A broken pack replaces a good one, as what the old one finds says nothing of the files."""
+    async def load(self, config: Config, source: PackSource | None) -> Loaded:
+        if source and self._hindsight and self._hindsight.bench.pack.digest == source.digest:
+            return Loaded(source.digest)
+        await self.close()
+        if not source:
+            return Loaded()
         try:
-            source = read_source(folder)
-            if not (self._hindsight and self._hindsight.bench.pack.digest == source.digest):
-                await self.close()
-                # A shared OPA holds the pack in force, under the same names.
-                pack = await Pack.load(source, config.policy.model_copy(update={"opa_url": None}))
-                self._hindsight = Hindsight(Bench(pack, config))
+            self._hindsight = Hindsight(await self._resources.enter_async_context(bench_for(source, config)))
         except (ForesignError, OSError) as error:
-            await self.close()
             return Loaded(problem=str(error))
         return Loaded(source.digest)
 
     async def close(self) -> None:
-        hindsight, self._hindsight = self._hindsight, None
-        if hindsight:
-            await hindsight.bench.pack.close()
+        self._hindsight = None
+        await self._resources.aclose()
 
     async def judge_some(self, calls: list[Ruled]) -> Findings:
         found, until = Findings(), time.monotonic() + SLICE_SECONDS

@@ -16,10 +16,11 @@ from typing import IO, Any, cast
 import structlog
 
 from foresign.config import Config
-from foresign.errors import EngineDownError, StoreError
-from foresign.gate.keeper import POLL_SECONDS, QUIET_POLLS, fingerprint_of
+from foresign.errors import EngineDownError, ForesignError, StoreError
+from foresign.gate.keeper import POLL_SECONDS, QUIET_POLLS, Vet, fingerprint_of
 from foresign.gate.records import Draft
 from foresign.model.call import Ruling
+from foresign.policy.source import read_source
 from foresign.processes import Child
 from foresign.store import shadows
 from foresign.store.portions import in_portions
@@ -36,20 +37,9 @@ DRAIN_SECONDS = 10
 logger = structlog.get_logger()
 
 
-@asynccontextmanager
-async def shadowing(config: Config, folder: Path, store: Store) -> AsyncIterator["Shadow"]:
-    shadow = Shadow(config, folder, store)
-    await shadow.load()
-    working = asyncio.create_task(shadow.run())
-    try:
-        yield shadow
-    finally:
-        await shadow.finish(working)
-
-
 class Shadow:
-    def __init__(self, config: Config, folder: Path, store: Store) -> None:
-        self._config, self._folder, self._store = config, folder, store
+    def __init__(self, config: Config, folder: Path, store: Store, vet: Vet) -> None:
+        self._config, self._folder, self._store, self._vet = config, folder, store, vet
         self._process = _Process()
         self._digest = ""
         self._fingerprint: object = None
@@ -57,6 +47,15 @@ class Shadow:
         self._waiting_bytes = 0
         self._skipped: Counter[str] = Counter()
         self._is_ending = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.load()
+        working = asyncio.create_task(self.run())
+        try:
+            yield
+        finally:
+            await self.finish(working)
 
     def offer(self, draft: Draft, ruling: Ruling) -> None:
         if draft.call.dry_run or draft.stored:
@@ -72,13 +71,23 @@ class Shadow:
     async def load(self) -> None:
         self._fingerprint = await asyncio.to_thread(fingerprint_of, self._folder)
         try:
-            self._digest, problem = await self._process.ask((self._config, self._folder))
+            self._digest, problem = await self._load_if_sound()
         except EngineDownError as error:
             self._digest, problem = Loaded(problem=error.message)
         if problem:
             logger.error("the shadow pack cannot be loaded, and judges nothing", cause=problem)
         with suppress(StoreError):  # its first findings will note it
             await self._store.write(partial(shadows.note_loaded, digest=self._digest, problem=problem))
+
+    async def _load_if_sound(self) -> Loaded:
+        """A broken pack replaces a good one, as what the old one finds says nothing of the files."""
+        try:
+            await self._vet(source := await asyncio.to_thread(read_source, self._folder))
+        except (ForesignError, OSError) as error:
+            await self._process.ask((self._config, None))
+            return Loaded(problem=str(error))
+        loaded: Loaded = await self._process.ask((self._config, source))
+        return loaded
 
     async def run(self) -> None:
         seen, quiet, clock = self._fingerprint, 0, asyncio.get_running_loop().time
