@@ -10,11 +10,12 @@ import random
 import shutil
 import subprocess
 import sys
-import sysconfig
 import time
 import uuid
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import re2
 
 from foresign.sensitive.scanner import BUILT_IN, Detectors
 from tests.programs import fetched
@@ -40,7 +41,7 @@ def ordinary():
 
     rng, modules = random.Random(0), fetched("real-servers") / "node_modules"
     return {
-        "Python": list(sample(Path(sysconfig.get_path("purelib")), ".py")),
+        "Python": list(sample(Path(re2.__file__).parents[1], ".py")),
         "JavaScript, JSON and Markdown": list(sample(modules, ".js", ".ts", ".json", ".md")),
         "Lock files": [
             it.read_text() for it in (ROOT / "requirements.lock", modules / ".package-lock.json") if it.exists()

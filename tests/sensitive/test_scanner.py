@@ -115,7 +115,9 @@ def test_all_around_a_find_stays_as_it_was(before, after):
 def test_a_key_with_something_before_each_line_is_masked():
     lines = next(private_keys()).splitlines()
     shown = SCANNER.mask("\n".join(f"2026-01-02T10:00:00.123Z {line}" for line in lines)).value
-    assert [line for line in lines if line in shown] == []
+    assert shown.splitlines() == [
+        f"2026-01-02T10:00:00.123Z {line}" for line in (lines[0], *[MASK] * (len(lines) - 2), lines[-1])
+    ]
 
 
 def test_a_value_that_is_secret_by_its_name_is_masked_where_it_is_repeated():

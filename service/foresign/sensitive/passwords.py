@@ -19,6 +19,7 @@ NOT_SECRET_NAME = re.compile(
     rb"(?:page|next|prev|continuation|cursor|sync|progress|idempotency|cancel\w*|old)[_-]?(?:token|pwd)\Z",
     re.IGNORECASE,
 )
+SECRET_DATA = "data of a Kubernetes Secret"
 QUOTE, BREAK = r"""\\*["']""", r"(?:\s|\\+[nr])"
 SEPARATORS = [
     rf"(?:{QUOTE})?,?{BREAK}+(?:{QUOTE})?value(?:{QUOTE})?(?:: ?|=)",  # a name in one field, and its value in the next
@@ -76,35 +77,35 @@ def is_secret(name: bytes, value: bytes, *, is_literal: bool) -> bool:
     return is_phrase or (len(value) >= (8 if is_literal else 16) and value.isalpha() and value.islower())
 
 
-def _confirm_assigned(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_assigned(text: bytes, start: int, end: int) -> list[Span]:
     line = text[max(start - 60, 0) : start]
     before = re.match(rb"[\w.-]{0,30}", line[::-1])
     name = re.match(rb"""["']?[\w.-]*""", text[start:end])
     if not (before and name):
-        return None
+        return []
     whole_name, separator = before[0][::-1] + name[0], text[start + name.end() : end]
     line = line[: len(line) - before.end()]
     # A setting on a line of its own may hold any punctuation.
     is_line = separator.strip() in (b"=", b":") and re.search(rb"(?:^|\n|\\n?|\t)[ -]*(?:export )?\Z", line)
     if is_line and (whole := WHOLE_LINE.match(text, end)) and is_secret(whole_name, whole[0], is_literal=False):
-        return whole.span()
+        return [whole.span()]
     if not (found := VALUE.match(text, end)):
-        return None
+        return []
     if separator == b" " and not (
         whole_name.startswith(b"--") or line.endswith(b"ENV ") or (name[0] == b"PASSWORD" and found[1])
     ):
-        return None
+        return []
     span, after = found.span(2 if found[1] else 0), text[found.end() : found.end() + 2]
     if (separator == b">" and after != b"</") or (separator.rstrip(b" ").endswith((b",", b"[")) and not found[1]):
-        return None
+        return []
     if b"," in separator and b"value" not in separator:  # as in getenv("DB_PASSWORD", "..."), and not any list of names
         is_pair = name[0].isupper() or whole_name.startswith(b"--")
         return (
-            span
+            [span]
             if is_pair
             and not reads_as_words(value := text[slice(*span)])
             and is_secret(whole_name, value, is_literal=True)
-            else None
+            else []
         )
     if separator == b":-" and text[span[1] - 1] == ord("}"):
         span = span[0], span[1] - 1
@@ -113,34 +114,40 @@ def _confirm_assigned(text: bytes, start: int, end: int) -> Span | None:
         separator in (b"=", b"%3D") and (name[0].isupper() or after[:1] in (b"&", b";"))
     )
     if not is_secret(whole_name, value, is_literal=bool(found[1]) or (is_setting and not CODE.search(value))):
-        return None
-    return (span[0], rest.end()) if len(value) >= 512 and (rest := REST_OF_VALUE.match(text, span[1])) else span
+        return []
+    return [(span[0], rest.end()) if len(value) >= 512 and (rest := REST_OF_VALUE.match(text, span[1])) else span]
 
 
-def _confirm_in_link(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_in_link(text: bytes, start: int, end: int) -> list[Span]:
     user, _, password = re.split(rb"://|:\\/\\/", text[start : end - 1], maxsplit=1)[1].partition(b":")
     is_placeholder = re.fullmatch(rb"(?i)[a-z_-]*pass(?:word|wd|phrase)?|pwd?|secret|token|\$\w+|\d{1,5}/.*", password)
     is_stock_example = (user, password) in ((b"scott", b"tiger"), (b"foo", b"bar"))
     return (
-        None
+        []
         if is_placeholder or is_stock_example or PLACEHOLDER.search(password)
-        else (end - 1 - len(password), end - 1)
+        else [(end - 1 - len(password), end - 1)]
     )
 
 
-def _confirm_authorization(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_authorization(text: bytes, start: int, end: int) -> list[Span]:
     value = re.split(rb" |%20", text[start:end])[-1]
     is_random = not reads_as_words(value) or (re.search(rb"[\d=]", value) and not NAMES_ITSELF.search(value))
-    return (end - len(value), end) if is_random and not PLACEHOLDER.search(value) else None
+    return [(end - len(value), end)] if is_random and not PLACEHOLDER.search(value) else []
+
+
+def is_secret_member(name: str, value: str) -> bool:
+    if name == SECRET_DATA:
+        return bool(re.fullmatch(r"[A-Za-z0-9+/]{6,}={0,2}", value))
+    return is_secret(name.encode(errors="replace"), value[:1024].encode(errors="replace"), is_literal=True)
 
 
 def _after(lead: str, value: str = r"""[^\s\x00"'\\]{6,200}""", tail: str = "") -> Detector:
     """For a password that is known by what stands before it, and perhaps after."""
     parts = re.compile(f"(?s)(?:{lead})({value})(?:{tail})".encode())
 
-    def confirm(text: bytes, start: int, end: int) -> Span | None:
+    def confirm(text: bytes, start: int, end: int) -> list[Span]:
         found = parts.fullmatch(text, start, end)
-        return found.span(1) if found and is_secret(b"password", found[1], is_literal=True) else None
+        return [found.span(1)] if found and is_secret(b"password", found[1], is_literal=True) else []
 
     return Detector(f"(?:{lead})(?:{value})(?:{tail})", confirm)
 

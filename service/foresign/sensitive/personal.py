@@ -43,22 +43,23 @@ def _without_gaps(text: bytes) -> bytes:
     return re.sub(GAP.encode(), b"", text)
 
 
-def _confirm_card(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_card(text: bytes, start: int, end: int) -> list[Span]:
     start = before.end() if (before := BEFORE_DIGITS.match(text, start)) else start
     # Next to these, the digits are part of a fraction, an id or a longer number.
     if not starts_word(text, start) or re.search(rb"(?:\d[._]|\w-)\Z", text[max(start - 2, 0) : start]):
-        return None
+        return []
     if not ends_word(text, end) or re.match(rb"\.(?!0\b)\d|-[0-9a-f]{4}|_\w", text[end : end + 5]):
-        return None
+        return []
     digits = _without_gaps(text[start:end])
     doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits.decode())))
-    return (start, end) if ISSUERS.fullmatch(digits) and sum(sum(divmod(it, 10)) for it in doubled) % 10 == 0 else None
+    passes_luhn = sum(sum(divmod(number, 10)) for number in doubled) % 10 == 0
+    return [(start, end)] if passes_luhn and ISSUERS.fullmatch(digits) else []
 
 
-def _confirm_iban(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_iban(text: bytes, start: int, end: int) -> list[Span]:
     iban = _without_gaps(text[start:end]).decode()
     number = int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4]))
-    return (start, end) if number % 97 == 1 and starts_word(text, start) and ends_word(text, end) else None
+    return [(start, end)] if number % 97 == 1 and starts_word(text, start) and ends_word(text, end) else []
 
 
 def _iban_pattern(length: int, countries: str) -> str:
@@ -67,15 +68,15 @@ def _iban_pattern(length: int, countries: str) -> str:
     return rf"(?:{countries.replace(' ', '|')})\d\d(?:{GAP}?[A-Z0-9]{{4}}){{{groups}}}{last}"
 
 
-def _confirm_email(text: bytes, at: int, end: int) -> Span | None:
+def _confirm_email(text: bytes, at: int, end: int) -> list[Span]:
     before = text[max(at - 200, 0) : at]
     local = re.match(rb"(?:B2%|[\w.+'-]|[\x80-\xbf][\xc3-\xc5]){1,64}", before[::-1])
     if not local or FILE_ENDING.search(text[at:end]) or re.search(rb"://[^\s/\"]*\Z", before):
-        return None
+        return []
     start = at - local.end()
     start += next((it for it in (1, 2, 5) if ESCAPED_SEPARATOR.search(text[max(start - 2, 0) : start + it])), 0)
     start = at - len(text[start:at].lstrip(b"'.+-"))
-    return (start, end) if start < at and text[start:at] != b"git" else None
+    return [(start, end)] if start < at and text[start:at] != b"git" else []
 
 
 # Logs are full of long numbers, so the pattern itself passes over most of those that are no card's.

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,8 @@ import re2
 
 from foresign.errors import ScanError, did_you_mean
 from foresign.sensitive import passwords, personal, tokens
-from foresign.sensitive.detector import Detector, Span, reads_as_words
+from foresign.sensitive.arguments import Argument
+from foresign.sensitive.detector import Detector, Sieve, literal_detector
 
 CREDENTIAL = "credential"
 BUILT_IN = {
@@ -28,8 +29,8 @@ MASK = re.compile(r"\[redacted:[\w-]+\]")
 BETWEEN_TEXTS = b"\0\n"
 # Finding every match of some patterns takes quadratic time, even where finding one does not.
 SPARE_SECONDS, SECONDS_A_BYTE = 2, 2e-6
-SYNTAX = re.compile(rb"""[;|&`()<>'"\\\n\r#*?{\[]|\$[{(\w@]""")
-SYNTAX_OR_BLANK = re.compile(SYNTAX.pattern + rb"|\s|--|/\*")
+# Past this, the detectors' own searches cost less than the sieve's.
+MAX_SIEVED_BYTES = 2048
 
 Find = tuple[int, int, str]
 Named = tuple[str, str]
@@ -86,10 +87,14 @@ class Scanner:
         self.classes = frozenset(by_class)
         self._detectors = [(kind, detector) for kind, detectors in by_class.items() for detector in detectors]
 
+    @cached_property
+    def _sieve(self) -> Sieve:
+        return Sieve(detector for _, detector in self._detectors if not detector.is_own)
+
     def mask(self, value: Any, *, shows_syntax: bool = False) -> Masked:
         """Every string, key and whole number is looked into. A number that is masked becomes a string.
 
-        With `shows_syntax`, a mask ends before anything that a shell or a database could act on.
+        With `shows_syntax`, a mask hides no command, path or host: see `Argument`.
         """
         if not self._detectors:
             return Masked(value)
@@ -122,78 +127,70 @@ class Scanner:
         everything = dict.fromkeys(_texts_in(value, ""))
         texts = list(dict.fromkeys(text for _, text in everything))
         encoded = [text.encode(errors="surrogatepass") for text in texts]
-        named = {it for it in everything if CREDENTIAL in self.classes and _names_a_secret(it[0]) and _is_secret(*it)}
+        named: set[Named] = set()
+        if CREDENTIAL in self.classes:
+            named = {(name, text) for name, text in everything if name and passwords.is_secret_member(name, text)}
         # A result often holds its structured content a second time, as text.
-        spellings = sorted({it for _, text in named for it in (text, json.dumps(text)[1:-1])}, key=len, reverse=True)
-        repeats = [(CREDENTIAL, Detector("|".join(map(_literally, spellings))))] if named and not shows_syntax else []
-        return texts, encoded, named, self._finds_in(encoded, [*self._detectors, *repeats], shows_syntax=shows_syntax)
+        repeats = [(CREDENTIAL, _repeats_of(named))] if named and not shows_syntax else []
+        return texts, encoded, named, self._finds_in(encoded, repeats, shows_syntax=shows_syntax)
 
     def _finds_in(
-        self, texts: list[bytes], detectors: list[tuple[str, Detector]], *, shows_syntax: bool
+        self, texts: list[bytes], further: list[tuple[str, Detector]], *, shows_syntax: bool
     ) -> dict[int, list[Find]]:
         """By each text's position. The built-in detectors read all the texts at one go, and find nothing across two."""
         joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(it) + len(BETWEEN_TEXTS) for it in texts)]
         deadline = time.thread_time() + SPARE_SECONDS + SECONDS_A_BYTE * len(joined)
         finds: dict[int, list[Find]] = defaultdict(list)
-        for kind, detector in detectors:
+        arguments: dict[int, Argument] = {}
+        for kind, detector in [*self._worth_running(joined), *further]:
             for offset, text in zip(starts, texts, strict=False) if detector.is_own else [(0, joined)]:
-                for span in detector.spans(text):
+                for spans in detector.spans(text):
                     if time.thread_time() > deadline:
                         raise ScanError(f"the search for {kind} takes too long")
-                    for start, end in (
-                        () if not span else _around_syntax(detector, text, *span) if shows_syntax else [span]
-                    ):
+                    for start, end in spans:
                         at = bisect_right(starts, offset + start) - 1
-                        finds[at].append((offset + start - starts[at], offset + end - starts[at], kind))
+                        parts = [(offset + start - starts[at], offset + end - starts[at])]
+                        if shows_syntax:
+                            parts = arguments.setdefault(at, Argument(texts[at])).maskable(detector, *parts[0])
+                        for part in parts:
+                            finds[at].append((*part, kind))
         return finds
 
+    def _worth_running(self, text: bytes) -> list[tuple[str, Detector]]:
+        if len(text) > MAX_SIEVED_BYTES:
+            return self._detectors
+        matching = self._sieve.matching(text)
+        return [(kind, detector) for kind, detector in self._detectors if detector.is_own or detector in matching]
 
-def _literally(text: str) -> str:
-    return "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogatepass"))
+
+def _repeats_of(named: set[Named]) -> Detector:
+    spellings = (spelling for _, text in named for spelling in (text, json.dumps(text)[1:-1]))
+    return literal_detector(spelling.encode(errors="surrogatepass") for spelling in spellings)
 
 
 def _texts_in(value: Any, name: str) -> Iterator[Named]:
     if isinstance(value, str) or type(value) is int:
         yield name, str(value)
     elif isinstance(value, dict):
-        label = _label_of(value)
         for key, member in value.items():
             yield "", key
-            yield from _texts_in(member, _name_of(key, label))
+            yield from _texts_in(member, _name_of(key, value, name))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts_in(item, name)
-
-
-@lru_cache(maxsize=4096)
-def _names_a_secret(name: str) -> bool:
-    return bool(passwords.NAME.search(name.encode(errors="replace")))
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return len(value) <= 1024 and passwords.is_secret(
-        *(it.encode(errors="replace") for it in (name, value)), is_literal=True
-    )
 
 
 def _label_of(members: dict[str, Any]) -> Any:
     return members.get("name") or members.get("key") or members.get("Name") or members.get("Key")
 
 
-def _name_of(key: str, label: Any) -> str:
-    """In {"name": "DB_PASSWORD", "value": ...}, the value goes by the name beside it."""
-    return (label if key in ("value", "Value") and isinstance(label, str) else key)[-40:]
-
-
-def _around_syntax(detector: Detector, text: bytes, start: int, end: int) -> list[Span]:
-    """The parts of a find that can be masked without hiding a command, or the start of a comment in SQL."""
-    if detector is tokens.PRIVATE_KEY:
-        lines = re.compile(rb"(?<!\\)[A-Za-z0-9+/=]{12,}").finditer(text, start, end)
-        return [it.span() for it in lines if len(set(it[0])) >= 10 and not reads_as_words(it[0])]
-    if detector.is_token:
-        return [it.span() for it in re.compile(rb"(?:[^-]|-(?!-)(?<!--))+").finditer(text, start, end)]
-    syntax = (SYNTAX if detector.is_own else SYNTAX_OR_BLANK).search(text, start, end)
-    return [(start, end)] if not syntax else [(start, syntax.start())] * (syntax.start() > start)
+def _name_of(key: str, holder: dict[str, Any], name: str) -> str:
+    """What a member goes by, in an object that itself goes by `name`."""
+    if name == passwords.SECRET_DATA or (key == "data" and holder.get("kind") == "Secret"):
+        return passwords.SECRET_DATA
+    # In {"name": "DB_PASSWORD", "value": ...}, the value goes by the name beside it.
+    label = _label_of(holder) if key in ("value", "Value") else None
+    return (label if isinstance(label, str) else key)[-60:]
 
 
 def _apply(text: bytes, finds: list[Find], values: set[str]) -> tuple[str, Collection[str]]:
@@ -214,11 +211,12 @@ def _apply(text: bytes, finds: list[Find], values: set[str]) -> tuple[str, Colle
 
 def _rebuilt(value: Any, name: str, change: Callable[[str, str], str | None]) -> Any:
     if isinstance(value, dict):
-        label, rebuilt = _label_of(value), {}
+        rebuilt: dict[str, Any] = {}
         for position, (key, member) in enumerate(value.items(), 1):
             shown = change("", key) or key
             is_taken = shown != key and (shown in rebuilt or shown in value)
-            rebuilt[f"{shown} ({position})" if is_taken else shown] = _rebuilt(member, _name_of(key, label), change)
+            shown = f"{shown} ({position})" if is_taken else shown
+            rebuilt[shown] = _rebuilt(member, _name_of(key, value, name), change)
         return rebuilt
     if isinstance(value, list | tuple):
         return [_rebuilt(item, name, change) for item in value]

@@ -4,7 +4,7 @@ import base64
 import re
 from contextlib import suppress
 
-from foresign.sensitive.detector import Detector, Span, ends_word, starts_word
+from foresign.sensitive.detector import Detector, Span, ends_word, reads_as_path, reads_as_words, starts_word
 
 B62, B64URL, HEX = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[a-f0-9]"
 B64 = r"(?:[A-Za-z0-9+/]|\\/|%2[BF])"
@@ -12,21 +12,22 @@ SLASH = r"(?:\\?/|%2F)"
 
 FORMATS = {
     "AWS access key": "(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
-    "AWS Bedrock key": f"ABSK{B64}{{100,}}=*",
-    "Google API key": f"AIza{B64URL}{{35}}",
+    "AWS Bedrock key": f"(?:ABSK|bedrock-api-key-){B64}{{100,}}=*",
+    "Google API key": rf"AIza{B64URL}{{35}}|AQ\.A{B64URL}{{40,}}",
     "Google OAuth": rf"GOCSPX-{B64URL}{{28,}}|ya29\.[A-Za-z0-9_.-]{{40,}}",
     "Entra client secret": r"[A-Za-z0-9_~.]{3}\dQ~[A-Za-z0-9_~.-]{31,34}",
     "GitHub": f"gh[pousr]_{B62}{{36,}}|github_pat_[A-Za-z0-9_]{{60,}}",
-    "GitLab": rf"gl(?:pat|dt|rt|ptt|cbt|oas|ft|agent|imt|soat)-{B64URL}{{20,}}(?:\.[0-9a-z]{{2}}\.[0-9a-z]{{9}})?",
+    "GitLab": rf"(?:gl(?:pat|dt|rtr?|ptt|cbt|oas|ft|ffct|agent|imt|soat|wt)-|GR1348941){B64URL}{{20,}}"
+    r"(?:(?:\.[0-9a-z]{2})?\.[0-9a-z]{9}\b)?",
     "Atlassian": "AT[AC]TT3[A-Za-z0-9_=-]{100,}",
     "Slack": r"xox[abeprs](?:\.xox[bp])?-\d+-[A-Za-z0-9-]{10,}|xapp-\d-[A-Za-z0-9-]{20,}",
     "Slack webhook": rf"hooks\.slack\.com{SLASH}(?:services|workflows|triggers)(?:{SLASH}{B62}{{5,}}){{3,4}}",
     "Discord webhook": rf"discord(?:app)?\.com{SLASH}api{SLASH}webhooks{SLASH}\d+{SLASH}{B64URL}{{60,}}",
     "Telegram": rf"\d{{8,10}}(?::|%3A)AA{B64URL}{{33}}",
-    "Stripe": f"[sr]k_(?:live|test)_{B62}{{20,}}|whsec_{B64}{{24,}}=*",
+    "Stripe": f"(?:[sr]k_(?:live|test)|sk_org(?:_live|_test)?)_{B62}{{20,}}|whsec_{B64}{{24,}}=*",
     "Square": f"sq0(?:atp|csp)-{B64URL}{{22,}}",
     "Shopify": "shp(?:at|ca|pa|ss)_[a-fA-F0-9]{32}",
-    "OpenAI": f"sk-(?:proj|svcacct|admin)-{B64URL}{{32,}}|sk-{B62}{{32,}}",
+    "OpenAI": f"sk-(?:proj|svcacct|admin|None)-{B64URL}{{32,}}|sk-{B62}{{32,}}",
     "Anthropic": rf"sk-ant-[a-z]+\d\d-{B64URL}{{32,}}",
     "OpenRouter": f"sk-or-v1-{HEX}{{64}}",
     "Hugging Face": f"hf_{B62}{{34,}}",
@@ -62,9 +63,9 @@ FORMATS = {
     "Foresign": f"fsg_{B64URL}{{43}}",
 }
 # These could be part of any long run of letters, so they must stand alone.
-SHORT_PREFIX = re.compile(rb"A[A-Z]{3}|AIza|sk-[^-]*$|SK|dapi|hf_|r8_|[a-f0-9]{32}-|....Q~")
+SHORT_PREFIX = re.compile(rb"A[A-Z]{3}|AIza|AQ\.|sk_org|sk-[^-]*$|SK|dapi|hf_|r8_|[a-f0-9]{32}-|....Q~")
+WEBHOOK_HOST = re.compile(rb"(?:hooks\.slack|discord(?:app)?)\.com(?:%b[a-z]+)+%b" % (SLASH.encode(), SLASH.encode()))
 MAX_KEY_BYTES = 32 * 1024
-KEY_LINE = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{40}")
 BREAK = rb"(?:\s|\\+[nr]|%0[AD]|%20|[\"'],?|\s\+)"
 KEY_HEADER = rb"(?:(?:Proc-Type|DEK-Info|Version|Comment)(?:: |%3A%20)(?:[\w .,:/@-]|%2C){1,80}+)"
 KEY_TEXT = rb"(?:[A-Za-z0-9+/=]|\\/|%2[BF]|%3D)"
@@ -74,41 +75,78 @@ KEY_BODY = re.compile(rb"(?:%b%b)*+(?:(?:%b)?%b{40,}+)++" % (KEY_LINE_START, KEY
 KEY_END = re.compile(
     rb"(?:%b%b{1,39}+){0,2}(?:%b)?-{4,5}END[A-Z0-9 %%+]{1,60}-----" % (KEY_LINE_START, KEY_TEXT, KEY_LINE_START)
 )
+KEY_RUN = re.compile(rb"%%0[AD]|%%20|\\+[nrt]|(%b++)" % KEY_TEXT)
+KEY_CUT = re.compile(rb"%b%b{1,39}+(?=\0|\Z)" % (KEY_LINE_START, KEY_TEXT))
+ENDS_LINE = re.compile(rb"""[\r\n"'\\%]| ?-----END""")
+KEY_MARKER = "(?:[ +]|%20)(?:[A-Z0-9]+(?:[ +]|%20))*PRIVATE(?:[ +]|%20)KEY(?: BLOCK)?-----"
 
 
-def _confirm_token(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_token(text: bytes, start: int, end: int) -> list[Span]:
     token = text[start:end]
     if b"xxxxxxxx" in token.lower():
-        return None
+        return []
+    if host := WEBHOOK_HOST.match(token):
+        return [(start + host.end(), end)]
     is_doubtful = SHORT_PREFIX.match(token) and not (starts_word(text, start) and ends_word(text, end))
-    return None if is_doubtful else (start, end)
+    return [] if is_doubtful else [(start, end)]
 
 
-def _confirm_jwt(text: bytes, start: int, end: int) -> Span | None:
+def _confirm_jwt(text: bytes, start: int, end: int) -> list[Span]:
     with suppress(ValueError):
         if b'"alg"' in base64.urlsafe_b64decode(text[start:end].partition(b".")[0] + b"=="):
-            return start, end
-    return None
+            return [(start, end)]
+    return []
 
 
-def _confirm_key(text: bytes, start: int, end: int) -> Span | None:
+def key_lines(text: bytes, start: int, end: int) -> list[Span]:
+    """The key's own text, without whatever else stands between its markers."""
+    runs = [run.span(1) for run in KEY_RUN.finditer(text, start, end) if run[1]]
+    lines = [(first, last) for first, last in runs if last - first >= 40 and _is_key_text(text[first:last])]
+    if not lines:
+        return []
+    # The last line is shorter, and PGP adds a checksum.
+    ending = [
+        (first, last)
+        for first, last in runs
+        if first > lines[-1][1] and (last == end or ENDS_LINE.match(text, last)) and _is_end_of_key(text[first:last])
+    ]
+    return lines + ending[:2]
+
+
+def _is_key_text(run: bytes) -> bool:
+    capitals = len(re.findall(rb"[A-Z]", run))
+    return capitals >= 0.1 * len(run) and (b"AAAA" in run or not reads_as_path(run))
+
+
+def _is_end_of_key(run: bytes) -> bool:
+    is_a_name = reads_as_path(run) or run.islower() or run.isdigit() or (run.isalpha() and reads_as_words(run))
+    return run.endswith((b"=", b"%3D")) or (len(run) >= 4 and not is_a_name)
+
+
+def _confirm_key(text: bytes, start: int, end: int) -> list[Span]:
     """A key that was cut short is a key still. Its first line alone is only a word that programs look for."""
+    body = KEY_BODY.match(text, end)
+    if body and (closing := KEY_END.match(text, body.end())):
+        return [(start, closing.end())]
+    # A log, `grep` or `git blame` puts something before each line.
     reach = text[end : end + MAX_KEY_BYTES].partition(b"\0")[0].partition(b"-----BEGIN")[0]
     if closing := re.search(rb"-{4,5}END[A-Z0-9 ]{1,60}-----", reach):
-        # A log, `grep` or `git blame` puts something before each line.
-        lines = [it for it in re.split(rb"\n|\\n", reach[: closing.start()]) if len(it.strip()) > 8]
-        if (full := sum(bool(KEY_LINE.search(it)) for it in lines)) and full >= len(lines) - 4:
-            return start, end + closing.end()
-    if not (body := KEY_BODY.match(text, end)):
-        return None
-    return start, (KEY_END.match(text, body.end()) or body).end()
+        return key_lines(text, end, end + closing.end())
+    return [(start, (KEY_CUT.match(text, body.end()) or body).end())] if body else []
 
 
-PRIVATE_KEY = Detector(
-    "-----BEGIN(?:[ +]|%20)(?:[A-Z0-9]+(?:[ +]|%20))*PRIVATE(?:[ +]|%20)KEY(?: BLOCK)?-----", _confirm_key
-)
+def _confirm_end_of_key(text: bytes, start: int, end: int) -> list[Span]:
+    """The last lines of a key, as `tail` prints them."""
+    earlier, _, reach = text[max(start - MAX_KEY_BYTES, 0) : start].rpartition(b"\0")[2].rpartition(b"-----")
+    return [] if b"-----BEGIN" in earlier[-60:] else key_lines(text, start - len(reach), start)
+
+
+PRIVATE_KEYS = [
+    Detector(f"-----BEGIN{KEY_MARKER}", _confirm_key),
+    Detector(f"-----END{KEY_MARKER}", _confirm_end_of_key),
+]
 DETECTORS = [
     Detector("|".join(FORMATS.values()), _confirm_token, is_token=True),
     Detector(rf"eyJ{B64URL}{{10,}}\.{B64URL}{{2,}}\.{B64URL}*(?:\.{B64URL}+\.{B64URL}+)?", _confirm_jwt, is_token=True),
-    PRIVATE_KEY,
+    *PRIVATE_KEYS,
 ]
