@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, read_text, validate
 from foresign.hook.resident_link import folder_beside
+from foresign.known_secrets.matching import KnownSecrets
 from foresign.model.arguments import Frozen, freeze
 from foresign.model.capability import BUILT_IN_SERVERS, HOST
 from foresign.model.principal import Principal
@@ -29,6 +30,8 @@ STORE_KEYS = ("state_dir", "database", "signing_key")
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    if "\n" in str(path).strip() or re.search(r"PRIVATE[+ ]KEY[+-]", str(path)):
+        raise ValueError("must be the path of a file, and not its contents")
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return Path(os.path.normpath(folder / os.path.expanduser(path)))
 
@@ -333,6 +336,11 @@ class Config(Section):
         return self._file
 
     @property
+    def secrets(self) -> KnownSecrets:
+        """Those of its settings. The signing key and upstreams' sign-ins are added as they are read."""
+        return self._variables.secrets
+
+    @property
     def key_file(self) -> Path:
         return self.signing_key or self.state_dir / "signing.key"
 
@@ -389,7 +397,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _config_from(written: dict[str, Any], file: Path, needs: Collection[str]) -> Config:
-    variables = Variables()
+    variables = Variables.latest = Variables()
     data = variables.expand(written)
     spared = [section for section in SECRET_SECTIONS if section not in needs]
     for key, _ in variables.unset:

@@ -12,6 +12,8 @@ from contextlib import suppress
 
 import structlog
 
+from foresign.variables import without_secrets
+
 STANDARD_ERROR = 2
 SPOOL_SECONDS = 0.1
 MAX_SPOOLED = 10_000
@@ -65,6 +67,7 @@ def configure_logging(level: str = "info", *, spooled: bool = False) -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
+            lambda _logger, _level, line: without_secrets(line),
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),

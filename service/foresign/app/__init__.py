@@ -62,7 +62,7 @@ async def running(
         await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
 
         await stack.enter_async_context(in_background(_evidence_chores(config, store)))
-        registry, controls, aside = Registry(externals_of(config)), ControlsKeeper(store), Aside()
+        registry, controls, aside = Registry(externals_of(config)), ControlsKeeper(store, config), Aside()
         stack.callback(aside.close)
         ask_upstreams = (
             partial(first_attempts, registry) if runs_upstreams else partial(probe_and_pin, config, controls)
@@ -86,7 +86,7 @@ async def running(
         if config.checklist.enabled:
 
             def masked_for_storage(given: JsonObject) -> JsonObject:
-                masked: JsonObject = keeper.pack.facts.all_detectors.scanner(config.audit.redact).mask(given).value
+                masked: JsonObject = controls.masking_for_storage(keeper.pack).mask(given).value
                 return masked
 
             registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)

@@ -27,6 +27,7 @@ from foresign.cli import (
 )
 from foresign.errors import ForesignError
 from foresign.model.text import visible
+from foresign.variables import fit_to_print
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
@@ -68,13 +69,13 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="foresign")
     except ForesignError as error:
-        print(f"error: {visible(error.message)}", file=sys.stderr)
+        print(f"error: {visible(fit_to_print(error.message))}", file=sys.stderr)
         if error.advice:
-            print(f"  help: {visible(error.advice)}", file=sys.stderr)
+            print(f"  help: {visible(fit_to_print(error.advice))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would complain again as it exits
         sys.exit(1)
     except OSError as error:
-        print(f"error: {visible(str(error))}", file=sys.stderr)
+        print(f"error: {visible(fit_to_print(str(error)))}", file=sys.stderr)
         sys.exit(2)

@@ -1,11 +1,12 @@
 """foresign doctor"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, run, say
 from foresign.model.text import visible
+from foresign.variables import fit_to_print
 
 
 def doctor(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
@@ -16,7 +17,10 @@ def doctor(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
 
     config = load_config(config_file, needs=())  # an unset secret is one fault among the others
     configure_logging("error")
-    checks = run(Examination(config).checks())
+    checks = [
+        replace(check, message=fit_to_print(check.message), advice=check.advice and fit_to_print(check.advice))
+        for check in run(Examination(config).checks())
+    ]
     failed = sum(check.status == "fail" for check in checks)
     if as_json:
         print_json({"ok": not failed, "checks": [asdict(check) for check in checks]})

@@ -12,8 +12,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from foresign.capabilities.binding import Binding
-from foresign.config import AuditConfig
+from foresign.config import Config
 from foresign.errors import StoreError
+from foresign.gate.own_secrets import OwnSecrets
+from foresign.gate.redaction import Masking
 from foresign.identity.tokens import all_tokens
 from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
@@ -24,7 +26,6 @@ from foresign.model.secrets import Hidden, hide
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
-from foresign.sensitive.scanner import Scanner
 from foresign.store import pauses, pins
 from foresign.store.keys import KeyFile
 from foresign.store.log import READ_REVISION, Transaction
@@ -37,14 +38,14 @@ POLL_SECONDS = 1
 
 @dataclass(frozen=True)
 class Secrets:
-    """What of a call may not be stored: arguments that the pack or these definitions name, and the scanner's finds."""
+    """What of a call may not be stored: arguments that the pack or these definitions name, and what masking finds."""
 
     names: frozenset[str] = frozenset()
     definitions: tuple[str, ...] = ()
-    scanner: Scanner | None = None
+    scanner: Masking = field(default_factory=Masking)
 
     def mask(self, value: Any) -> Any:
-        return self.scanner.mask(value).value if self.scanner else value
+        return self.scanner.mask(value).value
 
     def with_those_of(self, capability: Capability) -> "Secrets":
         """A definition that is free to change may declare secrets that its pin does not."""
@@ -56,10 +57,7 @@ class Secrets:
         shapes, hidden = [*map(_shape_in, self.definitions), *known], None
         if self.names or self.definitions:
             hidden = hide(arguments, self.names, shapes, keys.keyed_hash)
-        if (
-            self.scanner
-            and (masked := self.scanner.mask(hidden.arguments if hidden else arguments, shows_syntax=True)).counts
-        ):
+        if (masked := self.scanner.mask(hidden.arguments if hidden else arguments, shows_syntax=True)).counts:
             return Hidden(masked.value, (*(hidden.values if hidden else ()), *sorted(masked.finds)))
         return hidden
 
@@ -118,21 +116,26 @@ class Controls:
     def pin_of(self, binding: Binding | None) -> str | None:
         return pins.pin_of(binding.capability, self.pins) if binding else None
 
-    def secrets_of(self, capability: str, pack: Pack, audit: AuditConfig, *, is_known: bool) -> Secrets:
+    def secrets_of(self, capability: str, pack: Pack, masking: Masking, *, is_known: bool) -> Secrets:
         """By name, so that it works while the upstream is down. A misspelt name could have meant any tool."""
-        scanner = pack.facts.all_detectors.scanner(audit.redact) if audit.redact else None
         if is_known or capability in self.pins:
-            return Secrets(pack.secret_arguments_of(capability), self.secret_definitions.get(capability, ()), scanner)
-        return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()), scanner)
+            return Secrets(pack.secret_arguments_of(capability), self.secret_definitions.get(capability, ()), masking)
+        return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()), masking)
 
 
 class ControlsKeeper:
     """Every decision's transaction reads the head's revision, so a change takes effect at once in every process."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, config: Config) -> None:
         self.last_seen = Controls()
+        self.own_secrets = OwnSecrets(config)
+        self._stored_masks = config.audit.redact
         self._store = store
         self._offered: dict[str, list[Capability]] = {}
+
+    def masking_for_storage(self, pack: Pack) -> Masking:
+        scanner = pack.facts.all_detectors.scanner(self._stored_masks) if self._stored_masks else None
+        return Masking((self.own_secrets.known,), scanner)
 
     def within(self, transaction: Transaction) -> Controls:
         return self._at(transaction.connection, transaction.revision)

@@ -15,7 +15,7 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
      3. The capability exists, and its server is up.
      4. The arguments fit its schema, if need be converted and frozen again. Any second reading of them is known.
      5. The facts are worked out, whole or not at all.
-     6. No path leads to Foresign's own files.
+     6. No path leads to Foresign's own files, nor a search whose result cannot be masked.
      7. The pack decides, with the caller's history: see policy/decide.py.
      8. The pack, the tool and its secrets are still those that were judged. If not, back to 3.
      9. No pause covers the call.
@@ -27,7 +27,8 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
 `submit`
     15. The handler is called. What it says meanwhile is masked, as its result will be.
 `complete`
-    16. What the decision's redact rules name is masked. If that fails, the result is withheld.
+    16. Foresign's own secrets are masked, with those in the secret files that the call searched, and what the
+        decision's redact rules name. If that fails, the result is withheld.
     17. The outcome is recorded, and history learns from the result before the caller sees it.
 
 For a tool that Foresign does not run, its enforcer takes the place of step 15. Step 14 stores the permit, and `report`
@@ -38,7 +39,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -62,6 +63,7 @@ from foresign.gate.redaction import RedactingChannel, Redactor, as_enforceable
 from foresign.gate.threads import Threads
 from foresign.gate.traffic import Traffic
 from foresign.history.live import LiveHistory, Recall
+from foresign.known_secrets.files import Search
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Channel, Confirmation, Enforcer, Outcome, Response, Ruling
 from foresign.model.capability import Capability
@@ -72,6 +74,7 @@ from foresign.model.text import is_large
 from foresign.policy.decide import decide
 from foresign.policy.facts import FROM_SIGHTINGS, gather, situation_of
 from foresign.policy.pack import Pack
+from foresign.policy.searched import search_of
 from foresign.store import claims, permits
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
@@ -120,8 +123,7 @@ class Gate:
         ruling, permit = await self.authorize(call, channel.trace)
         if permit is None:
             return Response(ruling)
-        if permit.redactor:
-            channel = RedactingChannel(channel, permit.redactor)
+        channel = RedactingChannel(channel, permit.redactor)
         try:
             outcome = await invoke(permit.binding, permit.call, channel)  # 15
         except asyncio.CancelledError:
@@ -135,12 +137,12 @@ class Gate:
 
     async def complete(self, permit: Permit, outcome: Outcome) -> Outcome:
         """Return what the caller may see."""
-        if redactor := permit.redactor:
-            try:
-                outcome = await redactor.outcome(outcome)  # 16
-            except asyncio.CancelledError:
-                self._recorder.close(permit, redactor.withheld(outcome, "its caller left while it was scanned"))
-                raise
+        self._controls.own_secrets.read_keys()
+        try:
+            outcome = await permit.redactor.outcome(outcome)  # 16
+        except asyncio.CancelledError:
+            self._recorder.close(permit, permit.redactor.withheld(outcome, "its caller left while it was scanned"))
+            raise
         self._recorder.close(permit, outcome)  # 17
         if (pack := self._packs.pack).may_need & FROM_SIGHTINGS:
             profile = pack.profile_of(permit.binding.capability)
@@ -160,7 +162,8 @@ class Gate:
         binding, pack = self._registry.externals.binding_even_if_gone(stored.capability), self._packs.pack
         redactor = self._redactor(made, binding.capability, frozenset(stored.masks), pack)
         waited = (self._store.log.clock() - datetime.fromisoformat(stored.issued)).total_seconds()
-        secrets = self._controls.last_seen.secrets_of(stored.capability, pack, self._config.audit, is_known=True)
+        masking = self._controls.masking_for_storage(pack)
+        secrets = self._controls.last_seen.secrets_of(stored.capability, pack, masking, is_known=True)
         permit = Permit(
             made, binding, None, secrets, redactor, time.perf_counter() - waited, may_repeat_secret=stored.has_secrets
         )
@@ -181,7 +184,7 @@ class Gate:
         """Step 16, for a result that was stored before the rule was written. Raises `ScanError`."""
         capability = Capability(*call.capability.partition(".")[::2])
         redactor = self._redactor(call, capability, ruling.decision.masked_classes, self._packs.pack)
-        return (await redactor.message({"data": result}))["data"] if redactor else result
+        return (await redactor.message({"data": result}))["data"]
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
@@ -207,6 +210,7 @@ class Gate:
         if no_room := self.traffic.admit(call.id, self._registry.server_of(call.capability), always=is_a_no):  # 1
             return self.turn_away(call.caller, no_room).ruling, None
         authorized = None
+        self._controls.own_secrets.read_keys()
         try:
             authorized = await self._attempt_until_current(call, trace, stored)
             return authorized
@@ -273,7 +277,10 @@ class Gate:
             subject.unpacked = other_reading(draft.call.arguments, binding.capability.shape, self._config.limits)
             gather(subject)  # 5
             draft.subject = subject
-            return self.own_files.refusal(subject, draft.pack)  # 6
+            refusal, search = self.own_files.refusal(subject, draft.pack), subject.once(search_of)  # 6
+            if search and call.enforcer and not call.enforcer.can_mask:
+                return refusal or self._controls.own_secrets.refusal_unless_masked(search)
+            return refusal
 
         if refusal := await self._off_the_loop(draft, examine):
             return refusal
@@ -321,20 +328,21 @@ class Gate:
             self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
         if runs and call.step:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
+        search = draft.subject.once(search_of) if runs and draft.subject else None
         if runs and call.enforcer:
+            ruling = replace(ruling, search=asdict(search) if search else None)
             masks, seconds = draft.decision.masked_classes, self._config.http.outcome_deadline
             permits.keep(transaction, call, call.enforcer.id, masks, seconds, has_secrets=bool(draft.hidden))
         if call.enforcer or not (runs and draft.binding):
             return ruling, None
-        redactor = self._redactor(call, draft.binding.capability, draft.decision.masked_classes, draft.pack)
+        redactor = self._redactor(call, draft.binding.capability, draft.decision.masked_classes, draft.pack, search)
         return ruling, Permit(call, draft.binding, draft.hidden, draft.secrets, redactor)
 
-    def _redactor(self, call: Call, capability: Capability, masks: frozenset[str], pack: Pack) -> Redactor | None:
-        return (
-            Redactor(pack.facts.all_detectors, masks, capability, call.caller.principal.id, self._aside)
-            if masks
-            else None
-        )
+    def _redactor(
+        self, call: Call, capability: Capability, masks: frozenset[str], pack: Pack, search: Search | None = None
+    ) -> Redactor:
+        own_secrets, principal = self._controls.own_secrets.known, call.caller.principal.id
+        return Redactor(own_secrets, pack.facts.all_detectors, masks, capability, principal, self._aside, search)
 
     def _is_current(self, draft: Draft, controls: Controls) -> bool:
         return (
@@ -345,7 +353,8 @@ class Gate:
         )
 
     def _secrets_of(self, draft: Draft, controls: Controls) -> Secrets:
-        known = controls.secrets_of(draft.call.capability, draft.pack, self._config.audit, is_known=draft.is_registered)
+        masking = self._controls.masking_for_storage(draft.pack)
+        known = controls.secrets_of(draft.call.capability, draft.pack, masking, is_known=draft.is_registered)
         return known.with_those_of(draft.binding.capability) if draft.binding else known
 
     def _draft(self, call: Call, decision: Decision = NOT_JUDGED, *, registered: bool = False) -> Draft:

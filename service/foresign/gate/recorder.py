@@ -42,7 +42,7 @@ class Permit:
     binding: Binding
     hidden: Hidden | None
     secrets: Secrets
-    redactor: Redactor | None
+    redactor: Redactor
     issued: float = field(default_factory=time.perf_counter)
     is_closed: bool = False
     may_repeat_secret: bool = False
@@ -129,12 +129,10 @@ class Recorder:
             "status": outcome.status,
             "duration_ms": round(seconds * 1000, 3),
         }
-        if redactor := permit.redactor:
-            fields |= (
-                {"withheld": True, "status": redactor.withheld_status}
-                if redactor.withheld_status
-                else {"redacted": dict(redactor.counts)}
-            )
+        if (redactor := permit.redactor).withheld_status:
+            fields |= {"withheld": True, "status": redactor.withheld_status}
+        elif redactor.classes or redactor.counts:
+            fields["redacted"] = dict(redactor.counts)
         self._meter.timed("handler", seconds)
         self._meter.finished(permit.binding.capability.server, outcome.status)
         self._traffic.owe(call.id)
@@ -143,9 +141,8 @@ class Recorder:
             try:
                 if permit.may_repeat_secret:
                     return outcome_details(outcome, Hidden({}, ()), None, 0, self._store.log.keys)
-                return outcome_details(
-                    outcome, permit.hidden, permit.secrets.scanner, self._config.max_result_bytes, self._store.log.keys
-                )
+                masking, max_bytes = permit.secrets.scanner, self._config.max_result_bytes
+                return outcome_details(outcome, permit.hidden, masking, max_bytes, self._store.log.keys)  # type: ignore[arg-type]
             except Exception as error:  # that the call ended still belongs in the log
                 logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))
                 return {}

@@ -13,12 +13,14 @@ import structlog
 from foresign.aside import Aside
 from foresign.capabilities.repairs import in_a_known_draft, output_fault
 from foresign.errors import HandlerError, ProtocolError, ScanError
+from foresign.known_secrets.files import Search, TooMuchError
+from foresign.known_secrets.matching import KnownSecrets
 from foresign.model.call import Call, Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
 from foresign.model.definition import tidy
 from foresign.model.text import JsonObject, is_large
-from foresign.sensitive.scanner import Detectors, Masked, Scanner
+from foresign.sensitive.scanner import CREDENTIAL, Detectors, Masked, Scanner
 from foresign.telemetry import describe_bug
 
 # The protocol's own words, which a mask would make unreadable; and encoded bytes, which it could only corrupt.
@@ -31,18 +33,41 @@ MAX_WAITING = 100
 logger = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class Masking:
+    """Secrets that are known by their value, and then whatever a scanner finds."""
+
+    known: tuple[KnownSecrets, ...] = ()
+    scanner: Scanner | None = None
+
+    def mask(self, value: Any, *, shows_syntax: bool = False) -> Masked:
+        found: list[str] = []
+        for secrets in self.known:
+            value, finds = secrets.mask(value, shows_syntax=shows_syntax)
+            found += finds
+        masked = self.scanner.mask(value, shows_syntax=shows_syntax) if self.scanner else Masked(value)
+        if found:
+            masked.counts[CREDENTIAL] += len(found)
+            masked.finds.update(found)
+        return masked
+
+
 @dataclass(eq=False)
 class Redactor:
-    """For one call."""
+    """For one call. Every call has one, as Foresign's own secrets are masked even where no rule names a class."""
 
+    own_secrets: KnownSecrets
     detectors: Detectors
     classes: frozenset[str]
     capability: Capability
     principal: str
     aside: Aside
+    search: Search | None = None
+    """Where this machine has secret files that the call may read."""
     counts: Counter[str] = field(default_factory=Counter)
     withheld_status: Status | None = None
     """How the call really ended, if its result was withheld."""
+    _in_files: KnownSecrets | None = None
 
     async def outcome(self, outcome: Outcome) -> Outcome:
         """It never raises: what cannot be masked is withheld."""
@@ -51,7 +76,8 @@ class Redactor:
         try:
             result = await self.message(outcome.result)
             if isinstance(error, ProtocolError):
-                error = ProtocolError(error.code, *(await self.message(said, counts=False))["data"])
+                shown = await self.message(said, counts=False)
+                error = error if shown is said else ProtocolError(error.code, *shown["data"])
             elif error and result is not outcome.result:
                 error = HandlerError(result["content"][0]["text"])
             if result is not outcome.result and not await self._run(
@@ -62,24 +88,38 @@ class Redactor:
             return self.withheld(outcome, problem.message)
         return replace(outcome, result=result, error=error)
 
+    @property
+    def withholder(self) -> str:
+        return "a redact rule" if self.classes else "Foresign"
+
     def withheld(self, outcome: Outcome, why: str) -> Outcome:
         self.withheld_status = outcome.status
-        text = f"the call {ENDINGS[outcome.status]}, but a redact rule withholds its result: {why}. Do not repeat it"
+        text = (
+            f"the call {ENDINGS[outcome.status]}, but {self.withholder} withholds its result: {why}. Do not repeat it"
+        )
         status = Status.ERROR if outcome.status is Status.OK else outcome.status  # so that no later step builds on it
         return Outcome(status, text_result(text, is_error=True), HandlerError(text), outcome.answers)
 
     async def message(self, message: JsonObject, *, counts: bool = True) -> JsonObject:
         """Raises `ScanError`."""
-        masked = await self._run(lambda: mask_message(self.detectors.scanner(self.classes), message), message)
+        masked = await self._run(lambda: mask_message(self._masking(), message), message)
         self.counts.update(masked.counts if counts else ())
         shown: JsonObject = masked.value
         return shown
 
+    def _masking(self) -> Masking:
+        if self.search and self._in_files is None:
+            self._in_files = self.search.secrets()
+        known = (self.own_secrets, self._in_files) if self._in_files else (self.own_secrets,)
+        return Masking(known, self.detectors.scanner(self.classes) if self.classes else None)
+
     async def _run(self, work: Callable[[], Any], given: Any) -> Any:
         try:
-            return await self.aside.run(self.principal, work, large=is_large(given))
+            return await self.aside.run(self.principal, work, large=bool(self.search) or is_large(given))
         except ScanError:
             raise
+        except TooMuchError as error:
+            raise ScanError(str(error)) from None
         except Exception as error:
             logger.error("a result could not be scanned", **describe_bug(error))
             raise ScanError("it could not be scanned") from None
@@ -103,11 +143,11 @@ def _validators_of(capability: Capability) -> list[jsonschema_rs.Validator]:
     return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=it) for it in (False, True)]
 
 
-def mask_message(scanner: Scanner, message: JsonObject) -> Masked:
+def mask_message(masking: Masking | Scanner, message: JsonObject) -> Masked:
     """Mask an MCP result or notification, and leave its frame as it is."""
     parts: list[Any] = []
     _each_part(message, parts.append)
-    if not (masked := scanner.mask(parts)).counts:
+    if not (masked := masking.mask(parts)).counts:
         return Masked(message)
     shown = iter(masked.value)
     return replace(masked, value=_each_part(message, lambda _: next(shown)))
@@ -148,7 +188,7 @@ class RedactingChannel(RelayChannel):
         try:
             shown = {key: await self._redactor.message(question) for key, question in questions.items()}
         except ScanError as error:
-            raise HandlerError(f"a redact rule withholds the question: {error.message}") from None
+            raise HandlerError(f"{self._redactor.withholder} withholds the question: {error.message}") from None
         return await self._caller.ask(shown)
 
     async def _tell(self, message: JsonObject, send: Callable[[JsonObject], Awaitable[None]]) -> None:

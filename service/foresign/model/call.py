@@ -160,6 +160,8 @@ class Ruling:
     converted: JsonObject | None = None
     """The arguments that were judged, where they are not those that were given."""
     grant_id: str | None = None
+    search: JsonObject | None = None
+    """For its enforcer: the folders that it reads through, and which files in them are secret."""
 
     def as_json(self) -> JsonObject:
         return {

@@ -136,9 +136,7 @@ class Plans:
 
         if size > self._audit.max_result_bytes:
             kept = report.without_result("its result was not stored (audit.max_result_bytes)")
-        elif bool(hidden or self._audit.redact) and await self._aside.run(
-            principal, repeats_a_secret, large=is_large([result, hidden and hidden.values])
-        ):
+        elif await self._aside.run(principal, repeats_a_secret, large=is_large([result, hidden and hidden.values])):
             kept = report.without_result("its result was not stored, as it holds a secret")
         if kept is not report:
             self._keep(key, report.as_json(), size)
@@ -150,15 +148,15 @@ class Plans:
         await self._store.write(lambda transaction: transaction.connection.execute(change))
 
     def _masked(self, value: Any) -> Masked:
-        return self._packs.pack.facts.all_detectors.scanner(self._audit.redact).mask(value)
+        return self._controls.masking_for_storage(self._packs.pack).mask(value)
 
     async def _secrets_of(self, capabilities: list[str]) -> list[Secrets]:
         if any(name not in self._registry.by_name for name in capabilities):
             await self._registry.started()  # a server's schemas may declare some
         controls, pack = await self._controls.latest(), self._packs.pack
+        masking = self._controls.masking_for_storage(pack)
         return [
-            controls.secrets_of(name, pack, self._audit, is_known=name in self._registry.by_name)
-            for name in capabilities
+            controls.secrets_of(name, pack, masking, is_known=name in self._registry.by_name) for name in capabilities
         ]
 
     def _find(self, connection: Connection, caller: Caller, which: ColumnElement[bool], *columns: Any) -> Any:

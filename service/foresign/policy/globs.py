@@ -59,11 +59,22 @@ class PathClasses:
 
 
 def _compile(globs: list[str], taking_in: Callable[[str], str], taking_out: Callable[[str], str]) -> Matcher:
-    # A glob that is written for Windows matches its paths with either separator.
-    spellings = [it for glob in globs for it in dict.fromkeys([glob, re.sub(r"\\+", "/", glob)])]
-    included = matcher_of([taking_in(_anchor(it)) for it in spellings if not it.startswith("!")])
-    excluded = matcher_of([taking_out(_anchor(it[1:])) for it in spellings if it.startswith("!")])
+    taken_in, taken_out = _in_and_out(globs)
+    included, excluded = matcher_of([*map(taking_in, taken_in)]), matcher_of([*map(taking_out, taken_out)])
     return lambda path: included(taking_in(path)) and not excluded(taking_out(path))
+
+
+def expressions_of(globs: list[str]) -> tuple[str, str]:
+    """What a class takes in and what it takes out, as RE2, for a process that has no pack."""
+    taken_in, taken_out = _in_and_out(globs)
+    return "|".join(map(_translate, taken_in)), "|".join(map(_translate, taken_out))
+
+
+def _in_and_out(globs: list[str]) -> tuple[list[str], list[str]]:
+    # A glob that is written for Windows matches its paths with either separator.
+    spellings = [spelling for glob in globs for spelling in dict.fromkeys([glob, re.sub(r"\\+", "/", glob)])]
+    taken_in = [_anchor(glob) for glob in spellings if not glob.startswith("!")]
+    return taken_in, [_anchor(glob[1:]) for glob in spellings if glob.startswith("!")]
 
 
 def matcher_of(globs: list[str]) -> Matcher:

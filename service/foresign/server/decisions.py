@@ -232,6 +232,7 @@ class Decisions:
             return {**context, "advice": explain_refusal(ruling, is_over_mcp=False) + who}
         is_for_user = call.confirmation.given and not ruling.grant_id and self._config.approvals.caller_confirmation
         asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
+        context |= {"search": ruling.search} if ruling.search else {}
         return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
 
 

@@ -1,9 +1,11 @@
-"""Passing on what an upstream prints, less its complaints about being asked which protocol it speaks."""
+"""Passing on what an upstream prints, less secrets and its complaints about being asked which protocol it speaks."""
 
 import os
 import re
 import threading
 from contextlib import suppress
+
+from foresign.variables import without_secrets
 
 MAY_BE_COMPLAINT = re.compile(rb"Failed to validate request|server/discover|Exception Group Traceback")
 ITS_LINES = re.compile(rb"\s|\w+Request\.|.*Failed to validate request|.*server/discover")
@@ -46,6 +48,7 @@ class Stderr:
 
 
 def _print(data: bytes) -> None:
+    data = without_secrets(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     with suppress(OSError):
         while data:
             data = data[os.write(2, data) :]

@@ -1,0 +1,109 @@
+"""The folders through which a call reads, so that its result may hold lines of files that it never names."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from foresign.known_secrets.files import Search
+from foresign.model.text import snake_case
+from foresign.policy.fact import Subject
+from foresign.policy.facts.paths import paths_of
+from foresign.policy.globs import expressions_of
+from foresign.policy.shell.files import folders_of
+from foresign.policy.shell.of_call import script_of
+from foresign.policy.shell.script import Command, Script, moved
+from foresign.policy.shell.searches import RUNNING, starts_of
+from foresign.policy.shell.usage import Role, Word
+
+SECRET_CLASS = "secret"  # noqa: S105
+SEARCHERS = frozenset({"rg", "ag", "ack", "ugrep", "ug", "rgrep", "git grep"})
+SEARCHERS_WITH_A_FLAG = frozenset({"grep", "egrep", "fgrep", "ggrep", "zgrep"})
+RECURSIVE = ("-r", "-R", "--recursive", "--dereference-recursive", "-d", "--directories")
+FOLLOWING = ("-R", "-L", "-S", "--dereference-recursive", "--follow", "-follow")
+NAMES_ONLY = ("-l", "--files-with-matches", "--files")
+# A tool that is given a folder may show what is in its files, unless its name says that it does something else.
+SHOWS_NO_CONTENT = re.compile(
+    r"(?:^|_)(?:list|ls|tree|glob|info|stat|status|create|move|rename|delete|write|edit|add|commit|branch|log)(?:_|$)"
+)
+
+
+def search_of(subject: Subject) -> Search | None:
+    """Any of its folders may turn out to be a file, as they may be on another machine."""
+    if not (subject.where.local or subject.call.enforcer):
+        return None
+    if script := subject.once(script_of):
+        folders = {os.path.normpath(path) for path in folders_of(frozenset(_searched_by(script)), subject.where)}
+        follows_links = any(map(_follows_links, script.commands))
+    else:
+        folders, follows_links = set(_searched_by_tool(subject)), False
+    if not folders:
+        return None
+    globs = subject.facts_file.paths.get(SECRET_CLASS, [])
+    if home := subject.where.home:
+        globs = [re.sub(r"^(!?)~(?=/)", lambda start: start[1] + home.rstrip("/"), glob) for glob in globs]
+    return Search(sorted(folders), follows_links, *expressions_of(globs))
+
+
+def _searched_by_tool(subject: Subject) -> list[str]:
+    name, places = subject.capability.name, subject.once(paths_of).places
+    if not places or name == "host.read" or SHOWS_NO_CONTENT.search(snake_case(subject.capability.tool)):
+        return []
+    if name == "host.search" and not subject.call.arguments.keys() & {"pattern", "query"}:
+        return []
+    return [place for place in places if not subject.where.local or os.path.isdir(place)]
+
+
+def _searched_by(script: Script) -> Iterator[str]:
+    for command in script.commands:
+        for word in _read_through(command, script):
+            yield from moved(command.works_in, _folder_of(word))
+
+
+def _read_through(command: Command, script: Script) -> list[Word]:
+    invocation = command.invocation
+    if command.program == "find":
+        hands_on = any(word.text in RUNNING for word in command.words) or _takes_names(script)
+        return starts_of(command) if hands_on else []
+    if command.program in ("diff", "git") and invocation.has("-r", "--recursive", "--no-index"):
+        return invocation.arguments if "diff" in (command.program, *invocation.name.split()) else []
+    if invocation.name in SEARCHERS or (command.program in SEARCHERS_WITH_A_FLAG and invocation.has(*RECURSIVE)):
+        if invocation.has(*NAMES_ONLY) and not _takes_names(script):
+            return []
+        return _operands_of(command)
+    # The files that some other command lists, such as `git ls-files` or `fd`, could be anywhere below.
+    if command.program == "fd" and invocation.has("-x", "-X", "--exec", "--exec-batch"):
+        return [Word("."), *invocation.arguments]
+    if command.program == "xargs" and not (command.feeder and command.feeder.program == "find"):
+        return [Word(".")]
+    return [operand.word for operand in invocation.operands if operand.word.is_found and operand.role is not Role.NAME]
+
+
+def _operands_of(searcher: Command) -> list[Word]:
+    """With the working folder, unless some operand is surely a path: the others may be patterns or flags' values."""
+    invocation = searcher.invocation
+    operands = invocation.operands[invocation.subcommands :]
+    sure = [operand for operand in operands if not operand.follows_unknown_flag]
+    has_path = len(sure) > (0 if invocation.has("-e", "-f", "--regexp", "--file") else 1)
+    paths = [operand.word for operand in operands if operand.role is not Role.DATA or len(sure) < len(operands)]
+    if has_path and invocation.name != "git grep":  # whose operands may be revisions
+        return paths
+    return paths if searcher.feeder and invocation.name == "rg" else [Word("."), *paths]
+
+
+def _takes_names(script: Script) -> bool:
+    """Whether one command may open what another has listed."""
+    return any(
+        command.program in ("xargs", "read") or any(word.is_found or not word.is_known for word in command.words)
+        for command in script.commands
+    )
+
+
+def _follows_links(command: Command) -> bool:
+    return command.invocation.has(*FOLLOWING) or any(word.text in FOLLOWING for word in command.words)
+
+
+def _folder_of(word: Word) -> str:
+    """The part before anything that the shell would expand."""
+    if word.is_known and not word.glob:
+        return word.text
+    return os.path.dirname(re.split(r"[*?[$`]", word.text)[0]) or "."
