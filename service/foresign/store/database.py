@@ -24,9 +24,27 @@ class WouldWaitError(StoreError):
     """A writer that would not wait has been turned away, with nothing done."""
 
 
+class InUseError(StoreError):
+    """A restore and any other use of the same log exclude each other."""
+
+    def __init__(self, name: object, *, alone: bool) -> None:
+        if alone:
+            advice = "stop every server and console, run `foresign hooks stop`, and try again"
+            super().__init__(f"{name}: Foresign is still running on this log", advice=advice)
+        else:
+            super().__init__(f"{name}: a restore is under way", advice="try again when it has finished")
+
+
 def known_revisions() -> list[str]:
     """Oldest first. Read from the file names, as importing Alembic would slow every start."""
     return sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+def revision_of(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
 class Database(ABC):
@@ -81,11 +99,8 @@ class Database(ABC):
         """One value, if it can be had at once and without waiting for anyone. Otherwise None."""
         return None
 
-    def migrate(self, connection: Connection) -> None:
-        revisions = known_revisions()
-        current = None
-        if inspect(connection).has_table("alembic_version"):
-            current = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    def migrate(self, connection: Connection, to: str = "head") -> None:
+        revisions, current = known_revisions(), revision_of(connection)
         if current == revisions[-1]:
             return
         if current is not None and current not in revisions:
@@ -96,7 +111,11 @@ class Database(ABC):
 
         alembic = Config(attributes={"connection": connection})
         alembic.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(alembic, "head")
+        command.upgrade(alembic, to)
+
+    @abstractmethod
+    def claim(self, *, alone: bool) -> None:
+        """Before any other use, and until it is closed. A claim to be `alone` goes with no other."""
 
     @abstractmethod
     def damage(self) -> str | None:

@@ -4,12 +4,13 @@ Each transaction takes the write lock, checks the stored head's signature, runs 
 checkpoint over all that they appended. Whatever else a job writes commits with its records or not at all.
 """
 
+import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from foresign.files import is_locked, shared_lock
 from foresign.model.clock import Clock, system_clock
 from foresign.model.text import to_json
 from foresign.model.times import stamp
+from foresign.store import marker
 from foresign.store.database import Database
 from foresign.store.keys import KeyFile, next_to
 from foresign.store.postgres import Postgres
@@ -134,7 +136,13 @@ class SignedHead:
 
 
 class Log:
-    def __init__(self, database: Database, key_file: Path, clock: Clock = system_clock) -> None:
+    def __init__(
+        self,
+        database: Database,
+        key_file: Path,
+        clock: Clock = system_clock,
+        before_beginning: Callable[[], None] = lambda: None,
+    ) -> None:
         self.database = database
         self.clock = clock
         self.key_file = key_file
@@ -142,6 +150,7 @@ class Log:
         with database.writing() as connection:
             database.migrate(connection)
             if connection.execute(READ_HEAD).first() is None:
+                before_beginning()
                 self._begin(connection)
             self.keys = KeyFile.load(key_file)
             self._checked_head()
@@ -200,7 +209,7 @@ class Log:
         except (VerificationError, ValueError) as error:
             raise KeyFileError(
                 f"{self.database.name}: the newest checkpoint is refused: {error}",
-                advice=f"check that {self.key_file} is this log's key, or restore both from a backup",
+                advice=f"check that {self.key_file} is this log's key, or run `foresign restore FILE`",
             ) from None
         if self._trusted and head.size <= self._trusted.size:
             raise StoreError(f"{self.database.name}: the log was rolled back while Foresign was running")
@@ -213,22 +222,31 @@ def open_database(config: Config) -> Iterator[Database]:
     if lacking := config.lacking("database"):
         raise FileError(config.file, lacking[0])
     with closing(Postgres(config.database) if config.database else Sqlite(config.state_dir)) as database:
+        database.claim(alone=False)
         yield database
 
 
 def is_lost(config: Config) -> bool:
-    """A server holds a shared lock on its configuration, by which a command can tell a lost log from a new one."""
-    return not (config.database or (config.state_dir / FILE_NAME).exists()) and is_locked(config.file)
+    """Even where no marker can be left, a running server's lock on its configuration shows that there was a log."""
+
+    def has_no_file() -> bool:
+        return not (config.database or os.path.exists(config.state_dir / FILE_NAME))
+
+    # A second look, as another process may have begun the log meanwhile.
+    return has_no_file() and bool(marker.found(config) or is_locked(config.file)) and has_no_file()
 
 
 @contextmanager
 def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
-    if not serving and is_lost(config):
-        raise StoreError(
-            f"{config.state_dir}: the log is gone, though Foresign is still running. It refuses every call",
-            advice="stop it, restore the folder from a backup, and start it again",
-        )
+    if is_lost(config):
+        if not serving and is_locked(config.file):
+            raise StoreError(
+                f"{config.state_dir}: the log is gone, though Foresign is still running. It refuses every call",
+                advice="stop it, run `foresign restore FILE`, and start it again",
+            )
+        marker.refuse_a_second_log(config)
     with open_database(config) as database:
-        log = Log(database, config.key_file, clock)
+        log = Log(database, config.key_file, clock, partial(marker.refuse_a_second_log, config))
+        marker.leave(config)
         with shared_lock(config.file) if serving else nullcontext():
             yield log

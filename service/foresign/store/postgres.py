@@ -10,7 +10,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlmodel import SQLModel
 
 from foresign.errors import ForesignError, StoreError
-from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
+from foresign.store.database import BUSY_SECONDS, Database, InUseError, WouldWaitError
 
 # A peer that vanishes without a word is noticed within about 20 s, from either end.
 CLIENT_DEFAULTS = {
@@ -29,6 +29,7 @@ WRITER = f"""SET lock_timeout = '{BUSY_SECONDS}s'; SET idle_in_transaction_sessi
 SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
 TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtextextended('foresign log in ' || current_schema(), 0))"
+IN_USE = "hashtextextended('foresign use of ' || current_schema(), 0)"
 HOLD = text("SELECT pg_advisory_lock(hashtextextended(:process, 0))")
 IS_FREE = text("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(:process, 0))")
 
@@ -72,6 +73,16 @@ class Postgres(Database):
         event.listen(engine, "connect", self._configure)
         self._threads = threading.Lock()
         self._presence: Connection | None = None
+        self._is_shared = False
+
+    def claim(self, *, alone: bool) -> None:
+        """Each connection makes a shared claim for itself, so the claim outlives a restart of the server."""
+        self._is_shared = not alone
+        if alone:
+            with self._explained():
+                self._presence = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                if self._presence.exec_driver_sql(f"SELECT pg_try_advisory_lock({IN_USE})").scalar() is False:
+                    raise InUseError(self.name, alone=True)
 
     def damage(self) -> str | None:
         with self.reading() as connection:  # the server checks each page as it reads it
@@ -138,4 +149,7 @@ class Postgres(Database):
         if connection.info.parameter_status("server_encoding") != "UTF8":
             raise StoreError(f"{self.name}: its encoding must be UTF8")
         connection.execute(SESSION)
+        claim = f"SELECT pg_try_advisory_lock_shared({IN_USE})"
+        if self._is_shared and connection.execute(claim).fetchone()[0] is False:
+            raise InUseError(self.name, alone=False)
         connection.commit()

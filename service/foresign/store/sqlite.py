@@ -6,14 +6,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 from sqlalchemy import ClauseElement, Connection, QueuePool, create_engine, event
 
 from foresign.errors import StoreError
-from foresign.store.database import BUSY_SECONDS, Database, WouldWaitError
+from foresign.store.database import BUSY_SECONDS, Database, InUseError, WouldWaitError
 
 FILE_NAME = "foresign.db"
 PURGE_ATTEMPTS = 60
@@ -41,6 +41,7 @@ class Sqlite(Database):
         self._presences: dict[str, int] = {}
         self._peeker: sqlite3.Connection | None = None
         self._is_lost = False
+        self._claims = ExitStack()
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = _open(state_dir / "write.lock")
@@ -51,6 +52,9 @@ class Sqlite(Database):
             self._files = {path: _identity_of(path) for path in (name, str(state_dir / "write.lock"))}
         except OSError as error:
             raise StoreError(f"{state_dir}: cannot hold Foresign's state ({error.strerror})") from None
+
+    def claim(self, *, alone: bool) -> None:
+        self._claims.enter_context(claiming(self._folder, alone=alone))
 
     def damage(self) -> str | None:
         with self.reading() as connection:
@@ -99,6 +103,7 @@ class Sqlite(Database):
                 self._peeker.close()
             super().close()
             os.close(self._lock)
+            self._claims.close()
             for process, descriptor in self._presences.items():
                 (self._folder / f"{process}.lock").unlink(missing_ok=True)
                 os.close(descriptor)
@@ -165,6 +170,18 @@ class Sqlite(Database):
             if time.monotonic() > deadline:
                 raise StoreError(f"{self.name}: another process has held the write lock for {BUSY_SECONDS} s")
             time.sleep(0.0005)
+
+
+@contextmanager
+def claiming(state_dir: Path, *, alone: bool) -> Iterator[None]:
+    """The lock is on the folder, as a restore replaces the files in it."""
+    descriptor = os.open(state_dir, os.O_RDONLY)
+    try:
+        if not _try_lock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
+            raise InUseError(state_dir, alone=alone)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _identity_of(path: str) -> tuple[int, int] | None:
