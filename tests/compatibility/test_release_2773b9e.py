@@ -123,11 +123,20 @@ async def test_its_plan_resumes_and_its_checklist_is_active(foresign, upstreams)
     assert (await foresign.report("get_active_plan", caller=BOT))["plan"]["title"] == "Close the books"
 
 
-async def test_its_sign_in_is_kept(project, upstreams):
+async def test_its_sign_in_is_kept_and_encrypted_and_outlives_a_change_of_key(project, upstreams):
     then = CONTENTS["sign_in"]
     project.configure(upstreams={then["upstream"]: {"url": then["url"]}})
-    tokens = await (await sign_in_of(then["upstream"], project.config)).get_tokens()
-    assert (tokens.access_token, tokens.refresh_token) == (then["access_token"], then["refresh_token"])
+
+    def in_clear():
+        stored = b"".join(file.read_bytes() for file in project.config.sign_ins_folder.iterdir())
+        return [then[name].encode() in stored for name in ("access_token", "refresh_token")]
+
+    assert in_clear() == [True, True]
+    for _ in range(2):
+        tokens = await (await sign_in_of(then["upstream"], project.config)).get_tokens()
+        assert (tokens.access_token, tokens.refresh_token) == (then["access_token"], then["refresh_token"])
+        assert in_clear() == [False, False]
+        assert project.cli("audit", "rotate-key").code == 0
 
 
 async def test_its_log_grows_and_verifies(project, foresign):

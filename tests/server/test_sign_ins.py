@@ -108,7 +108,11 @@ async def test_log_in_call_outlive_the_token_and_call_again(project):
 
         (store,) = project.config.sign_ins_folder.iterdir()
         assert [it.stat().st_mode & 0o077 for it in (store, store.parent, store.parent.parent)] == [0, 0, 0]
+        assert [token for token in provider.tokens if token.encode() in store.read_bytes()] == []
         assert "Signed out" in project.cli("logout", "crm").out
+        assert "no sign-in" in project.cli("logout", "crm").out
+        events = [(record["name"], record["event"]) for record in project.records("upstream")]
+        assert events == [("crm", "signed_in"), ("crm", "signed_in"), ("crm", "signed_out")]
         assert "foresign login crm" in await said(second)
         everything = b"".join(it.read_bytes() for it in project.config.state_dir.rglob("*") if it.is_file())
         assert [it for it in provider.tokens if it.encode() in everything] == []

@@ -1,23 +1,40 @@
 """Foresign's OAuth sign-ins at its upstreams. Every principal shares them, as it would a key in `headers`."""
 
-from mcp.client.oauth import FileOAuthStore, OAuthApp, RegisteredClient, ServerSettings, UserAuth, client_credentials
+import math
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from mcp.client.oauth import (
+    FileOAuthStore,
+    InMemoryOAuthStore,
+    OAuthApp,
+    OAuthStore,
+    RegisteredClient,
+    ServerSettings,
+    StoreKey,
+    UserAuth,
+    client_credentials,
+)
 
 from foresign.config import Config, OAuthConfig
-from foresign.errors import ForesignError
+from foresign.errors import FileError, ForesignError
+from foresign.store.keys import KeyFile
 
 ANY_PORT = "http://127.0.0.1:0/{issuer_hash}/callback"
 FOR_REGISTERED_CLIENTS = "http://127.0.0.1:8766/callback"
+STORE_FILE = "oauth.sqlite3"
 
 
-def auth_for(name: str, config: Config) -> UserAuth:
+async def auth_for(name: str, config: Config) -> UserAuth:
     """The SDK renews its tokens, under a lock in the store, so that processes which race do it once."""
     upstream = config.upstreams[name]
     try:
         settings = {upstream.url or "": _settings(upstream.oauth or OAuthConfig())}
     except ValueError as error:
         raise ForesignError(f"upstreams.{name}.oauth: {error}") from None
-    config.state_dir.mkdir(0o700, parents=True, exist_ok=True)
-    store = FileOAuthStore(config.sign_ins_folder, encryption_key=None)  # a key would have to lie beside it
+    store = await open_store(config)
     return OAuthApp("Foresign", store=store, server_settings=settings).auth(upstream.url or "", user_id=name)
 
 
@@ -26,8 +43,41 @@ async def sign_in_of(name: str, config: Config) -> UserAuth | None:
     upstream = config.upstreams[name]
     if not upstream.url or upstream.has_own_credential or not (upstream.oauth or config.sign_ins_folder.exists()):
         return None
-    auth = auth_for(name, config)
+    auth = await auth_for(name, config)
     return auth if upstream.oauth or (await auth.status()).state != "not_authorized" else None
+
+
+async def open_store(config: Config) -> OAuthStore:
+    """Encrypted. Before there is a log there is no key, so nothing that a check fetches is kept."""
+    if not config.key_file.exists():
+        return InMemoryOAuthStore()
+    config.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    store = FileOAuthStore(config.sign_ins_folder, encryption_key=KeyFile.load(config.key_file).key_for("sign-ins"))
+    for key, value, expires in _in_clear(config.sign_ins_folder / STORE_FILE):
+        # To this store a clear value is no value, so one transaction overwrites it, and only one process does.
+        lifetime = None if math.isinf(expires) else math.ceil(expires - time.time())
+        await store.compare_and_set(_StoredKey(kind=key), None, value, lifetime)
+    return store
+
+
+class _StoredKey(StoreKey):
+    """A key as the file has it. It is a hash, from which its parts cannot be worked out."""
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+def _in_clear(file: Path) -> list[tuple[str, str, float]]:
+    """What release 0.1.0 stored."""
+    if not file.exists():
+        return []
+    try:
+        with closing(sqlite3.connect(file)) as stored:
+            if not stored.execute("PRAGMA table_info(entries)").fetchall():  # another process is creating it
+                return []
+            return stored.execute("SELECT key, value, expires_at FROM entries WHERE typeof(value) = 'text'").fetchall()
+    except sqlite3.Error as error:
+        raise FileError(file, f"cannot be read ({error})", advice="remove it, and run `foresign login` again") from None
 
 
 def _settings(oauth: OAuthConfig) -> ServerSettings:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,8 @@ from foresign.model.text import shorten
 if TYPE_CHECKING:
     from mcp.client.oauth import OAuthError, UserAuth
 
+    from foresign.config import Config
+
 UpstreamArgument = Annotated[str, typer.Argument(metavar="UPSTREAM", help="Its name in foresign.toml.")]
 
 
@@ -26,10 +29,25 @@ def login(
     """Sign in to an upstream with OAuth. Every principal then shares that sign-in."""
     from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
-    from foresign.capabilities.sign_ins import FOR_REGISTERED_CLIENTS
+    from foresign.capabilities.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
+
+    config = _config_for(name, config_file)
+    if config.upstreams[name].has_own_credential:
+        raise ForesignError(f"{name} has an Authorization header", advice="take it out, to sign in with OAuth instead")
+
+    async def sign_in() -> bool:
+        record = _recorder(config, name)
+        auth = await auth_for(name, config)
+        renews = await _sign_in(auth, browser)
+        try:
+            record("signed_in")
+        except ForesignError:
+            await auth.delete_tokens()  # no sign-in is kept without its record
+            raise
+        return renews
 
     try:
-        renews = run(_sign_in(_auth_for(name, config_file), browser))
+        renews = run(sign_in())
     except PreRegistrationRequiredError as error:
         raise CheckFailedError(
             f"{error.issuer} does not let a client register itself",
@@ -48,22 +66,28 @@ def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -
     """Delete an upstream's tokens, and ask their issuer to revoke them."""
     from mcp.client.oauth import OAuthError
 
-    async def sign_out(auth: "UserAuth") -> str:
+    from foresign.capabilities.sign_ins import auth_for
+
+    config = _config_for(name, config_file)
+
+    async def sign_out() -> str:
+        record = _recorder(config, name)
+        auth = await auth_for(name, config)
         had_tokens, is_revoked = await auth.get_tokens(), await auth.delete_tokens()
         if not had_tokens:
             return f"There was no sign-in to {name}."
+        record("signed_out", revoked=is_revoked)
         return f"Signed out of {name}." + (
             "" if is_revoked else " Its issuer did not confirm that the tokens are void."
         )
 
     try:
-        say(run(sign_out(_auth_for(name, config_file, signing_in=False))))
+        say(run(sign_out()))
     except OAuthError as error:
         raise CheckFailedError(f"the tokens of {name} could not be deleted: {error}") from None
 
 
-def _auth_for(name: str, config_file: Path, *, signing_in: bool = True) -> "UserAuth":
-    from foresign.capabilities.sign_ins import auth_for
+def _config_for(name: str, config_file: Path) -> "Config":
     from foresign.config import load_config
     from foresign.telemetry import configure_logging
 
@@ -75,9 +99,23 @@ def _auth_for(name: str, config_file: Path, *, signing_in: bool = True) -> "User
         raise ForesignError(problem)
     if not upstream.url:
         raise ForesignError(f"{name} is a program, and only an upstream with a `url` has a sign-in")
-    if signing_in and upstream.has_own_credential:
-        raise ForesignError(f"{name} has an Authorization header", advice="take it out, to sign in with OAuth instead")
-    return auth_for(name, config)
+    return config
+
+
+def _recorder(config: "Config", name: str) -> Callable[..., None]:
+    """The log is tried before the sign-in begins, but is not held open while a person is in their browser."""
+    from foresign.identity.operator import operator_name
+    from foresign.store.log import open_log
+
+    with open_log(config) as log:
+        operator = operator_name(log.database, config)
+
+    def record(event: str, **more: bool) -> None:
+        fields = {"event": event, "name": name, **more, "operator": operator}
+        with open_log(config) as log:
+            log.write(lambda transaction: transaction.append("upstream", fields))
+
+    return record
 
 
 async def _sign_in(auth: "UserAuth", browser: bool) -> bool:

@@ -5,18 +5,21 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
 from foresign.errors import FileError, KeyFileError
 from foresign.files import read_text, replacing
 from foresign_audit.note import SignerKey
 
-RESTORE_ADVICE = "restore it from a backup: a new key could not vouch for the existing log"
+RESTORE_ADVICE = "put back a copy, or run `foresign restore FILE`: a new key could not vouch for the existing log"
 
 
 @dataclass(frozen=True)
 class KeyFile:
     signer: SignerKey
     pepper: bytes
-    """It outlives a change of signing key, so that stored hashes keep their meaning."""
+    """It outlives a change of signing key, so that stored hashes keep their meaning and sign-ins still open."""
 
     @classmethod
     def load(cls, path: Path) -> "KeyFile":
@@ -38,7 +41,14 @@ class KeyFile:
 
     def save(self, path: Path) -> None:
         with replacing(path) as file:
-            file.write(f"{self.signer.serialise()}{self.pepper.hex()}\n")
+            file.write(self.serialise())
+
+    def serialise(self) -> str:
+        return f"{self.signer.serialise()}{self.pepper.hex()}\n"
+
+    def key_for(self, purpose: str) -> bytes:
+        """Not a keyed hash, as the log shows those of texts that an agent chooses."""
+        return HKDF(SHA256(), length=32, salt=None, info=purpose.encode()).derive(self.pepper)
 
     def keyed_hash(self, text: str) -> str:
         """Equal for equal texts, and useless for guessing them to anyone who lacks this file."""
