@@ -3,17 +3,20 @@
 import asyncio
 import json
 import re
+import shlex
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from foresign.hook import HookError
 from foresign.hook import main as hook_main
 from foresign.hook.hosts import HOSTS
 from foresign.hook.tools import as_call
 from tests.audit.test_erasure import on_disk
 from tests.console.visitor import person, visiting
-from tests.hooks.events import Hook, event
+from tests.hooks.events import SHELLS, Hook, event
 from tests.rig import FORESIGN, free_port, tool
 from tests.sensitive.samples import token
 
@@ -43,6 +46,70 @@ def test_a_held_call_says_who_is_asked_and_runs_once(project, hook, repository):
     assert hook.verdict("claude", "rm a", repository.parent) == "deny"
     again = {"command": "rm a", "description": "Reworded"}
     assert [hook.verdict("claude", again, repository) for _ in range(2)] == ["allow", "deny"]
+
+
+def test_an_approval_does_not_cover_a_field_that_its_approver_never_saw(project, hook, repository):
+    said = hook.output("claude", "frob x", repository)
+    project.cli("approvals", "approve", re.search(r"apr_\w+", said)[0])
+    for more in {"dangerouslyDisableSandbox": True}, {"run_in_background": True}, {"next_years_field": "root"}:
+        assert hook.verdict("claude", {"command": "frob x", **more}, repository) == "deny"
+        assert project.records("decision")[-1]["details"]["arguments"].items() >= more.items()
+    assert hook.verdict("claude", "frob x", repository) == "allow"
+
+
+@pytest.mark.parametrize(
+    ("host", "leaves", "stays"),
+    [
+        ("claude", {"dangerouslyDisableSandbox": True}, {"dangerouslyDisableSandbox": False}),
+        ("claude", {"dangerouslyDisableSandbox": "true"}, {"timeout": 5}),
+        ("codex", {"sandbox_permissions": "require_escalated"}, {"sandbox_permissions": "use_default"}),
+        ("gemini", {"additional_permissions": {"network": True}}, {"additional_permissions": {}}),
+        ("copilot", {"requestSandboxBypass": True}, {"mode": "async"}),
+        ("cursor", {"required_permissions": ["all"]}, {"required_permissions": []}),
+    ],
+)
+def test_rules_see_every_field_but_a_description_and_one_word_for_leaving_a_sandbox(host, leaves, stays):
+    def arguments(more):
+        return as_call(host, SHELLS[host], {"command": "ls", "description": "List", **more}, "/r")[1]
+
+    assert arguments(leaves) == {"command": "ls", "cwd": "/r", **leaves, "leaves_sandbox": True}
+    assert arguments(stays) == {"command": "ls", "cwd": "/r", **stays}
+
+
+def test_a_folder_that_the_host_may_ignore_is_not_taken_for_where_a_command_runs():
+    assert as_call("gemini", "run_shell_command", {"command": "ls", "dir_path": "a"}, "/r")[1]["cwd"] == "/r/a"
+    for host, given in ("copilot", {"cwd": "/tmp"}), ("gemini", {"dir_path": "/etc", "workdir": "/tmp"}):
+        with pytest.raises(HookError, match="in which folder"):
+            as_call(host, SHELLS[host], {"command": "rm a", **given}, "/r")
+
+
+def test_cursors_event_for_one_kind_of_tool_keeps_its_fields():
+    common = {"conversation_id": "s", "generation_id": "g", "workspace_roots": ["/r"]}
+    events = {
+        "beforeShellExecution": {"command": "ls", "sandbox": False},
+        "beforeMCPExecution": {"tool_input": "{}", "url": "https://crm.example"},
+    }
+    for name, given in events.items():
+        (host := HOSTS["cursor"]({"hook_event_name": name, "tool_name": "refund", **common, **given})).read()
+        assert host.given == given
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("cat notes", 0), ("cat notes; exit 7", 7), ("exec cat notes gone", 1), ("trap : EXIT; cat notes; false", 1)],
+)
+def test_a_command_that_fails_on_claude_code_is_masked_and_recorded_as_failed(project, hook, repository, command, code):
+    hook.environment["CLAUDE_ENV_FILE"] = str(script := repository / "session.sh")
+    for _ in "started", "resumed":
+        started = hook.run("claude", {"hook_event_name": "SessionStart", "cwd": str(repository)})
+        assert (started.returncode, started.stdout) == (0, "")
+    (repository / "notes").write_text(TOKEN)
+    as_claude_runs_it = f"true && {script.read_text().strip()}\n: && eval {shlex.quote(command)}"
+    done = subprocess.run(["bash", "-c", as_claude_runs_it], cwd=repository, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, TOKEN + f"\n[foresign: exit code {code}]\n" * bool(code))
+    assert hook.verdict("claude", "cat notes", repository) == "allow"
+    assert MASK in hook.output("claude", "cat notes", repository, result=done.stdout)
+    assert project.records("outcome")[-1]["status"] == ("error" if code else "ok")
 
 
 def test_a_callers_rule_goes_to_the_hosts_own_prompt_only_where_that_is_safe(project, hook, repository):

@@ -132,6 +132,20 @@ def test_a_real_agent_is_governed(project, host):
             assert project.records("decision")[-1]["capability"] == "host.read"
         assert [it["status"] for it in project.records("outcome")] == ["ok"] * (4 if reader else 3)
 
+        if host == "claude":  # which lets no hook replace the output of a command that fails
+            failing = {
+                "grep -n key app.toml; false": "exit code 1]",
+                "exec cat app.toml missing": "exit code 1]",
+                "cat app.toml; seq 20000; exit 3": "ended with exit code 3",
+            }
+            for command, ending in failing.items():
+                said = heard_after(command)
+                assert ("[redacted:credential]" in said, token() in said, ending in said) == (True, False, True), (
+                    command
+                )
+                assert project.records("outcome")[-1]["status"] == "error"
+        assert not any("unpermitted" in record for record in project.records("decision"))
+
         hook.unlink()
         heard_after("touch ungoverned")
         assert not (work / "ungoverned").exists()

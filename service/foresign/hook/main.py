@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 DEADLINE_SECONDS = 20
 EVALUATION = "/access/v1/evaluation"
+SESSION_STARTS = ("SessionStart", "sessionStart")
 JUDGED_ELSEWHERE = "elsewhere"
 
 
@@ -37,8 +38,8 @@ class _LateError(BaseException):
 
 
 def main() -> None:
-    name, options = _arguments(sys.argv[1:])
-    host = HOSTS[name]({})
+    installed_for, options = _arguments(sys.argv[1:])
+    host = HOSTS[installed_for]({})
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(DEADLINE_SECONDS)
     try:
@@ -46,8 +47,13 @@ def main() -> None:
             _link(options).post(EVALUATION, _request("host.internal", {"tool": "probe"}, {"dry_run": True}))["decision"]
             return
         event = _event_in(sys.stdin.buffer.read())
-        name = "cursor" if "cursor_version" in event else name  # it also starts the hooks in Claude Code's settings
+        name = (
+            "cursor" if "cursor_version" in event else installed_for
+        )  # it also starts the hooks in Claude Code's settings
         host = HOSTS[name](event)
+        if event.get("hook_event_name") in SESSION_STARTS:
+            _prepare_session(host)
+            return
         host.read()
         answer = _after(host, options) if host.is_after else _before(name, host, options)
     except OffLimitsError as error:
@@ -73,6 +79,14 @@ def _event_in(data: bytes) -> dict[str, Any]:
     except ValueError:
         pass
     raise HookError("the event is not a JSON object")
+
+
+def _prepare_session(host: Host) -> None:
+    try:
+        host.prepare_session()
+    except OSError as error:
+        warning = f"Foresign cannot mask the output of commands that fail in this session: {error}"
+        print(json.dumps({"systemMessage": warning}))
 
 
 def _before(name: str, host: Host, options: dict[str, str]) -> dict[str, Any] | None:
@@ -114,7 +128,7 @@ def _after(host: Host, options: dict[str, str]) -> dict[str, Any] | None:
         return None  # the log will say that its outcome is unknown
     if answer.get("withheld"):
         return host.withhold(f"Foresign: {answer['result']}")
-    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else None
+    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else host.keep()
 
 
 def _as_mcp_tool(name: str, host: Host, link: Resident | Central) -> tuple[bool, str]:

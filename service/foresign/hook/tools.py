@@ -59,14 +59,27 @@ TOOLS = {
 }
 PATH_NAMES = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths", "include")
 FILTER_NAMES = ("glob", "include_pattern")
-FOLDER_NAMES = ("dir_path", "workdir", "working_directory", "cwd")
+# The fields in which each host's shell tool takes a folder to run in.
+FOLDER_NAMES = {"codex": ("workdir",), "gemini": ("dir_path",), "cursor": ("working_directory", "cwd")}
+# What a shell call says only to its reader. A model rewords these when it repeats a call that was approved.
+DESCRIPTIONS = ("description", "justification", "explanation", "requestSandboxBypassReason")
+# The fields by which a call asks to leave its host's own sandbox, or to widen it.
+SANDBOX_NAMES = (
+    "dangerouslyDisableSandbox",
+    "sandbox_permissions",
+    "with_escalated_permissions",
+    "additional_permissions",
+    "requestSandboxBypass",
+    "required_permissions",
+)
+STAYS_IN_SANDBOX: tuple[Any, ...] = (None, False, "false", "use_default", [], {})
 PATCHED = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):\s*(.+)"
 BRACES = r"\{([^{}]*)\}"
 MAX_FILTERS = 1000
 
 
 def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, Any]]:
-    """A shell call leaves out its description, which a model rewords when it repeats a call that was approved."""
+    """Every field that the tool was given is kept, known or not, except a shell call's descriptions."""
     kind = next((kind for kind, tools in TOOLS[host].items() if tool in tools.split()), "other")
     if kind in ("internal", "other"):
         return f"host.{kind}", {"tool": tool, "arguments": given}
@@ -74,13 +87,28 @@ def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, 
         given = {"command": given}
     if not isinstance(given, dict):
         raise HookError(f"the input of {tool} is not an object")
+    if any(given.get(name) not in STAYS_IN_SANDBOX for name in SANDBOX_NAMES):
+        given = {**given, "leaves_sandbox": True}
     if kind == "shell":
-        folder = next((it for name in FOLDER_NAMES if isinstance(it := given.get(name), str) and it), "")
-        return "host.shell", {"command": given.get("command"), "cwd": _absolute(folder, cwd) if folder else cwd}
+        kept = {name: value for name, value in given.items() if name not in DESCRIPTIONS}
+        return "host.shell", {**kept, "cwd": _folder_of(host, tool, given, cwd)}
     if kind == "fetch":
         links = _texts(given, "url", "urls") or re.findall(r"https?://\S+", str(given.get("prompt", "")))
         return "host.fetch", {**given, "urls": links}
     return f"host.{kind}", {**given, "paths": _paths_of(tool, kind, given, cwd)}
+
+
+def _folder_of(host: str, tool: str, given: dict[str, Any], cwd: str) -> str:
+    """Where a command runs. A host may ignore a field that is another host's, so such a field must change nothing."""
+
+    def folders_in(*names: str) -> list[str]:
+        return [_absolute(folder, cwd) for folder in _texts(given, *names)]
+
+    folder = next(iter(folders_in(*FOLDER_NAMES.get(host, ()))), cwd)
+    named = folders_in(*(name for names in FOLDER_NAMES.values() for name in names))
+    if any(os.path.normpath(other) != os.path.normpath(folder) for other in named):
+        raise HookError(f"the input of {tool} leaves it open in which folder the command would run")
+    return folder
 
 
 def _paths_of(tool: str, kind: str, given: dict[str, Any], cwd: str) -> list[str]:
