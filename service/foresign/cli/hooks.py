@@ -111,16 +111,15 @@ def status(
 @app.command()
 def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     """End the resident process. The next hook starts a new one."""
-    import fcntl
-
-    from foresign.hook.resident_link import RUNNING_LOCK, Resident
+    from foresign.hook import HookError
+    from foresign.hook.resident_link import Resident
 
     if not config_file.exists():
         raise FileError(config_file, "no such file", advice="give the --config that the hook was installed with")
-    resident = Resident(str(config_file))
-    was_running = resident.ask("stop", None) is not None
-    with Path(resident.folder, RUNNING_LOCK).open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH) if was_running else None
+    try:
+        was_running = Resident(str(config_file)).stop()
+    except HookError as error:
+        raise ForesignError(str(error)) from None
     say("The resident process has ended." if was_running else "No resident process is running.")
 
 
@@ -132,7 +131,7 @@ def resident(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     async def until_stopped() -> None:
         await reside(config_file.absolute(), stop_on_signal(0))
 
-    configure_logging("warning")
+    configure_logging("warning", spooled=True)  # so that a full disk fails no answer
     run(until_stopped())
 
 

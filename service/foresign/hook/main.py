@@ -17,7 +17,7 @@ import sys
 
 from foresign.hook import HookError, OffLimitsError
 from foresign.hook.hosts import HOSTS, Host
-from foresign.hook.pending import Pending
+from foresign.hook.pending import REPORTED, Pending
 from foresign.hook.resident_link import Resident
 from foresign.hook.tools import as_call
 
@@ -31,6 +31,7 @@ DEADLINE_SECONDS = 20
 EVALUATION = "/access/v1/evaluation"
 SESSION_STARTS = ("SessionStart", "sessionStart")
 JUDGED_ELSEWHERE = "elsewhere"
+REPEATED = "Foresign withholds this result, as the host has already reported one for this call."
 
 
 class _LateError(BaseException):
@@ -55,9 +56,10 @@ def main() -> None:
             _prepare_session(host)
             return
         host.read()
-        answer = _after(host, options) if host.is_after else _before(name, host, options)
+        answer = (_after if host.is_after else _before)(name, host, _link(options))
     except OffLimitsError as error:
-        answer = host.deny(f"Foresign: Denied: {error}. Do not retry it or work around it; tell the user.")
+        refuse = host.withhold if host.is_after else host.deny
+        answer = refuse(f"Foresign: Denied: {error}. Do not retry it or work around it; tell the user.")
     except BaseException as error:
         signal.alarm(0)
         cause = str(error) if isinstance(error, HookError | OSError | _LateError) else type(error).__name__
@@ -89,9 +91,49 @@ def _prepare_session(host: Host) -> None:
         print(json.dumps({"systemMessage": warning}))
 
 
-def _before(name: str, host: Host, options: dict[str, str]) -> dict[str, Any] | None:
-    link, (capability, arguments) = _link(options), as_call(name, host.tool, host.given, host.cwd)
-    pending = Pending(link.folder, host)
+def _before(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | None:
+    (pending := Pending(link.folder, host)).begin()
+    if not (request := _evaluation_of(name, host, link)):
+        pending.add(JUDGED_ELSEWHERE, needs_masking=False)
+        return None
+    answer = link.post(EVALUATION, request)
+    said = answer["context"]
+    if answer["decision"] is not True:
+        if said["record"] is None and isinstance(link, Resident):
+            link.check_disk()
+        return host.deny(f"Foresign: {said['advice']}")
+    pending.add(said["call"], needs_masking=bool(said["redact"]))
+    return host.ask(f"Foresign: {said['reason']}") if said.get("ask") else None
+
+
+def _after(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | None:
+    result = host.result
+    call, needs_masking = Pending(link.folder, host).take()
+    if call == JUDGED_ELSEWHERE or not (call or host.has_run):
+        return None
+    if call == REPORTED:
+        return host.withhold(REPEATED) if needs_masking else None
+    report = {"status": host.status, "result": result}
+    if call:
+        report["call"] = call
+    elif request := _evaluation_of(name, host, link):
+        report["evaluation"] = request
+    else:
+        return None
+    try:
+        answer = link.post("/v1/outcomes", report)
+    except (Exception, _LateError):
+        if needs_masking:
+            raise
+        return host.keep()  # the log will say that its outcome is unknown
+    if answer.get("withheld"):
+        return host.withhold(f"Foresign: {answer['result']}")
+    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else host.keep()
+
+
+def _evaluation_of(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | None:
+    """None for a call that this Foresign's own gateway judges."""
+    capability, arguments = as_call(name, host.tool, host.given, host.cwd)
     context: dict[str, Any] = {
         "session": host.session,
         "cwd": host.project,
@@ -101,34 +143,12 @@ def _before(name: str, host: Host, options: dict[str, str]) -> dict[str, Any] | 
     if capability == "host.other":
         is_ours, context["also_known_as"] = _as_mcp_tool(name, host, link)
         if is_ours:
-            pending.add(JUDGED_ELSEWHERE, needs_masking=False)
             return None
     request = _request(capability, arguments, context)
     if not isinstance(link, Resident):
         context["home"] = os.path.expanduser("~")
         context["readings"] = link.readings_for(request)
-    answer = link.post(EVALUATION, request)
-    said = answer["context"]
-    if answer["decision"] is not True:
-        return host.deny(f"Foresign: {said['advice']}")
-    pending.add(said["call"], needs_masking=bool(said["redact"]))
-    return host.ask(f"Foresign: {said['reason']}") if said.get("ask") else None
-
-
-def _after(host: Host, options: dict[str, str]) -> dict[str, Any] | None:
-    link, result = _link(options), host.result
-    call, needs_masking = Pending(link.folder, host).take()
-    if call == JUDGED_ELSEWHERE:
-        return None
-    try:
-        answer = link.post("/v1/outcomes", {"call": call, "status": host.status, "result": result})
-    except (Exception, _LateError):
-        if needs_masking:
-            raise
-        return None  # the log will say that its outcome is unknown
-    if answer.get("withheld"):
-        return host.withhold(f"Foresign: {answer['result']}")
-    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else host.keep()
+    return request
 
 
 def _as_mcp_tool(name: str, host: Host, link: Resident | Central) -> tuple[bool, str]:

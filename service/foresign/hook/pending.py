@@ -7,10 +7,11 @@ import os
 import time
 import zlib
 
-from foresign.hook import HookError
 from foresign.hook.hosts import Host
 
 KEPT_SECONDS = 2 * 24 * 3600
+ASKED, REPORTED = "asked", "reported"
+"""What stands in place of a call's id until it has a permit, and once its result has come."""
 
 
 class Pending:
@@ -20,27 +21,53 @@ class Pending:
             [host.session, host.tool, host.event.get("tool_use_id") or host.given], sort_keys=True
         ).encode()
         self._key = f"{zlib.crc32(call):08x}{zlib.adler32(call):08x}"
-        self._folder = os.path.join(folder, "calls")
+        self._folder = os.path.join(folder, "calls", self._key[:2])  # so that each listing stays short
+        self._begun = ""
+
+    def begin(self) -> None:
+        """Before Foresign is asked, so that a call which gets no permit is not taken for an earlier one that did."""
+        os.makedirs(self._folder, exist_ok=True)
+        self._begun = self._path(ASKED, "masked")
+        os.close(os.open(self._begun, os.O_CREAT | os.O_EXCL, 0o600))
 
     def add(self, call: str, *, needs_masking: bool) -> None:
-        os.makedirs(self._folder, exist_ok=True)
-        name = f"{self._key}.{time.time_ns()}.{call}.{'masked' if needs_masking else 'plain'}"
-        os.close(os.open(os.path.join(self._folder, name), os.O_CREAT | os.O_EXCL, 0o600))
+        os.rename(self._begun, self._path(call, "masked" if needs_masking else "plain"))
 
-    def take(self) -> tuple[str, bool]:
-        """The newest, as an older one may be a call that its user turned down. Also clears away the stale."""
-        names, oldest = sorted(os.listdir(self._folder), reverse=True), time.time_ns() - KEPT_SECONDS * 10**9
-        calls = [name.split(".") for name in names if name.count(".") == 3]
-        for stale in (it for it in calls if int(it[1]) < oldest):
-            self._remove(stale)
-        for parts in calls:
-            if parts[0] == self._key and self._remove(parts):
-                return parts[2], parts[3] != "plain"
-        raise HookError("no permit is known for this call")
+    def take(self) -> tuple[str | None, bool]:
+        """Return the permitted call, or `REPORTED`, or None if there was no permit; and whether to mask its result.
 
-    def _remove(self, parts: list[str]) -> bool:
+        Of several permits it takes the newest, as an older one may be for a call that its user turned down.
+        """
+        entries = self._entries()
+        for name in entries:
+            call, masking = name.split(".")[2:]
+            if call not in (ASKED, REPORTED) and self._move(name, self._path(REPORTED, masking)):
+                return call, masking != "plain"
+        if entries and (newest := entries[0].split("."))[2] != ASKED:
+            return REPORTED, newest[3] != "plain"
+        return None, True
+
+    def _entries(self) -> list[str]:
+        """This call's, newest first. It also clears away the stale."""
+        names = sorted(os.listdir(self._folder), reverse=True) if os.path.isdir(self._folder) else []
+        oldest, entries = time.time_ns() - KEPT_SECONDS * 10**9, []
+        for name in names:
+            if name.count(".") != 3:
+                continue
+            key, made = name.split(".")[:2]
+            if int(made) < oldest:
+                self._move(name, None)
+            elif key == self._key:
+                entries.append(name)
+        return entries
+
+    def _path(self, call: str, masking: str) -> str:
+        return os.path.join(self._folder, f"{self._key}.{time.time_ns()}.{call}.{masking}")
+
+    def _move(self, name: str, target: str | None) -> bool:
+        source = os.path.join(self._folder, name)
         try:
-            os.unlink(os.path.join(self._folder, ".".join(parts)))
+            os.rename(source, target) if target else os.unlink(source)
         except FileNotFoundError:  # another hook was quicker
             return False
         return True

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,24 @@ from foresign.app.services import Services
 from foresign.config import load_config
 from foresign.errors import ForesignError
 from foresign.gate.keeper import fingerprint_of
-from foresign.hook.resident_link import RUNNING_LOCK, SOCKET, edition_of
+from foresign.hook.resident_link import PROCESS_LOCK, SOCKET, edition_of
 from foresign.model.text import JsonObject, to_json
 from foresign.server.decisions import Decisions
 from foresign.wire.requests import parse_body
 
 IDLE_SECONDS = 1800
+CLOSING_SECONDS = 10
 NEEDS = ("database", "policy.opa_url", "policy.opa_token", "webhooks")
 
 
 async def reside(config_file: Path, stop: asyncio.Event) -> None:
     edition, config = edition_of(str(config_file)), load_config(config_file, needs=NEEDS)
     os.chdir(config.hook_folder)  # a socket's address is too short for some folders' paths
-    with open(RUNNING_LOCK, "w") as lock:  # noqa: ASYNC230
-        await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)  # the one before it may still be finishing
+    with open(PROCESS_LOCK, "w") as lock:  # noqa: ASYNC230
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # of this kind of lock, a hook can ask who holds it
+        except (BlockingIOError, PermissionError):  # another was quicker
+            return
         pack_files = fingerprint_of(config.policy.dir)
         async with running(config, runs_upstreams=False) as services:
             await _Resident(services, edition, pack_files, stop).serve()
@@ -45,6 +50,8 @@ class _Resident:
         server = await asyncio.start_unix_server(self._converse, SOCKET, limit=self._config.limits.message_bytes)
         await self._stop.wait()
         server.close()
+        # No other can start until this one has gone. The signal ends it even if it has frozen.
+        signal.alarm(int(self._config.drain) + CLOSING_SECONDS)
         if self._answering:
             await asyncio.wait(self._answering, timeout=self._config.drain)
 
