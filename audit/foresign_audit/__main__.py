@@ -1,6 +1,7 @@
 """The verifier's own command line."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -13,18 +14,22 @@ def main() -> int:
     parser.add_argument("file", type=Path)
     parser.add_argument("--key", required=True, help="the log's public key, or a file that holds it")
     parser.add_argument("--since", type=Path, help="an earlier checkpoint, or a folder of them")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     options = parser.parse_args()
     try:
         key, since = read_key(options.key), read_checkpoints(options.since)
     except (OSError, VerificationError) as error:
         parser.error(str(error))
     try:
-        print(verify_file(options.file, key, since))
+        verified = verify_file(options.file, key, since)
     except OSError as error:
         parser.error(str(error))
     except VerificationError as error:
+        if options.json:
+            print(json.dumps({"ok": False, "error": str(error)}))
         print(f"error: verification failed: {error}", file=sys.stderr)
         return 1
+    print(json.dumps(verified.as_json()) if options.json else verified)
     return 0
 
 

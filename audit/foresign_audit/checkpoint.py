@@ -15,8 +15,8 @@ class Checkpoint:
     size: int
     root: bytes
 
-    def sign(self, key: SignerKey) -> str:
-        return key.sign(f"{self.origin}\n{self.size}\n{to_base64(self.root)}\n")
+    def sign(self, key: SignerKey, *extensions: str) -> str:
+        return key.sign("".join(f"{line}\n" for line in (self.origin, self.size, to_base64(self.root), *extensions)))
 
     @classmethod
     def open(cls, note: str, key: VerifierKey) -> "Checkpoint":

@@ -39,5 +39,5 @@ def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[st
     if earlier:
         check_consistency(consistency, earlier.size, earlier.root, checkpoint.size, checkpoint.root)
     disclosed = len(record.get("details", ()))
-    withheld = len(body.get("commitments", ())) - disclosed
-    return Verified(checkpoint, keys.current, disclosed, withheld, earlier, record["index"])
+    absent = len(body.get("commitments", ())) - disclosed
+    return Verified(checkpoint, keys.current, disclosed, absent, earlier, record["index"])

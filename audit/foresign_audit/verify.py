@@ -6,8 +6,9 @@
 4. The file ends with a checkpoint that the last key signed.
 5. The records' tree has that checkpoint's size and root.
 6. If earlier checkpoints are given, a key of the log's signed each, and the tree passed through it.
+7. Each record that lacks details is covered by a later erasure, or is one that the checkpoint says was withheld.
 
-It reads the file once, in constant memory, and raises at the first fault.
+It reads the file once, in bounded memory, and raises at the first fault.
 """
 
 import json
@@ -18,6 +19,7 @@ from typing import Any
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError, about
 from foresign_audit.export import FORMAT, read_lines
+from foresign_audit.gaps import Gaps, Withheld
 from foresign_audit.note import VerifierKey, split_note
 from foresign_audit.record import check_details
 from foresign_audit.succession import Keys
@@ -32,23 +34,73 @@ class Verified:
     key: VerifierKey
     """The key that signs the log now."""
     disclosed: int
-    withheld: int
+    absent: int
+    """These two count details. The counts below are of records."""
     extends: Checkpoint | None
     only: int | None = None
     """For a receipt, its record."""
+    erased: int = 0
+    lost: int = 0
+    left_out: int = 0
+    signs_left_out: bool = True
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all that the log still holds."""
+        return self.only is None and not self.left_out
+
+    @property
+    def not_checked(self) -> list[str]:
+        notes = []
+        if self.only is not None:
+            notes.append("Any other record. A receipt holds only one.")
+            if self.absent:
+                notes.append(f"{_count(self.absent, 'detail')} that it lacks. A receipt does not say why.")
+        if self.left_out:
+            why = (
+                "The export signs that it left out exactly those, by a filter or by --no-details."
+                if self.signs_left_out
+                else "It was made with a filter or --no-details before release 0.2.0, and does not sign which it left"
+                " out. Some may have been removed, so ask for a new export."
+            )
+            notes.append(f"The details of {_count(self.left_out, 'record')} that are not in this file. {why}")
+        if self.erased:
+            notes.append(f"The details of {_count(self.erased, 'record')} that were erased, as erasure records show.")
+        if self.lost:
+            notes.append(f"The details of {_count(self.lost, 'record')} that an operator found missing or damaged.")
+        if self.extends:
+            notes.append(f"A rollback of what came after the first {_count(self.extends.size, 'record')}.")
+        else:
+            notes.append("A rollback to an earlier state. To rule it out, give --since a checkpoint kept elsewhere.")
+        return [*notes, "Calls that went around Foresign, and records that are newer than this file."]
 
     def __str__(self) -> str:
-        size = f"{self.checkpoint.size:,} record{'s' * (self.checkpoint.size != 1)}"
+        size = _count(self.checkpoint.size, "record")
         what = size if self.only is None else f"record {self.only}, among the {size}"
-        return "\n".join(
-            [
-                f"Verified: {what} of {self.checkpoint.origin}.",
-                f"Details: {self.disclosed:,} disclosed and checked, {self.withheld:,} withheld or erased.",
-                f"The log extends the earlier checkpoint of size {self.extends.size:,}."
-                if self.extends
-                else "A rollback to an earlier state cannot be ruled out: give --since a checkpoint kept elsewhere.",
-            ]
-        )
+        lines = [f"Verified: {what} of {self.checkpoint.origin}.", f"Checked {_count(self.disclosed, 'detail')}."]
+        if self.left_out:
+            lines.append("This export is not whole: it has every record, but not every record's details.")
+        if self.extends:
+            lines.append(f"The log extends the earlier checkpoint of size {self.extends.size:,}.")
+        return "\n".join([*lines, "Not checked:", *(f"- {note}" for note in self.not_checked)])
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "ok": True,
+            "records": self.checkpoint.size,
+            "origin": self.checkpoint.origin,
+            "key": str(self.key),
+            "whole": self.is_whole,
+            "disclosed": self.disclosed,
+            "withheld": self.absent,
+            "records_without_details": {"erased": self.erased, "lost": self.lost, "left_out": self.left_out},
+            "rollback_ruled_out": self.extends is not None,
+            "not_checked": self.not_checked,
+        }
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str] = ()) -> Verified:
@@ -57,7 +109,8 @@ def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str]
     with about("the earlier checkpoint"):
         roots: dict[int, bytes | None] = {Checkpoint.parse(split_note(note)[0]).size: None for note in since}
 
-    tree, keys = Tree(), Keys(key)
+    tree, keys, gaps = Tree(), Keys(key), Gaps()
+    own_record: dict[str, Any] = {}
     disclosed = committed = 0
     for number, entry in entries:
         if entry.get("type") == "checkpoint":
@@ -67,6 +120,9 @@ def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str]
             with about(f"record {tree.size}, a change of key"):
                 if keys.follow(str(body["succession"])).at != Checkpoint(key.name, tree.size, tree.root()):
                     raise VerificationError("the records before it are not those that the old key signed")
+        if body.get("type") == "export" and body.get("format") == "jsonl":
+            own_record = body
+        gaps.see(tree.size, body, entry.get("details", ()))
         tree.append(leaf)
         disclosed += len(entry.get("details", ()))
         committed += len(body.get("commitments", ()))
@@ -92,11 +148,40 @@ def verify_export(lines: Iterable[bytes], key: VerifierKey, since: Sequence[str]
                 f"it has {longest} records and the export only {tree.size}: the log was rolled back,"
                 " unless the export was simply made first"
             )
-        earlier = sorted(map(keys.open_earlier, since), key=lambda it: it.size)
+        earlier = sorted(map(keys.open_earlier, since), key=lambda kept: kept.size)
     for kept in earlier:
         if kept.root != roots[kept.size]:
             raise VerificationError(f"the first {kept.size} records are not those of the earlier checkpoint")
-    return Verified(checkpoint, keys.current, disclosed, committed - disclosed, earlier[-1] if earlier else None)
+
+    left_out = Withheld(gaps)  # 7
+    signs_left_out = not _is_unsigned_selection(own_record)
+    if signed := [line for line in split_note(entry["note"])[0].split("\n")[3:] if line.startswith(Withheld.MARK)]:
+        signs_left_out = True
+        if signed != [str(left_out)]:
+            raise VerificationError(
+                "details are missing that no erasure record covers, or it has others than it signed for: it withheld"
+                f" those of {signed[0].split(' ')[1]} records, and lacks those of {left_out.count}."
+                " `foresign doctor` names any that the log itself has lost"
+            )
+    elif signs_left_out:
+        gaps.refuse_any()
+    return Verified(
+        checkpoint,
+        keys.current,
+        disclosed,
+        committed - disclosed,
+        earlier[-1] if earlier else None,
+        erased=gaps.erased,
+        lost=gaps.lost,
+        left_out=left_out.count,
+        signs_left_out=signs_left_out,
+    )
+
+
+def _is_unsigned_selection(export: dict[str, Any]) -> bool:
+    """Before 0.2.0, an export's record said that it left details out, but nothing said which."""
+    is_selection = export.get("selection") or "commitments" in export or export.get("details") is False
+    return bool(is_selection) and not export.get("signs_withheld")
 
 
 def _check_header(first: tuple[int, dict[str, Any]] | None, key: VerifierKey) -> None:

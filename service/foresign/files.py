@@ -2,12 +2,14 @@
 
 import fcntl
 import os
-import tempfile
+import secrets
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
+from zlib import crc32
 
 import webencodings
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -15,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from foresign.errors import FileError, did_you_mean
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
+OWN_DESCRIPTORS = "/proc/self/fd"
 
 
 class Section(BaseModel):
@@ -88,27 +91,45 @@ def replacing(path: Path) -> Iterator[TextIO]:
                 yield stream
             return
         path = Path(os.path.realpath(path))
-        descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
-        try:
-            with open(descriptor, "w", encoding="utf-8", newline="") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(partial, path)
-            _sync_folder(path.parent)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(partial)
+        with _pending(path) as descriptor, open(descriptor, "w", encoding="utf-8", newline="", closefd=False) as file:
+            yield file
     except OSError as error:
         raise FileError(path, f"cannot be written ({error.strerror})") from None
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+@contextmanager
+def _pending(path: Path) -> Iterator[int]:
+    """A file that takes the place of `path` if the block ends well.
+
+    Where the system can, it has no name until then, so even SIGKILL leaves nothing behind. Elsewhere it is locked while
+    it is written, and the next write to the same path removes one whose writer has died.
+    """
+    prefix = f".{crc32(os.fsencode(path.name)):08x}-"
+    partial = path.with_name(f"{prefix}{secrets.token_hex(8)}.partial")
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+        stack.callback(partial.unlink, missing_ok=True)
+        descriptor = nameless = _open_nameless(path.parent)
+        if descriptor is None:
+            for leftover in filterfalse(is_locked, path.parent.glob(f"{prefix}*.partial")):
+                leftover.unlink(missing_ok=True)
+            descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        stack.callback(os.close, descriptor)
+        yield descriptor
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        if nameless is not None:  # a link cannot replace a file, so the complete one has this name for an instant
+            os.link(f"{OWN_DESCRIPTORS}/{descriptor}", partial.name, dst_dir_fd=folder)
+        os.replace(partial, path)
+        os.fsync(folder)
+
+
+def _open_nameless(folder: Path) -> int | None:
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(OWN_DESCRIPTORS):
+        with suppress(OSError):  # not every file system has them
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    return None
 
 
 @contextmanager

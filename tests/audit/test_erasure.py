@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from sqlmodel import SQLModel
 
+from foresign.approvals.voting import vote
 from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
 from foresign.model.secrets import Hidden
@@ -18,6 +20,7 @@ HOLD = {
     "rego": """require_approval contains {"id": "h", "reason": sprintf("%v", [input.arguments])} if {
         input.capability.tool == "open" }""",
 }
+ANN = Principal("ann", frozenset({"approvers"}), is_person=True)
 OTHER = replace(AGENT, principal=Principal("other"))
 
 
@@ -127,3 +130,72 @@ async def test_an_erased_plan_is_gone_from_memory_too(project):
         project.cli("audit", "erase", "--all")
         assert "erased" in (await foresign.execute(plan_id=plan["planId"]))["steps"][0]["error"]
     assert (vault.calls, b"PERSONAL" in on_disk(project)) == ([], False)
+
+
+@pytest.mark.each_database
+async def test_erasing_one_call_reaches_its_attempts_and_votes_and_lists_each_repeat(project):
+    project.allow_all(**HOLD)
+    project.upstream("vault", tool("note"), tool("open"))
+    given, items = {"text": 'Zoë "PERSONAL"'}, [{"label": "a", "completionCriteria": "b"}]
+    async with project.running() as foresign:
+        attempts = [(await foresign.call("vault.open", given)).ruling for _ in range(3)]
+        voting = partial(vote, approval_id=attempts[0].approval_id, voter=ANN, approves=False, reason="PERSONAL")
+        await foresign.services.store.write(voting)
+        await foresign.call("vault.note", {"text": "KEPT, and long enough"})
+        repeat = (await foresign.call("vault.note", {"memo": f"for {given['text']}"}, OTHER)).ruling.record
+        await foresign.report("create_plan", title=given["text"], items=items)
+    erased = project.cli("audit", "erase", "--record", attempts[1].record, "--json").json
+    left = erased["repeats"]
+    assert (left["records"][0], len(left["records"]), len(left["checklists"])) == (repeat, 4, 1)
+    rest = project.cli("audit", "erase", *(f"--record={record}" for record in left["records"]))
+    assert rest.out == "Erased the details of 4 records.\n"
+    assert (b"PERSONAL" in on_disk(project), b"KEPT" in on_disk(project), project.verify().code) == (False, True, 0)
+
+
+async def test_erasing_one_call_lists_a_plan_that_repeats_it(project):
+    project.upstream("vault", tool("note"))
+    async with project.running() as foresign:
+        record = (await foresign.call("vault.note", {"text": "PERSONAL"})).ruling.record
+        plan = await foresign.execute(("vault.note", {"text": "PERSONAL"}), dry_run=True)
+    said = project.cli("audit", "erase", "--record", record).out
+    assert (plan["planId"] in said, f"erase --record {record + 2}\n" in said) == (True, True)
+    for record in 1, 999:  # the pack, and no record at all
+        assert project.cli("audit", "erase", "--record", record).code == 2
+
+
+def index_on_disk(project):
+    if not project.config.database:
+        return on_disk(project)
+    with open_log(project.config) as log, log.database.reading() as db:
+        db.exec_driver_sql("CHECKPOINT")
+        return db.exec_driver_sql("SELECT pg_read_binary_file(pg_relation_filepath('ix_call_words'))").scalar()
+
+
+@pytest.mark.each_database
+async def test_the_index_keeps_no_piece_of_an_erased_text(project):
+    async with project.running() as foresign:
+        for number in range(12):
+            await foresign.call("no.such", {"text": "~^~" if number == 3 else "kept"}, OTHER if number == 3 else AGENT)
+            assert project.cli("audit", "search").code == 0  # each search writes a part of the index
+    piece = b"~^~".hex().encode()
+    assert piece in index_on_disk(project)
+    assert project.cli("audit", "erase", "--principal", "other").code == 0
+    assert piece not in index_on_disk(project)
+    assert len(project.cli("audit", "search", "--text", "kept", "--json").json) == 11
+
+
+async def test_postgres_says_when_a_reader_keeps_the_pieces_and_a_second_run_drops_them(project, postgres, monkeypatch):
+    monkeypatch.setattr("foresign.store.postgres.PURGE_SECONDS", 0.2)
+    async with project.on(postgres).running() as foresign:
+        await foresign.call("no.such", {"text": "~^~"})
+    project.cli("audit", "search")
+    with open_log(project.config) as log:
+        with log.database.reading() as db:
+            db.exec_driver_sql("SELECT count(*) FROM call_words")
+            assert "run the same command again" in project.cli("audit", "erase", "--all").err
+        monkeypatch.undo()
+        assert project.cli("audit", "erase", "--all").code == 0
+        with log.database.reading() as db:
+            indexes = "SELECT count(*) FROM pg_index WHERE indrelid = 'call_words'::regclass"
+            assert db.exec_driver_sql(indexes).scalar() == 2
+    assert b"~^~".hex().encode() not in index_on_disk(project)

@@ -3,7 +3,9 @@
 import asyncio
 import csv
 import json
+import os
 import subprocess
+import sys
 from dataclasses import replace
 
 import jsonschema_rs
@@ -58,8 +60,8 @@ def exported(project, *options):
     ("options", "disclosed"),
     [
         (("--until", "1d"), ["decision", "outcome"]),
-        (("--since", "1d", "--principal", "=1+1"), ["decision"]),
-        (("--capability", "bank.*"), ["decision", "decision", "outcome"]),
+        (("--since", "1d", "--principal", "=1+1"), ["decision", "export"]),
+        (("--capability", "bank.*"), ["decision", "decision", "outcome", "export"]),
         (("--decision", "allow", "--until", "1d"), ["decision", "outcome"]),
         (("--no-details",), []),
     ],
@@ -153,3 +155,34 @@ async def test_the_report_notices_a_denial_that_was_hidden_from_its_queries(proj
         await foresign.call("no.such")
     run_sql(project, "UPDATE record SET decision = 'allow' WHERE decision = 'deny'")
     assert "does not verify" in exported(project, "--format", "html")
+
+
+@pytest.mark.parametrize("option", ["--principal", "--capability", "--path", "--approver"])
+def test_no_typed_filter_stays_in_a_body(project, option):
+    assert project.cli("audit", "export", option, "Jane Doe", "-o", project.root / "out").code == 0
+    assert "Jane" in str(record := project.records("export")[0])
+    assert project.cli("audit", "erase", "--record", record["index"]).code == 0
+    assert "Jane" not in str(project.records())
+
+
+KILLED_WHILE_WRITING = """
+import os, pathlib, sys
+from foresign.files import replacing
+if sys.argv[2] == "named":
+    vars(os).pop("O_TMPFILE", None)
+with replacing(pathlib.Path(sys.argv[1])) as file:
+    print("new", file=file, flush=True)
+    if sys.argv[3:]:
+        os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["nameless"] * hasattr(os, "O_TMPFILE") + ["named"])
+def test_a_killed_export_leaves_nothing_behind(tmp_path, kind):
+    (file := tmp_path / "out").write_text("old")
+    command = [sys.executable, "-c", KILLED_WHILE_WRITING, file, kind]
+    assert subprocess.run([*command, "and die"]).returncode == -9
+    assert (file.read_text(), len(list(tmp_path.iterdir()))) == ("old", 1 if kind == "nameless" else 2)
+    subprocess.run(command, check=True)
+    assert (file.read_text(), list(tmp_path.iterdir()), file.stat().st_mode & 0o777) == ("new\n", [file], 0o600)

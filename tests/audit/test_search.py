@@ -169,7 +169,7 @@ async def test_no_index_keeps_what_was_erased(project):
     for it in record, project.records("export")[0]["index"]:
         assert project.cli("audit", "erase", "--record", it).code == 0
     said = project.cli("audit", "search", "--text", word).out
-    assert ("No call matches" in said, "1 call with erased arguments" in said) == (True, True)
+    assert ("No call matches" in said, "of 1 call are no longer stored" in said) == (True, True)
     stored = b"".join(file.read_bytes() for file in project.config.state_dir.glob("foresign.db*"))
     assert (word.encode() in stored, f"~{word[:2]}".encode().hex().encode() in stored) == (False, False)
     with closing(sqlite3.connect(project.config.state_dir / "foresign.db")) as database:
@@ -226,3 +226,32 @@ async def test_a_timeline_has_a_held_call_where_it_ran(project):
         await answer(foresign, held.ruling.approval_id, "ann", "approvers")
         await foresign.call("box.query", {"sql": "select 1"})
     assert "After that: 1 sent" in project.cli("audit", "timeline", "agent").out
+
+
+async def test_the_paths_and_session_of_every_attempt_are_searched(project):
+    furnish(project)
+    link, query = project.workspace / "link", {"n": 1, "sql": "select 1", "path": "link"}
+    async with project.running() as foresign:
+        for name in "first", "middle", "last":
+            link.unlink(missing_ok=True)
+            link.symlink_to(name)
+            await foresign.call("box.query", query, replace(AGENT, scope=name))
+        record = (await foresign.call("box.save", {"n": 2}, replace(AGENT, scope="middle"))).ruling.record
+    assert [found(project, "--path", name) for name in ("first", "middle", "last", "other")] == [[1], [1], [1], []]
+    assert len(project.cli("audit", "timeline", record, "--json").json["moments"]) == 2
+
+
+async def test_a_call_that_was_refused_before_the_rules_is_found_by_its_paths(project):
+    async with project.running() as foresign:
+        await foresign.call("no.such", {"n": 1, "path": "./billing/q4.csv"})
+        await foresign.call("no.such", {"n": 2, "command": "cat '/srv/billing/q3.csv' | wc", "why": "for billing"})
+    wanted = {"billing": [2, 1], "/srv/billing/q4.csv": [1], "/srv": [2], "q2.csv": []}
+    assert {path: found(project, "--path", path) for path in wanted} == wanted
+
+
+async def test_a_host_is_found_in_either_of_its_spellings(project):
+    async with project.running() as foresign:
+        for number, host in enumerate(["www.Bücher.example", "www.XN--bcher-kva.example", "xn--99999999.example"]):
+            await foresign.call("no.such", {"n": number, "url": f"https://{host}/"})
+    assert found(project, "--host", "bücher.example") == found(project, "--host", "xn--bcher-kva.example") == [1, 0]
+    assert found(project, "--host", "xn--99999999.example") == [2]

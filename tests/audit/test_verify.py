@@ -103,8 +103,8 @@ def test_another_key_under_the_same_name_verifies_nothing(signed, verify):
     assert verify(signed[0], "nonsense").code == 2
 
 
-def test_spacing_line_ends_and_withheld_details_do_not_matter(signed, verify):
-    entries = [{name: it for name, it in json.loads(line).items() if name != "details"} for line in signed[0]]
+def test_spacing_line_ends_and_key_order_do_not_matter(signed, verify):
+    entries = [{name: value for name, value in json.loads(line).items() if value != {}} for line in signed[0]]
     respelt = "\r\n\r\n".join(json.dumps(entry, ensure_ascii=False, sort_keys=True) for entry in entries)
     done = verify(BOM_UTF8 + respelt.encode())
     assert "Verified: 6 records" in done.out
@@ -140,7 +140,7 @@ def meaning_of(data):
 @settings(max_examples=1500)
 @given(st.data())
 def test_no_change_to_any_part_of_an_export_goes_unnoticed(signed, data):
-    lines = [line.encode() + b"\n" for line in edited(signed[0], 2, lambda entry: entry.update(details={}))]
+    lines = [line.encode() + b"\n" for line in signed[0]]
     original, number = b"".join(lines), data.draw(st.integers(0, len(lines) - 1))
     start = data.draw(st.integers(0, len(lines[number])))
     end, filling = (

@@ -69,6 +69,18 @@ async def test_a_record_that_is_altered_after_the_check_carries_a_warning(projec
         assert "does not verify" in (await rae.get("/console/activity")).text
 
 
+async def test_only_what_an_erasure_covers_is_called_erased(project):
+    async with project.over_http() as foresign, visiting(foresign.url, person(project, "rae", "auditors")) as rae:
+        removed, erased = [(await foresign.call("no.such")).ruling.record for _ in range(2)]
+        project.cli("audit", "erase", "--record", erased)
+        assert "Erased: " in (await rae.get(f"/console/records/{erased}")).text
+        assert "The log verifies</b>" in (await rae.get("/console/activity")).text
+        run_sql(project, f"UPDATE record SET details = NULL WHERE position = {removed}")
+        page = (await rae.get(f"/console/records/{removed}")).text
+        assert ("Erased" in page, "Missing: " in page, "This record was altered" in page) == (False, True, True)
+        assert "does not verify" in (await rae.get("/console/activity")).text
+
+
 async def test_a_rules_errors_are_shown_and_an_earlier_packs_hits_are_kept_apart(either):
     def limit(most):
         either.allow_all(

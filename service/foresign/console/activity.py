@@ -80,7 +80,7 @@ class Activity:
                     "story": story,
                     "entries": [entries[it] for it in sorted(entries)],
                     "grants": newest(connection, RECORD.c.call.is_(None), given, limit=1) if is_granted else [],
-                    "altered": self._check.altered_among(connection, entries.values()),
+                    "altered": self._check.altered_among(connection, list(entries.values())),
                 }
             raise ForesignError("there is no such record")
 

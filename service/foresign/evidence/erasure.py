@@ -1,8 +1,14 @@
-"""Erasing arguments and results. Bodies stay, so the log still verifies."""
+"""Erasing arguments and results. Bodies stay, so the log still verifies.
+
+An `erasure` record lists exactly the records that it found intact and emptied. So details that were removed in any
+other way stay unexplained, even once retention has passed over them.
+"""
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +17,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, func, or_, sele
 from foresign.approvals.requests import APPROVAL
 from foresign.errors import ForesignError, StoreError
 from foresign.evidence import index
+from foresign.evidence.self_check import unexplained_among
 from foresign.evidence.telling import stories_at
 from foresign.model.text import JsonObject, to_json
 from foresign.store import grants
@@ -19,59 +26,75 @@ from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.log import RECORD, Job, Log, Transaction, thread_of
 from foresign.store.portions import in_portions
-from foresign.store.records import Entry, newest
+from foresign.store.records import Entry, count, scan
 from foresign.store.selection import Selection, is_named
+from foresign_audit.errors import VerificationError
+from foresign_audit.gaps import has_gap
+from foresign_audit.record import check_details
 
 LOOKED_AT_ONCE = 400
 PAUSE_SECONDS = 0.005
 ERASED = "(erased)"
 SIZED = select(RECORD.c.position, RECORD.c.body, func.length(RECORD.c.details))
 # The text of a pack or of a tool's definition is the organisation's own, and explains every decision.
-ERASABLE = (
-    RECORD.c.details.is_not(None),
-    RECORD.c.type.in_(["decision", "outcome", "vote", "refusal", "pause", "grant", "export"]),
-)
+ERASABLE_TYPES = ("decision", "outcome", "vote", "refusal", "pause", "grant", "export")
+ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(ERASABLE_TYPES)
+
+
+@dataclass(frozen=True)
+class Portion:
+    entries: list[Entry]
+    intact: set[int]
+    """Those whose details are all there, as they were signed."""
+    checklists: list[str]
 
 
 def erase(
     log: Log,
     selection: Selection,
     operator: str,
-    record: int | None = None,
+    records: Sequence[int] = (),
     on_progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> int:
     """Return how many records lost their details. Each portion is one short transaction, with a record of its own."""
-    wanted, named = [*ERASABLE, *selection.conditions], dict[str, Any](selection.as_json())
+    wanted, cause = selection.conditions, {"selection": selection.as_json(), "operator": operator}
     with log.database.reading() as connection:
-        if record is not None:
-            theirs, named["calls"] = _all_about(connection, record)
-            wanted.append(theirs)
-        cause = {"selection": named, "operator": operator}
+        if records:
+            wanted.append(all_about(connection, records))
         end = connection.scalar(select(RECORD.c.position).order_by(RECORD.c.position.desc()).limit(1)) or 0
     erased, after = 0, -1
     while True:
         with log.database.reading() as connection:
-            query = SIZED.where(*wanted, RECORD.c.position.between(after + 1, end)).order_by(RECORD.c.position)
-            rows = connection.execute(query.limit(LOOKED_AT_ONCE)).all()
+            query = SIZED.where(*ERASABLE, *wanted, RECORD.c.position.between(after + 1, end))
+            rows = connection.execute(query.order_by(RECORD.c.position).limit(LOOKED_AT_ONCE)).all()
         if not rows:
             break
         for entries in in_portions((Entry(position, body, None), size) for position, body, size in rows):
-            erased += _write_and_give_way(log, partial(_erase_records, entries=entries, cause=cause))
+            with log.database.reading() as connection:
+                portion = _examined(connection, entries)
+            erased += _write_and_give_way(log, partial(_erase_records, portion=portion, cause=cause))
             on_progress(after := entries[-1].index, end)
-    if record is None:
+    if records:
+        log.write(partial(_record_losses, wanted=wanted, cause=cause))
+    else:
         _erase_plans_and_checklists(log, selection, cause)
     return erased
 
 
-def _all_about(connection: Connection, record: int) -> tuple[ColumnElement[bool], list[str]]:
-    """A record's whole story, with the calls that name it. An export's record stands alone."""
-    if story := next(stories_at(connection, [record]), None):
-        calls = sorted({story.first.body["call"], story.body["call"]})
-        shared = [RECORD.c.approval == thread] if (thread := thread_of(story.body)) else []
-        return or_(RECORD.c.call.in_(calls), *shared), calls
-    if not newest(connection, RECORD.c.position == record, RECORD.c.type == "export", limit=1):
-        raise ForesignError(f"record {record} belongs to no call and no export", advice="see `foresign audit tail`")
-    return RECORD.c.position == record, []
+def all_about(connection: Connection, records: Sequence[int]) -> ColumnElement[bool]:
+    """Each record, with its call's whole story: every attempt, vote, grant and outcome."""
+    calls, threads = set(), set()
+    for record in records:
+        if not count(connection, RECORD.c.position == record):
+            raise ForesignError(f"the log has no record {record}", advice="see `foresign audit tail`")
+        with suppress(StoreError):  # a damaged record leads nowhere, and can still be erased
+            for story in stories_at(connection, [record]):
+                calls |= {story.first.body["call"], story.body["call"]}
+                threads |= {thread_of(story.body)} - {None}
+        kept = RECORD.c.position == record, RECORD.c.type.not_in(ERASABLE_TYPES)
+        if (entries := list(scan(connection, *kept))) and not unexplained_among(connection, entries):
+            raise ForesignError(f"record {record} is of the type {entries[0].body['type']}, which is never erased")
+    return or_(RECORD.c.position.in_(records), RECORD.c.call.in_(calls), RECORD.c.approval.in_(threads))
 
 
 def purge(log: Log, *, thorough: bool) -> None:
@@ -87,19 +110,49 @@ def _write_and_give_way(log: Log, job: Job[int]) -> int:
     return count
 
 
-def _erase_records(transaction: Transaction, entries: list[Entry], cause: JsonObject) -> int:
-    connection, positions = transaction.connection, [entry.index for entry in entries]
-    count = connection.execute(
-        update(RECORD).where(RECORD.c.position.in_(positions), *ERASABLE).values(details=None)
-    ).rowcount
+def _examined(connection: Connection, entries: list[Entry]) -> Portion:
+    """All that reads the details is done before the write, which calls wait for."""
+    stored = select(RECORD.c.position, RECORD.c.details).where(RECORD.c.position.in_([e.index for e in entries]))
+    texts = {position: text or "{}" for position, text in connection.execute(stored)}
+    intact = {entry.index for entry in entries if _is_intact(entry.body, texts[entry.index])}
+    on_checklists = [entry for entry in entries if entry.body.get("capability", "").startswith("checklist.")]
+    theirs = select(CHECKLIST.c.id).where(CHECKLIST.c.principal.in_({e.body.get("principal") for e in on_checklists}))
+    said = "".join(texts[entry.index] for entry in on_checklists)
+    return Portion(entries, intact, [checklist for checklist in connection.scalars(theirs) if checklist in said])
+
+
+def _is_intact(body: JsonObject, details_text: str) -> bool:
+    try:
+        check_details(body, details := json.loads(details_text))
+    except (ValueError, VerificationError):
+        return False
+    return not has_gap(body, details)
+
+
+def _erase_records(transaction: Transaction, portion: Portion, cause: JsonObject) -> int:
+    connection, entries = transaction.connection, portion.entries
+    still_there = RECORD.c.position.in_([entry.index for entry in entries]), *ERASABLE
+    positions = sorted(connection.scalars(select(RECORD.c.position).where(*still_there)))
+    connection.execute(update(RECORD).where(*still_there).values(details=None))
     index.forget(transaction, positions)
-    approvals, plans = ({it.body[name] for it in entries if name in it.body} for name in ("approval", "plan"))
+    approvals, plans = ({e.body[name] for e in entries if name in e.body} for name in ("approval", "plan"))
     connection.execute(delete(APPROVAL).where(APPROVAL.c.id.in_(approvals)))  # nobody may approve what they cannot read
-    grants.end(transaction, lambda it: it.approval in approvals, "erased", cause["operator"])
+    grants.end(transaction, lambda grant: grant.approval in approvals, "erased", cause["operator"])
     _blank_plans(transaction, PLAN.c.id.in_(plans))
-    if count:
-        transaction.append("erasure", {"records": count, "first": positions[0], "last": positions[-1], **cause})
-    return count
+    checklists = connection.execute(delete(CHECKLIST).where(CHECKLIST.c.id.in_(portion.checklists))).rowcount
+    if positions:
+        covered = {"positions": [position for position in positions if position in portion.intact]}
+        fields = {"records": len(positions), "first": positions[0], "last": positions[-1], **covered}
+        transaction.append("erasure", {**fields, **({"checklists": checklists} if checklists else {}), **cause})
+    return len(positions)
+
+
+def _record_losses(transaction: Transaction, wanted: Sequence[ColumnElement[bool]], cause: JsonObject) -> None:
+    """An operator who names a damaged record answers for it. The log verifies again, and always tells of the loss."""
+    connection = transaction.connection
+    if lost := sorted(unexplained_among(connection, list(scan(connection, *wanted)))):
+        fields = {"records": 0, "first": lost[0], "last": lost[-1], "positions": [], "lost": lost}
+        transaction.append("erasure", {**fields, **cause})
 
 
 def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObject) -> None:

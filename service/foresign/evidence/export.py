@@ -5,38 +5,67 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import IO
 
-from sqlalchemy import null, select
+from sqlalchemy import select
 
-from foresign.errors import ForesignError
+from foresign.errors import ForesignError, StoreError
 from foresign.evidence import ocsf, report, spreadsheet
 from foresign.evidence.order import Order, Progress, in_order
-from foresign.evidence.search import ERASABLE
 from foresign.model.text import to_json
 from foresign.store.log import RECORD, Log
-from foresign.store.records import PAGE, Snapshot, snapshot_of
+from foresign.store.records import PAGE, Entry, Snapshot, scan, snapshot_of
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.errors import VerificationError
 from foresign_audit.export import checkpoint_line, header_line, record_line
+from foresign_audit.gaps import Withheld, has_gap
+from foresign_audit.note import SignerKey
+
+PERMANENT_FILTERS = ("since", "until", "decision", "status")
+"""Times and fixed words. Any other filter may be somebody's private words, so it is among the record's details."""
 
 
 def native_lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
     """Every record is there whatever the selection, which is what shows that nothing was left out."""
     yield header_line(snapshot.checkpoint.origin)
-    if order.details and order.search.as_json():
-        yield from _with_chosen_details(snapshot, order, on_progress)
-    else:
-        details = RECORD.c.details if order.details else null()
-        query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, details).order_by(RECORD.c.position)
+    if order.details and not order.search.as_json():
+        query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, RECORD.c.details).order_by(RECORD.c.position)
         for rows in snapshot.connection.execute(query.execution_options(yield_per=PAGE)).partitions():
             on_progress(rows[0].position, snapshot.checkpoint.size)
             yield "".join([record_line(*row) for row in rows])
-    yield checkpoint_line(snapshot.note)
+        yield checkpoint_line(snapshot.note)
+        return
 
-
-def _with_chosen_details(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
+    key, withheld = _key_of(snapshot), Withheld()
     leaves = select(RECORD.c.leaf).order_by(RECORD.c.position).execution_options(yield_per=PAGE)
-    for (entry, story), leaf in zip(in_order(snapshot, on_progress), snapshot.connection.scalars(leaves), strict=False):
-        explains_the_rest = entry.body["type"] in ("policy", "tool") or entry.index == order.record
-        is_disclosed = explains_the_rest or order.wants(entry, story)
+    chosen = _disclosures(snapshot, order, on_progress)
+    for (entry, is_disclosed), leaf in zip(chosen, snapshot.connection.scalars(leaves), strict=False):
+        # A filter cannot match a detail that is gone, so a record that has lost any is not passed off as unwanted.
+        if not is_disclosed and entry.sealed and not has_gap(entry.body, entry.sealed):
+            withheld.add(entry.index)
         yield record_line(entry.index, entry.body_text, leaf, entry.details_text if is_disclosed else None)
+    yield checkpoint_line(snapshot.checkpoint.sign(key, str(withheld)) if withheld.count else snapshot.note)
+
+
+def _key_of(snapshot: Snapshot) -> SignerKey:
+    """Signing a forged checkpoint again would vouch for the forgery."""
+    try:
+        snapshot.log.open_checkpoint(snapshot.note)
+        Checkpoint.open(snapshot.note, (key := snapshot.log.key).verifier)
+    except VerificationError as error:
+        raise StoreError(f"the newest checkpoint is refused: {error}", advice="run `foresign doctor`") from None
+    return key
+
+
+def _disclosures(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[tuple[Entry, bool]]:
+    """Each record, with whether its details go into the file."""
+    if order.details:
+        for entry, story in in_order(snapshot, on_progress):
+            explains_the_rest = entry.body["type"] in ("policy", "tool") or entry.index == order.record
+            yield entry, explains_the_rest or order.wants(entry, story)
+        return
+    for entry in scan(snapshot.connection, at_once=20):
+        if entry.index % 2000 == 0:
+            on_progress(entry.index, snapshot.checkpoint.size)
+        yield entry, False
 
 
 FORMATS: dict[str, Callable[[Snapshot, Order, Progress], Iterator[str]]] = {
@@ -50,9 +79,11 @@ FORMATS: dict[str, Callable[[Snapshot, Order, Progress], Iterator[str]]] = {
 def announce(log: Log, order: Order) -> Order:
     if order.format not in FORMATS:
         raise ForesignError(f"there is no format {order.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
-    filters = order.search.as_json()
-    typed = {name: filters.pop(name) for name in ERASABLE if name in filters}
-    fields = {"format": order.format, "selection": filters, "details": order.details, "operator": order.operator}
+    typed = order.search.as_json()
+    permanent = {name: typed.pop(name) for name in PERMANENT_FILTERS if name in typed}
+    fields = {"format": order.format, "selection": permanent, "details": order.details, "operator": order.operator}
+    if order.format == "jsonl":
+        fields["signs_withheld"] = True
     details = {"search": to_json(typed)} if typed else None
     return replace(order, record=log.write(lambda transaction: transaction.append("export", fields, details)))
 

@@ -16,7 +16,7 @@ def values_of(story: Story, width: int) -> list[tuple[str, str]]:
     if requested := story.detail("requested"):
         arguments = {"(name)": requested, **(arguments or {})}
     if arguments is None:
-        return [("", "(erased)" if story.is_erased else "(not recorded)")]
+        return [("", "(no longer stored)" if story.lacks_details else "(not recorded)")]
     found = [(name, it if isinstance(it, str) else to_json(it)) for name, it in _fairly(arguments)]
     shown = [(shorten(name, 60), shorten(text, width)) for name, text in found[:MAX_VALUES]]
     rest = [("", f"(and {plural(len(found) - MAX_VALUES, 'more value')})")] if len(found) > MAX_VALUES else []

@@ -14,12 +14,12 @@ from zlib import crc32
 from sqlalchemy import Connection, Select, func, select
 
 from foresign.errors import StoreError
-from foresign.evidence.search import IN_CONTENT, Facet, Search, facets_of, paths_of, text_of
+from foresign.evidence.search import IN_CONTENT, Facet, Search, facets_of, paths_in, sessions_in, text_of
 from foresign.evidence.story import Story
 from foresign.evidence.telling import stories_at, told
 from foresign.model.text import plural
 from foresign.store import call_index
-from foresign.store.call_index import CALLS, TOO_MANY, Words
+from foresign.store.call_index import ANYWHERE, CALLS, TOO_MANY, Words
 from foresign.store.database import Database
 from foresign.store.log import HEAD, RECORD, Transaction
 from foresign.store.records import LAST_INDEX, PAGE, scan
@@ -111,8 +111,8 @@ def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, a
     exact = [(name, it) for name, it in names.items() if "*" not in it]
     folders = [("path", it) for it in search.folded_path.split("/") if it and "*" not in it]
     pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
-    content = [*_words_for(folders), *pieces[:: len(pieces) // MAX_ASKED + 1]]
-    words = Words([*_words_for([*exact, *search.facets]), *also], content)
+    places = _words_for([*folders, *([("session", search.session)] if search.session else [])])
+    words = Words([*_words_for([*exact, *search.facets]), *also], places, pieces[:: len(pieces) // MAX_ASKED + 1])
     return call_index.matching(connection, words, *where, before=before)
 
 
@@ -134,23 +134,29 @@ def unsearched(connection: Connection, search: Search) -> list[str]:
     if not search.as_json().keys() & {*IN_CONTENT, "session"}:
         return search.blind_spots
     count = count_erased(connection, Search())
-    return [*search.blind_spots, *([f"The log has {plural(count, 'call')} with erased arguments."] if count else [])]
+    return [*search.blind_spots, *([f"The arguments of {plural(count, 'call')} are no longer stored."] * bool(count))]
 
 
 def _indexed(story: Story) -> tuple[dict[str, Any], str]:
     names = {name: story.body[name] for name in ("principal", "capability")}
     row = {"story": story.index, "began": story.began, "ended": story.ended, **names, "status": story.state.value}
-    words = [*_words_for([*names.items(), *facets_of(story)]), *([ERASED] if story.is_erased else [])]
+    words = [*_words_for([*names.items(), *facets_of(story)]), *([ERASED] if story.lacks_details else [])]
     return row, " ".join([*words, *_content_of(story)])
 
 
 def _content_of(story: Story) -> Iterable[str]:
     if max(len(it.details_text or "") for it in (story.first, story.last)) > 8 * MAX_TEXT_BYTES:
-        return [TOO_MANY]
-    folders = {("path", folder) for path in paths_of(story) for folder in path.split("/")}
-    if len(text := _bytes_of(text_of(story))) > MAX_TEXT_BYTES or len(folders) > MAX_FOLDERS:
-        return [TOO_MANY]
-    return [*_words_for(folders), *_pieces_of(text)]
+        return [TOO_MANY, ANYWHERE]
+    text = _bytes_of(text_of(story))
+    return [*_places_of(story), *([TOO_MANY] if len(text) > MAX_TEXT_BYTES else _pieces_of(text))]
+
+
+def _places_of(story: Story) -> Iterable[str]:
+    folders = {("path", folder) for path in paths_in(story.contexts) for folder in path.split("/")}
+    was_not_judged = not story.context and not story.lacks_details
+    if story.attempts > 2 or was_not_judged or len(folders) > MAX_FOLDERS:
+        return [ANYWHERE]
+    return _words_for([*folders, *(("session", session) for session in sessions_in(story, story.contexts))])
 
 
 def _words_for(facets: Iterable[Facet]) -> set[str]:

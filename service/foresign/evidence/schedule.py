@@ -72,7 +72,7 @@ def _save(folder: Path, note: str) -> None:
 
 
 async def enforce_retention(log: Log, seconds: float) -> None:
-    stopping = threading.Event()
+    stopping, purge_is_owed = threading.Event(), threading.Event()
 
     def stop_if_asked(_done: int, _total: int) -> None:
         if stopping.is_set():
@@ -81,7 +81,10 @@ async def enforce_retention(log: Log, seconds: float) -> None:
     def sweep() -> None:
         with suppress(InterruptedError):
             if erase(log, Selection(until=stamp(log.clock(), -seconds)), "retention", on_progress=stop_if_asked):
+                purge_is_owed.set()
+            if purge_is_owed.is_set():
                 purge(log, thorough=False)
+                purge_is_owed.clear()
 
     while True:
         sweeping = asyncio.ensure_future(asyncio.to_thread(sweep))

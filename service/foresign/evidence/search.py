@@ -3,28 +3,29 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 from urllib.parse import unquote
 
 from foresign.errors import ForesignError, did_you_mean
 from foresign.evidence.story import State, Story
 from foresign.model.arguments import json_within
-from foresign.model.text import JsonObject, shorten, to_json
+from foresign.model.text import JsonObject, leaves, shorten, to_json
 from foresign.store.selection import Selection
+from foresign_audit.gaps import fits
 
 MAX_LENGTH = 1000
 ALSO_CALLED = {"deny": State.DENIED, "failed": State.ERROR, "succeeded": State.OK, "ran": State.OK}
 IN_CONTENT = ("path", "host", "text", "command_class", "table")
 ERASABLE = (*IN_CONTENT, "approver", "rule", "session", "plan")
-"""These may be somebody's private words, so an export's record has them among its details."""
+"""These may be somebody's private words, so a report without details does not repeat them."""
 
 AUTHORITY, DROPPED = re.compile(r"://[^/?# ]{1,300}"), re.compile("[\t\r\n\xad'\"]")
+PUNYCODE = re.compile(r"(?<![a-z0-9-])xn--([a-z0-9-]{1,59})")
+WORD = re.compile(r"""[^\s'"=;|&<>()]+""")
 
 Facet = tuple[str, str]
 
@@ -48,7 +49,7 @@ class Search(Selection):
         for name, text in search.as_json().items():
             if len(text) > MAX_LENGTH:
                 raise ForesignError(f"{name}: it is longer than the limit of {MAX_LENGTH} characters")
-        if search.host and not re.fullmatch(r"[\w.:@%+'-]+", host := _host_in(search.host)):
+        if search.host and not re.fullmatch(r"[\w.:@%+'\xa1-\U0010ffff-]+", host := _host_in(search.host)):
             advice = "give a host such as example.com, or an e-mail address"
             raise ForesignError(f"host: {shorten(host)!r} is neither a host nor an address", advice=advice)
         return replace(search, status=search.status and _state_named(search.status))
@@ -70,7 +71,7 @@ class Search(Selection):
         """What a call must have among `facets_of` it."""
         given = {"approver": self.approver and _person(self.approver), "table": self.table and fold(self.table)}
         given |= {name: (it := getattr(self, name)) and fold(it) for name in ("rule", "command_class")}
-        given |= {name: getattr(self, name) for name in ("decision", "session", "plan")}
+        given |= {name: getattr(self, name) for name in ("decision", "plan")}
         return frozenset((name, value) for name, value in given.items() if value)
 
     @cached_property
@@ -88,8 +89,8 @@ class Search(Selection):
             and self._has_names(story.body)
             and (not self.status or story.state in self.states)
             and (not self.facets or self.facets <= set(facets_of(story)))
-            and (not self.path or any(map(self._leads_to, paths_of(story))))
             and (not self.needles or self._is_in(text_of(story)))
+            and (not (self.path or self.session) or self._has_places(story))
         )
 
     def matches_record(self, body: JsonObject) -> bool:
@@ -98,14 +99,24 @@ class Search(Selection):
         return in_period and self._has_names(body) and not self.is_for_calls_only
 
     def _has_names(self, body: JsonObject) -> bool:
-        return (not self.principal or _fits(body.get("principal"), self.principal)) and (
-            not self.capability or _fits(body.get("capability"), self.capability)
+        return (not self.principal or fits(body.get("principal"), self.principal)) and (
+            not self.capability or fits(body.get("capability"), self.capability)
         )
+
+    def _has_places(self, story: Story) -> bool:
+        contexts = [*story.contexts, *(story.contexts_between() if story.attempts > 2 else ())]
+        if self.session and self.session not in sessions_in(story, contexts):
+            return False
+        if not self.path or any(map(self._leads_to, paths_in(contexts))):
+            return True
+        # No paths were worked out for a call that no rule judged, and nothing says where its relative ones start.
+        written = () if story.context else _words_of(story.detail("arguments"))
+        return any(self._leads_to(word) or self.folded_path.endswith(f"/{word}") for word in written)
 
     def _leads_to(self, path: str) -> bool:
         """An absolute path stands for all that is under it, and a relative one may begin at any folder."""
         wanted = self.folded_path.rstrip("/")
-        return _fits(f"/{path.lstrip('/')}/", f"{'' if self.folded_path.startswith('/') else '*/'}{wanted}/*")
+        return fits(f"/{path.lstrip('/')}/", f"{'' if self.folded_path.startswith('/') else '*/'}{wanted}/*")
 
     def _is_in(self, text: str) -> bool:
         if not all(needle in text for needle in self.needles):
@@ -122,15 +133,10 @@ class Search(Selection):
         spots = {
             "Erased, masked and secret values cannot be searched.": set(IN_CONTENT) | {"session"},
             "Results are not searched, only arguments.": {"text", "host"},
-            "A host is found as it was spelt, so try its xn-- form too.": {"host"}
-            if not (self.host or "").isascii()
-            else set(),
-            "A stored result, or a call that was refused before any rule was asked, has no paths: try a text search.": {
-                "path"
-            },
             "A file that a program opened by itself is not known.": {"path"},
             "A call to a name that was not registered is under `unknown`: search its text.": {"capability"},
-            "Command classes and tables are recorded only where a rule read them.": {"command_class", "table"},
+            "A call has no command classes or tables if it was refused before the rules, or if it is from before"
+            " release 0.2.0 and no rule read them: try a text search.": {"command_class", "table"},
         }
         return [spot for spot, filters in spots.items() if filters & self.as_json().keys()]
 
@@ -150,22 +156,45 @@ def facets_of(story: Story) -> Iterator[Facet]:
     yield from (("command_class", fold(name)) for name in story.fact("shell", "classes"))
     for table in story.fact("sql", "tables"):
         yield from (("table", fold(name)) for name in (table, table.rpartition(".")[2]))
-    sessions = story.session, *(context.get("scope") for context in story.contexts)
-    yield from (("session", it) for it in sessions if it)
     if "plan" in body:
         yield "plan", body["plan"]
 
 
-def paths_of(story: Story) -> list[str]:
+def paths_in(contexts: Iterable[JsonObject]) -> list[str]:
     """Where they led, and how they were written before symlinks."""
-    return [fold(path) for path in chain(*(it.get(part, ()) for it in story.contexts for part in ("paths", "aliases")))]
+    return [fold(path) for context in contexts for part in ("paths", "aliases") for path in context.get(part, ())]
+
+
+def sessions_in(story: Story, contexts: Iterable[JsonObject]) -> set[str]:
+    return {session for session in (story.session, *(context.get("scope") for context in contexts)) if session}
+
+
+def _words_of(arguments: Any) -> Iterator[str]:
+    """Each value, and each word in it that looks like a path."""
+    for _, value in leaves(arguments):
+        if isinstance(value, str):
+            text = fold(value).replace("\\", "/")
+            yield from map(posixpath.normpath, [text, *(word for word in WORD.findall(text) if {"/", "."} & {*word})])
 
 
 def text_of(story: Story) -> str:
     """With escapes undone too, and its links' hosts as a shell or a URL parser would read them."""
     text = "\n".join(_texts_in([story.detail("requested"), story.detail("arguments")]))
     hosts = [DROPPED.sub("", it) for it in AUTHORITY.findall(text) if DROPPED.search(it)]
-    return fold("\n".join([text, *([unquote(text)] if "%" in text else []), *hosts]))
+    text = fold("\n".join([text, *([unquote(text)] if "%" in text else []), *hosts]))
+    return f"{text}\n{_in_unicode(text)}" if "xn--" in text else text
+
+
+def _in_unicode(text: str) -> str:
+    """With each `xn--` label of a host as people spell it."""
+
+    def decoded(label: re.Match[str]) -> str:
+        try:
+            return fold(label[1].encode().decode("punycode"))
+        except UnicodeError:
+            return label[0]
+
+    return PUNYCODE.sub(decoded, text)
 
 
 def fold(text: str) -> str:
@@ -188,10 +217,6 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield to_json(value)
 
 
-def _fits(text: str | None, pattern: str) -> bool:
-    return text is not None and fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
-
-
 def _person(name: str) -> str:
     return re.sub("^(oidc|os):", "", fold(name))
 
@@ -200,7 +225,7 @@ def _host_in(typed: str) -> str:
     """People paste whole links."""
     if link := re.match(r"\w+://(?:[^/?#]*@)?(\[.*?\]|[^/?#:]*)", typed):
         typed = link[1]
-    return fold(typed).lstrip("*.@[").rstrip("./]")
+    return _in_unicode(fold(typed)).lstrip("*.@[").rstrip("./]")
 
 
 def _state_named(typed: str) -> str:

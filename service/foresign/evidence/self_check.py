@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
+from foresign.model.text import plural
 from foresign.model.times import stamp
-from foresign.store.log import COPIED_FIELDS, RECORD, Log, look_up_columns
-from foresign.store.records import ENTRIES, PAGE, Entry, newest_checkpoint
+from foresign.store.log import COPIED_FIELDS, HEAD, RECORD, Log, look_up_columns
+from foresign.store.records import ENTRIES, PAGE, Entry, newest_checkpoint, scan
 from foresign_audit.errors import VerificationError
+from foresign_audit.gaps import Gaps, has_gap
 from foresign_audit.record import check_details
 from foresign_audit.tree import Tree, leaf_hash
 
@@ -28,11 +30,21 @@ class SelfCheck:
         self.size = 0
         self._log = log
         self._tree = Tree()
+        self._gaps = Gaps()
         self._verified = 0
 
     @property
     def checked(self) -> int:
         return self._tree.size
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a check that passed has not shown."""
+        gone = {"were erased": self._gaps.erased, "were recorded as lost": self._gaps.lost}
+        return [
+            *(f"The details of {plural(count, 'record')} {how}." for how, count in gone.items() if count),
+            "Only a checkpoint that was kept elsewhere can rule out a rollback.",
+        ]
 
     @property
     def is_complete(self) -> bool:
@@ -49,6 +61,7 @@ class SelfCheck:
                 if row[0] != tree.size:
                     break
                 entry = _checked(row)
+                self._gaps.see(entry.index, entry.body, entry.sealed)
                 self._passed(row[3])
                 yield entry
             if tree.size != end:
@@ -56,9 +69,16 @@ class SelfCheck:
             if tree.size == head.size:
                 if tree.root() != head.root:
                     raise VerificationError("the records up to here do not hash to the signed root")
-                self._verified = head.size
+                self._conclude()
         except FAULTS as error:
             self.fault = f"At record {self.checked:,}: {error}."
+
+    def _conclude(self) -> None:
+        try:
+            self._gaps.refuse_any()
+            self._verified = self.size
+        except VerificationError as error:
+            self.fault = f"The {error}."
 
     def _passed(self, leaf: bytes) -> None:
         self._tree.append(leaf)
@@ -79,9 +99,10 @@ class Watch(SelfCheck):
                     pass
         return self.fault is None and self.checked < self.size
 
-    def altered_among(self, connection: Connection, entries: Iterable[Entry]) -> set[int]:
+    def altered_among(self, connection: Connection, entries: Sequence[Entry]) -> set[int]:
         rows = connection.execute(ROWS.where(RECORD.c.position.in_({entry.index for entry in entries})))
-        if altered := {row[0] for row in rows if not self._is_as_seen(row)}:
+        altered = {row[0] for row in rows if not self._is_as_seen(row)} | unexplained_among(connection, entries)
+        if altered:
             self.fault = self.fault or f"At record {min(altered):,}: it was altered."
         return altered
 
@@ -95,6 +116,23 @@ class Watch(SelfCheck):
     def _passed(self, leaf: bytes) -> None:
         super()._passed(leaf)
         self._seen += leaf[:KEPT_BYTES]
+
+
+def unexplained_among(connection: Connection, entries: Iterable[Entry]) -> set[int]:
+    """Those that lack details which no erasure record covers."""
+    gaps, lacking = Gaps(), {entry.index: entry for entry in entries if has_gap(entry.body, entry.sealed)}
+    if not lacking:
+        return set()
+    for entry in lacking.values():
+        gaps.see(entry.index, entry.body, entry.sealed)
+    signed_since = RECORD.c.position > min(lacking), RECORD.c.position < select(HEAD.c.size).scalar_subquery()
+    for erasure in scan(connection, RECORD.c.call.is_(None), RECORD.c.type == "erasure", *signed_since):
+        ends = erasure.body.get("first", 0), erasure.body.get("last", -1)
+        if any(ends[0] <= position <= ends[1] for position in lacking):
+            for entry in scan(connection, RECORD.c.position.in_(ends)):  # they tell whose attempts it reached
+                gaps.see(entry.index, entry.body, entry.sealed)
+            gaps.see(erasure.index, erasure.body, erasure.sealed)
+    return lacking.keys() & gaps
 
 
 def _checked(row: Sequence[Any]) -> Entry:

@@ -13,6 +13,7 @@ IN_ORDER = (
     "checkpoint",
     "succession",
     "record",
+    "gaps",
     "export",
     "verify",
     "receipt",

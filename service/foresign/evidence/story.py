@@ -3,7 +3,7 @@
 A call that waits for people is repeated until it runs. Its attempts make one story.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -61,6 +61,8 @@ class Story:
     attempts: int = 1
     verdicts: Sequence[tuple[str, list[str]]] = ()
     """For a call with several attempts: each different decision that they got, with its rules."""
+    contexts_between: Callable[[], list[JsonObject]] = list
+    """Reads the contexts of the attempts between. There may be thousands, so only a search that needs them asks."""
     state: State = field(init=False)
     _context: JsonObject | None = field(init=False, default=None)
 
@@ -119,7 +121,8 @@ class Story:
         return (self.last if name in self.last.sealed else self.first).detail(name, default)
 
     @property
-    def is_erased(self) -> bool:
+    def lacks_details(self) -> bool:
+        """Only the erasure records can tell whether they were erased."""
         return "commitments" in self.body and not (self.first.details_text or self.last.details_text)
 
     @property
@@ -130,7 +133,7 @@ class Story:
 
     @property
     def contexts(self) -> list[JsonObject]:
-        """A retry may come in another session, or after a symlink has moved."""
+        """Of the last attempt and the first. A retry may come in another session, or after a symlink has moved."""
         return [self.context] if self.first is self.last else [self.context, self.first.detail("context", {})]
 
     @property
@@ -166,7 +169,8 @@ class Story:
         ]
         return "; ".join(filter(None, notes))
 
-    def as_json(self) -> JsonObject:
+    def as_json(self, *, is_damaged: bool) -> JsonObject:
+        """`is_damaged` is whether some of its records lack details that no erasure covers."""
         body, outcome = self.body, self.outcomes[-1] if self.outcomes else None
         return {
             "call": body["call"],
@@ -179,7 +183,8 @@ class Story:
             "reason": self.detail("reason"),
             "arguments": self.detail("arguments"),
             "paths": self.paths,
-            "erased": self.is_erased,
+            "erased": self.lacks_details and not is_damaged,
+            "damaged": is_damaged,
             **{name: body.get(name) for name in ("rules", "policy", "approval", "grant", "plan")},
             "approvers": body.get("approvers", []),
             "votes": [

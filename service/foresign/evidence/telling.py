@@ -3,14 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import starmap
 
 from sqlalchemy import Connection, func, select
 
 from foresign.evidence.story import Story
+from foresign.model.text import JsonObject
 from foresign.store.log import RECORD, thread_of
 from foresign.store.portions import in_portions
-from foresign.store.records import ENTRIES, PAGE, Entry
+from foresign.store.records import ENTRIES, PAGE, Entry, scan
 
 REAL_DECISION = RECORD.c.rules.is_not(None)
 Told = tuple[Entry, Story | None]
@@ -81,6 +83,17 @@ def _looked_up(connection: Connection, calls: Collection[str]) -> dict[str, list
     return found
 
 
+def _contexts_between(connection: Connection, approval: str, first: int, last: int) -> list[JsonObject]:
+    """Each different session and set of paths."""
+    between = RECORD.c.approval == approval, REAL_DECISION, RECORD.c.position.between(first + 1, last - 1)
+    contexts: dict[str, JsonObject] = {}
+    for attempt in scan(connection, *between, at_once=20):
+        context = attempt.detail("context", {})
+        places = {name: context[name] for name in ("scope", "paths", "aliases") if name in context}
+        contexts[repr(places)] = places
+    return list(contexts.values())
+
+
 def _of_approvals(connection: Connection, approvals: Collection[str]) -> dict[str, Story]:
     if not approvals:
         return {}
@@ -107,6 +120,7 @@ def _of_approvals(connection: Connection, approvals: Collection[str]) -> dict[st
             answers[approval],
             sum(row.n for row in attempts[approval]),
             [(row.decision, json.loads(row.rules)) for row in attempts[approval]],
+            partial(_contexts_between, connection, approval, first, last),
         )
         for approval, (first, last) in ends.items()
     }

@@ -47,7 +47,7 @@ class Timeline:
         first = next((it for it in self.moments if "untrusted" in it.read), None)
         whole = f"{plural(len(self.moments), 'call')}: {_counted(self.moments)}."
         if self.erased:
-            whole += f" Any of its {plural(self.erased, 'erased call')} may be missing from this session."
+            whole += f" Its {plural(self.erased, 'call')} whose details are no longer stored may belong here too."
         if first is None:
             return f"{whole} None of them is recorded as a read of untrusted content."
         after = [it for it in self.moments if it.after_untrusted]
@@ -62,7 +62,7 @@ def timeline_of(connection: Connection, which: str, period: Search) -> Timeline:
     anchor = _anchor(connection, which, period)
     is_first = which in (str(anchor.index), anchor.first.body["call"])
     if not (session := (is_first and anchor.contexts[-1].get("scope")) or anchor.session):
-        why = "its details have been erased" if anchor.is_erased else "it was refused before its session was recorded"
+        why = "its details are no longer stored" if anchor.lacks_details else "it was refused before that was recorded"
         raise ForesignError(f"the session of record {anchor.index} is not known: {why}")
     theirs = replace(period, principal=anchor.body["principal"])
     stories = find(connection, replace(theirs, session=session))

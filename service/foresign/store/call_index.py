@@ -16,6 +16,8 @@ WORDS = table("call_words", column("rowid"), column("words"))
 """FTS5 on SQLite, and a tsvector under a GIN index on PostgreSQL."""
 TOO_MANY = "toomany"
 """The word that stands for a call's content, when there is too much of it to list."""
+ANYWHERE = "anywhere"
+"""The word that stands for a call's paths and sessions, when only its records can tell them."""
 MERGED_PAGES = 200
 PAUSE_SECONDS = 0.005
 
@@ -30,6 +32,7 @@ class Words:
     """Each is made of ASCII letters and digits alone, so that nothing typed is ever read as a query."""
 
     names: Collection[str] = ()
+    places: Collection[str] = ()
     content: Collection[str] = ()
 
 
@@ -56,14 +59,15 @@ def put(database: Database, connection: Connection, calls: Sequence[tuple[dict[s
 def matching(connection: Connection, words: Words, *where: ColumnElement[bool], before: int) -> Select[Any]:
     """Newest first: the calls that may have all the words."""
     query = select(CALLS.c.story, CALLS.c.began, CALLS.c.status).where(*where)
-    if not (words.names or words.content):
+    if not (words.names or words.places or words.content):
         return query.where(CALLS.c.story < before).order_by(CALLS.c.story.desc())
     both, either, matches = (
         (" AND ", " OR ", "call_words MATCH :words")
         if connection.dialect.name == "sqlite"
         else (" & ", " | ", "call_words.words @@ CAST(:words AS tsquery)")
     )
-    terms = [*words.names, *([f"(({both.join(words.content)}){either}{TOO_MANY})"] if words.content else [])]
+    groups = (words.places, ANYWHERE), (words.content, TOO_MANY)
+    terms = [*words.names, *(f"(({both.join(group)}){either}{stand_in})" for group, stand_in in groups if group)]
     query = query.join_from(WORDS, CALLS, CALLS.c.story == WORDS.c.rowid).where(WORDS.c.rowid < before)
     return query.where(text(matches).bindparams(words=both.join(terms))).order_by(WORDS.c.rowid.desc())
 
@@ -81,7 +85,7 @@ def clear(database: Database) -> None:
 
 
 def drop_deleted_words(database: Database) -> None:
-    """FTS5 only marks a word as deleted, until its segments are merged. PostgreSQL needs an operator's REINDEX."""
+    """FTS5 only marks a word as deleted, until its segments are merged. On PostgreSQL, `purge` does this."""
     merge = text("INSERT INTO call_words (call_words, rank) VALUES ('merge', :pages)")
     changes = text("SELECT total_changes()")
     for pages in chain([-MERGED_PAGES], repeat(MERGED_PAGES)):  # a negative number starts the merge afresh

@@ -32,6 +32,11 @@ TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtextextended('foresign log in ' ||
 IN_USE = "hashtextextended('foresign use of ' || current_schema(), 0)"
 HOLD = text("SELECT pg_advisory_lock(hashtextextended(:process, 0))")
 IS_FREE = text("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(:process, 0))")
+PURGE_SECONDS = 30
+PURGE_ALONE = text("SELECT pg_try_advisory_lock(hashtextextended('foresign purge in ' || current_schema(), 0))")
+HALF_BUILT = text(
+    "SELECT CAST(indexrelid AS regclass) FROM pg_index WHERE indrelid = to_regclass('call_words') AND NOT indisvalid"
+)
 
 
 def _parsed(address: str) -> tuple[URL, dict[str, Any]]:
@@ -91,7 +96,25 @@ class Postgres(Database):
         return None
 
     def purge(self, *, thorough: bool) -> bool:
-        return True  # old row versions and the write-ahead log are the server's to recycle
+        """A GIN index never forgets a word, so it is built again. The write-ahead log is the server's to recycle."""
+        from psycopg.errors import LockNotAvailable
+
+        with self._explained(), self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            try:
+                if not connection.scalar(PURGE_ALONE):
+                    return False
+                connection.exec_driver_sql(f"SET lock_timeout = '{PURGE_SECONDS}s'")
+                for half_built in connection.scalars(HALF_BUILT).all():  # by a purge that gave up or was killed
+                    connection.exec_driver_sql(f"DROP INDEX CONCURRENTLY {half_built}")
+                connection.exec_driver_sql("REINDEX INDEX CONCURRENTLY ix_call_words")
+                connection.exec_driver_sql("VACUUM (TRUNCATE false) call_words")  # truncating would hold up writers
+            except OperationalError as error:
+                if not isinstance(error.orig, LockNotAvailable):
+                    raise
+                return False
+            finally:
+                connection.invalidate()  # and with it the lock and the time-out
+        return True
 
     def be_present(self, process: str) -> None:
         with self._explained():

@@ -96,6 +96,8 @@ class Entry:
                 return f"changed files were refused; pack {body.get('policy', '')[7:19]} stayed in force"
             case "refusal":
                 return f"{body['reason']} ({plural(body['count'], 'request')})"
+            case "erasure" if "lost" in body:
+                return f"details of {plural(len(body['lost']), 'record')} recorded as lost by {body['operator']}"
             case "erasure":
                 return f"details of {plural(body['records'], 'record')} erased by {body['operator']}"
             case "key":

@@ -43,9 +43,9 @@ def erase(
     ] = None,
     principal: PrincipalOption = None,
     capability: CapabilityOption = None,
-    record: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=0, max=2**62, help="Only this record's call, or this export's search text."),
+    records: Annotated[
+        list[int] | None,
+        typer.Option("--record", metavar="N", min=0, max=2**62, help="Only this record and its call. Repeatable."),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every call.")] = False,
     config_file: ConfigOption = DEFAULT_CONFIG,
@@ -53,12 +53,22 @@ def erase(
 ) -> None:
     """Remove arguments and results for good, from plans and approvals too. The log still verifies."""
     from foresign.evidence import erasure
+    from foresign.evidence.repeats import repeats_of, texts_of
     from foresign.store.selection import Selection
 
     with administering(config_file) as (log, operator), progress("Erasing") as advance:
         selection = Selection.parse(log.clock(), since=since, until=until, principal=principal, capability=capability)
-        if everything == bool(record is not None or selection.as_json()):
+        if everything == bool(records or selection.as_json()):
             raise ForesignError("say what to erase: either some filters, or --all")
-        erased = erasure.erase(log, selection, operator, record, advance)
+        with log.database.reading() as connection:
+            texts = texts_of(connection, erasure.all_about(connection, records)) if records else set()
+        erased = erasure.erase(log, selection, operator, records or (), advance)
+        with log.database.reading() as connection:
+            repeats = repeats_of(connection, texts)
+        # Said before the purge, which can fail: a second run no longer knows what to look for.
+        if as_json:
+            print_json({"records": erased, **({"repeats": repeats.as_json()} if records else {})})
+        else:
+            for line in f"Erased the details of {plural(erased, 'record')}.", *repeats.in_words():
+                say(line)
         erasure.purge(log, thorough=True)
-    print_json({"records": erased}) if as_json else say(f"Erased the details of {plural(erased, 'record')}.")

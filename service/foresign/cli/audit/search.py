@@ -52,6 +52,7 @@ def search(
     """Find calls, newest first. `audit export` takes the same filters."""
     from foresign.evidence import index
     from foresign.evidence.gist import line_of
+    from foresign.evidence.self_check import unexplained_among
 
     with opened(config_file) as (_, log):
         wanted = filters.search_from(context, log)
@@ -59,8 +60,9 @@ def search(
             found = index.find(connection, wanted, before)
             stories, is_more = list(islice(found, limit)), next(found, None) is not None
             notes = [] if stories else ["No call matches.", *index.unsearched(connection, wanted)]
+            damaged = unexplained_among(connection, (entry for story in stories for entry in story.entries))
     if as_json:
-        print_json([story.as_json() for story in stories])
+        print_json([story.as_json(is_damaged=any(e.index in damaged for e in story.entries)) for story in stories])
     elif stories:
         rows = (
             (
@@ -75,6 +77,8 @@ def search(
             for it in stories
         )
         print_table(("#", "BEGAN (UTC)", "PRINCIPAL", "CAPABILITY", "STATUS", "WHY", "ARGUMENTS"), rows)
+    for record in sorted(damaged):
+        notes.append(f"The log does not verify: details of record {record} are missing, and no erasure covers them.")
     if is_more:
         notes.append(f"There are more. For the next, add --before {stories[-1].index}, or raise --limit.")
     for note in notes:

@@ -45,9 +45,7 @@ def verify(
             print_json({"ok": False, "error": str(error)})
         raise CheckFailedError(f"verification failed: {error}") from None
     if as_json:
-        log = {"records": verified.checkpoint.size, "origin": verified.checkpoint.origin, "key": str(verified.key)}
-        details = {"disclosed": verified.disclosed, "withheld": verified.withheld}
-        print_json({"ok": True, **log, **details, "rollback_ruled_out": verified.extends is not None})
+        print_json(verified.as_json())
     else:
         say(str(verified))
         if verified.key != pinned:
