@@ -11,6 +11,8 @@ import httpx2
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from foresign.network import Transport, http_client
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -126,7 +128,7 @@ class Client(_Base):
             return str(withheld)
 
     def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        self._http = self._http or httpx2.Client(**self._settings)
+        self._http = self._http or httpx2.Client(transport=Transport(), **self._settings)
         try:
             return _answer_in(self._http.post(path, content=json.dumps(body), headers=_JSON))
         except httpx2.HTTPError as error:
@@ -186,7 +188,7 @@ class AsyncClient(_Base):
             return str(withheld)
 
     async def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        self._http = self._http or httpx2.AsyncClient(**self._settings)
+        self._http = self._http or http_client(**self._settings)
         try:
             return _answer_in(await self._http.post(path, content=json.dumps(body), headers=_JSON))
         except httpx2.HTTPError as error:

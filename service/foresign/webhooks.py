@@ -16,7 +16,7 @@ from foresign.config import WebhookConfig
 from foresign.errors import StoreError
 from foresign.model.clock import system_clock
 from foresign.model.text import JsonObject, to_json, visible
-from foresign.network import retry_after, why_unreachable
+from foresign.network import http_client, retry_after, why_unreachable
 from foresign.store import outbox
 from foresign.store.store import Store
 from foresign.store.tables import Notice
@@ -38,7 +38,7 @@ class Courier:
         self._quiet_until = 0.0
 
     async def run(self) -> None:
-        async with httpx2.AsyncClient(timeout=TIMEOUT_SECONDS) as client:
+        async with http_client(timeout=TIMEOUT_SECONDS) as client:
             while True:
                 delivering = asyncio.create_task(self._deliver_due(client))
                 try:
@@ -75,7 +75,7 @@ class Courier:
                 problem = None if reply.is_success else f"HTTP {reply.status_code}"
                 if reply.status_code == httpx2.codes.GONE:
                     return self._give_up(notice)
-                wait = problem and min(retry_after(reply) or 0, LONGEST_WAIT_SECONDS)
+                wait = problem and min(retry_after(reply, self._store.log.clock()) or 0, LONGEST_WAIT_SECONDS)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             problem = why_unreachable(error)
         if problem:

@@ -11,12 +11,20 @@ from urllib.parse import urlsplit
 from foresign.hook import HookError, OffLimitsError
 from foresign.hook.resident_link import private_folder
 from foresign.hook.wildcards import files_matching
+from foresign.proxies import proxy_for
 from foresign.repositories import NO_REPOSITORY, UNKNOWN, Repositories
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *_: Any, **__: Any) -> None:
         """The token must not follow one."""
+
+
+def _proxies_for(url: str) -> dict[str, str]:
+    """urllib speaks no SOCKS, so it passes over such a proxy."""
+    address, proxy = urlsplit(url), proxy_for(url) or ""
+    is_loopback = address.hostname in ("localhost", "127.0.0.1", "::1")
+    return {address.scheme: proxy} if proxy.startswith("http") and not is_loopback else {}
 
 
 class Central:
@@ -31,8 +39,7 @@ class Central:
 
     def post(self, path: str, body: Any) -> dict[str, Any]:
         headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
-        is_loopback = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
-        opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if is_loopback else None))
+        opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler(_proxies_for(self.url)))
         try:
             with opener.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)) as reply:  # noqa: S310
                 answer: dict[str, Any] = json.load(reply)
@@ -55,7 +62,8 @@ class Central:
         around = Repositories().around
         found = {around(os.path.realpath(folder)) for folder in asked["folders"]} or {None}
         start = request["context"].get("cwd")
-        project = {it.work_tree for it in found if it} | ({os.path.realpath(start)} if start else set())
+        project = {os.path.realpath(start)} if start else set()
+        project |= {repository.work_tree for repository in map(around, project) if repository}
         return {
             "leads": {path: sorted(it - {path}) for path, it in leads.items() if it - {path}},
             "branch": UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY,

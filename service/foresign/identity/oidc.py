@@ -14,7 +14,7 @@ from foresign.config import OidcConfig
 from foresign.errors import AuthenticationError
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, shorten
-from foresign.network import why_unreachable
+from foresign.network import http_client, why_unreachable
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 # These describe one token rather than its subject.
@@ -101,7 +101,7 @@ class Oidc:
         """With `data`, it is a POST."""
         problem = "its answer is not a JSON object"
         try:
-            async with httpx2.AsyncClient(timeout=5) as client:
+            async with http_client(timeout=5) as client:
                 response = await client.request("POST" if "data" in options else "GET", url, **options)
             if not response.is_success:
                 code = OAUTH_ERROR.search(response.text)

@@ -7,6 +7,7 @@ import anthropic
 from foresign.capabilities.cognition.provider import CUT_OFF, RETRIES, Prompt, http_failure, refusal
 from foresign.config import PlanningConfig
 from foresign.errors import HandlerError
+from foresign.network import http_client
 
 NEAREST_EFFORT = {"none": "low", "minimal": "low"}
 
@@ -18,7 +19,11 @@ class AnthropicProvider:
         self._config = config
         self._key = key
         self._client = anthropic.AsyncAnthropic(
-            api_key=key, base_url=config.base_url, timeout=config.timeout, max_retries=RETRIES
+            api_key=key,
+            base_url=config.base_url,
+            timeout=config.timeout,
+            max_retries=RETRIES,
+            http_client=http_client(follow_redirects=True),
         )
 
     async def complete(self, prompt: Prompt) -> str:

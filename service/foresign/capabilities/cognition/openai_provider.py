@@ -8,6 +8,7 @@ import openai
 from foresign.capabilities.cognition.provider import CUT_OFF, RETRIES, Prompt, http_failure, refusal
 from foresign.config import PlanningConfig
 from foresign.errors import HandlerError
+from foresign.network import http_client
 
 NEWER_LIMIT = "max_completion_tokens"
 REASONS = re.compile(r"gpt-[5-9]|o[1-9](-|$)")
@@ -17,7 +18,11 @@ class OpenAIProvider:
     def __init__(self, config: PlanningConfig, key: str) -> None:
         self._config = config
         self._client = openai.AsyncOpenAI(
-            api_key=key, base_url=config.base_url, timeout=config.timeout, max_retries=RETRIES
+            api_key=key,
+            base_url=config.base_url,
+            timeout=config.timeout,
+            max_retries=RETRIES,
+            http_client=http_client(follow_redirects=True),
         )
         self._hosted = self._client.base_url.host.endswith(".openai.com")
         self.open_objects = not self._hosted

@@ -8,6 +8,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from foresign.capabilities.upstream.http import StatusError, TooLargeError
 from foresign.config import UpstreamConfig
+from foresign.model.clock import system_clock
 from foresign.model.text import shorten
 from foresign.network import retry_after, why_unreachable
 
@@ -51,8 +52,6 @@ def explain(error: BaseException | None, name: str, config: UpstreamConfig) -> s
             return why_unreachable(error)
         case ConnectionClosedError():
             return "it closed the connection while starting"
-        case ValueError() if "proxy" in str(error).lower():  # its text would quote the proxy's password
-            return "a proxy variable is not an http://, https://, socks5:// or socks5h:// address"
     return shorten(str(error).partition("\n")[0]) or type(error).__name__
 
 
@@ -75,7 +74,7 @@ def _remedy(response: httpx2.Response, name: str, config: UpstreamConfig) -> str
         case 413:
             return ", so the request is too large for it"
         case 429:
-            wait = retry_after(response)
+            wait = retry_after(response, system_clock())
             return f", so its rate limit is reached: try again {f'in {wait:.0f} s' if wait else 'later'}"
     return ""
 
