@@ -264,6 +264,11 @@ class AuditConfig(Section):
     checkpoint_interval: Seconds = 300
 
 
+class SnapshotsConfig(Section):
+    expires: Seconds = 7 * 24 * 3600
+    max_bytes: Count = 1024 * MIB
+
+
 class Limits(Section):
     argument_bytes: Count = 4 * MIB
     argument_depth: Annotated[int, Field(gt=0, le=100)] = 32
@@ -302,6 +307,7 @@ class Config(Section):
     webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict)
     history: HistoryConfig = _section()
     audit: AuditConfig = _section()
+    snapshots: SnapshotsConfig = _section()
     limits: Limits = _section()
 
     _file: Path = PrivateAttr()

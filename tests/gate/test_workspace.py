@@ -7,6 +7,11 @@ import pytest
 from foresign.capabilities.workspace import MAX_READ_BYTES, Workspace
 from foresign.errors import ForesignError, HandlerError
 from foresign.model.places import Places
+from foresign.snapshots import Snapshots
+
+
+def workspace_at(root, project, own_places=lambda: Places([])):
+    return Workspace(root, own_places, Snapshots(project.config))
 
 
 async def test_write_list_read_and_delete(project):
@@ -40,8 +45,10 @@ async def test_a_root_above_foresigns_files_neither_shows_nor_opens_them(project
     project.configure(workspace={"root": "."})
     async with project.running() as foresign:
         listing = (await foresign.call("workspace.list_files")).outcome.result["structuredContent"]
-        workspace = Workspace(
-            project.folder, lambda: foresign.services.gate.own_files.places_under(foresign.services.keeper.pack)
+        workspace = workspace_at(
+            project.folder,
+            project,
+            lambda: foresign.services.gate.own_files.places_under(foresign.services.keeper.pack),
         )
         with pytest.raises(HandlerError, match="own files"):
             workspace.read_file(".foresign/signing.key")
@@ -50,13 +57,13 @@ async def test_a_root_above_foresigns_files_neither_shows_nor_opens_them(project
 
 def test_a_root_inside_the_policy_is_refused(project):
     with pytest.raises(ForesignError, match="inside Foresign's policy"):
-        Workspace(project.policies / "w", lambda: Places([str(project.policies)])).create()
+        workspace_at(project.policies / "w", project, lambda: Places([str(project.policies)])).create()
 
 
 def test_deleting_a_link_spares_its_target(project):
     (project.workspace / "file").write_text("kept")
     (project.workspace / "link").symlink_to("file")
-    Workspace(project.workspace, lambda: Places([])).delete_file("link")
+    workspace_at(project.workspace, project).delete_file("link", call="call_1")
     assert os.listdir(project.workspace) == ["file"]
 
 
@@ -70,5 +77,5 @@ def test_deleting_a_link_spares_its_target(project):
 )
 def test_what_is_not_a_small_text_file_is_refused(project, create, problem):
     create(project.workspace / "it")
-    with pytest.raises(HandlerError, match=problem):
-        Workspace(project.workspace, lambda: Places([])).read_file("it")
+    with pytest.raises((HandlerError, OSError), match=problem):
+        workspace_at(project.workspace, project).read_file("it")

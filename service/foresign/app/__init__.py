@@ -7,6 +7,7 @@ from functools import partial
 from foresign.app.assembly import (
     Chore,
     built_in_capabilities,
+    clear_expired_snapshots,
     delivering,
     externals_of,
     first_attempts,
@@ -34,6 +35,7 @@ from foresign.plans.plans import Plans
 from foresign.plans.runner import Runner
 from foresign.policy.pack import Pack
 from foresign.policy.source import read_source
+from foresign.snapshots import Snapshots
 from foresign.store.incidents import Incidents
 from foresign.store.log import open_log
 from foresign.store.store import Store
@@ -75,8 +77,9 @@ async def running(
         stack.push_async_callback(janitor.close)
         stack.push_async_callback(gate.close)
         visibility = Visibility(registry, keeper, controls, clock)
+        snapshots = Snapshots(config, clock)
         if config.workspace.enabled:
-            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack))
+            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack), snapshots)
             workspace.create()
             registry.add_built_in("workspace", workspace.bindings())
         if config.planning.enabled:
@@ -111,6 +114,7 @@ async def running(
         chores = [
             controls.watch(lambda: registry.announce("tools")),
             janitor.run(),
+            clear_expired_snapshots(snapshots),
             keeper.watch(store, reviewer.vet, on_reload),
         ]
         await stack.enter_async_context(in_background(chores))

@@ -14,19 +14,25 @@ from foresign.capabilities.external import HOST_CAPABILITIES, Externals
 from foresign.capabilities.registry import Registry
 from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
+from foresign.errors import FileError
 from foresign.gate.controls import ControlsKeeper
 from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
+from foresign.policy.facts_file import FactsFile
+from foresign.policy.source import read_source
+from foresign.snapshots import Snapshots
 from foresign.store.store import Store
 from foresign.telemetry import describe_bug
 from foresign.workbench.catalogue import read_catalogue
 
 Chore = Coroutine[Any, Any, None]
 
+SNAPSHOT_SWEEP_SECONDS = 600
+
 
 def built_in_capabilities(config: Config) -> list[Capability]:
     """All of them, enabled or not, as a pack may speak of any."""
-    workspace = Workspace(config.workspace.root, lambda: Places(()))
+    workspace = Workspace(config.workspace.root, lambda: Places(()), Snapshots(config))
     own = [*(it.capability for it in workspace.bindings()), *cognition.CAPABILITIES, *checklist.CAPABILITIES]
     return [*own, *externals_of(config).known.values()]
 
@@ -49,6 +55,15 @@ def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncConte
 
     base_url = config.http.base_url or own_url
     return in_background([Courier(store, name, it, base_url).run() for name, it in config.webhooks.items()])
+
+
+async def clear_expired_snapshots(snapshots: Snapshots) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(snapshots.clear_expired)
+        except OSError as error:
+            structlog.get_logger().error("expired snapshots could not be deleted", cause=str(error))
+        await asyncio.sleep(SNAPSHOT_SWEEP_SECONDS)
 
 
 async def probe(config: Config) -> Registry:
@@ -88,8 +103,16 @@ def supervisors(
         return []
     from foresign.capabilities.upstream.supervisor import Upstream  # the SDK is slow to import
 
+    try:
+        facts = FactsFile.of(read_source(config.policy.dir))
+    except FileError:  # whoever loads the pack reports it
+        facts = FactsFile()
+
+    def is_shell(tool: Capability) -> bool:
+        return bool(facts.profile_of(tool).shell_arguments)
+
     return [
-        Upstream(registry.add_server(name, prefixed=settings.prefix), config, pin).supervise()
+        Upstream(registry.add_server(name, prefixed=settings.prefix), config, is_shell, pin).supervise()
         for name, settings in config.upstreams.items()
     ]
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import secrets
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,18 +13,20 @@ from foresign.model.call import Call, Channel, data_result, text_result
 from foresign.model.capability import Capability, PathContext
 from foresign.model.places import Places
 from foresign.model.text import JsonObject, shorten
+from foresign.nofollow import open_folder, open_regular_file, replacing_file
+from foresign.snapshots import Snapshot, SnapshotError, Snapshots
 
 MAX_READ_BYTES = 4 * 1024 * 1024
 MAX_LISTED = 10_000
 
 PATH = {"type": "string", "minLength": 1, "maxLength": 4096, "description": "A path relative to the workspace's root."}
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Workspace:
-    def __init__(self, root: Path, own_places: Callable[[], Places]) -> None:
+    def __init__(self, root: Path, own_places: Callable[[], Places], snapshots: Snapshots) -> None:
         self._root = Path(os.path.realpath(root))
         self._own_places = own_places
+        self._snapshots = snapshots
 
     def create(self) -> None:
         if self._own_places().holds(str(self._root)):
@@ -54,16 +54,8 @@ class Workspace:
         ]
 
     def read_file(self, path: str) -> JsonObject:
-        with self._parent_of(self._resolve(path)) as (folder, name):
-            # Non-blocking, or opening a named pipe would wait for ever.
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                raise HandlerError("it is not a regular file")
-            with open(descriptor, "rb", closefd=False) as file:
-                data = file.read(MAX_READ_BYTES + 1)
-        finally:
-            os.close(descriptor)
+        with self._parent_of(self._resolve(path)) as (folder, name), open_regular_file(folder, name) as file:
+            data = file.read(MAX_READ_BYTES + 1)
         if len(data) > MAX_READ_BYTES:
             raise HandlerError(f"it is larger than the limit of {MAX_READ_BYTES} bytes")
         try:
@@ -73,7 +65,7 @@ class Workspace:
 
     def list_files(self, path: str = ".") -> JsonObject:
         target, own = self._resolve(path), self._own_places()
-        with self._folder(target) as folder, os.scandir(folder) as found:
+        with open_folder(target) as folder, os.scandir(folder) as found:
             entries = sorted(
                 (os.fsencode(entry.name).decode(errors="replace"), _kind_of(entry))
                 for entry in found
@@ -82,32 +74,35 @@ class Workspace:
         listed = [{"name": name, "type": kind} for name, kind in entries[:MAX_LISTED]]
         return data_result({"entries": listed, "truncated": len(entries) > MAX_LISTED})
 
-    def write_file(self, path: str, content: str) -> JsonObject:
-        data, partial = content.encode(), f".{secrets.token_hex(8)}.partial"
-        with self._parent_of(self._resolve(path), create=True) as (folder, name):
-            try:
-                with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
-                    with suppress(FileNotFoundError):
-                        os.fchmod(file.fileno(), os.stat(name, dir_fd=folder).st_mode & 0o777)
-                    file.write(data)
-                os.replace(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(partial, dir_fd=folder)
-        return data_result({"path": path, "bytes": len(data)})
+    def write_file(self, path: str, content: str, *, call: str) -> JsonObject:
+        data, target, mode = content.encode(), self._resolve(path), None
+        with (
+            self._parent_of(target, create=True) as (folder, name),
+            self._snapshots.before_changing([target], call, "workspace.write_file") as snapshot,
+        ):
+            with suppress(FileNotFoundError):
+                mode = os.stat(name, dir_fd=folder).st_mode & 0o777
+            with replacing_file(folder, name, mode) as file:
+                file.write(data)
+        return data_result({"path": path, "bytes": len(data), **_naming(snapshot)})
 
-    def delete_file(self, path: str) -> JsonObject:
+    def delete_file(self, path: str, *, call: str) -> JsonObject:
         self._resolve(path)
         # A link is deleted itself, not the file that it points to.
-        with self._parent_of(self._resolve(os.path.dirname(path) or ".") / os.path.basename(path)) as (folder, name):
+        target = self._resolve(os.path.dirname(path) or ".") / os.path.basename(path)
+        with (
+            self._parent_of(target) as (folder, name),
+            self._snapshots.before_changing([target], call, "workspace.delete_file") as snapshot,
+        ):
             os.unlink(name, dir_fd=folder)
-        return data_result({"path": path, "deleted": True})
+        return data_result({"path": path, "deleted": True, **_naming(snapshot)})
 
     def _bind(self, operation: Callable[..., JsonObject], tag: str, description: str, takes: JsonObject) -> Binding:
         async def handler(call: Call, _channel: Channel) -> JsonObject:
+            arguments = call.arguments if tag == "read" else {**call.arguments, "call": call.id}
             try:
-                return await asyncio.to_thread(operation, **call.arguments)
-            except (OSError, HandlerError) as error:
+                return await asyncio.to_thread(operation, **arguments)
+            except (OSError, HandlerError, SnapshotError) as error:
                 problem = error.strerror if isinstance(error, OSError) else error
                 raise HandlerError(f"{shorten(call.arguments.get('path', '.'))!r}: {problem}") from None
 
@@ -129,23 +124,12 @@ class Workspace:
     def _parent_of(self, target: Path, *, create: bool = False) -> Iterator[tuple[int, str]]:
         if target == self._root:
             raise HandlerError("it is the workspace itself, not a file")
-        with self._folder(target.parent, create=create) as folder:
+        with open_folder(target.parent, create=create) as folder:  # which refuses a symlink planted since `_resolve`
             yield folder, target.name
 
-    @contextmanager
-    def _folder(self, target: Path, *, create: bool = False) -> Iterator[int]:
-        """Descend one name at a time, so that a symlink planted since `_resolve` is refused, not followed."""
-        folder = os.open(self._root, FOLDER)
-        try:
-            for name in target.relative_to(self._root).parts:
-                if create:
-                    with suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=folder)
-                parent, folder = folder, os.open(name, FOLDER, dir_fd=folder)
-                os.close(parent)
-            yield folder
-        finally:
-            os.close(folder)
+
+def _naming(snapshot: Snapshot | None) -> JsonObject:
+    return {"snapshot": snapshot.id} if snapshot else {}
 
 
 def _kind_of(entry: "os.DirEntry[str]") -> str:

@@ -22,6 +22,7 @@ from foresign.cli import (
     plans,
     policy,
     serve,
+    snapshots,
     token,
     tools,
 )
@@ -45,6 +46,7 @@ app.add_typer(history.app, name="history")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(plans.app, name="plans")
+app.add_typer(snapshots.app, name="snapshots")
 app.add_typer(token.app, name="token")
 app.add_typer(tools.app, name="tools")
 app.add_typer(opa.app, name="opa")
