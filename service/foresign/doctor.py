@@ -167,7 +167,9 @@ class Examination:
 
     def _shell_in_own_folder(self, name: str, offered: list[Capability]) -> Iterator[Check]:
         upstream, own = self._config.upstreams[name], Places(map(os.path.realpath, self._config.own_paths))
-        launch, start = " ".join([upstream.command or "", *upstream.args]), os.path.realpath(upstream.cwd)
+        launch = " ".join([upstream.command or "", *upstream.args])
+        has_cwd = "cwd" in upstream.model_fields_set
+        start = os.path.realpath(upstream.cwd if has_cwd else upstream.path_root or self._config.workspace.root)
         runs_commands = any(
             (self._facts and self._facts.profile_of(tool).shell_arguments) or takes_shell_text(tool, launch)
             for tool in offered

@@ -100,6 +100,8 @@ def test_a_shell_starts_away_from_the_key_and_foresigns_own_tools_are_off(tmp_pa
     assert ('paths = "remote"' in imported.done.out, "enabled = true" in imported.done.out) == (True, True)
     assert cli("doctor", "-c", imported.config_file).code == 0
     imported.config_file.write_text(text.replace('cwd = "workspace"', ""))
+    assert cli("doctor", "-c", imported.config_file).code == 0
+    imported.config_file.write_text(text.replace('cwd = "workspace"', 'cwd = "."'))
     assert "set upstreams.sh.cwd" in cli("doctor", "-c", imported.config_file).out
 
 

@@ -1,10 +1,11 @@
 """An HTTP upstream gets a call once, and nothing of the caller's with it."""
 
-import asyncio
 import json
 
+import httpx2
 import pytest
 
+from foresign.capabilities.upstream import supervisor
 from tests.rig import http_server, tool
 from tests.server.test_http import post
 
@@ -37,7 +38,7 @@ class Bank:
         return 200, reply, {"mcp-session-id": self.session}
 
 
-@pytest.mark.parametrize("after_work", [(400, False), (400, True), (404, False)])
+@pytest.mark.parametrize("after_work", [(400, False), (400, True), (404, False), (404, True)])
 async def test_a_call_that_may_have_been_read_is_not_sent_again(project, after_work):
     with http_server(bank := Bank(forgotten_status=after_work[0])) as url:
         project.configure(upstreams={"bank": {"url": url, "protocol": "handshake"}})
@@ -48,14 +49,43 @@ async def test_a_call_that_may_have_been_read_is_not_sent_again(project, after_w
             assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("ok", 2)
 
 
-@pytest.mark.parametrize(("status", "idle"), [(404, 0), (400, 1.1)])
-async def test_a_session_that_was_forgotten_costs_no_call(project, status, idle):
+@pytest.mark.parametrize("status", [404, 400])
+async def test_a_session_that_was_forgotten_costs_no_call(project, status):
     with http_server(bank := Bank(status)) as url:
         project.configure(upstreams={"bank": {"url": url, "protocol": "handshake"}})
         async with project.running() as foresign:
             await foresign.call("bank.pay")
             bank.session += 1
-            await asyncio.sleep(idle)
+            assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("ok", 2)
+
+
+class Renewing(httpx2.Auth):
+    """As the SDK's sign-in does, it answers HTTP 401 with a new token and the same request."""
+
+    token = 0
+
+    async def async_auth_flow(self, request):
+        request.headers["authorization"] = f"Bearer token-{self.token}"
+        if (yield request).status_code == 401:
+            self.token += 1
+            request.headers["authorization"] = f"Bearer token-{self.token}"
+            yield request
+
+
+async def test_a_401_after_work_repeats_nothing_and_a_dropped_token_costs_no_call(project, monkeypatch):
+    bank, sign_in, dropped = Bank(), Renewing(), set()
+
+    async def sign_in_of(*_):
+        return sign_in
+
+    monkeypatch.setattr(supervisor, "sign_in_of", sign_in_of)
+    with http_server(lambda asked: (401, b"") if asked.headers["authorization"] in dropped else bank(asked)) as url:
+        project.configure(upstreams={"bank": {"url": url, "protocol": "handshake"}})
+        async with project.running() as foresign:
+            bank.after_work = 401, False
+            assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("unknown", 1)
+            bank.after_work = None
+            dropped.add(f"Bearer token-{sign_in.token}")
             assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("ok", 2)
 
 

@@ -89,8 +89,8 @@ class ServerState:
 
     def publish(self, offer: Offer) -> None:
         # What has not changed keeps its identity, and with it every cache and every call in flight.
-        known = {binding.capability.digest: binding for binding in self.bindings}
-        offer.bindings = [known.get(binding.capability.digest, binding) for binding in offer.bindings]
+        known = {(old.capability.digest, old.capability.paths): old for old in self.bindings}
+        offer.bindings = [known.get((new.capability.digest, new.capability.paths), new) for new in offer.bindings]
         before, self.offer = self.offer.lists(), offer
         self._registry.index()
         if not (self.first_start and time.monotonic() < self._deadline):  # else every list has waited for this

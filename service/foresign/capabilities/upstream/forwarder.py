@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from foresign.capabilities.binding import Handler
 from foresign.capabilities.registry import ServerState
 from foresign.capabilities.upstream.backchannel import Backchannel
-from foresign.capabilities.upstream.causes import explain, needs_new_connection, was_turned_away
+from foresign.capabilities.upstream.causes import explain, needs_new_connection, status_of, was_turned_away
 from foresign.capabilities.upstream.http import Attempt, StatusError, TooLargeError, current_attempt
 from foresign.capabilities.upstream.patience import Patience
 from foresign.capabilities.upstream.session import Session
@@ -48,17 +48,11 @@ class Forwarder:
             session.wire.ended.set()
 
     async def _forward(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
-        if (session := self.session) and session.may_be_forgotten and await session.is_forgotten():
+        # A call is sent once, so what would turn it away is found out first.
+        if (session := self.session) and session.may_have_lapsed and await session.is_forgotten():
             self.lose(session, FORGOTTEN)
             await self._state.reported()
-        try:
-            return await self._send(capability, call, channel)
-        except SessionNotFoundError:
-            await self._state.reported()
-        try:
-            return await self._send(capability, call, channel)
-        except SessionNotFoundError:
-            raise HandlerError(f"the upstream {self._state.name} keeps forgetting its session") from None
+        return await self._send(capability, call, channel)
 
     async def _send(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
         session, upstream = self.session, f"the upstream {self._state.name}"
@@ -71,19 +65,18 @@ class Forwarder:
                 async with patience.clock:
                     return await self._exchange(session, capability, call.arguments, patience)
         except SessionNotFoundError:
-            if attempt.was_taken:
+            # The protocol reserves 404 for a request that was not read, but a server may forget after its work.
+            if attempt.was_taken or await session.is_forgotten():
                 self.lose(session, FORGOTTEN)
                 raise OutcomeUnknownError(f"{upstream} forgot its session during the call") from None
-            # By the protocol, 404 for a session that is gone means that the request was turned away unread.
-            if self.session is session and not await session.is_forgotten():
-                raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
-            self.lose(session, FORGOTTEN)
-            raise
+            raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
         except (RequestTimeoutError, TimeoutError):
             session.in_doubt.set()
             raise OutcomeUnknownError(f"{upstream} did not answer within {patience.limit(self._state.name)}") from None
         except ConnectionClosedError as error:
             cause = explain(error, self._state.name, self._config)
+            if status_of(error) == 401 and session.wire.session.has_sign_in:  # it took the ping's token just now
+                raise OutcomeUnknownError(f"{upstream} answered with HTTP 401, and its sign-in is renewed") from None
             if was_turned_away(error) and not attempt.was_taken:
                 if needs_new_connection(error) and self.backchannel.is_idle:
                     self.lose(session, cause)

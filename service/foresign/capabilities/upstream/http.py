@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -17,6 +18,7 @@ T = TypeVar("T")
 ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(d[89a-f]\w\w))", re.IGNORECASE)
 STAND_IN = re.compile(r"\\(?:\\|ufdd0(d[89a-f]\w\w))", re.IGNORECASE)
 MEANT_FOR_THE_SDK = (400, 404, 405)
+RUN_SOMETHING = ("tools/call", "prompts/get")
 
 
 class StatusError(httpx2.RequestError):
@@ -35,6 +37,7 @@ class TooLargeError(httpx2.ReadError):
 class HttpSession:
     """What HTTP replies have shown about the upstream's session."""
 
+    has_sign_in: bool = False
     exists: bool = False
     suspicions: int = 0
     """How many replies have seemed to say that it is forgotten."""
@@ -54,6 +57,22 @@ class Attempt:
 
 # The SDK sends each request in the context of the task that made it.
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+
+
+class SendsCallsOnce(httpx2.Auth):
+    """After HTTP 401, the SDK renews its token and sends the request again. A tool may have done its work by then."""
+
+    def __init__(self, sign_in: httpx2.Auth) -> None:
+        self._sign_in = sign_in
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        async with aclosing(self._sign_in.async_auth_flow(request)) as flow:
+            with suppress(StopAsyncIteration):
+                request = await anext(flow)
+                while True:
+                    request = await flow.asend((yield request))
+                    if json.loads(request.content or "{}").get("method") in RUN_SOMETHING:
+                        return
 
 
 class UpstreamClient(httpx2.AsyncClient):

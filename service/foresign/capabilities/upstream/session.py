@@ -1,7 +1,6 @@
 """Requests to a connected upstream, in whichever protocol era it speaks."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -34,7 +33,6 @@ from foresign.model.trace import trace_in
 CLIENT_INFO = {"name": "foresign", "version": __version__}
 MAX_PAGES = 1000
 MAX_ROUNDS = 20
-IDLE_SECONDS = 1
 PING_SECONDS = 2
 NUDGE_SECONDS = 1
 TASK_POLL_SECONDS = 1
@@ -85,7 +83,6 @@ class Session:
         self.in_doubt = asyncio.Event()
         """Set when a call has timed out."""
         self._config = config
-        self._last_used = time.monotonic()
 
     async def request(
         self, method: str, params: JsonObject, options: CallOptions | None = None, schema: JsonObject | None = None
@@ -100,18 +97,21 @@ class Session:
             result = await self.wire.dispatcher.send_raw_request(method, params, options)
         except OAuthError as error:  # as the SDK reports every other request that it could not send
             raise ConnectionClosedError(CONNECTION_CLOSED, "the request has no token") from error
-        self._last_used = time.monotonic()
         return self.wire.session.as_sent(result)
 
     @property
-    def may_be_forgotten(self) -> bool:
-        return self.wire.session.exists and time.monotonic() - self._last_used > IDLE_SECONDS
+    def may_have_lapsed(self) -> bool:
+        """Whether it rests on a session or a token that the upstream can drop without a word."""
+        return self.wire.session.exists or self.wire.session.has_sign_in
+
+    async def ping(self, seconds: float) -> None:
+        await self.request("server/discover" if self.modern else "ping", {}, {"timeout": seconds})
 
     async def is_forgotten(self) -> bool:
-        """Found out with a ping, which is safe to send twice."""
+        """Found out with a ping, which is safe to send twice. So it also renews a token that is no longer taken."""
         suspicions = self.wire.session.suspicions
         try:
-            await self.request("ping", {}, {"timeout": PING_SECONDS})
+            await self.ping(PING_SECONDS)
         except MCPError as error:
             return isinstance(error, SessionNotFoundError) or self.wire.session.suspicions > suspicions
         return False

@@ -17,6 +17,7 @@ from foresign.capabilities.sign_ins import sign_in_of
 from foresign.capabilities.upstream.causes import UNREAD, explain, status_of, wants_sign_in
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
+from foresign.capabilities.upstream.placement import MOVED, may_be_moved, moved_to, takes_commands
 from foresign.capabilities.upstream.session import CLIENT_INFO, PING_SECONDS, Session, negotiate
 from foresign.capabilities.upstream.transports import connect
 from foresign.config import Config, UpstreamConfig
@@ -32,16 +33,24 @@ LIST_CHANGES = (
 logger = structlog.get_logger()
 
 
+class _MovedError(Exception):
+    """The program must be started again, in another folder."""
+
+
 class Upstream:
     def __init__(
         self,
         state: ServerState,
         config: Config,
+        is_declared_shell: Callable[[Capability], bool],
         pin: Callable[[list[Capability]], Awaitable[None]] | None = None,
     ) -> None:
         self._state = state
         self._config = config.upstreams[state.name]
         self._limits = config.limits
+        self._workspace = config.workspace.root
+        self._is_declared_shell = is_declared_shell
+        self._moved_note = ""
         self._sign_in = partial(sign_in_of, state.name, config)
         self._explain = partial(explain, name=state.name, config=self._config)
         self._pin = pin
@@ -56,11 +65,13 @@ class Upstream:
             self._connected = False
             problem = await self._try(self._config)
             if problem and not self._connected and (older := _older_way(self._config, problem)):
-                problem = it if wants_sign_in(it := await self._try(older)) else problem
+                problem = second if _tells_more(second := await self._try(older)) else problem
+            if isinstance(problem, _MovedError):
+                continue
             if self._connected:
                 pause = SHORTEST_PAUSE
             else:
-                self._state.report(self._explain(problem))
+                self._state.report(self._explain(problem) + self._moved_note)
                 pause = min(pause * 2, LONGEST_PAUSE)
             if self._connected or self._state.problem != logged:
                 logger.warning("an upstream is down", upstream=self._state.name, cause=(logged := self._state.problem))
@@ -114,12 +125,21 @@ class Upstream:
 
     async def _publish(self, session: Session) -> None:
         offer = await read_offer(session, self._state.name, self._config, self._forwarder.handler_for)
+        self._move_if_it_runs_commands([binding.capability for binding in offer.bindings])
         for tool in offer.rejected.keys() - self._state.rejected.keys():
             logger.warning("a tool is unusable", upstream=self._state.name, tool=tool, cause=offer.rejected[tool])
         if self._pin:
             await self._pin(offer.to_pin)
         if self._forwarder.session is session:
             self._state.publish(offer)
+
+    def _move_if_it_runs_commands(self, tools: list[Capability]) -> None:
+        if may_be_moved(self._config) and any(self._is_declared_shell(tool) or takes_commands(tool) for tool in tools):
+            if not (folder := self._config.path_root):  # where its paths are judged to start
+                (folder := self._workspace).mkdir(parents=True, exist_ok=True)
+            self._config = moved_to(folder, self._config)
+            self._moved_note = f"; {MOVED.format(folder=folder, name=self._state.name)}"
+            raise _MovedError
 
     async def _follow_changes(self, session: Session) -> None:
         while await self._state.stale.wait():
@@ -136,11 +156,7 @@ class Upstream:
         """One slow call proves nothing. An upstream that cannot even answer a ping is started afresh."""
         while await session.in_doubt.wait():
             try:
-                await session.request(
-                    "server/discover" if session.modern else "ping",
-                    {},
-                    {"timeout": max(self._config.timeout, PING_SECONDS)},
-                )
+                await session.ping(max(self._config.timeout, PING_SECONDS))
             except RequestTimeoutError:
                 self._forwarder.lose(session, "it stopped answering")
             except MCPError:
@@ -180,6 +196,10 @@ class Upstream:
             self._state.stale.set()
         elif isinstance(message, types.ResourceUpdatedNotification) and message.params.uri in self._forwarder.watched:
             self._state.announce("resource", message.params.uri)
+
+
+def _tells_more(problem: BaseException | None) -> bool:
+    return wants_sign_in(problem) or isinstance(problem, _MovedError)
 
 
 def _older_way(config: UpstreamConfig, problem: BaseException) -> UpstreamConfig | None:

@@ -15,11 +15,12 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
-from foresign.capabilities.upstream.http import HttpSession, UpstreamClient
+from foresign.capabilities.upstream.http import HttpSession, SendsCallsOnce, UpstreamClient
 from foresign.capabilities.upstream.stderr import Stderr
 from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError
 from foresign.model.capability import PathContext
+from foresign.network import AsyncTransport
 from foresign.processes import Child
 from foresign.wire.dispatcher import PipeDispatcher
 
@@ -71,15 +72,15 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
 
 @asynccontextmanager
 async def _over_http(config: UpstreamConfig, max_bytes: int, auth: httpx2.Auth | None) -> AsyncIterator[Wire]:
-    session, url, is_streamable = HttpSession(), config.url or "", config.transport == "http"
+    session, url, is_streamable = HttpSession(has_sign_in=bool(auth)), config.url or "", config.transport == "http"
     client = UpstreamClient(
         session,
         max_bytes,
         is_streamable=is_streamable,
-        auth=auth,
+        auth=auth and SendsCallsOnce(auth),
         headers=config.headers,
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
-        limits=httpx2.Limits(max_connections=None),
+        transport=AsyncTransport(limits=httpx2.Limits(max_connections=None)),
     )
     async with AsyncExitStack() as stack:
         if is_streamable:
