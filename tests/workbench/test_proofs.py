@@ -336,3 +336,16 @@ def test_a_pattern_with_no_sample_leaves_it_undecided(project, pattern):
     catalogue = project.catalogue(bank=[tool("pay", ["to"], to={"type": "string", "pattern": pattern})])
     folder = candidate(project, pay('context.input.to like "*zz*"'))
     assert project.cli("policy", "compare", "--candidate", folder, "--catalogue", catalogue).out.startswith("Undecided")
+
+
+def test_nothing_is_proved_while_the_catalogue_lacks_an_upstream(project):
+    project.upstream("crm", tool("export"))
+    of_crm = 'principal, action, resource) when { resource == Server::"crm" };'
+    project.policy(cedar=f"{ALL} forbid ({of_crm}")
+    done = compare(project, candidate(project, ALL), "--json", "--fail-on-loosening")
+    assert (done.code, done.json["verdict"], "upstream crm" in done.json["causes"][0]) == (1, "undecided", True)
+    tags = '[tags]\nx = ["*.pay", "*.export"]'
+    only_others = 'forbid (principal, action, resource) when { resource in [Server::"bank", Server::"files"] };'
+    project.policy(cedar=f'{only_others} permit (principal, action in Action::"tag:x", resource);', facts=tags)
+    done = project.cli("policy", "check", "--catalogue", project.catalogue(**TOOLS))
+    assert ("denied all the same" in done.out, "has no tool of crm" in done.err) == (False, True)

@@ -87,6 +87,10 @@ class Catalogue:
         """For examples: the upstreams' own tools, and the protocol's methods last."""
         return sorted(self.by_name.values(), key=lambda it: (it.kind is not Kind.UPSTREAM_TOOL, "/" in it.tool))
 
+    def lacking(self, config: Config) -> list[str]:
+        """The configured upstreams that it says nothing of, as when it was saved before they were added."""
+        return sorted(config.upstreams.keys() - self.servers)
+
     def require_all(self) -> None:
         for server in self.unreachable:
             raise self._unavailable(server)

@@ -8,28 +8,24 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import tomli_w
 
-from foresign.config import Config
+from foresign.files import parse_toml
 from foresign.model.decision import Decision, Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
-from foresign.policy.fact import Subject
-from foresign.policy.facts_file import FactsFile
+from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.store.records import Entry
 from foresign.workbench.cases import as_case
 from foresign.workbench.recorded import NotReplayableError, Recorded
-from foresign.workbench.trial import Trial
+from foresign.workbench.trial import Bench, Trial
 
 QUANTITY = re.compile(r"(?:.*_)?(?:amount|total|price|cost|quantity)")
 PLAIN_FOLDER = re.compile(r"/[\w ./@+-]+")
 MAX_CEILING = 10**14
-CEDAR_SECRETS = """@id("no-secrets")
-forbid (principal, action, resource)
-when { context.facts.paths_any.contains("secret") };"""
 HEADING = "Drafted from recorded traffic. It allows what ran, to whoever ran it, and nothing else: review it."
 
 
@@ -43,7 +39,6 @@ class Habit:
     folder: str | None = None
     """Where all its paths lay: "" once a call has had none, or they have had nothing in common."""
     ceilings: dict[str, int] = field(default_factory=dict)
-    approvers: dict[str, int] = field(default_factory=dict)
 
     def add(self, trial: Trial) -> None:
         places = trial.observed["paths"]
@@ -70,8 +65,8 @@ def _quantities(trial: Trial) -> dict[str, int]:
     }
 
 
-def observe(recorded: Recorded, entries: Iterable[Entry]) -> tuple[list[Habit], Counter[str]]:
-    """Return the habits, and why some calls that ran were left out."""
+def observe(recorded: Recorded, entries: Iterable[Entry], taken: Collection[str]) -> tuple[list[Habit], Counter[str]]:
+    """Return the habits, and why some calls that ran were left out. No habit's id is among the `taken` names."""
     habits: dict[tuple[str, str], Habit] = {}
     left_out: Counter[str] = Counter()
     for entry in entries:
@@ -84,25 +79,24 @@ def observe(recorded: Recorded, entries: Iterable[Entry]) -> tuple[list[Habit], 
             continue
         key = trial.principal.id, trial.capability.name
         name = re.sub(r"[^A-Za-z0-9.]+", "-", f"{len(habits) + 1}-{key[1]}")[:80]
-        habit = habits.setdefault(key, Habit(name, trial))
-        habit.add(trial)
-        for group, quorum in entry.body.get("required", {}).items():
-            habit.approvers[group] = max(quorum, habit.approvers.get(group, 1))
+        while name in taken:
+            name += "-new"
+        habits.setdefault(key, Habit(name, trial)).add(trial)
     return list(habits.values()), left_out
 
 
-def facts_for(habits: list[Habit], in_force: FactsFile) -> str:
+def facts_for(habits: list[Habit], in_force: PackSource) -> str:
+    """All the facts in force, as the rules that are kept may read any, and a path class for each habit's folder."""
+    facts = parse_toml(in_force.files.get(FACTS_FILE, ""), in_force.folder / FACTS_FILE)
     folders = {habit.id: [f"{habit.folder}/**"] for habit in habits if habit.folder}
-    secret = {name: globs for name, globs in in_force.paths.items() if name == "secret"}
-    kept = {"path_arguments": in_force.path_arguments, "secret_arguments": in_force.secret_arguments}
-    return tomli_w.dumps({"paths": secret | folders, **{name: it for name, it in kept.items() if it}})
+    return tomli_w.dumps({**facts, "paths": facts.get("paths", {}) | folders})
 
 
 def _cedar_literal(text: str) -> str:
     return '"' + re.sub(r"[^ !#-\[\]-~]", lambda it: f"\\u{{{ord(it[0]):x}}}", text) + '"'
 
 
-def as_cedar(habits: list[Habit], *, guards_secrets: bool) -> str:
+def as_cedar(habits: list[Habit]) -> str:
     rules, literal = [f"// {HEADING}"], _cedar_literal
     for habit in habits:
         capability, shape = habit.example.capability, habit.example.capability.shape
@@ -118,16 +112,10 @@ def as_cedar(habits: list[Habit], *, guards_secrets: bool) -> str:
             conditions.append(f"context.input has {literal(name)} && context.input[{literal(name)}]{bound}")
         when = "".join(f"\nwhen {{ {condition} }}" for condition in conditions)
         rules.append(f"// {plural(habit.calls, 'call')}\n@id({literal(habit.id)})\npermit {scope}{when};")
-        for number, (group, quorum) in enumerate(habit.approvers.items(), 1):
-            name = literal(f"{habit.id}-approval-{number}")
-            notes = f'@id({name}) @require_approval({literal(group)}) @quorum("{quorum}")'
-            rules.append(f"{notes}\nforbid {scope};")
-    if guards_secrets:
-        rules.append(CEDAR_SECRETS)
     return "\n\n".join(rules) + "\n"
 
 
-def as_rego(habits: list[Habit], *, guards_secrets: bool) -> str:
+def as_rego(habits: list[Habit]) -> str:
     rules, literal = [f"# {HEADING}\npackage foresign"], json.dumps
     for habit in habits:
         scope = f"\tinput.principal.id == {literal(habit.example.principal.id)}\n"
@@ -136,23 +124,18 @@ def as_rego(habits: list[Habit], *, guards_secrets: bool) -> str:
         conditions += [f"input.arguments[{literal(name)}] <= {ceiling}" for name, ceiling in habit.ceilings.items()]
         body = scope + "".join(f"\t{condition}\n" for condition in conditions)
         rules.append(f"# {plural(habit.calls, 'call')}\nallow contains {literal(habit.id)} if {{\n{body}}}")
-        for number, (group, quorum) in enumerate(habit.approvers.items(), 1):
-            member: JsonObject = {"id": f"{habit.id}-approval-{number}", "approvers": group, "quorum": quorum}
-            rules.append(f"require_approval contains {literal(member)} if {{\n{scope}}}")
-    if guards_secrets:
-        rules.append('deny contains "no-secrets" if "secret" in input.facts.paths_any')
     return "\n\n".join(rules) + "\n"
 
 
-def cases_for(habits: list[Habit], facts: FactsFile, config: Config) -> Iterator[JsonObject]:
-    """What each case expects follows from the traffic, so the cases test the draft rather than echo it."""
+async def cases_for(habits: list[Habit], in_force: Bench) -> AsyncIterator[JsonObject]:
+    """Each recorded call must get what the pack in force gives it, so the cases test the draft rather than echo it."""
     for habit in habits:
         trial = habit.example
-        subject = Subject(
-            trial.call, trial.capability, facts, facts.profile_of(trial.capability), trial.now, frozenset()
-        )
-        subject.observed = {"aliases": [], **trial.observed}
-        ran = Decision(Effect.REQUIRE_APPROVAL, "") if habit.approvers else Decision(Effect.ALLOW, "", (habit.id,))
-        yield as_case(f"{habit.id}: a recorded call", trial, ran, subject, config)
+        decision, subject = await in_force.judge(trial)
+        if subject is None or (decision.effect is Effect.DENY and not decision.rules):
+            continue  # no rule that is kept decides it
+        subject.observed = {"aliases": [], **subject.observed, **trial.observed}
+        ran = replace(decision, rules=(habit.id,) if decision.effect is Effect.ALLOW else ())
+        yield as_case(f"{habit.id}: a recorded call", trial, ran, subject, in_force.config)
         stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")
-        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, subject, config)
+        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, subject, in_force.config)

@@ -59,13 +59,16 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
     tools.require_all()
     findings = await check_with_cases(source, tools, config)
     if source.ending_in(".cedar") and not any(it.severity == "error" for it in findings):
-        findings += _idle_rules(source, tools)
+        findings += _idle_rules(source, tools, config)
     return findings
 
 
-def _idle_rules(source: "PackSource", tools: "Catalogue") -> list["Finding"]:
+def _idle_rules(source: "PackSource", tools: "Catalogue", config: "Config") -> list["Finding"]:
     from foresign.workbench import proofs
 
+    if lacking := tools.lacking(config):  # a rule may have its effect on their tools alone
+        warn(f"Rules that have no effect were not looked for, as the catalogue has no tool of {', '.join(lacking)}.")
+        return []
     if not proofs.is_installed():
         warn(f"Rules that have no effect were not looked for. To add that, run {proofs.INSTALL}.")
         return []

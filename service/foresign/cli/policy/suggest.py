@@ -1,7 +1,7 @@
 """foresign policy suggest"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,7 @@ from foresign.cli.common import (
     SinceOption,
     UntilOption,
     check_output,
+    run,
     say,
 )
 from foresign.cli.init import Engine
@@ -19,6 +20,12 @@ from foresign.cli.policy.setting import settings
 from foresign.errors import CheckFailedError, FileError
 from foresign.model.text import plural
 
+if TYPE_CHECKING:
+    from foresign.config import Config
+    from foresign.policy.source import PackSource
+    from foresign.workbench.suggest import Habit
+
+KEPT = "kept"
 DRAFTED = ("facts.toml", "cedar/suggested.cedar", "rego/suggested.rego", "cases/suggested.yaml")
 
 
@@ -38,43 +45,62 @@ def suggest(
     from foresign.store.log import open_log
     from foresign.store.records import scan
     from foresign.store.selection import Selection
-    from foresign.workbench import suggest as drafting
-    from foresign.workbench.cases import as_yaml
     from foresign.workbench.recorded import DECISIONS, Recorded
+    from foresign.workbench.suggest import observe
 
     config = settings(config_file)
     check_output(output, config)
     with open_log(config) as log, log.database.reading() as connection:
         selection = Selection.parse(log.clock(), since=since, until=until, principal=principal)
         recorded = Recorded(connection, built_in_capabilities(config))
-        habits, left_out = drafting.observe(recorded, scan(connection, DECISIONS, *selection.conditions))
-        if not habits:
-            raise CheckFailedError(
-                "no call has run yet", advice="watch some traffic under `foresign init --pack observe`"
-            )
-        facts = FactsFile.of(recorded.source(recorded.in_force))
-    write_rules = drafting.as_cedar if engine is Engine.CEDAR else drafting.as_rego
-    draft = {
-        "facts.toml": drafting.facts_for(habits, facts),
-        f"{engine}/suggested.{engine}": write_rules(habits, guards_secrets="secret" in facts.paths),
-        "cases/suggested.yaml": as_yaml(drafting.cases_for(habits, facts, config)),
-    }
-    _write(output, draft)
+        if not recorded.in_force:
+            raise _nothing_ran()
+        in_force = recorded.source(recorded.in_force)
+        entries = scan(connection, DECISIONS, *selection.conditions)
+        habits, left_out = observe(recorded, entries, FactsFile.of(in_force).paths)
+    if not habits:
+        raise _nothing_ran()
+    _write(output, draft := run(_draft(habits, in_force, engine, config)))
     say(f"Drafted {plural(len(habits), 'allow rule')} in {output}. Its cases hold recorded arguments.")
+    if any(name.startswith(f"{KEPT}/") for name in draft):
+        say(f"The deny, approval and redact rules in force are in {output / KEPT}.")
     for reason, calls in left_out.most_common():
         say(f"Left out, {plural(calls, 'call')}: {reason}.")
     say(f"Next: foresign policy replay --candidate {output}")
 
 
+def _nothing_ran() -> CheckFailedError:
+    return CheckFailedError("no call has run yet", advice="watch some traffic under `foresign init --pack observe`")
+
+
+async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, config: "Config") -> dict[str, str]:
+    from foresign.workbench import suggest as drafting
+    from foresign.workbench.cases import as_yaml
+    from foresign.workbench.restrictions import restrictions_of
+    from foresign.workbench.trial import bench_for
+
+    async with bench_for(in_force, config) as bench:
+        cases = [case async for case in drafting.cases_for(habits, bench)]
+    write_rules = drafting.as_cedar if engine is Engine.CEDAR else drafting.as_rego
+    kept = await restrictions_of(in_force, config.policy)
+    return {
+        **{f"{KEPT}/{name}": text for name, text in kept.items()},
+        "facts.toml": drafting.facts_for(habits, in_force),
+        f"{engine}/suggested.{engine}": write_rules(habits),
+        "cases/suggested.yaml": as_yaml(cases),
+    }
+
+
 def _write(folder: Path, draft: dict[str, str]) -> None:
     from foresign.files import replacing
+    from foresign.policy.source import is_pack_file
 
-    if any(str(it.relative_to(folder)) not in DRAFTED for it in folder.rglob("*") if it.is_file()):
+    earlier = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    if not all(name in DRAFTED or (name.startswith(f"{KEPT}/") and is_pack_file(name)) for name in earlier):
         raise FileError(folder, "holds files that are not an earlier draft", advice="choose another folder")
-    for name in DRAFTED:
-        if name in draft:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(folder / name) as file:
-                file.write(draft[name])
-        else:
-            (folder / name).unlink(missing_ok=True)
+    for name, text in draft.items():  # the rules that restrict come first, in case this is cut short
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as file:
+            file.write(text)
+    for name in earlier - draft.keys():
+        (folder / name).unlink()

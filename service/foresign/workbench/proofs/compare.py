@@ -76,6 +76,10 @@ class Comparer:
         rules = [*_rules_of(before), *_rules_of(after)]
         found = capabilities_for(tools, rules, before.facts, after.facts)
         capabilities = [portable(it, self._after.config) for it in found]
+        self._found.obstacles += [
+            f"the catalogue has no tool of the upstream {name}: save it again with `foresign policy catalogue`"
+            for name in tools.lacking(self._after.config)
+        ]
         self._found.obstacles += unmodelled(before, after, rules, capabilities)
         for capability in capabilities:
             try:
