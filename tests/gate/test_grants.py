@@ -1,5 +1,6 @@
 """A grant lets like calls run for a while, and one person is one identity."""
 
+import json
 import subprocess
 from dataclasses import replace
 from functools import partial
@@ -12,20 +13,23 @@ from foresign.errors import CheckFailedError
 from foresign.identity.oidc import Oidc
 from foresign.model.call import Enforcer
 from foresign.model.capability import PathContext
+from foresign.model.decision import Decision, Effect, Requirement
 from foresign.model.people import linked
 from foresign.model.principal import Principal
+from foresign.workbench.changes import kinds_of_change
 from tests.gate.test_approvals import hold, request
 from tests.rig import AGENT, ManualClock, tool, until
 
 OWNED = replace(AGENT, principal=Principal("agent", owner="dev1"))
 
 
-def grantable(project, *, quorum=1, cedar="", rego=""):
+def grantable(project, *, quorum=1, free=("amount",), cedar="", rego=""):
+    member = {"id": "ask", "quorum": quorum, "grant": "1h", "owner_may_approve": True}
+    freeing = f'@grant_any("{", ".join(free)}")' if free else ""
     project.allow_all(
-        cedar=f'@id("ask") @require_approval @quorum("{quorum}") @grant("1h") @owner_may_approve'
+        cedar=f'@id("ask") @require_approval @quorum("{quorum}") @grant("1h") {freeing} @owner_may_approve'
         f" forbid (principal, action, resource);{cedar}",
-        rego=f'require_approval contains {{"id": "ask", "quorum": {quorum}, "grant": "1h", "owner_may_approve": true}}'
-        f"\n{rego}",
+        rego=f"require_approval contains {json.dumps(member | ({'grant_any': free} if free else {}))}\n{rego}",
     )
     return project.upstream("bank", tool("pay", to="string", amount="integer"), tool("other"))
 
@@ -56,9 +60,9 @@ async def test_a_grant_covers_only_what_was_shown_and_every_use_names_it(either)
         held = (await request(foresign)).approval_id
         assert "at most 1 hour" in either.cli("approvals", "approve", held, "--for", "2h").err
         said = either.cli("approvals", "approve", held, "--for", "30m").out
-        assert ("Sending only to: bob" in said, "any value of: amount" in said) == (True, True)
-        like = [{"amount": 5, "to": "bob"}, {"amount": 900, "to": "bob"}, {"amount": 1}]
-        unlike = [{"to": "eve"}, {"to": "bob, (eve)"}, {"to": "bob", "memo": "a"}, {"to": "bob", "no": True}]
+        assert ('Only with exactly: to = "bob"' in said, "any value of: amount" in said) == (True, True)
+        like = [{"amount": 5, "to": "bob"}, {"amount": 900, "to": "bob"}, {"to": "bob"}]
+        unlike = [{"to": "eve"}, {"amount": 1}, {"to": "bob", "memo": "a"}, {"to": "bob", "no": True}]
         assert [(await request(foresign, it)).allowed for it in like + unlike] == [True] * 3 + [False] * 4
         assert not (await request(foresign, caller=replace(AGENT, principal=Principal("other")))).allowed
         assert not (await foresign.call("bank.other")).outcome
@@ -115,7 +119,9 @@ async def test_a_quorum_is_still_a_quorum_and_the_shortest_time_wins(project):
 
 async def test_every_rule_must_allow_a_grant_and_the_owner_answers_only_for_those_that_say_so(project):
     grantable(
-        project, cedar="@require_approval forbid (principal, action, resource) when { context.input.amount > 9 };"
+        project,
+        cedar='@require_approval forbid (principal, action == Action::"bank.pay", resource)'
+        " when { context.input has amount && context.input.amount > 9 };",
     )
     async with project.running() as foresign:
         small, large = [(await request(foresign, {"amount": it}, caller=OWNED)).approval_id for it in (1, 50)]
@@ -133,7 +139,7 @@ async def test_every_rule_must_allow_a_grant_and_the_owner_answers_only_for_thos
         assert [(await request(foresign, {"amount": it}, caller=OWNED)).allowed for it in (2, 50)] == [True, False]
 
 
-async def test_the_coding_packs_grant_keeps_to_the_repository_and_its_classes(either):
+async def test_the_coding_packs_grant_to_destroy_covers_only_the_same_command(either):
     either.use_pack("coding")
     for name in "a", "b":
         subprocess.run(["git", "init", "-q", either.root / name], check=True)
@@ -144,8 +150,9 @@ async def test_the_coding_packs_grant_keeps_to_the_repository_and_its_classes(ei
             return (await foresign.call("example.run_command", {"command": command}, OWNED)).ruling
 
         await cast(foresign, (await ruling("rm one.py")).approval_id, person("dev1"), grant=600)
+        assert [(await ruling("rm one.py")).allowed for _ in range(2)] == [True, True]
         unlike = "rm ../b/a", "cd ../b && rm a", "rm a; frobnicate", "rm $X", "rm .env", "rm a && git push --force"
-        assert [(await ruling(it)).allowed for it in ("rm src/two.py", *unlike)] == [True] + [False] * 6
+        assert not any([(await ruling(it)).allowed for it in (*unlike, "rm -rf *", "git clean -fdx")])
         with pytest.raises(CheckFailedError, match="not every rule"):
             await cast(foresign, (await ruling("frobnicate")).approval_id, person("dev1"), grant=600)
         with pytest.raises(CheckFailedError, match="owns agent"):
@@ -217,15 +224,95 @@ async def test_someone_who_was_stopped_under_another_name_upholds_no_grant(proje
 
 
 @pytest.mark.parametrize(
-    ("command", "is_covered"),
-    [("rm b.py", True), ("kubectl delete ns prod", False), ("dropdb prod", False), ("rm -rf {project}", False)],
+    ("granted", "like", "unlike"),
+    [
+        ("rm -rf src/a", "rm -rf src/a", ["rm -rf *", "git clean -fdx", "dropdb prod", "rm -rf src", "rm -rf ../shop"]),
+        (
+            "git push --force origin feat",
+            "git push --force origin feat",
+            ["git push --force upstream feat", "git push --force origin --delete feat", "git push origin :feat -f"],
+        ),
+        ("curl https://example.net/a", "curl https://example.net/b", ["curl https://example.org/a"]),
+    ],
 )
-async def test_leave_to_remove_files_is_no_leave_to_remove_more(project, command, is_covered):
-    project.use_pack("coding")
-    subprocess.run(["git", "init", "-q", repository := project.root / "shop"], check=True)
-    enforcer = Enforcer("hook", where=PathContext(local=True, roots=(str(repository),)))
+async def test_leave_for_one_command_is_no_leave_for_a_worse_one(either, granted, like, unlike):
+    either.use_pack("coding")
+    subprocess.run(["git", "init", "-q", repository := either.root / "shop"], check=True)
+    async with either.running() as foresign:
+
+        async def ruling(command, folder=repository):
+            enforcer = Enforcer("hook", where=PathContext(local=True, roots=(str(folder),)))
+            return (await foresign.call("host.shell", {"command": command}, OWNED, enforcer=enforcer)).ruling
+
+        await cast(foresign, (await ruling(granted)).approval_id, person("dev1"), grant=60)
+        assert all([(await ruling(like)).grant_id for _ in range(2)])
+        assert [command for command in unlike if (await ruling(command)).allowed] == []
+        assert not (await ruling(granted, repository / "lib")).allowed
+
+
+async def test_a_grant_from_a_payment_covers_no_other_amount(either):
+    grantable(either, free=())
+    async with either.running() as foresign:
+        held = (await request(foresign)).approval_id
+        assert 'Only with exactly: amount = 5, to = "bob"' in either.cli("approvals", "show", held).out
+        await cast(foresign, held, ANN, grant=60)
+        rulings = [await request(foresign, {"to": "bob", "amount": amount}) for amount in (5, 5.0, 6, 4, 5000)]
+    assert [ruling.allowed for ruling in rulings] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("free", [(), ["body"], ["to", "body"], ["*"]])
+async def test_a_grant_for_one_recipient_does_not_cover_none(project, free):
+    grantable(project, free=free)
+    mail = {"to": "ann@example.com", "body": "from ann@example.com"}
+    unlike = [{"body": mail["body"]}, *({**mail, "to": to} for to in ("", " ", None, [], [""], "eve@example.com"))]
     async with project.running() as foresign:
-        first = await foresign.call("host.shell", {"command": "rm a.py"}, OWNED, enforcer=enforcer)
-        await cast(foresign, first.ruling.approval_id, person("dev1"), grant=60)
-        arguments = {"command": command.format(project=repository)}
-        assert (await foresign.call("host.shell", arguments, OWNED, enforcer=enforcer)).ruling.allowed is is_covered
+        await cast(foresign, (await foresign.call("bank.other", mail)).ruling.approval_id, ANN, grant=60)
+        covered = [sent for sent in (mail, *unlike, mail) if (await foresign.call("bank.other", sent)).outcome]
+    assert covered == [mail, mail]
+
+
+async def test_an_argument_is_free_only_if_every_rule_frees_it(either):
+    grantable(
+        either,
+        free=["*"],
+        cedar='@id("b") @require_approval @grant("1h") @grant_any("memo") forbid (principal, action, resource);',
+        rego='require_approval contains {"id": "b", "grant": "1h", "grant_any": ["memo"]}',
+    )
+    async with either.running() as foresign:
+        await cast(foresign, (await request(foresign, {"amount": 5})).approval_id, ANN, grant=60)
+        rulings = [await request(foresign, sent) for sent in ({"amount": 5, "memo": "a"}, {"amount": 6})]
+    assert [ruling.allowed for ruling in rulings] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("cedar", "rego", "problem"),
+    [
+        ('@grant_any("amount")', '"grant_any": ["amount"]', "this rule allows none"),
+        ('@grant("1h") @grant_any', '"grant": "1h", "grant_any": "amount"', "lists the names of arguments"),
+    ],
+)
+def test_a_slip_in_freeing_an_argument_is_an_error_in_the_pack(either, cedar, rego, problem):
+    either.allow_all(
+        cedar=f"@require_approval {cedar} forbid (principal, action, resource);",
+        rego=f'require_approval contains {{"id": "a", {rego}}}',
+    )
+    assert problem in (done := either.cli("policy", "check")).out + done.err
+
+
+def test_freeing_an_argument_is_a_loosening():
+    bound, freed = (
+        Decision(Effect.REQUIRE_APPROVAL, "", requirements=(Requirement("a", grant=60, grant_any=names),))
+        for names in ((), ("amount",))
+    )
+    assert (kinds_of_change(bound, freed), kinds_of_change(freed, bound)) == (["easier_approval"], ["harder_approval"])
+
+
+async def test_a_grant_does_not_outlast_its_approvers_token(project):
+    grantable(project)
+    project.token("ann", "--person", "--expires", "10m")
+    async with project.running(clock := ManualClock()) as foresign:
+        await cast(foresign, (await request(foresign)).approval_id, ANN, grant=3600)
+        assert (await request(foresign)).allowed
+        assert project.records("grant")[0]["expires"] == project.records("token")[0]["expires"]
+        clock.advance(minutes=11)
+        assert not (await request(foresign)).allowed

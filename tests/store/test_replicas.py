@@ -99,8 +99,9 @@ async def test_what_has_expired_is_cleared_away(project):
             ("workspace.list_files", {}), ("bank.pay", {"amount": 1}), ("bank.hold", {}), caller=caller
         )
         for hours, are_left in (0, True), (26, False):
-            clock.advance(hours=hours)
-            await clear_expired(store)
+            for _ in range(2):  # history goes only once the clock has stayed ahead
+                clock.advance(hours=hours)
+                await clear_expired(store)
             counts = await store.read(lambda db: [db.scalar(select(func.count()).select_from(it)) for it in tables])
             assert list(map(bool, counts)) == [are_left] * len(tables)
 

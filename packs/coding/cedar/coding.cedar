@@ -86,6 +86,7 @@ when { context.facts has shell && context.facts.shell.classes.contains("opaque")
 @require_approval("approvers")
 @owner_may_approve
 @grant("1h")
+@grant_any("command")
 @reason("this changes files outside the project. Write inside it, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.changes_outside };
@@ -94,6 +95,7 @@ when { context.facts has shell && context.facts.shell.changes_outside };
 @require_approval("approvers")
 @owner_may_approve
 @grant("1h")
+@grant_any("*")
 @reason("this changes files outside the project. Write inside it, or ask the user to approve")
 forbid (principal, action in Action::"tag:write", resource == Server::"host")
 when { context.facts.outside_project && !context.facts.paths_all.contains("agent_notes") };
@@ -113,6 +115,7 @@ when
 @require_approval("approvers")
 @owner_may_approve
 @grant("1h")
+@grant_any("command, prompt, url, urls")
 @reason("this names a host that is not in known_hosts. Ask the user to approve, or to add the host")
 forbid (principal, action, resource)
 when { context.facts has shell || action in Action::"tag:outbound" }

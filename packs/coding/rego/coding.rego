@@ -104,6 +104,7 @@ require_approval contains {
 	"id": "outside-project",
 	"owner_may_approve": true,
 	"grant": "1h",
+	"grant_any": ["command"],
 	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
 } if {
 	input.facts.shell.changes_outside
@@ -113,6 +114,7 @@ require_approval contains {
 	"id": "writes-outside-project",
 	"owner_may_approve": true,
 	"grant": "1h",
+	"grant_any": ["*"],
 	"reason": "this changes files outside the project. Write inside it, or ask the user to approve",
 } if {
 	input.capability.server == "host"
@@ -148,6 +150,7 @@ require_approval contains {
 	"id": "unknown-host",
 	"owner_may_approve": true,
 	"grant": "1h",
+	"grant_any": ["command", "prompt", "url", "urls"],
 	"reason": "this names a host that is not in known_hosts. Ask the user to approve, or to add the host",
 } if {
 	has_unknown_host

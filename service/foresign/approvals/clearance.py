@@ -3,17 +3,20 @@
 import json
 from dataclasses import asdict, dataclass, replace
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, insert, select
 
-from foresign.approvals.requests import APPROVAL, LIVE, Request, State, find, is_pending, unmet
+from foresign.approvals.requests import APPROVAL, Request, State, count_pending, find, is_open, unmet
+from foresign.approvals.standing import Standing
 from foresign.config import Config
 from foresign.model.call import Call, Confirmation
 from foresign.model.clock import new_id
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
+from foresign.model.people import ANY_ACCOUNT
+from foresign.model.principal import Principal
 from foresign.model.reach import Reach
 from foresign.model.text import digest_of, to_json, visible
 from foresign.model.times import stamp
-from foresign.store import outbox
+from foresign.store import clock_trail, outbox
 from foresign.store.grants import GRANT, Grant, in_force
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
@@ -61,6 +64,11 @@ def fingerprints_of(call: Call, definition: str, keys: KeyFile) -> tuple[str, ..
     )
 
 
+def fingerprints_by_argument(call: Call, keys: KeyFile) -> dict[str, str]:
+    arguments = json.loads(to_json(call.arguments), parse_float=_whole_if_exact)
+    return {name: keys.keyed_hash(digest_of([name, value])) for name, value in arguments.items()}
+
+
 def _whole_if_exact(text: str) -> float:
     number = float(text)
     return int(number) if number.is_integer() and abs(number) < 2**53 and text != "-0.0" else number
@@ -69,6 +77,7 @@ def _whole_if_exact(text: str) -> float:
 def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
     """Run under a grant, use up an approval, or open or join a request. A dry run only looks."""
     call, decision, connection = held.call, held.decision, transaction.connection
+    clock_trail.follow(transaction)  # which keeps a clock that went back from reviving a request
     request = _live_request(transaction, held)
     if request and request.state is State.REJECTED:
         return _rejection(request, decision)
@@ -97,7 +106,7 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
         return _open(transaction, held, for_people, config, needs_confirmation)
     if allowed:
         replace(request, state=State.USED).save(connection)
-        return Clearance(decision, True, request.id, tuple(vote.voter for vote in votes))
+        return Clearance(decision, True, request.id, tuple(vote.voter for vote in votes if not vote.lapsed))
     if needs_people:
         reason = visible(decision.reason)
         replace(request, state=State.PENDING, requirements=for_people, reason=reason, reach=held.reach).save(connection)
@@ -106,7 +115,8 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
 
 def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
     """From now on the agent's own word does not release this call."""
-    row = {"fingerprint": held.decline_key, "expires": stamp(transaction.now, config.approvals.expires)}
+    start = clock_trail.follow(transaction).start_of(config.approvals.expires, transaction.now)
+    row = {"fingerprint": held.decline_key, "expires": stamp(start, config.approvals.expires)}
     transaction.connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.decline_key))
     transaction.connection.execute(insert(DECLINE), row)
     return replace(Decision.refusal(Cause.DECLINED, "the user declined this call"), rules=held.decision.rules)
@@ -117,14 +127,23 @@ def _grant_for(transaction: Transaction, held: Held) -> Grant | None:
     if not (reach := held.reach):
         return None
     theirs = GRANT.c.principal == held.call.caller.principal.id, GRANT.c.capability == held.call.capability
-    return next(
-        (
-            grant
-            for grant in in_force(transaction.connection, transaction.now, *theirs)
-            if grant.reach.covers(reach) and set(held.decision.requirements) <= set(grant.requirements)
-        ),
-        None,
-    )
+    standing = Standing(transaction.connection, transaction.now)
+    for grant in in_force(transaction.connection, transaction.now, *theirs):
+        is_like = grant.reach.covers(reach) or (
+            grant.reach.arguments is None and grant.reach.bounds(reach) and _was_given_for(transaction, grant, held)
+        )
+        if (
+            is_like
+            and set(held.decision.requirements) <= set(grant.requirements)
+            and not standing.why_stopped([*grant.approvers, *grant.aliases], grant.created)
+        ):
+            return grant
+    return None
+
+
+def _was_given_for(transaction: Transaction, grant: Grant, held: Held) -> bool:
+    same_call = APPROVAL.c.id == grant.approval, APPROVAL.c.binding.in_(held.fingerprints)
+    return transaction.connection.execute(select(APPROVAL.c.id).where(*same_call)).first() is not None
 
 
 def _was_declined(transaction: Transaction, held: Held) -> bool:
@@ -134,8 +153,10 @@ def _was_declined(transaction: Transaction, held: Held) -> bool:
 
 def _live_request(transaction: Transaction, held: Held) -> Request | None:
     same_call = APPROVAL.c.principal == held.call.caller.principal.id, APPROVAL.c.binding.in_(held.fingerprints)
-    live = APPROVAL.c.state.in_(LIVE), APPROVAL.c.expires > stamp(transaction.now)
-    return next(iter(find(transaction.connection, transaction.now, *same_call, *live, cut_at=1)), None)
+    is_rejected = (APPROVAL.c.state == State.REJECTED) & (APPROVAL.c.expires > stamp(transaction.now))
+    found = find(transaction.connection, transaction.now, *same_call, is_open(transaction.now) | is_rejected, cut_at=1)
+    # A clock that went back and returned can leave two.
+    return min(found, key=lambda request: request.state is not State.REJECTED, default=None)
 
 
 def _rejection(request: Request, decision: Decision) -> Clearance:
@@ -145,12 +166,16 @@ def _rejection(request: Request, decision: Decision) -> Clearance:
     return Clearance(replace(refusal, rules=decision.rules), approval_id=request.id)
 
 
+def _acts_as_a_person(principal: Principal) -> bool:
+    """A JWT with an e-mail address was issued to a person, or to an agent in their name."""
+    return principal.is_person or any("@" in alias for alias in principal.aliases)
+
+
 def _open(
     transaction: Transaction, held: Held, requirements: list[Requirement], config: Config, needs_confirmation: bool
 ) -> Clearance:
     principal, now = held.call.caller.principal, transaction.now
-    waiting = select(func.count()).where(is_pending(now), APPROVAL.c.principal == principal.id)
-    if transaction.connection.execute(waiting).scalar_one() >= config.approvals.max_open:
+    if count_pending(transaction.connection, now, APPROVAL.c.principal == principal.id) >= config.approvals.max_open:
         reason = f"the limit of {config.approvals.max_open} open requests for approval is reached (approvals.max_open)"
         return Clearance(Decision.refusal(Cause.LIMIT, reason))
     request = Request(
@@ -166,7 +191,7 @@ def _open(
         call=held.call.id,
         created=stamp(now),
         expires=stamp(now, config.approvals.expires),
-        aliases=sorted(principal.aliases),
+        aliases=sorted(principal.aliases | ({ANY_ACCOUNT} if _acts_as_a_person(principal) else set())),
         reach=held.reach,
     )
     transaction.connection.execute(insert(APPROVAL), {**asdict(request), "binding": held.fingerprints[0]})

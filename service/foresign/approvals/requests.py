@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select, update
 
+from foresign.approvals.standing import Standing
 from foresign.errors import ForesignError
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
-from foresign.model.people import may_be_same
+from foresign.model.people import is_account, may_be_same
 from foresign.model.principal import Principal
 from foresign.model.reach import Reach
 from foresign.model.text import JsonObject, shorten
-from foresign.model.times import stamp
+from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.tables import Approval, table_of
 
 APPROVAL = table_of(Approval)
@@ -29,7 +30,7 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
-LIVE = (State.PENDING, State.APPROVED, State.REJECTED)
+OPEN = (State.PENDING, State.APPROVED)
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,24 @@ class Vote:
     """For how many seconds the voter lets like calls run."""
     shown: str | None = None
     """The digest of the reach that they agreed to."""
+    may_be_owner: bool = False
+    """Whether nothing tells the voter from the agent's owner."""
+    lapsed: str | None = None
+    """Why it no longer counts."""
+
+    @property
+    def names(self) -> list[str]:
+        return [self.voter, *self.aliases]
 
     def may_be_by(self, names: Iterable[str]) -> bool:
-        return may_be_same([self.voter, *self.aliases], names)
+        return may_be_same(self.names, names)
 
     def counts_for(self, requirement: Requirement) -> bool:
-        return self.approves and (
-            requirement.owner_may_approve if self.as_owner else group_of(requirement) in self.groups
-        )
+        if not self.approves or self.lapsed:
+            return False
+        if (self.as_owner or self.may_be_owner) and not requirement.owner_may_approve:
+            return False
+        return self.as_owner or group_of(requirement) in self.groups
 
 
 def group_of(requirement: Requirement) -> str:
@@ -62,8 +73,13 @@ def group_of(requirement: Requirement) -> str:
 
 
 def votes_towards(requirement: Requirement, votes: Iterable[Vote]) -> int:
+    """How many people there surely are among the voters. An account may be any of the others."""
     counted = [vote for vote in votes if vote.counts_for(requirement)]
-    return sum(not any(it.may_be_by([vote.voter]) for it in counted[:at]) for at, vote in enumerate(counted))
+    people: list[Vote] = []
+    for vote in counted:
+        if not is_account(vote.names) and not any(earlier.may_be_by([vote.voter]) for earlier in people):
+            people.append(vote)
+    return len(people) or min(len(counted), 1)
 
 
 def unmet(requirements: Iterable[Requirement], votes: list[Vote]) -> list[Requirement]:
@@ -88,15 +104,16 @@ class Request:
     reach: Reach | None = None
 
     @classmethod
-    def from_row(cls, row: Any, now: datetime) -> "Request":
-        expired = row["state"] in (State.PENDING, State.APPROVED) and row["expires"] <= stamp(now)
-        parsed = {
-            "state": State.EXPIRED if expired else State(row["state"]),
-            "requirements": [Requirement(**fields) for fields in row["requirements"]],
-            "votes": [Vote(**fields) for fields in row["votes"]],
-            "reach": row["reach"] and Reach(**row["reach"]),
-        }
-        return cls(**{**row, **parsed})
+    def from_row(cls, row: Any, now: datetime, standing: Standing) -> "Request":
+        state, votes = State(row["state"]), [Vote(**fields) for fields in row["votes"]]
+        requirements = list(map(Requirement.from_json, row["requirements"]))
+        if state in OPEN and (row["expires"] <= stamp(now) or row["created"] > stamp(now, MAX_SKEW_SECONDS)):
+            state = State.EXPIRED
+        elif state in OPEN:
+            votes = [replace(vote, lapsed=vote.lapsed or standing.why_stopped(vote.names, vote.time)) for vote in votes]
+            state = State.PENDING if unmet(requirements, votes) else state
+        reach = row["reach"] and Reach(**row["reach"])
+        return cls(**{**row, "state": state, "requirements": requirements, "votes": votes, "reach": reach})
 
     def as_json(self) -> JsonObject:
         return {**asdict(self), "arguments": json.loads(self.arguments)}
@@ -110,6 +127,16 @@ class Request:
                 for it in self.requirements
             )
         )
+
+    def remark_on(self, vote: Vote) -> str:
+        """Why an approval adds nothing, where the count alone would puzzle."""
+        if vote.lapsed:
+            return f"it no longer counts, as {vote.lapsed}"
+        others = [other for other in self.votes if other is not vote]
+        is_idle = all(votes_towards(need, others) == votes_towards(need, self.votes) for need in self.requirements)
+        if vote.approves and is_account(vote.names) and is_idle:
+            return "it is not counted, as the user of that account may be another voter"
+        return ""
 
     @property
     def longest_grant(self) -> float:
@@ -146,11 +173,28 @@ def find(
     arguments = func.substr(APPROVAL.c.arguments, 1, cut_at).label("arguments") if cut_at else APPROVAL.c.arguments
     columns = select(*(column for column in APPROVAL.c if column.name not in ("arguments", "binding")), arguments)
     rows = connection.execute(columns.where(*where).order_by(APPROVAL.c.id.desc()).limit(limit))
-    return [Request.from_row(row, now) for row in rows.mappings()][::-1]
+    standing = Standing(connection, now)
+    return [Request.from_row(row, now, standing) for row in rows.mappings().all()][::-1]
 
 
-def is_pending(now: datetime) -> ColumnElement[bool]:
-    return (APPROVAL.c.state == State.PENDING) & (APPROVAL.c.expires > stamp(now))
+def is_open(now: datetime) -> ColumnElement[bool]:
+    """One that was made at a time which the clock has yet to reach has an unknown age, and counts as expired."""
+    is_current = (APPROVAL.c.expires > stamp(now)) & (APPROVAL.c.created <= stamp(now, MAX_SKEW_SECONDS))
+    return APPROVAL.c.state.in_(OPEN) & is_current
+
+
+def pending(
+    connection: Connection, now: datetime, *where: ColumnElement[bool], limit: int = 1000, cut_at: int | None = None
+) -> list[Request]:
+    """Those that await an answer, among them any that was approved by a vote which has lapsed."""
+    found = find(connection, now, is_open(now), *where, limit=limit, cut_at=cut_at)
+    return [request for request in found if request.state is State.PENDING]
+
+
+def count_pending(connection: Connection, now: datetime, *where: ColumnElement[bool]) -> int:
+    approved = APPROVAL.c.state == State.APPROVED
+    plainly: int = connection.execute(select(func.count()).where(is_open(now), ~approved, *where)).scalar_one()
+    return plainly + len(pending(connection, now, approved, *where, cut_at=1))
 
 
 def get(connection: Connection, now: datetime, approval_id: str, *, cut_at: int | None = None) -> Request:

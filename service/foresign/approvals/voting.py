@@ -1,21 +1,21 @@
 """People's answers."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from sqlalchemy import select
-
-from foresign.approvals.requests import Request, State, Vote, get, unmet
+from foresign.approvals.requests import Request, State, Vote, get, group_of, unmet
+from foresign.approvals.standing import Standing
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.clock import new_id
-from foresign.model.people import may_be_same
+from foresign.model.people import ANY_ACCOUNT, is_account, may_be_same
 from foresign.model.principal import Principal
 from foresign.model.text import to_json
 from foresign.model.times import in_words, stamp
 from foresign.store import grants, pauses
 from foresign.store.log import Transaction
 from foresign.store.records import last_of
-from foresign.store.tables import Pause, Token, table_of
+from foresign.store.tables import Pause
+from foresign.store.votes import TOKEN_ENDED
 
 MAX_REASON = 1000
 
@@ -32,9 +32,34 @@ def objection(request: Request, voter: Principal, stops: Iterable[Pause], *, app
         return f"an operator has paused {who}"
     if not request.is_open_to_owner(voter) and (why_not := _why_not_theirs(request, voter, who)):
         return why_not
-    if approves and any(vote.may_be_by(voter.names) for vote in request.votes):
+    if approves and any(vote.may_be_by(voter.names) and not vote.lapsed for vote in request.votes):
         return f"{who} has already approved it"
+    if approves and (doubt := _doubt_about(request, voter)):
+        return doubt
     return None
+
+
+def _doubt_about(request: Request, voter: Principal) -> str | None:
+    """An account of the operating system may be anybody's, until `[people]` says whose it is."""
+    theirs = [need for need in request.requirements if group_of(need) in voter.groups]
+    is_barred = _may_be_owner(request, voter) and not any(need.owner_may_approve for need in theirs)
+    if not is_account(voter.names):
+        advice = f"If they are two people, list {voter.id} under [people]"
+        return f"{voter.id} may be {request.owner}, who owns {request.principal}. {advice}" if is_barred else None
+    advice = f"Set FORESIGN_TOKEN to your own token, or link {voter.id} to your name under [people]"
+    if is_barred:
+        return f"{voter.id} may be {request.owner}, who owns {request.principal}. {advice}"
+    if ANY_ACCOUNT in (request.aliases or ()):
+        return f"{voter.id} may be {request.principal}, and nobody may answer their own request. {advice}"
+    if theirs and all(any(vote.counts_for(need) for vote in request.votes) for need in theirs):
+        return f"{voter.id} may be someone who has already approved it. {advice}"
+    return None
+
+
+def _may_be_owner(request: Request, voter: Principal) -> bool:
+    if not request.owner or request.is_open_to_owner(voter):
+        return False
+    return is_account(voter.names) or (is_account([request.owner]) and not voter.links)
 
 
 def _why_not_theirs(request: Request, voter: Principal, who: str) -> str | None:
@@ -64,13 +89,14 @@ def vote(
     if reason and len(reason) > MAX_REASON:
         raise ForesignError(f"the reason is longer than the limit of {MAX_REASON} characters")
     request = get(transaction.connection, transaction.now, approval_id)
-    stops = pauses.in_force(transaction.connection)
-    if why_not := objection(request, voter, stops.values(), approves=approves):
+    standing = Standing(transaction.connection, transaction.now)
+    if why_not := objection(request, voter, standing.stops.values(), approves=approves):
         raise CheckFailedError(why_not)
     if grant:
-        _check_grant(transaction, request, grant, shown, stops)
+        _check_grant(transaction, request, grant, shown, standing)
     as_owner, now = request.is_open_to_owner(voter), stamp(transaction.now)
     cast = Vote(voter.id, sorted(voter.groups), approves, now, reason, voter.name, voter.names, as_owner, grant, shown)
+    cast = replace(cast, may_be_owner=_may_be_owner(request, voter))
     votes = [*request.votes, cast]
     state = State.REJECTED if not approves else State.PENDING if unmet(request.requirements, votes) else State.APPROVED
     request = replace(request, state=state, votes=votes)
@@ -79,12 +105,12 @@ def vote(
     if not approves:
         grants.end(transaction, lambda it: it.approval == request.id, "revoked", voter.id)
     elif state is State.APPROVED and grant:
-        _give_if_agreed(transaction, request, stops.values())
+        _give_if_agreed(transaction, request, standing)
     return request
 
 
 def _check_grant(
-    transaction: Transaction, request: Request, seconds: float, shown: str | None, stopped: Iterable[str]
+    transaction: Transaction, request: Request, seconds: float, shown: str | None, standing: Standing
 ) -> None:
     if not all(it.grant for it in request.requirements):
         raise CheckFailedError("not every rule that holds this call allows a grant", advice="approve it once")
@@ -96,44 +122,35 @@ def _check_grant(
         raise CheckFailedError("what a grant would cover has changed", advice="look at the request again")
     if not (pack := last_of(transaction.connection, "policy")) or pack.body["policy"] != request.reach.policy:
         raise CheckFailedError("the policy has changed since it was asked", advice="have the agent repeat the call")
-    if not pauses.targets_over(request.principal, request.capability).isdisjoint(stopped):
+    if not pauses.targets_over(request.principal, request.capability).isdisjoint(standing.stops):
         raise CheckFailedError("no grant is given while a pause covers the call")
-    if _lost_a_token(transaction, [request.principal], request.created):
+    if standing.why_stopped([request.principal], request.created) == TOKEN_ENDED:
         raise CheckFailedError(f"the token of {request.principal} has ended since it asked")
 
 
-def _give_if_agreed(transaction: Transaction, request: Request, stops: Collection[Pause]) -> None:
-    """A grant needs the whole quorum by itself, and lasts for the shortest time that any of them chose."""
-    agreeing = [
-        it
-        for it in request.votes
-        if it.grant
-        and request.reach
-        and it.shown == request.reach.digest
-        and not any(pauses.is_on_person(stop, [it.voter, *it.aliases]) for stop in stops)
-        and not _lost_a_token(transaction, [it.voter, *it.aliases], it.time)
-    ]
-    if request.reach and not unmet(request.requirements, agreeing):
-        grant = grants.Grant(
-            id=new_id("grant"),
-            approval=request.id,
-            principal=request.principal,
-            owner=request.owner,
-            capability=request.capability,
-            reach=request.reach,
-            requirements=request.requirements,
-            approvers=[it.voter for it in agreeing],
-            created=stamp(transaction.now),
-            expires=stamp(transaction.now, min(it.grant for it in agreeing)),
-            aliases=sorted({name for it in agreeing for name in it.aliases}),
-        )
-        grants.give(transaction, grant)
-
-
-def _lost_a_token(transaction: Transaction, names: list[str], since: str) -> bool:
-    token = table_of(Token).c
-    ended = (token.revoked >= since) | token.expires.between(since, stamp(transaction.now))
-    return transaction.connection.execute(select(token.name).where(token.name.in_(names), ended)).first() is not None
+def _give_if_agreed(transaction: Transaction, request: Request, standing: Standing) -> None:
+    """A grant needs the whole quorum by itself. It lasts for the shortest time chosen, and outlasts nobody's token."""
+    if not (reach := request.reach):
+        return
+    agreeing = [vote for vote in request.votes if vote.grant and vote.shown == reach.digest and not vote.lapsed]
+    if unmet(request.requirements, agreeing):
+        return
+    names = sorted({name for vote in agreeing for name in vote.names})
+    chosen = [stamp(transaction.now, vote.grant) for vote in agreeing]
+    grant = grants.Grant(
+        id=new_id("grant"),
+        approval=request.id,
+        principal=request.principal,
+        owner=request.owner,
+        capability=request.capability,
+        reach=reach,
+        requirements=request.requirements,
+        approvers=[vote.voter for vote in agreeing],
+        created=stamp(transaction.now),
+        expires=min(chosen + standing.expiries_of([request.principal, *names])),
+        aliases=names,
+    )
+    grants.give(transaction, grant)
 
 
 def _record(transaction: Transaction, request: Request, cast: Vote) -> None:

@@ -25,6 +25,7 @@ from foresign.model.text import readable_json, shorten, visible
 from foresign.model.times import in_words
 
 if TYPE_CHECKING:
+    from foresign.approvals.requests import Request, Vote
     from foresign.model.reach import Reach
     from foresign.store.grants import Grant
 
@@ -41,11 +42,11 @@ def list_requests(
     as_json: JsonOption = False,
 ) -> None:
     """List the requests that await an answer."""
-    from foresign.approvals.requests import find, is_pending
+    from foresign.approvals.requests import find, pending
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
         now = log.clock()
-        requests = find(connection, now) if everything else find(connection, now, is_pending(now))
+        requests = find(connection, now) if everything else pending(connection, now)
     if as_json:
         print_json([request.as_json() for request in requests])
     elif not requests:
@@ -65,7 +66,6 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
     if as_json:
         print_json(request.as_json())
         return
-    votes = [f"{vote.name or vote.voter} {'approved' if vote.approves else 'rejected'}" for vote in request.votes]
     print_fields(
         {
             "Request": f"{request.id} ({request.state})",
@@ -73,7 +73,7 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
             "Capability": request.capability,
             "Rules": ", ".join(request.rules),
             "Reason": request.reason,
-            "Votes": "; ".join([request.needs, *votes]),
+            "Votes": "; ".join([request.needs, *(_in_words(request, vote) for vote in request.votes)]),
             "Expires": request.expires,
         }
     )
@@ -161,6 +161,8 @@ def _answer(
         print_json({**request.as_json(), "grant": given[0].as_json() if given else None})
         return
     say(f"{request.id} is {request.state}: {request.capability} for {request.principal} ({request.needs}).")
+    for cast in filter(request.remark_on, request.votes):
+        say(f"{visible(_in_words(request, cast))}.")
     if given:
         _print_grant(given[0])
     elif shown and request.state == "pending":
@@ -168,6 +170,11 @@ def _answer(
         _print_terms(request.principal, request.capability, shown)
     elif shown:
         say("There is no grant, as not all of its approvers chose one. The call runs once.")
+
+
+def _in_words(request: "Request", vote: "Vote") -> str:
+    answer = f"{vote.name or vote.voter} {'approved' if vote.approves else 'rejected'}"
+    return f"{answer}, but {remark}" if (remark := request.remark_on(vote)) else answer
 
 
 def _print_grant(grant: "Grant") -> None:

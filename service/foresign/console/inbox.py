@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection, select
 from starlette.responses import Response
 
-from foresign.approvals.requests import APPROVAL, Request, Vote, find, get, is_pending
+from foresign.approvals.requests import APPROVAL, Request, Vote, find, get, pending
 from foresign.approvals.voting import objection, vote
 from foresign.console.exchange import Exchange, see
 from foresign.console.shown import arranged
@@ -82,7 +82,8 @@ def _may_see(viewer: Viewer, request: Request) -> bool:
 
 
 def _own_vote(request: Request, viewer: Viewer) -> Vote | None:
-    return next((it for it in reversed(request.votes) if it.voter in (viewer.person.id, *viewer.person.links)), None)
+    names = viewer.person.id, *viewer.person.links
+    return next((cast for cast in reversed(request.votes) if cast.voter in names and not cast.lapsed), None)
 
 
 class Inbox:
@@ -97,9 +98,9 @@ class Inbox:
         shown = [it for it in exchange.query("shown").split(",") if it.isprintable()][-MAX_KEPT:]
 
         def gather(connection: Connection) -> JsonObject:
-            pending = find(connection, now, is_pending(now), limit=MAX_SCANNED, cut_at=1)
+            waiting = pending(connection, now, limit=MAX_SCANNED, cut_at=1)
             # What this person can still answer comes first, so that a full page never hides it.
-            theirs = [request for request in pending if _may_see(viewer, request)]
+            theirs = [request for request in waiting if _may_see(viewer, request)]
             theirs.sort(key=lambda request: bool(objection(request, viewer.person, (), approves=True)))
             kept = [it for it in find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1) if _may_see(viewer, it)]
             requests = {it.id: it for it in (*theirs[:MAX_CARDS], *kept)}

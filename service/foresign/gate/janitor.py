@@ -10,8 +10,7 @@ from itertools import count
 from sqlalchemy import Connection, select
 
 from foresign.errors import StoreError
-from foresign.model.times import stamp
-from foresign.store import grants, permits, processes
+from foresign.store import clock_trail, grants, permits, processes
 from foresign.store.expiry import clear_expired
 from foresign.store.log import HEAD, Transaction
 from foresign.store.records import Entry
@@ -20,8 +19,6 @@ from foresign.store.store import Store
 TICK_SECONDS = 1
 TICKS_BETWEEN_OWN_SWEEPS = 5
 TICKS_BETWEEN_CLEARINGS = 60
-# A process that only seemed dead must find its tags when it comes back.
-DOUBT_SECONDS = 30 * 24 * 3600
 
 
 class Janitor:
@@ -38,6 +35,7 @@ class Janitor:
         """Before the first call, so that whoever finds this process dead knows where to look."""
 
         def register(transaction: Transaction) -> int:
+            clock_trail.follow(transaction)
             processes.register(transaction, self._process, transaction.tree.size)
             return transaction.tree.size
 
@@ -63,7 +61,7 @@ class Janitor:
     async def close(self) -> None:
         with suppress(StoreError):  # then the next process does it
             await self._store.write(lambda _: None)  # outcomes that are still queued come first
-            await self._retire(self._process, self._open_from, is_certain=True)
+            await self._retire(self._process, self._open_from)
 
     async def _sweep_others(self) -> None:
         def look() -> tuple[dict[str, int], list[str]]:
@@ -79,7 +77,7 @@ class Janitor:
         self._absent_since = {process: self._absent_since.get(process, now) for process in absent}
         for process, since in self._absent_since.items():
             if now - since >= patience:
-                await self._retire(process, known[process], is_certain=not patience)
+                await self._retire(process, known[process])
 
     async def _sweep_own(self) -> None:
         """A commit can succeed without this process hearing so. Such a call was never sent, but who can tell?"""
@@ -101,11 +99,11 @@ class Janitor:
             await self._store.write(job)
         self._scanned, self._open, self._open_from = size, still_open, open_from
 
-    async def _retire(self, process: str, open_from: int, *, is_certain: bool) -> None:
+    async def _retire(self, process: str, open_from: int) -> None:
         left_open = await self._store.read(partial(processes.open_calls, process=process, start=open_from))
 
         def job(transaction: Transaction) -> None:
             processes.close_as_unknown(transaction, [entry.body for entry in left_open])
-            processes.retire(transaction, process, stamp(transaction.now, 0 if is_certain else DOUBT_SECONDS))
+            processes.retire(transaction, process)
 
         await self._store.write(job)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
 
-from foresign.approvals.clearance import Clearance, Held, fingerprints_of
+from foresign.approvals.clearance import Clearance, Held, fingerprints_by_argument, fingerprints_of
 from foresign.capabilities.binding import Binding
 from foresign.errors import ArgumentError, ForesignError, ScanError
 from foresign.gate.controls import NO_SECRETS, Secrets
@@ -13,7 +13,7 @@ from foresign.gate.redaction import mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
-from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect, freed_by
 from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint
 from foresign.model.principal import Principal
 from foresign.model.reach import Reach
@@ -111,13 +111,15 @@ class Draft:
             self.decline_key = fingerprints_of(self.call, "", keys)[0]
         if is_held and self.binding:
             definition = self.pin or self.binding.capability.digest
-            self.fingerprints, self.reach = fingerprints_of(self.call, definition, keys), self._reach(definition)
+            self.fingerprints, self.reach = fingerprints_of(self.call, definition, keys), self._reach(definition, keys)
 
-    def _reach(self, definition: str) -> Reach | None:
+    def _reach(self, definition: str, keys: KeyFile) -> Reach | None:
         if not (self.subject and self.decision.requirements and all(it.grant for it in self.decision.requirements)):
             return None
+        free, fingerprints = freed_by(self.decision.requirements), fingerprints_by_argument(self.call, keys)
+        masked = self.hidden.arguments if self.hidden else self.call.arguments
         try:
-            reach = reach_of(self.subject, self.pack.digest, definition)
+            reach = reach_of(self.subject, self.pack.digest, definition, free, fingerprints, masked)
         except ArgumentError:
             return None
         terms = [*reach.terms.values()] if reach else []

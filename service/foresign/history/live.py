@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -28,6 +29,7 @@ from foresign.policy.fact import Subject
 from foresign.policy.facts import FROM_HISTORY, FROM_SIGHTINGS
 from foresign.policy.facts.destinations import sightings_in
 from foresign.policy.facts_file import FactsFile, Profile
+from foresign.store.clock_trail import Trail, follow
 from foresign.store.log import Transaction
 from foresign.store.store import PATIENCE_SECONDS, Store
 
@@ -67,6 +69,7 @@ class LiveHistory:
         self._aside = aside
         self._lifetime = config.expires
         self._marked: stored.Marked = LRUCache(MAX_REMEMBERED)
+        self._trail: Trail | None = None
 
     async def read(self, look: Callable[[rules.Readable], T]) -> T:
         keys = self._store.log.keys
@@ -74,13 +77,12 @@ class LiveHistory:
 
     def ledger_in(self, transaction: Transaction) -> rules.Ledger:
         if self not in transaction.shared:
-            transaction.shared[self] = stored.OpenLedger(transaction, self._marked, min(60, self._lifetime / 10))
+            transaction.shared[self] = stored.OpenLedger(transaction, self._marked, self._trail_in(transaction))
         return cast(rules.Ledger, transaction.shared[self])
 
     def add(self, transaction: Transaction, caller: Caller, footprint: Footprint, facts_file: FactsFile) -> None:
         if footprint.tags or footprint.amounts:
-            expires = rules.expiry_of(caller, transaction.now, self._lifetime)
-            rules.add(self.ledger_in(transaction), caller, footprint, facts_file.counters, expires)
+            rules.add(self.ledger_in(transaction), caller, footprint, facts_file.counters, self._lifetime)
 
     async def learn(self, call: Call, profile: Profile, result: JsonObject) -> None:
         """Note the destinations that a result makes known. It returns only once they are stored."""
@@ -91,8 +93,8 @@ class LiveHistory:
             return {stored.digest_in(keys, scope, value): origin for value, origin in seen.items()}
 
         def keep(transaction: Transaction) -> None:
-            expires = rules.expiry_of(call.caller, transaction.now, self._lifetime)
-            stored.sight(transaction, scope, origins, stamp(expires) if expires else None)
+            start = self._trail_in(transaction).start_of(self._lifetime, transaction.now)
+            stored.sight(transaction, scope, origins, stamp(start, self._lifetime))
 
         origins = await self._aside.run(call.caller.principal.id, find, large=is_large([result, call.arguments]))
         while origins:
@@ -100,6 +102,13 @@ class LiveHistory:
                 return await self._store.write(keep)
             await asyncio.sleep(RETRY_SECONDS)
         return None
+
+    def _trail_in(self, transaction: Transaction) -> Trail:
+        if self._trail and self._trail.is_current(transaction.now):
+            return self._trail
+        trail = follow(transaction)
+        transaction.on_commit.append(partial(setattr, self, "_trail", trail))
+        return trail
 
 
 class Recall:

@@ -1,6 +1,6 @@
 """The rules of history, whatever ledger it is kept in.
 
-- A scope has the tags of what has run in it. A principal's scope keeps a tag for a set time after its last use.
+- A scope has the tags of what has run in it. It keeps a tag for a set time after its last use.
 - A counter is a principal's total over a sliding window. It includes the call that is being judged.
 - A call that does not run leaves nothing. A dry run sees what its plan's earlier steps would have left.
 """
@@ -17,8 +17,8 @@ from foresign.policy.facts import FROM_SIGHTINGS
 from foresign.policy.facts.destinations import ANYTHING_ELSE, destinations_of
 from foresign.policy.facts_file import Counter
 
-LASTING = ("principal", "hook", "session")
-"""The kinds of scope that outlast a process."""
+NAMED_KINDS = ("principal", "hook", "session")
+"""Any other scope is one process's, as are those in the records that release 0.1 made over stdio."""
 
 
 class Readable(Protocol):
@@ -31,7 +31,7 @@ class Readable(Protocol):
 
 
 class Ledger(Readable, Protocol):
-    def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None: ...
+    def mark(self, caller: Caller, tags: frozenset[str], lifetime: float) -> None: ...
 
     def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None: ...
 
@@ -64,7 +64,7 @@ def _share_tags(kind: str, other: str) -> bool:
 
 
 def _kind_of(scope: str) -> str:
-    return kind if (kind := scope.partition(":")[0]) in LASTING else "process"
+    return kind if (kind := scope.partition(":")[0]) in NAMED_KINDS else "process"
 
 
 def sightings_of(ledger: Readable, subject: Subject) -> dict[str, str]:
@@ -100,16 +100,9 @@ def recall(ledger: Readable, subject: Subject, moment: datetime) -> History:
     return history_of(subject, past_of(ledger, subject, moment, subject.needs), sightings_of(ledger, subject))
 
 
-def add(
-    ledger: Ledger, caller: Caller, footprint: Footprint, counters: Mapping[str, Counter], expires: datetime | None
-) -> None:
+def add(ledger: Ledger, caller: Caller, footprint: Footprint, counters: Mapping[str, Counter], lifetime: float) -> None:
     """For a call that runs."""
     for name, amount in footprint.amounts.items():
         ledger.count(caller.principal.id, counters[name].stored_as(name), amount, counters[name].window)
     if footprint.tags:
-        ledger.mark(caller, footprint.tags, expires)
-
-
-def expiry_of(caller: Caller, now: datetime, lifetime: float) -> datetime | None:
-    """None for a scope that ends with its process."""
-    return now + timedelta(seconds=lifetime) if _kind_of(caller.history_scope) in LASTING else None
+        ledger.mark(caller, footprint.tags, lifetime)

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from foresign.model.history import EXACT
@@ -20,11 +20,11 @@ class ScratchLedger:
     def __init__(self) -> None:
         self.now = datetime.min.replace(tzinfo=UTC)
         """The time of the call that is being judged."""
-        self._marks: dict[str, dict[tuple[str, str], datetime | None]] = defaultdict(dict)
+        self._marks: dict[str, dict[tuple[str, str], datetime]] = defaultdict(dict)
         self._windows: dict[tuple[str, str], _Window] = defaultdict(_Window)
 
     def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
-        marks = self._marks[principal] = {it: end for it, end in self._marks[principal].items() if not end or end > now}
+        marks = self._marks[principal] = {it: end for it, end in self._marks[principal].items() if end > now}
         return list(marks)
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
@@ -36,7 +36,8 @@ class ScratchLedger:
     def origins(self, scope: str, values: Collection[str], now: datetime) -> Mapping[str, str]:
         return {}  # the log does not have every result
 
-    def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None:
+    def mark(self, caller: Caller, tags: frozenset[str], lifetime: float) -> None:
+        expires = self.now + timedelta(seconds=lifetime)
         self._marks[caller.principal.id] |= {(caller.history_scope, tag): expires for tag in tags}
 
     def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None:

@@ -11,23 +11,23 @@ from foresign.errors import ForesignError
 from foresign.model.history import EXACT, Origin
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
-from foresign.model.times import stamp
+from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.policy.facts.destinations import ANYTHING_ELSE
+from foresign.store.clock_trail import Trail, follow
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.tables import Mark, Sighting, Tally, table_of
 
 MARK, SIGHTING, TALLY = table_of(Mark), table_of(Sighting), table_of(Tally)
 MAX_SIGHTINGS = 10_000
-MAX_SKEW_SECONDS = 300
-"""How far ahead another replica's clock may be before its counts are taken for a mistake."""
+MAX_SPARE_SECONDS = 60
 
-Marked = MutableMapping[tuple[str, frozenset[str]], tuple[int, datetime | None]]
+Marked = MutableMapping[tuple[str, frozenset[str]], tuple[int, datetime]]
 """Tags that this process has stored: under which revision, as clearing is one, and until when."""
 
 
 def _live(table: Table) -> ColumnElement[bool]:
-    return table.c.expires.is_(None) | (table.c.expires > bindparam("now"))
+    return table.c.expires > bindparam("now")
 
 
 MARKS = select(MARK.c.scope, MARK.c.tag).where(MARK.c.principal == bindparam("principal"), _live(MARK))
@@ -78,46 +78,53 @@ class StoredLedger:
 class OpenLedger(StoredLedger):
     """The same, in a transaction that may add to it."""
 
-    def __init__(self, transaction: Transaction, marked: Marked, spare_seconds: float) -> None:
+    def __init__(self, transaction: Transaction, marked: Marked, trail: Trail) -> None:
         super().__init__(transaction.connection, transaction.keys)
         self._transaction = transaction
         self._marked = marked
-        self._spare = timedelta(seconds=spare_seconds)
+        self._trail = trail
 
-    def mark(self, caller: Caller, tags: frozenset[str], expires: datetime | None) -> None:
+    def mark(self, caller: Caller, tags: frozenset[str], lifetime: float) -> None:
         """A tag is stored with time to spare, so that most calls need not store it again."""
         transaction, scope = self._transaction, caller.history_scope
-        revision, until = self._marked.get((scope, tags), (None, None))
-        if revision == transaction.revision and (
-            expires is None or (until and expires < until <= expires + self._spare)
-        ):
+        expires = self._trail.start_of(lifetime, transaction.now) + timedelta(seconds=lifetime)
+        until = expires + timedelta(seconds=min(MAX_SPARE_SECONDS, lifetime / 10))
+        revision, stored_until = self._marked.get((scope, tags), (None, expires))
+        if revision == transaction.revision and expires < stored_until <= until:
             return
-        until = expires and expires + self._spare
-        row = {"scope": scope, "principal": caller.principal.id, "expires": until and stamp(until)}
+        row = {"scope": scope, "principal": caller.principal.id, "expires": stamp(until)}
         self._connection.execute(delete(MARK).where(MARK.c.scope == scope, MARK.c.tag.in_(tags)))
         self._connection.execute(insert(MARK), [{**row, "tag": tag} for tag in tags])
+        from_ahead = MARK.c.scope == scope, MARK.c.expires > stamp(until, MAX_SKEW_SECONDS)
+        self._connection.execute(update(MARK).where(*from_ahead).values(expires=stamp(until)))
         transaction.on_commit.append(partial(self._marked.__setitem__, (scope, tags), (transaction.revision, until)))
 
+    def total(self, principal: str, counter: str, since: datetime) -> Decimal:
+        self._bring_back(principal, counter, (self._transaction.now - since).total_seconds())
+        return super().total(principal, counter, since)
+
     def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None:
+        self._bring_back(principal, counter, window)
         last, before = self._end(principal, counter)
+        start = self._trail.start_of(window, self._transaction.now)
         # Times must rise along with the total, even when two replicas' clocks disagree.
-        time = max(stamp(self._transaction.now), last and stamp(datetime.fromisoformat(last), 1e-6))
+        time = max(stamp(start), last and stamp(datetime.fromisoformat(last), 1e-6))
         self._put(
             principal, counter, time, before, EXACT.add(before, amount), stamp(datetime.fromisoformat(time), window)
         )
 
-    def _end(self, principal: str, counter: str) -> tuple[str, Decimal]:
-        if super()._end(principal, counter)[0] > stamp(self._transaction.now, MAX_SKEW_SECONDS):
-            self._bring_back(principal, counter)
-        return super()._end(principal, counter)
-
-    def _bring_back(self, principal: str, counter: str) -> None:
-        """What was counted under a clock that ran ahead would never leave the window. Count it as of now."""
-        now = stamp(self._transaction.now)
-        ahead = TALLY.c.principal == principal, TALLY.c.counter == counter, TALLY.c.time >= now
-        first = self._connection.execute(select(TALLY).where(*ahead).order_by(TALLY.c.time).limit(1)).one()
+    def _bring_back(self, principal: str, counter: str, window: float) -> None:
+        """Counts that lie ahead stay in the window. A clock that keeps behind them for all of it is believed."""
+        now, (last, end) = self._transaction.now, self._end(principal, counter)
+        if last <= stamp(now, MAX_SKEW_SECONDS) or (trail := follow(self._transaction)).went_back_within(window, now):
+            return
+        theirs = TALLY.c.principal == principal, TALLY.c.counter == counter
+        if trail.left_at and trail.left_at > stamp(now, window):  # it has not returned, so these are a window old
+            self._connection.execute(delete(TALLY).where(*theirs, TALLY.c.time < trail.left_at))
+        ahead = *theirs, TALLY.c.time >= stamp(now)
+        before = self._connection.scalar(select(TALLY.c.before).where(*ahead).order_by(TALLY.c.time).limit(1))
         self._connection.execute(delete(TALLY).where(*ahead))
-        self._put(principal, counter, now, Decimal(first.before), self._ends[principal, counter][1], first.expires)
+        self._put(principal, counter, stamp(now), Decimal(before or end), end, stamp(now, window))
         self._transaction.append("history", {"event": "counts_brought_back", "principal": principal, "name": counter})
 
     def _put(self, principal: str, counter: str, time: str, before: Decimal, after: Decimal, expires: str) -> None:
@@ -134,7 +141,7 @@ def _origins(connection: Connection, scope: str, digests: Collection[str], now: 
     return dict(connection.execute(ORIGINS, {"scope": scope, "digests": list(digests), "now": stamp(now)}).all())
 
 
-def sight(transaction: Transaction, scope: str, origins: Mapping[str, Origin], expires: str | None) -> None:
+def sight(transaction: Transaction, scope: str, origins: Mapping[str, Origin], expires: str) -> None:
     """Keyed by digest. A trusted sighting outranks an untrusted one, and is the last to make room."""
     connection, theirs = transaction.connection, SIGHTING.c.scope == scope
     anything_else = digest_in(transaction.keys, scope, ANYTHING_ELSE)
@@ -149,7 +156,8 @@ def sight(transaction: Transaction, scope: str, origins: Mapping[str, Origin], e
         it: origin for it, origin in origins.items() if origin is Origin.TRUSTED or known.get(it) != "trusted"
     }:
         put(fresh)
-        by_worth = select(SIGHTING.c.digest).where(theirs, SIGHTING.c.digest != anything_else)
+        is_live = SIGHTING.c.expires > stamp(transaction.now)
+        by_worth = select(SIGHTING.c.digest).where(theirs, is_live, SIGHTING.c.digest != anything_else)
         surplus = by_worth.order_by(SIGHTING.c.origin, SIGHTING.c.seen.desc()).offset(MAX_SIGHTINGS)
         if connection.execute(delete(SIGHTING).where(theirs, SIGHTING.c.digest.in_(surplus))).rowcount:
             put({anything_else: Origin.UNTRUSTED})
@@ -157,7 +165,8 @@ def sight(transaction: Transaction, scope: str, origins: Mapping[str, Origin], e
 
 def keep_counts(transaction: Transaction, counter: str, window: float) -> None:
     """For a window that may have grown."""
-    change = update(TALLY).where(TALLY.c.counter == counter).values(expires=stamp(transaction.now, window))
+    expires = stamp(transaction.now, window)
+    change = update(TALLY).where(TALLY.c.counter == counter, TALLY.c.expires < expires).values(expires=expires)
     transaction.connection.execute(change)
 
 

@@ -11,7 +11,7 @@ from foresign.errors import AuthenticationError, ForesignError
 from foresign.model.principal import Principal
 from foresign.model.text import shorten
 from foresign.model.times import stamp
-from foresign.store import grants
+from foresign.store import grants, votes
 from foresign.store.log import Transaction
 from foresign.store.tables import Token, table_of
 
@@ -69,6 +69,8 @@ def create(transaction: Transaction, secret: str, holder: Principal, lifetime: f
         expires=stamp(transaction.now, lifetime) if lifetime else None,
         revoked=None,
     )
+    replaced = TOKEN.c.name == holder.id, TOKEN.c.revoked.is_(None)  # as `expire` does, so that a name has one token
+    transaction.connection.execute(update(TOKEN).where(*replaced).values(revoked=TOKEN.c.expires))
     transaction.connection.execute(insert(TOKEN), token.model_dump())
     _record(transaction, "created", token, operator)
 
@@ -82,6 +84,8 @@ def revoke(transaction: Transaction, name: str, operator: str) -> Token:
 def expire(transaction: Transaction, name: str, seconds: float, operator: str) -> Token:
     token = _require(transaction, name)
     token.expires = stamp(transaction.now, seconds)
+    if not seconds:  # so that a clock which is set back does not revive it
+        token.revoked = token.expires
     return _change(transaction, "expiry_set", token, operator)
 
 
@@ -103,6 +107,8 @@ def _change(transaction: Transaction, event: str, token: Token, operator: str) -
     grants.end(
         transaction, lambda it: token.name in (it.principal, *it.approvers, *it.aliases), "credential_ended", operator
     )
+    if token.revoked:
+        votes.lapse(transaction, lambda names: token.name in names, votes.TOKEN_ENDED)
     return token
 
 

@@ -1,10 +1,13 @@
 """What policy says about a call."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 CALLER = "caller"
 DEFAULT_APPROVERS = "approvers"
+EVERY_ARGUMENT = "*"
 
 
 class Effect(StrEnum):
@@ -46,11 +49,29 @@ class Requirement:
     grant: float = 0
     """For how many seconds they may let like calls run."""
     owner_may_approve: bool = False
+    grant_any: tuple[str, ...] = ()
+    """The arguments that may differ in such a call."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Requirement":
+        return cls(**{**fields, "grant_any": tuple(fields.get("grant_any", ()))})
+
+    def frees(self, argument: str) -> bool:
+        return argument in self.grant_any or EVERY_ARGUMENT in self.grant_any
+
+    def grants_no_more_than(self, other: "Requirement") -> bool:
+        return self.grant <= other.grant and all(map(other.frees, self.grant_any))
 
     @property
     def owner_in_words(self) -> str:
         """To follow the group's name."""
         return (" or the owner" if self.quorum == 1 else " (the owner counts as one)") * self.owner_may_approve
+
+
+def freed_by(requirements: Collection[Requirement]) -> list[str]:
+    """The arguments that every one of them frees."""
+    named = {name for requirement in requirements for name in requirement.grant_any}
+    return sorted(name for name in named if all(requirement.frees(name) for requirement in requirements))
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,19 @@ from dataclasses import replace
 
 from foresign.model.principal import Principal
 
+ANY_ACCOUNT = "os:*"
+"""Among a requester's names, it says that they are a person, and so may be at the command line too."""
+
 
 def may_be_same(these: Iterable[str], those: Iterable[str]) -> bool:
     """Generous, so it serves only to refuse a vote. `Ann`, `oidc:ann` and `ann@example.com` all match `ann`."""
     ours, theirs = ({re.sub("^(oidc|os):", "", name.strip().casefold()) for name in it} for it in (these, those))
     return bool(ours & _with_mailboxes(theirs) or theirs & _with_mailboxes(ours))
+
+
+def is_account(names: Iterable[str]) -> bool:
+    """Whether they are known only as a user of the operating system, which any person may be."""
+    return all(name.startswith("os:") for name in names)
 
 
 def _with_mailboxes(names: set[str]) -> set[str]:

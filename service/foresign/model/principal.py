@@ -37,5 +37,5 @@ class Caller:
 
     @property
     def history_scope(self) -> str:
-        """Over HTTP it is the principal's, so that reconnecting sheds nothing."""
-        return f"principal:{self.principal.id}" if self.transport == "http" else self.scope
+        """Over MCP it is the principal's, so that neither reconnecting nor restarting sheds anything."""
+        return f"principal:{self.principal.id}" if self.transport in ("http", "stdio") else self.scope

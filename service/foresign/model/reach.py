@@ -1,8 +1,15 @@
-"""What a call touches, in the terms that bound a grant."""
+"""What a grant covers: the approved call again, but for the arguments that its rules free.
 
+Whatever those hold, the call must touch nothing that the approved one did not.
+"""
+
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 
+from foresign.model.decision import EVERY_ARGUMENT
 from foresign.model.text import digest_of
+
+KINDS = ("classes", "branches", "operations", "destinations")
 
 
 @dataclass(frozen=True)
@@ -15,32 +22,63 @@ class Reach:
     operations: list[str] = field(default_factory=list)
     destinations: list[str] = field(default_factory=list)
     free: list[str] = field(default_factory=list)
-    """The arguments that none of those bounds."""
+    """The arguments that may differ."""
+    arguments: dict[str, str] | None = None
+    """Each one's fingerprint. Release 0.1 kept none, so its grants cover only their request's own call."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """The start of each argument that may not differ, as approvers see it."""
+    addressed: list[str] = field(default_factory=list)
+    """The arguments that say where it goes. Without one, a server may send it anywhere."""
+    roots: list[str] = field(default_factory=list)
+    """Where an enforcer's relative paths start."""
 
     @property
     def digest(self) -> str:
         return digest_of(asdict(self))
 
     def covers(self, other: "Reach") -> bool:
-        kinds = "classes", "branches", "operations", "destinations", "free"
         return (
-            (self.policy, self.definition, bool(self.folders)) == (other.policy, other.definition, bool(other.folders))
+            self.arguments is not None
+            and fixed(self.arguments, self.free) == fixed(other.arguments or {}, self.free)
+            and self.roots == other.roots
+            and set(self.addressed) <= set(other.addressed)
+            and self.bounds(other)
+        )
+
+    def bounds(self, other: "Reach") -> bool:
+        """Naming no folder or destination is not the same as naming only these."""
+        return (
+            (self.policy, self.definition) == (other.policy, other.definition)
+            and (bool(self.folders), bool(self.destinations)) == (bool(other.folders), bool(other.destinations))
             and all(any(lies_in(folder, own) for own in self.folders) for folder in other.folders)
-            and all(set(getattr(other, kind)) <= set(getattr(self, kind)) for kind in kinds)
+            and all(set(getattr(other, kind)) <= set(getattr(self, kind)) for kind in KINDS)
         )
 
     @property
     def terms(self) -> dict[str, str]:
         """As an approver is shown it."""
+        if self.arguments is None:
+            return {"Only with": "the arguments of the approved call"}
         terms = {
-            "Naming paths only inside": self.folders,
-            "Any command of the classes": self.classes,
-            "Pushing only to": self.branches,
-            "Any SQL, on any table, that does": self.operations,
-            "Sending only to": self.destinations,
-            "With any value of": self.free,
+            "Only with exactly": [f"{name} = {value}" for name, value in self.shown.items()],
+            "Only when started in": self.roots,
+            "With any value of": ["every argument"] if EVERY_ARGUMENT in self.free else self.free,
         }
+        if self.free:
+            terms |= {
+                "But naming paths only inside": self.folders,
+                "But running only commands of the classes": self.classes,
+                "But pushing only to": self.branches,
+                "But only SQL, on any table, that does": self.operations,
+                "But sending only to": self.destinations,
+            }
+        elif not self.shown:
+            terms["Only with"] = ["no arguments"]
         return {label: ", ".join(values) for label, values in terms.items() if values}
+
+
+def fixed(arguments: dict[str, str], free: Collection[str]) -> dict[str, str]:
+    return {} if EVERY_ARGUMENT in free else {name: value for name, value in arguments.items() if name not in free}
 
 
 def lies_in(path: str, folder: str) -> bool:

@@ -8,6 +8,8 @@ from pydantic import BeforeValidator
 
 UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 MAX_SECONDS = 100 * 366 * 86400
+MAX_SKEW_SECONDS = 300
+"""How far two replicas' clocks may differ before one is taken to be wrong."""
 
 
 def stamp(moment: datetime, plus_seconds: float = 0) -> str:

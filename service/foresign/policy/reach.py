@@ -4,20 +4,22 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from foresign.model.reach import Reach, lies_in
-from foresign.model.text import leaves
+from foresign.model.reach import Reach, fixed, lies_in
+from foresign.model.text import JsonObject, leaves, shorten, to_json
 from foresign.policy.fact import Subject
 from foresign.policy.facts import ALL_FACTS
 from foresign.policy.facts.destinations import given_destinations, is_destination_argument
 from foresign.policy.facts.git import repositories_of, working_folders
-from foresign.policy.facts.paths import looks_like_path, paths_of
+from foresign.policy.facts.paths import paths_of
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
 from foresign.repositories import UNKNOWN
 
 
-def reach_of(subject: Subject, policy: str, definition: str) -> Reach | None:
-    """None for a call of which too little is known to say what is like it."""
+def reach_of(
+    subject: Subject, policy: str, definition: str, free: list[str], fingerprints: dict[str, str], masked: JsonObject
+) -> Reach | None:
+    """None for a call of which too little is known to say what is like it. `masked` is what approvers are shown."""
     shell, sql, destinations = _fact(subject, "shell"), _fact(subject, "sql"), subject.once(given_destinations)
     folders = set(_folders(subject))
     reach = Reach(
@@ -28,7 +30,11 @@ def reach_of(subject: Subject, policy: str, definition: str) -> Reach | None:
         shell.get("pushes_to", []),
         sql.get("operations", []),
         sorted({it.value for it in destinations}),
-        _free_arguments(subject),
+        free,
+        fingerprints,
+        {name: shorten(to_json(masked.get(name))) for name in sorted(fixed(fingerprints, free))},
+        sorted(_addressed(subject)),
+        list(subject.where.roots) if subject.call.enforcer else [],
     )
     is_unknown = {OPAQUE, UNCLASSIFIED, UNKNOWN} & {*reach.classes, *reach.operations, *reach.branches}
     home = subject.where.home or os.path.expanduser("~")
@@ -59,16 +65,7 @@ def _folders(subject: Subject) -> Iterator[str]:
             yield path if is_folder else os.path.dirname(path) or "."
 
 
-def _free_arguments(subject: Subject) -> list[str]:
-    profile, shape = subject.profile, subject.capability.shape
-    bounded = {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
-
-    def is_bounded(name: str) -> bool:
-        is_path = looks_like_path(name[-64:]) if profile.path_arguments is None else name in profile.path_arguments
-        is_text = not (types := shape.member(name).types) or bool(types & {"string", "array"})
-        return name in bounded or (is_path and is_text) or is_destination_argument(name, profile)
-
-    free = {it for it in {*shape.property_names, *subject.call.arguments} if not is_bounded(it)}
-    # A list of recipients or of files may hold much else, such as a role or a file's content.
-    nested = ((name, inner) for name, value in subject.call.arguments.items() for inner, _ in leaves(value, name))
-    return sorted(free | {f"{name}.{inner}" for name, inner in nested if name not in free and not is_bounded(inner)})
+def _addressed(subject: Subject) -> Iterator[str]:
+    for name, value in subject.call.arguments.items():
+        if is_destination_argument(name, subject.profile) and any(str(leaf).strip() for _, leaf in leaves(value)):
+            yield name

@@ -31,10 +31,11 @@ class Match:
     classes: frozenset[str] = frozenset()
     grant: float = 0
     owner_may_approve: bool = False
+    grant_any: tuple[str, ...] = ()
 
     @property
     def requirement(self) -> Requirement:
-        return Requirement(self.id, self.approvers, self.quorum, self.grant, self.owner_may_approve)
+        return Requirement(self.id, self.approvers, self.quorum, self.grant, self.owner_may_approve, self.grant_any)
 
     def __post_init__(self) -> None:
         if self.effect is Masking.REDACT and not self.classes:
@@ -45,6 +46,8 @@ class Match:
             raise ValueError("there is one caller, so a `caller` rule takes no quorum")
         if type(self.owner_may_approve) is not bool:
             raise ValueError(f"owner_may_approve is true or false, not {self.owner_may_approve!r}")
+        if self.grant_any and not self.grant:
+            raise ValueError("grant_any frees arguments under a grant, and this rule allows none")
 
 
 def grant_of(written: object) -> float:
@@ -52,6 +55,12 @@ def grant_of(written: object) -> float:
         return parse_duration(written)
     except ValueError:
         raise ValueError(f'a grant is a time such as "1h", not {written!r}') from None
+
+
+def arguments_of(written: object) -> tuple[str, ...]:
+    if not (written and isinstance(written, list) and all(isinstance(name, str) and name for name in written)):
+        raise ValueError(f'grant_any lists the names of arguments, or "*" for all, not {written!r}')
+    return tuple(sorted(set(written)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import Column, Connection, delete, func, select
 
 from foresign.model.times import stamp
-from foresign.store import permits
+from foresign.store import clock_trail, permits
 from foresign.store.log import Transaction
 from foresign.store.portions import in_portions
 from foresign.store.store import Store
@@ -27,7 +27,7 @@ from foresign.store.tables import (
 LINGER_SECONDS = 3600
 
 APPROVAL, PLAN, DISPATCH = table_of(Approval), table_of(StoredPlan), table_of(Dispatch)
-SMALL = [table_of(it) for it in (Decline, Mark, Sighting, Tally, Visit, Notice)]
+RESTRICTING = [table_of(model) for model in (Decline, Mark, Sighting, Tally)]
 
 
 async def clear_expired(store: Store) -> None:
@@ -39,7 +39,10 @@ async def clear_expired(store: Store) -> None:
 
 
 def _clear_small(transaction: Transaction) -> None:
-    for table in SMALL:
+    settled = clock_trail.follow(transaction).settled
+    for table in RESTRICTING:
+        transaction.connection.execute(delete(table).where(table.c.expires <= settled))
+    for table in map(table_of, (Visit, Notice)):
         transaction.connection.execute(delete(table).where(table.c.expires <= stamp(transaction.now)))
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 from foresign.model.decision import Requirement
 from foresign.model.reach import Reach
 from foresign.model.text import JsonObject, to_json
-from foresign.model.times import stamp
+from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.log import Transaction
 from foresign.store.tables import Approval, StoredGrant, table_of
 
@@ -40,16 +40,20 @@ class Grant:
 
 
 def in_force(connection: Connection, now: datetime, *where: ColumnElement[bool]) -> list[Grant]:
-    return _find(connection, GRANT.c.expires > stamp(now), *where)
+    return _find(connection, ~_is_over(now), *where)
+
+
+def _is_over(now: datetime) -> ColumnElement[bool]:
+    """If the clock says that it has yet to be given, nobody can tell how much of its time is left."""
+    return (GRANT.c.expires <= stamp(now)) | (GRANT.c.created > stamp(now, MAX_SKEW_SECONDS))
 
 
 def _find(connection: Connection, *where: ColumnElement[bool]) -> list[Grant]:
-    return [
-        Grant(
-            **{**row, "reach": Reach(**row["reach"]), "requirements": [Requirement(**it) for it in row["requirements"]]}
-        )
-        for row in connection.execute(select(GRANT).where(*where).order_by(GRANT.c.id)).mappings()
-    ]
+    found = []
+    for row in connection.execute(select(GRANT).where(*where).order_by(GRANT.c.id)).mappings():
+        requirements = list(map(Requirement.from_json, row["requirements"]))
+        found.append(Grant(**{**row, "reach": Reach(**row["reach"]), "requirements": requirements}))
+    return found
 
 
 def give(transaction: Transaction, grant: Grant) -> None:
@@ -67,7 +71,7 @@ def end(
     for grant in ending:
         connection.execute(delete(GRANT).where(GRANT.c.id == grant.id))
         unused = APPROVAL.c.id == grant.approval, APPROVAL.c.state == "approved"
-        connection.execute(update(APPROVAL).where(*unused).values(expires=APPROVAL.c.created))
+        connection.execute(update(APPROVAL).where(*unused).values(state="expired"))
         why = (
             {"cause": "expired"}
             if grant.expires <= now
@@ -78,11 +82,12 @@ def end(
 
 
 def any_expired(connection: Connection, now: datetime) -> bool:
-    return connection.execute(select(GRANT.c.id).where(GRANT.c.expires <= stamp(now)).limit(1)).first() is not None
+    return connection.execute(select(GRANT.c.id).where(_is_over(now)).limit(1)).first() is not None
 
 
 def end_expired(transaction: Transaction) -> None:
-    end(transaction, lambda it: it.expires <= stamp(transaction.now), "expired")
+    over = _find(transaction.connection, _is_over(transaction.now))
+    end(transaction, lambda grant: grant in over, "expired")
 
 
 def _names(grant: Grant) -> JsonObject:

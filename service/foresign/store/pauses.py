@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import Connection, delete, insert, select, update
 
@@ -9,7 +10,7 @@ from foresign.errors import CheckFailedError
 from foresign.model.people import may_be_same
 from foresign.model.text import JsonObject, shorten, to_json, visible
 from foresign.model.times import stamp
-from foresign.store import grants
+from foresign.store import grants, votes
 from foresign.store.log import HEAD, RECORD, Transaction, new_revision
 from foresign.store.records import scan
 from foresign.store.tables import Pause, table_of
@@ -71,6 +72,7 @@ def _record_pause(transaction: Transaction, stop: Pause, **more: bool) -> None:
         return stop.target in targets_over(grant.principal, grant.capability) or is_on_person(stop, people)
 
     grants.end(transaction, is_stopped, "paused", stop.operator)
+    votes.lapse(transaction, partial(is_on_person, stop), votes.PAUSED)
 
 
 def is_on_person(stop: Pause, names: Iterable[str]) -> bool:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from foresign.model.text import JsonObject
 from foresign.store.log import RECORD, Transaction
 from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, scan
-from foresign.store.tables import Mark, Process, Sighting, table_of
+from foresign.store.tables import Process, table_of
 
 PROCESS = table_of(Process)
 
@@ -16,7 +16,6 @@ def register(transaction: Transaction, process: str, open_from: int) -> None:
     connection = transaction.connection
     if not connection.execute(update(PROCESS).where(PROCESS.c.id == process).values(open_from=open_from)).rowcount:
         connection.execute(insert(PROCESS), {"id": process, "open_from": open_from})
-        _set_history_expiry(connection, process, None)  # in case it was taken for dead
 
 
 def registered(connection: Connection) -> dict[str, int]:
@@ -53,12 +52,5 @@ def close_as_unknown(transaction: Transaction, decisions: Iterable[JsonObject]) 
             transaction.append("outcome", {**fields, "status": "unknown"})
 
 
-def retire(transaction: Transaction, process: str, history_expires: str) -> None:
+def retire(transaction: Transaction, process: str) -> None:
     transaction.connection.execute(delete(PROCESS).where(PROCESS.c.id == process))
-    _set_history_expiry(transaction.connection, process, history_expires)
-
-
-def _set_history_expiry(connection: Connection, process: str, expires: str | None) -> None:
-    """Over stdio, the process is the scope."""
-    for table in (table_of(Mark), table_of(Sighting)):
-        connection.execute(update(table).where(table.c.scope == process).values(expires=expires))

@@ -190,7 +190,9 @@ class Token(SQLModel, table=True):
     revoked: str | None
 
     def state(self, now: datetime) -> str:
-        return "revoked" if self.revoked else "expired" if self.expires and self.expires <= stamp(now) else "active"
+        if self.revoked:  # at the moment of its expiry, that marks the expiry as final
+            return "expired" if self.revoked == self.expires else "revoked"
+        return "expired" if self.expires and self.expires <= stamp(now) else "active"
 
     def as_json(self) -> JsonObject:
         return self.model_dump(exclude={"digest"})
@@ -203,7 +205,6 @@ class Mark(SQLModel, table=True):
     tag: str = Field(primary_key=True)
     principal: str = Field(index=True)
     expires: str | None
-    """None where it lasts as long as its process."""
 
 
 class Sighting(SQLModel, table=True):
@@ -225,6 +226,19 @@ class Tally(SQLModel, table=True):
     before: str
     after: str
     expires: str = Field(index=True)
+
+
+class ClockTrail(SQLModel, table=True):
+    """The one row that says where the clock has been: see clock_trail.py."""
+
+    __tablename__ = "clock_trail"
+
+    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
+    last: str
+    settling: str
+    settled: str
+    left_at: str | None
+    went_back_to: str | None
 
 
 class Process(SQLModel, table=True):

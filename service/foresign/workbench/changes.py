@@ -1,6 +1,6 @@
 """The ways in which one decision can differ from another. Replay, the shadow pack and proofs all speak in these."""
 
-from foresign.model.decision import CALLER, Decision, Effect, Requirement
+from foresign.model.decision import CALLER, Decision, Effect, Requirement, freed_by
 from foresign.model.text import JsonObject
 from foresign.model.times import in_words
 
@@ -44,7 +44,7 @@ def is_as_strict(this: Requirement, that: Requirement) -> bool:
 def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
     """Whether these ask for at least as much as those. A grant lasts as long as the strictest rule allows."""
     return all(
-        any(is_as_strict(this, that) for this in these) and any(this.grant <= that.grant for this in these)
+        any(is_as_strict(this, that) for this in these) and any(this.grants_no_more_than(that) for this in these)
         for that in those
     )
 
@@ -58,6 +58,7 @@ def in_terms(decision: Decision) -> str:
     parts = [
         f"hold for {' and '.join(people)}" if people else decision.effect.value,
         grant and f"may be granted for {in_words(grant)}",
+        (free := freed_by(decision.requirements)) and f"with any {', '.join(free)}",
         decision.redactions and f"masking {', '.join(sorted(decision.masked_classes))}",
     ]
     why = ", ".join(decision.rules or decision.failed_rules)

@@ -54,8 +54,7 @@ class Hindsight:
             subject.footprint = footprint_of(subject)
         history, caller = rules.recall(self.ledger, subject, trial.now), subject.call.caller
         if ran:
-            expires = rules.expiry_of(caller, trial.now, self.bench.config.history.expires)
-            rules.add(self.ledger, caller, subject.footprint, pack.facts.counters, expires)
+            rules.add(self.ledger, caller, subject.footprint, pack.facts.counters, self.bench.config.history.expires)
         return history
 
 

@@ -13,7 +13,7 @@ import cedarpy
 from foresign.errors import FileError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject
-from foresign.policy.rules import Masking, Match, Rule, RuleKind, grant_of
+from foresign.policy.rules import Masking, Match, Rule, RuleKind, arguments_of, grant_of
 from foresign.sensitive.scanner import Detectors
 
 # Cedar's parser recurses without a limit, and overflowing its stack would end the process.
@@ -208,6 +208,10 @@ def _locate(statement: Statement, problem: str) -> FileError:
     return statement.fault(first_line, near=quoted[1] if quoted else None)
 
 
+def _listed(note: str | None) -> list[str]:
+    return (note or "").replace(",", " ").split()
+
+
 def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
     notes = tree.get("annotations", {})
     effect: RuleKind = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
@@ -238,9 +242,12 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
             notes.get("reason"),
             notes.get("require_approval") or DEFAULT_APPROVERS,
             int(quorum) if quorum.isdecimal() else quorum,
-            frozenset((notes.get("redact") or "").replace(",", " ").split()),
+            frozenset(_listed(notes.get("redact"))),
             grant_of(notes["grant"]) if notes.keys() >= {"grant", "require_approval"} else 0,
             cast(bool, owner),
+            arguments_of(_listed(notes["grant_any"])) if "grant_any" in notes else (),
         )
     except ValueError as error:
-        raise statement.fault(str(error), near=next((it for it in notes if it in str(error)), "quorum")) from None
+        raise statement.fault(
+            str(error), near=max((name for name in notes if name in str(error)), key=len, default="quorum")
+        ) from None

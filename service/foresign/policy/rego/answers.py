@@ -5,9 +5,9 @@ from typing import Any
 from foresign.errors import EngineError, did_you_mean
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import shorten, to_json
-from foresign.policy.rules import Masking, Match, RuleKind, grant_of
+from foresign.policy.rules import Masking, Match, RuleKind, arguments_of, grant_of
 
-MEMBER_KEYS = ("id", "reason", "approvers", "quorum", "grant", "owner_may_approve")
+MEMBER_KEYS = ("id", "reason", "approvers", "quorum", "grant", "grant_any", "owner_may_approve")
 
 
 def read_matches(effect: RuleKind, typed: Any, literals: frozenset[str]) -> list[Match]:
@@ -52,6 +52,7 @@ def read_member(effect: RuleKind, member: Any, literals: frozenset[str]) -> Matc
             frozenset(classes),
             grant_of(fields["grant"]) if is_approval and "grant" in fields else 0,
             is_approval and fields.get("owner_may_approve", False),
+            arguments_of(fields["grant_any"]) if is_approval and "grant_any" in fields else (),
         )
     except ValueError as error:
         raise EngineError(f"`{effect}`: {shorten(str(error))}") from None

@@ -14,13 +14,13 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, select, update
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from foresign.app.services import Services
-from foresign.approvals.requests import is_pending
+from foresign.approvals.requests import count_pending
 from foresign.errors import AuthenticationError, StoreError
 from foresign.identity.authenticator import Authenticator
 from foresign.store.log import HEAD
@@ -111,8 +111,8 @@ class Health:
             return Gauge(f"foresign_{name}", meaning, labels, registry=now)
 
         def read_stored(connection: Connection) -> None:
-            waiting = select(func.count()).where(is_pending(services.store.log.clock()))
-            gauge("open_approvals", "Requests that await an answer.").set(connection.execute(waiting).scalar_one())
+            waiting = count_pending(connection, services.store.log.clock())
+            gauge("open_approvals", "Requests that await an answer.").set(waiting)
             gauge("log_records", "The log's size.").set(connection.execute(select(HEAD.c.size)).scalar_one())
             gauge("policy_broken", "1 while the files on disk are refused.").set(bool(standing_refusal(connection)))
 

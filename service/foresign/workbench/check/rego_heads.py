@@ -75,7 +75,7 @@ def _reached(trees: dict[str, JsonObject]) -> set[tuple[str, str]]:
     return reached
 
 
-STAND_INS = {"quorum": 1, "grant": "1h", "owner_may_approve": True}
+STAND_INS = {"quorum": 1, "grant": "1h", "grant_any": ["*"], "owner_may_approve": True}
 
 
 def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:

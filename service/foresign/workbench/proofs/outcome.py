@@ -53,7 +53,7 @@ class Outcome:
         def is_met(that: Requirement) -> Term:
             by_people = any_of(*(when for this, when in self.requires.items() if is_as_strict(this, that)))
             return all_of(
-                by_people, any_of(*(when for this, when in self.requires.items() if this.grant <= that.grant))
+                by_people, any_of(*(when for this, when in self.requires.items() if this.grants_no_more_than(that)))
             )
 
         return all_of(*(implies(when, is_met(that)) for that, when in other.requires.items()))
