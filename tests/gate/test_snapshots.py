@@ -148,3 +148,16 @@ def test_a_damaged_or_unknown_snapshot_changes_nothing(project, damage):
     for command in "restore", "delete":
         assert "there is no snapshot" in project.cli("snapshots", command, "../signing").err
     assert (file.read_text(), project.records("snapshot")) == ("now", [])
+
+
+async def test_erasing_a_call_deletes_its_snapshots_and_no_other(project):
+    async with project.running() as foresign:
+        for name in "ab":
+            (project.workspace / name).write_text("private")
+            await change(foresign, "write_file", path=name, content="new")
+    of_b, of_a = (snapshot["id"] for snapshot in listed(project))
+    project.cli("snapshots", "restore", of_a)
+    done = project.cli("audit", "erase", "--record", project.records("decision")[0]["index"])
+    assert ([snapshot["id"] for snapshot in listed(project)], "2 snapshots" in done.out) == ([of_b], True)
+    project.cli("audit", "erase", "--all")
+    assert listed(project) == []

@@ -20,6 +20,7 @@ from foresign.evidence import index
 from foresign.evidence.self_check import unexplained_among
 from foresign.evidence.telling import stories_at
 from foresign.model.text import JsonObject, to_json
+from foresign.snapshots import SnapshotError, Snapshots
 from foresign.store import grants
 from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
@@ -95,6 +96,23 @@ def all_about(connection: Connection, records: Sequence[int]) -> ColumnElement[b
         if (entries := list(scan(connection, *kept))) and not unexplained_among(connection, entries):
             raise ForesignError(f"record {record} is of the type {entries[0].body['type']}, which is never erased")
     return or_(RECORD.c.position.in_(records), RECORD.c.call.in_(calls), RECORD.c.approval.in_(threads))
+
+
+def erase_snapshots(log: Log, snapshots: Snapshots) -> int:
+    """Delete those whose call is erased, and any that is too damaged to tell. Return how many."""
+
+    def is_erased(connection: Connection, snapshot_id: str) -> bool:
+        try:
+            call = snapshots.read(snapshot_id).call
+        except SnapshotError:
+            return True
+        return bool(count(connection, RECORD.c.call == call, RECORD.c.type == "decision", RECORD.c.details.is_(None)))
+
+    with log.database.reading() as connection:
+        erased = [snapshot_id for snapshot_id in snapshots.ids() if is_erased(connection, snapshot_id)]
+    if erased:
+        snapshots.delete(erased)
+    return len(erased)
 
 
 def purge(log: Log, *, thorough: bool) -> None:

@@ -12,6 +12,7 @@ from foresign.cli.common import (
     PrincipalOption,
     SinceOption,
     administering,
+    opened,
     print_json,
     progress,
     say,
@@ -51,24 +52,30 @@ def erase(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove arguments and results for good, from plans and approvals too. The log still verifies."""
+    """Remove arguments and results for good, from plans, approvals and snapshots too. The log still verifies."""
     from foresign.evidence import erasure
     from foresign.evidence.repeats import repeats_of, texts_of
+    from foresign.identity.operator import operator_name
+    from foresign.snapshots import Snapshots
     from foresign.store.selection import Selection
 
-    with administering(config_file) as (log, operator), progress("Erasing") as advance:
+    with opened(config_file) as (config, log), progress("Erasing") as advance:
+        operator = operator_name(log.database, config)
         selection = Selection.parse(log.clock(), since=since, until=until, principal=principal, capability=capability)
         if everything == bool(records or selection.as_json()):
             raise ForesignError("say what to erase: either some filters, or --all")
         with log.database.reading() as connection:
             texts = texts_of(connection, erasure.all_about(connection, records)) if records else set()
         erased = erasure.erase(log, selection, operator, records or (), advance)
+        snapshots = erasure.erase_snapshots(log, Snapshots(config))
         with log.database.reading() as connection:
             repeats = repeats_of(connection, texts)
         # Said before the purge, which can fail: a second run no longer knows what to look for.
         if as_json:
-            print_json({"records": erased, **({"repeats": repeats.as_json()} if records else {})})
+            counts = {"records": erased, **({"snapshots": snapshots} if snapshots else {})}
+            print_json({**counts, **({"repeats": repeats.as_json()} if records else {})})
         else:
-            for line in f"Erased the details of {plural(erased, 'record')}.", *repeats.in_words():
+            with_them = f", and {plural(snapshots, 'snapshot')}" if snapshots else ""
+            for line in f"Erased the details of {plural(erased, 'record')}{with_them}.", *repeats.in_words():
                 say(line)
         erasure.purge(log, thorough=True)
