@@ -123,6 +123,7 @@ async def test_resources_and_prompts_are_masked(project):
 
 
 async def test_a_later_step_sees_the_mask_and_a_new_rule_covers_a_stored_result(project):
+    project.configure(audit={"redact": []})
     (project.workspace / "a").write_text(TOKEN)
     upstream, steps = project.upstream("up", tool("echo")), [("workspace.read_file", {"path": "a"})]
     async with project.running() as foresign:
@@ -146,6 +147,7 @@ async def test_a_result_that_its_masks_would_make_invalid_is_withheld(project, f
 
 
 async def test_a_result_that_cannot_be_scanned_is_withheld_and_no_step_builds_on_it(project, monkeypatch):
+    project.configure(audit={"redact": []})
     project.allow_all(**RULE)
     upstream = project.upstream("up", tool("get"), tool("echo"), script={"results": {"get": text(TOKEN)}})
     async with project.running() as foresign:

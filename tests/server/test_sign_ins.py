@@ -10,6 +10,7 @@ import httpx2
 import jwt
 import pytest
 
+from foresign.capabilities.sign_ins import auth_for
 from tests.console.visitor import visiting
 from tests.gate.test_approvals import hold, request
 from tests.programs import fetched, node
@@ -117,6 +118,17 @@ async def test_log_in_call_outlive_the_token_and_call_again(project):
         everything = b"".join(it.read_bytes() for it in project.config.state_dir.rglob("*") if it.is_file())
         assert [it for it in provider.tokens if it.encode() in everything] == []
         assert provider.get("/test/seen")["calls"] == 9
+
+
+async def test_a_refresh_token_is_masked_whichever_tool_repeats_it(project):
+    async with protected(project) as provider:
+        await log_in(project, provider, pasted=True)
+        refresh_token = (await (await auth_for("crm", project.config)).get_tokens()).refresh_token
+        (project.workspace / "a").write_text(f"a {refresh_token}")
+        async with project.running() as foresign:
+            await foresign.tool("crm__whoami")
+            read = await foresign.tool("workspace__read_file", path="a")
+    assert read["content"][0]["text"] == "a [redacted:credential]"
 
 
 async def test_a_provider_without_registration_needs_a_configured_client(project):

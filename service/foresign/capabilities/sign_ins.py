@@ -1,9 +1,11 @@
 """Foresign's OAuth sign-ins at its upstreams. Every principal shares them, as it would a key in `headers`."""
 
+import json
 import math
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from mcp.client.oauth import (
@@ -20,11 +22,14 @@ from mcp.client.oauth import (
 
 from foresign.config import Config, OAuthConfig
 from foresign.errors import FileError, ForesignError
+from foresign.known_secrets.matching import KnownSecrets, Secret
+from foresign.model.text import leaves
 from foresign.store.keys import KeyFile
 
 ANY_PORT = "http://127.0.0.1:0/{issuer_hash}/callback"
 FOR_REGISTERED_CLIENTS = "http://127.0.0.1:8766/callback"
 STORE_FILE = "oauth.sqlite3"
+SECRET_MEMBERS = ("access_token", "refresh_token", "id_token", "client_secret", "registration_access_token")
 
 
 async def auth_for(name: str, config: Config) -> UserAuth:
@@ -34,7 +39,7 @@ async def auth_for(name: str, config: Config) -> UserAuth:
         settings = {upstream.url or "": _settings(upstream.oauth or OAuthConfig())}
     except ValueError as error:
         raise ForesignError(f"upstreams.{name}.oauth: {error}") from None
-    store = await open_store(config)
+    store = _MaskedStore(await open_store(config), config.secrets)
     return OAuthApp("Foresign", store=store, server_settings=settings).auth(upstream.url or "", user_id=name)
 
 
@@ -58,6 +63,27 @@ async def open_store(config: Config) -> OAuthStore:
         lifetime = None if math.isinf(expires) else math.ceil(expires - time.time())
         await store.compare_and_set(_StoredKey(kind=key), None, value, lifetime)
     return store
+
+
+@dataclass
+class _MaskedStore:
+    """Every token passes through the store before it is used, so here it becomes known as one to mask."""
+
+    store: OAuthStore
+    secrets: KnownSecrets
+
+    async def get(self, key: StoreKey) -> str | None:
+        self._note(key, value := await self.store.get(key))
+        return value
+
+    async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None) -> bool:
+        self._note(key, value)
+        return await self.store.compare_and_set(key, expected, value, ttl)
+
+    def _note(self, key: StoreKey, value: str | None) -> None:
+        with suppress(ValueError):
+            members = leaves(json.loads(value or "null"))
+            self.secrets.renew(str(key), [Secret(str(text)) for name, text in members if name in SECRET_MEMBERS])
 
 
 class _StoredKey(StoreKey):

@@ -32,15 +32,28 @@ class KnownSecrets:
     """One thread may add to it while others mask."""
 
     def __init__(self, secrets: Iterable[Secret] = ()) -> None:
-        self._by_head: dict[str, frozenset[Secret]] = {}
+        self._by_head: dict[str, list[Secret]] = {}
+        self._renewed: dict[str, tuple[frozenset[Secret], frozenset[Secret]]] = {}
         self.add(secrets)
 
     def add(self, secrets: Iterable[Secret]) -> None:
-        by_head = dict(self._by_head)
-        for secret in secrets:
-            for spelling in _spellings_of(secret.value):
-                head = spelling[:HEAD]
-                by_head[head] = by_head.get(head, frozenset()) | {secret._replace(value=spelling)}
+        self._keep({*self._spellings(), *_spelt_out(secrets)})
+
+    def renew(self, name: str, secrets: Iterable[Secret]) -> None:
+        """For those that are replaced every hour. The ones before the last are forgotten, or they would pile up."""
+        older, last = self._renewed.get(name, (frozenset(), frozenset()))
+        if (new := frozenset(_spelt_out(secrets))) and new != last:
+            self._renewed[name] = last, new
+            in_use = {secret for pair in self._renewed.values() for generation in pair for secret in generation}
+            self._keep((self._spellings() - older) | in_use)
+
+    def _spellings(self) -> set[Secret]:
+        return {secret for secrets in self._by_head.values() for secret in secrets}
+
+    def _keep(self, spellings: set[Secret]) -> None:
+        by_head: dict[str, list[Secret]] = {}
+        for secret in spellings:
+            by_head.setdefault(secret.value[:HEAD], []).append(secret)
         self._by_head = by_head
 
     def __bool__(self) -> bool:
@@ -74,6 +87,10 @@ class KnownSecrets:
         return shown if found else value, found
 
 
+def _spelt_out(secrets: Iterable[Secret]) -> Iterator[Secret]:
+    return (secret._replace(value=spelling) for secret in secrets for spelling in _spellings_of(secret.value))
+
+
 def _spellings_of(value: str) -> set[str]:
     """As it is, in JSON text, in a Python error, and in a link."""
     in_link = re.sub(r"[^A-Za-z0-9_.~-]", lambda sign: "%" + sign[0].encode(errors="replace").hex("%").upper(), value)
@@ -87,7 +104,7 @@ def _spans_by_form(text: str, *, shows_syntax: bool) -> Iterator[tuple[int, int,
         yield from ((*part.span(), MASK) for part in parts)
 
 
-def _spans_by_value(name: str, text: str, by_head: dict[str, frozenset[Secret]]) -> Iterator[tuple[int, int, str]]:
+def _spans_by_value(name: str, text: str, by_head: dict[str, list[Secret]]) -> Iterator[tuple[int, int, str]]:
     for head, secrets in by_head.items():
         start = -1
         while (start := text.find(head, start + 1)) >= 0:

@@ -20,6 +20,7 @@ SEARCHERS = frozenset({"rg", "ag", "ack", "ugrep", "ug", "rgrep", "git grep"})
 SEARCHERS_WITH_A_FLAG = frozenset({"grep", "egrep", "fgrep", "ggrep", "zgrep"})
 RECURSIVE = ("-r", "-R", "--recursive", "--dereference-recursive", "-d", "--directories")
 FOLLOWING = ("-R", "-L", "-S", "--dereference-recursive", "--follow", "-follow")
+PLAIN_SWITCHES = ("--recursive", "--line-number", "--ignore-case", "--hidden", "--no-ignore", "--no-heading")
 NAMES_ONLY = ("-l", "--files-with-matches", "--files")
 # A tool that is given a folder may show what is in its files, unless its name says that it does something else.
 SHOWS_NO_CONTENT = re.compile(
@@ -79,15 +80,19 @@ def _read_through(command: Command, script: Script) -> list[Word]:
 
 
 def _operands_of(searcher: Command) -> list[Word]:
-    """With the working folder, unless some operand is surely a path: the others may be patterns or flags' values."""
+    """With the working folder, unless some operand is surely a path, and neither a pattern nor a flag's value."""
     invocation = searcher.invocation
-    operands = invocation.operands[invocation.subcommands :]
-    sure = [operand for operand in operands if not operand.follows_unknown_flag]
-    has_path = len(sure) > (0 if invocation.has("-e", "-f", "--regexp", "--file") else 1)
-    paths = [operand.word for operand in operands if operand.role is not Role.DATA or len(sure) < len(operands)]
-    if has_path and invocation.name != "git grep":  # whose operands may be revisions
-        return paths
-    return paths if searcher.feeder and invocation.name == "rg" else [Word("."), *paths]
+    paths = [operand for operand in invocation.operands[invocation.subcommands :] if operand.role is not Role.DATA]
+    # usage.toml has the short flags that take a value, for the programs that it knows.
+    takes_pattern = invocation.usage.script_flags is not None
+    may_take_values = sum(
+        not flag.is_known and flag.value is None and (flag.name.startswith("--") or not takes_pattern)
+        for flag in invocation.flags
+        if flag.name not in PLAIN_SWITCHES
+    )
+    has_path = len(paths) > may_take_values + (not takes_pattern) and invocation.name != "git grep"  # or a revision
+    reads_a_pipe = searcher.feeder and invocation.name == "rg"
+    return [*([] if has_path or reads_a_pipe else [Word(".")]), *(operand.word for operand in paths)]
 
 
 def _takes_names(script: Script) -> bool:

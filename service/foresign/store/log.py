@@ -24,6 +24,7 @@ from foresign.model.text import to_json
 from foresign.model.times import stamp
 from foresign.store import marker
 from foresign.store.database import Database
+from foresign.store.git_ignore import keep_out_of_git
 from foresign.store.keys import KeyFile, next_to
 from foresign.store.postgres import Postgres
 from foresign.store.sqlite import FILE_NAME, Sqlite
@@ -246,6 +247,7 @@ def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = Fal
             )
         marker.refuse_a_second_log(config)
     with open_database(config) as database:
+        keep_out_of_git(config)
         log = Log(database, config.key_file, clock, partial(marker.refuse_a_second_log, config))
         marker.leave(config)
         with shared_lock(config.file) if serving else nullcontext():
