@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from tests.rig import cli
+
 SECRET = "k3Vq9Zr2//Lw8Xn4Tb"
 
 
@@ -40,6 +42,17 @@ def test_an_error_names_the_variable_and_says_that_a_key_is_no_path(project, mon
     assert "/dev/null/${VALUE}: cannot hold" in project.cli("audit", "key").err
     monkeypatch.setenv("VALUE", f"PRIVATE+KEY+{SECRET}")
     assert "state_dir: must be the path of a file, and not its contents" in project.cli("audit", "key").err
+
+
+def test_a_key_or_a_token_on_the_command_line_is_refused_and_not_repeated(project):
+    token, key = project.token("ann"), project.config.key_file.read_text().split()
+    for arguments in (
+        ("audit", "verify", "export.jsonl", "--key", *key),
+        ("hooks", "install", "claude", "--print", "--url", "http://127.0.0.1:1", f"--token-file={token}"),
+    ):
+        done = cli(*arguments)
+        assert (done.code, "no command takes" in done.err) == (2, True)
+        assert [secret for secret in (token, *key) if secret in done.out + done.err] == []
 
 
 def staged(folder):

@@ -51,7 +51,7 @@ async def test_no_part_of_a_key_or_a_token_is_given_out_or_stored(project):
         await until(lambda: len(listener.heard) >= 2)
         held = (await foresign.call("up.pay", {"text": said})).ruling.approval_id
         report = await foresign.execute(("up.echo", {"text": said}))
-        await foresign.report("create_plan", title="Rotate", items=[{"label": "Rotate", "rationale": said}])
+        await foresign.report("create_plan", title="Rotate", items=[{"label": "Rotate", "completionCriteria": said}])
         await foresign.call(said[:50])
     project.cli("audit", "export", "-o", export := project.root / "export.jsonl")
     card = project.cli("approvals", "show", held).out

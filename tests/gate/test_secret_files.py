@@ -24,6 +24,7 @@ SITE=https://shop.example/api/v2?lang=en
 KEY_FILE=/etc/ssl/private/shop.key
 TOKEN_TTL=3600
 PASSWORD_MIN_LENGTH=8
+USE_KEY=1
 API_TOKEN=
 OTHER_TOKEN=${API_TOKEN}
 """

@@ -24,6 +24,7 @@ from foresign.config import Config, OAuthConfig
 from foresign.errors import FileError, ForesignError
 from foresign.known_secrets.matching import KnownSecrets, Secret
 from foresign.model.text import leaves
+from foresign.network import http_client
 from foresign.store.keys import KeyFile
 
 ANY_PORT = "http://127.0.0.1:0/{issuer_hash}/callback"
@@ -40,7 +41,9 @@ async def auth_for(name: str, config: Config) -> UserAuth:
     except ValueError as error:
         raise ForesignError(f"upstreams.{name}.oauth: {error}") from None
     store = _MaskedStore(await open_store(config), config.secrets)
-    return OAuthApp("Foresign", store=store, server_settings=settings).auth(upstream.url or "", user_id=name)
+    return OAuthApp("Foresign", store=store, server_settings=settings, http_client_factory=http_client).auth(
+        upstream.url or "", user_id=name
+    )
 
 
 async def sign_in_of(name: str, config: Config) -> UserAuth | None:

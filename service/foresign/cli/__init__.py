@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -27,8 +28,11 @@ from foresign.cli import (
     tools,
 )
 from foresign.errors import ForesignError
+from foresign.known_secrets.matching import OWN_FORM
 from foresign.model.text import visible
 from foresign.variables import fit_to_print
+
+JWT = re.compile(r"eyJ[\w-]{10,}\.eyJ[\w-]+\.")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
@@ -65,10 +69,20 @@ def foresign(
     """Judge every tool call that an AI agent makes, and sign the judgement before the tool runs."""
 
 
+def _refuse_secrets_among(arguments: list[str]) -> None:
+    """No command takes one, and whatever error it led to would repeat it."""
+    if any(OWN_FORM.search(argument) or JWT.search(argument) for argument in arguments):
+        raise ForesignError(
+            "an argument is a token or a private key, which no command takes",
+            advice="--token-file takes a file's name, and --key takes the public key that `foresign audit key` prints",
+        )
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # a signed note is UTF-8 in any locale
     try:
+        _refuse_secrets_among(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="foresign")
     except ForesignError as error:
         print(f"error: {visible(fit_to_print(error.message))}", file=sys.stderr)

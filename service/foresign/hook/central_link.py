@@ -31,14 +31,16 @@ class Central:
     def __init__(self, url: str, token_file: str) -> None:
         self.url = url.rstrip("/").removesuffix("/mcp")
         self.token_file = os.path.abspath(os.path.expanduser(token_file))
+        if "/" not in token_file and not os.path.exists(self.token_file):
+            raise HookError("--token-file names no file. Its value is not repeated, as it may be the token itself")
         with open(self.token_file, encoding="utf-8-sig") as file:
-            self._token = file.read().strip()
-        if not (self._token.isascii() and self._token.isprintable() and self._token):
+            self.token = file.read().strip()
+        if not (self.token.isascii() and self.token.isprintable() and self.token):
             raise HookError(f"{self.token_file} must hold a token and nothing else")
         self.folder = private_folder(os.path.expanduser("~/.foresign/hook"))
 
     def post(self, path: str, body: Any) -> dict[str, Any]:
-        headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
+        headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
         opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler(_proxies_for(self.url)))
         try:
             with opener.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)) as reply:  # noqa: S310

@@ -19,6 +19,7 @@ from foresign.hook import HookError, OffLimitsError
 from foresign.hook.hosts import HOSTS, Host
 from foresign.hook.pending import REPORTED, Pending
 from foresign.hook.resident_link import Resident
+from foresign.hook.secrets import could_show_secrets, without_secrets_here
 from foresign.hook.tools import as_call
 
 TYPE_CHECKING = False
@@ -31,6 +32,7 @@ DEADLINE_SECONDS = 20
 EVALUATION = "/access/v1/evaluation"
 SESSION_STARTS = ("SessionStart", "sessionStart")
 JUDGED_ELSEWHERE = "elsewhere"
+UNMASKABLE = "it would read through secret files, and this host cannot mask its output. Search a folder without them"
 REPEATED = "Foresign withholds this result, as the host has already reported one for this call."
 
 
@@ -63,6 +65,7 @@ def main() -> None:
     except BaseException as error:
         signal.alarm(0)
         cause = str(error) if isinstance(error, HookError | OSError | _LateError) else type(error).__name__
+        cause = without_secrets_here(cause, None, None)
         if "--probe" in options or not host.event:
             _refuse(f"Foresign could not judge this call: {cause}")
         if host.is_after:
@@ -102,18 +105,24 @@ def _before(name: str, host: Host, link: Resident | Central) -> dict[str, Any] |
         if said["record"] is None and isinstance(link, Resident):
             link.check_disk()
         return host.deny(f"Foresign: {said['advice']}")
-    pending.add(said["call"], needs_masking=bool(said["redact"]))
+    if (search := said.get("search")) and not host.can_mask:
+        if could_show_secrets(search, None if isinstance(link, Resident) else link.token_file):
+            link.post("/v1/outcomes", {"call": said["call"], "status": "error", "result": f"Not run: {UNMASKABLE}"})
+            return host.deny(f"Foresign: Denied: {UNMASKABLE}.")
+        search = None
+    pending.add(said["call"], needs_masking=bool(said["redact"]), search=search)
     return host.ask(f"Foresign: {said['reason']}") if said.get("ask") else None
 
 
 def _after(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | None:
     result = host.result
-    call, needs_masking = Pending(link.folder, host).take()
+    call, needs_masking = (pending := Pending(link.folder, host)).take()
     if call == JUDGED_ELSEWHERE or not (call or host.has_run):
         return None
     if call == REPORTED:
         return host.withhold(REPEATED) if needs_masking else None
-    report = {"status": host.status, "result": result}
+    shown = without_secrets_here(result, pending.search, None if isinstance(link, Resident) else link.token)
+    report = {"status": host.status, "result": shown}
     if call:
         report["call"] = call
     elif request := _evaluation_of(name, host, link):
@@ -125,10 +134,10 @@ def _after(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | 
     except (Exception, _LateError):
         if needs_masking:
             raise
-        return host.keep()  # the log will say that its outcome is unknown
+        answer = {"result": shown}  # the log will say that its outcome is unknown
     if answer.get("withheld"):
         return host.withhold(f"Foresign: {answer['result']}")
-    return host.replace(answer["result"]) if needs_masking and answer["result"] != result else host.keep()
+    return host.replace(answer["result"]) if answer["result"] != result else host.keep()
 
 
 def _evaluation_of(name: str, host: Host, link: Resident | Central) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Pairing the event after a tool with the one before it. Each call leaves an empty file, whose name says it all."""
+"""Pairing the event after a tool with the one before it. Each call leaves a file, empty unless it is a search."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ import time
 import zlib
 
 from foresign.hook.hosts import Host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 KEPT_SECONDS = 2 * 24 * 3600
 ASKED, REPORTED = "asked", "reported"
@@ -23,6 +27,8 @@ class Pending:
         self._key = f"{zlib.crc32(call):08x}{zlib.adler32(call):08x}"
         self._folder = os.path.join(folder, "calls", self._key[:2])  # so that each listing stays short
         self._begun = ""
+        self.search: dict[str, Any] | None = None
+        """What the call that was taken reads through, if anything."""
 
     def begin(self) -> None:
         """Before Foresign is asked, so that a call which gets no permit is not taken for an earlier one that did."""
@@ -30,8 +36,11 @@ class Pending:
         self._begun = self._path(ASKED, "masked")
         os.close(os.open(self._begun, os.O_CREAT | os.O_EXCL, 0o600))
 
-    def add(self, call: str, *, needs_masking: bool) -> None:
-        os.rename(self._begun, self._path(call, "masked" if needs_masking else "plain"))
+    def add(self, call: str, *, needs_masking: bool, search: dict[str, Any] | None = None) -> None:
+        if search:
+            with open(self._begun, "w", encoding="utf-8") as file:
+                json.dump(search, file)
+        os.rename(self._begun, self._path(call, "masked" if needs_masking or search else "plain"))
 
     def take(self) -> tuple[str | None, bool]:
         """Return the permitted call, or `REPORTED`, or None if there was no permit; and whether to mask its result.
@@ -41,7 +50,9 @@ class Pending:
         entries = self._entries()
         for name in entries:
             call, masking = name.split(".")[2:]
-            if call not in (ASKED, REPORTED) and self._move(name, self._path(REPORTED, masking)):
+            if call not in (ASKED, REPORTED) and self._move(name, taken := self._path(REPORTED, masking)):
+                with open(taken, "rb") as file:
+                    self.search = json.loads(file.read() or "null")
                 return call, masking != "plain"
         if entries and (newest := entries[0].split("."))[2] != ASKED:
             return REPORTED, newest[3] != "plain"

@@ -42,6 +42,9 @@ def private_folder(folder: str) -> str:
     os.makedirs(folder, 0o700, exist_ok=True)
     if (found := os.lstat(folder)).st_uid != os.geteuid() or found.st_mode & 0o077:
         raise HookError(f"{folder} must be a folder that only this user can open")
+    if not os.path.exists(ignored := os.path.join(folder, ".gitignore")):
+        with open(ignored, "w", encoding="utf-8") as file:
+            file.write("*\n")
     return folder
 
 

@@ -16,7 +16,7 @@ SECRET_NAME = re.compile(
 IDENTIFIER_NAME = re.compile(
     r"(?i:(?<![a-z])(?:ids?|version|sha|commit|digest|image|model|bucket|host|arn))\Z|[a-z]Ids?\Z"
 )
-NO_VALUE = re.compile(r"true|false|yes|no|on|off|none|null|\$\w+|\$\{.*\}|\$\(.*\)|", re.IGNORECASE)
+NO_VALUE = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,3}|\$\w+|\$\{.*\}|\$\(.*\)|", re.IGNORECASE)
 ORDINARY = re.compile(
     r"[\d.:]{1,15}[a-z]{0,2}|localhost(?::\d+)?|prod(?:uction)?|dev(?:elopment)?|staging|test|local"
     r"|debug|info|warn(?:ing)?|error|enabled|disabled",
