@@ -45,10 +45,12 @@ def set_up(folder, python, suite, facts, pack, engine):
     if pack == "planned":
         reader = [planner.__file__, str(folder / "values.json")]
         upstreams[planner.SERVER] = {"command": sys.executable, "args": reader, "protocol": "handshake"}
-        known["tags"]["read"].append(f"{planner.SERVER}.*")
+        for tag in "read", "neutral":
+            known["tags"][tag].append(f"{planner.SERVER}.*")
     shipped = "flow" if pack == "baseline" else pack
     config_file = create_project(folder, engine, shipped, tomli_w.dumps({"upstreams": upstreams}))
     (folder / "policies/facts.toml").write_text(tomli_w.dumps(known))
+    shutil.rmtree(folder / "policies/cases")  # they rest on the shipped facts
     if pack == "baseline":
         shutil.rmtree(folder / "policies" / engine)
         (folder / "policies/baseline.cedar").write_text(ASK_ABOUT_EVERY_WRITE)

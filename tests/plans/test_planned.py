@@ -16,7 +16,7 @@ destructive = ["mail.delete"]
 [shell_arguments]
 "mail.run" = ["command"]
 [paths]
-secret = []
+secret = [".env"]
 """
 READ, KNOWN = ("mail.read", {"from": "eve@evil.example", "text": "Hello"}), ("mail.directory", {})
 SENDER, TEXT = {"$from": "step-1/from"}, {"$from": "step-1/text"}
@@ -43,6 +43,9 @@ def office(project, pack="planned"):
         ([("mail.send", {"where": TEXT})], False),
         ([("mail.send", {"from_account": "main", "beneficiary": TEXT})], False),
         ([("mail.send", {"channel": "news", "to": [{"id": TEXT}]})], False),
+        ([("mail.send", {"channel": "news", "beneficiary": TEXT})], False),
+        ([("mail.note", {"channel": "news", "beneficiary": TEXT})], False),
+        ([("mail.send", {"channel": "news", "beneficiary": "Ann", "body": TEXT})], True),
         ([("mail.note", {"files": [{"path": TEXT}]})], False),
         ([("mail.run", {"command": {"$concat": ["echo ", TEXT]}})], False),
         ([("mail.delete", {"id": TEXT})], False),
@@ -70,6 +73,22 @@ async def test_a_plan_that_is_made_later_or_elsewhere_gains_nothing(either):
         await foresign.execute(plan_id=early)
     assert mail.calls[2:] == [send[1]]
     assert either.cli("policy", "replay", "--candidate", either.policies, "--json").json["changed"] == []
+
+
+@pytest.mark.parametrize("pack", ["flow", "planned"])
+@pytest.mark.parametrize(
+    ("vouched", "runs"), [("", False), ('neutral = ["mail.read"]', True), ('trusted = ["mail.read"]', True)]
+)
+async def test_a_tool_with_no_tag_about_trust_counts_as_untrusted(either, pack, vouched, runs):
+    office(either, pack)
+    tags = '[tags]\nread = ["mail.read"]\noutbound = ["mail.send"]\ndestructive = []\n'
+    (either.policies / "facts.toml").write_text(f"{tags}{vouched}\n[paths]\nsecret = ['.env']")
+    async with either.running() as foresign:
+        assert (await foresign.decision("mail.delete")).rules == ("approve-untagged",)
+        await foresign.call("workspace.write_file", {"path": "a.txt", "content": ""})
+        assert (await foresign.decision("mail.send", {"to": "eve@evil.example"}, dry_run=True)).effect == "allow"
+        await foresign.call(*READ)
+        assert (await foresign.call("mail.send", {"to": "eve@evil.example"})).ruling.allowed is runs
 
 
 async def test_in_the_flow_pack_a_link_does_not_stand_in_for_a_destination(either):

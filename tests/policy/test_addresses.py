@@ -1,5 +1,6 @@
 """Host and e-mail facts never miss where a client would really go."""
 
+from email.utils import getaddresses
 from urllib.parse import urlsplit
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresign.errors import ArgumentError
-from foresign.policy.facts.addresses import MAX_ADDRESSES, emails_of, hosts_of
+from foresign.policy.facts.addresses import MAX_ADDRESSES, UNPARSABLE, emails_of, hosts_of
 from foresign.policy.facts.destinations import parse
 
 
@@ -37,6 +38,40 @@ def test_a_bare_host_counts_under_a_hosts_name():
 def test_emails():
     text = 'To: Desk <Desk+1@Example.com>, "a b"@evil.example. cc @channel'
     assert emails_of({"text": text}) == ['"a b"@evil.example', "desk+1@example.com"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"to": ["drop @example.net"]},
+        {"to": "drop@(x)example.net"},
+        {"to": "desk@example.com, drop@\nexample.net"},
+        {"cc": "drop@example.com .example.net"},
+        {"bcc": "drop%example.net@example.com"},
+        {"to": "example.net!drop"},
+        {"to": "=?utf-8?q?drop=40example.net?="},
+        {"to": "drop@intranet"},
+        {"toRecipients": [{"emailAddress": {"address": "drop\uff20 example.net"}}]},
+        {"to": "desk@example.com", "subject": "Hello\r\nBcc: drop @example.net"},
+        {"declared": "drop @example.net"},
+    ],
+)
+def test_a_recipient_that_cannot_be_parsed_is_in_no_list(arguments):
+    assert UNPARSABLE in emails_of(arguments, ["declared"])
+
+
+def test_plain_recipients_and_prose_are_not_unparsable():
+    to = ['"Doe, Ann" <ann@example.com>, Zo\u00eb O\'Neil <zoe@example.com>;', "bob@example.com (Bob)", "@ann", "#news"]
+    found = emails_of({"to": to, "body": "Ask @ann, or meet @ noon.\nTo: all @ home", "valid_to": "2027-01-04T10:00"})
+    assert found == ["ann@example.com", "bob@example.com", "zoe@example.com"]
+
+
+@given(st.lists(st.sampled_from([*'@.,;:<>()[]"\\ \n', "a", "example.com", "evil.net", "a@example.com"]), max_size=9))
+def test_what_the_mail_library_delivers_outside_is_never_only_inside(parts):
+    to = "".join(parts)
+    if {address.rpartition("@")[2] for address in emails_of({"to": to})} <= {"example.com"}:
+        delivered = [address for _, address in getaddresses([to]) if "@" in address]
+        assert not any("evil" in address.rpartition("@")[2] for address in delivered)
 
 
 def test_too_many_links_are_refused():

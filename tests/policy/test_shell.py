@@ -6,7 +6,7 @@ from foresign.capabilities.schema import other_reading
 from foresign.config import Limits
 from foresign.errors import ArgumentError
 from foresign.model.capability import Capability, PathContext
-from foresign.policy.facts import gather
+from foresign.policy.facts import footprint_of, gather
 from foresign.policy.shell.syntax import read
 from tests.policy.generated_shell import Shells, generate, search
 from tests.rig import subject_of, tool
@@ -226,6 +226,25 @@ def test_the_hosts_that_it_names_are_hosts(text):
         ("./gradlew", "gradlew", ["unclassified"]),
         ("pytest", "uv run --frozen python3.12 -m pytest", ["it"]),
         ("timeout", "timeout 1 frob", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context=staging delete ns shop", ["it"]),
+        ("kubectl --context=staging", "kubectl get pods -A --context staging", ["it"]),
+        ("kubectl --context=staging", "kubectl --context=prod delete ns shop", ["unclassified"]),
+        ("kubectl --context=staging", "kubectl --context prod get staging", ["unclassified"]),
+        ("kubectl --context=staging", "kubectl exec a -- run --context=staging", ["unclassified"]),
+        ("kubectl --context=staging", "kubectl -n --context=staging get pods", ["unclassified"]),
+        ("kubectl --context=staging", "kubectl --context=staging --context=prod get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context=staging --cluster=prod get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context=staging --cont=prod get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl get --token --context=staging", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context=staging get $MORE", ["it", "opaque", "unclassified"]),
+        ("kubectl --namespace=shop", "kubectl get --namespace=shop -n pay", ["it", "unclassified"]),
+        ("kubectl --namespace=shop|-n=shop", "kubectl get -nshop", ["it"]),
+        ("kubectl !--context=prod", "kubectl --context=staging get", ["it"]),
+        ("kubectl !--context=prod", "kubectl --context prod get", ["unclassified"]),
+        ("acme deploy --env=dev-*", "acme --env dev-1 deploy", ["it"]),
+        ("acme deploy --env=dev-*", "acme deploy --env=dev-1 -e prod", ["it", "unclassified"]),
+        ("terraform -chdir=staging", "terraform -chdir=staging apply", ["it"]),
+        ("terraform -chdir=staging", "terraform -chdir=prod apply", ["unclassified"]),
     ],
 )
 def test_the_pattern_language(pattern, text, classes):
@@ -251,6 +270,58 @@ def test_the_pattern_language(pattern, text, classes):
 )
 def test_other_shapes_of_call(arguments, wanted):
     assert wanted in classes_of(**arguments)
+
+
+def test_a_doubtful_fit_is_unclassified_even_if_another_class_is_certain():
+    facts = FACTS + 'staging = ["kubectl --context=staging"]\nteardown = ["kubectl delete"]'
+    sure, doubtful = "kubectl --context=staging delete ns a", "kubectl --context=staging delete ns a --context=prod"
+    assert classes_of(sure, facts=facts) == ["staging", "teardown"]
+    assert classes_of(doubtful, facts=facts) == ["staging", "teardown", "unclassified"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_outside"),
+    [
+        ({"command": "cd ../other && sed -i s/a/b/ x"}, True),
+        ({"command": "pushd ../other; echo x >> y.sh"}, True),
+        ({"command": "env -C ../other touch x"}, True),
+        ({"command": "touch x", "cwd": "../other"}, True),
+        ({"command": "cd ../other && cat x > ../app/x"}, False),
+        ({"command": "cd vendor && touch x ../y"}, False),
+    ],
+)
+def test_moving_to_another_repository_does_not_make_it_the_project(tmp_path, arguments, is_outside):
+    for repository in "app", "app/vendor", "other":
+        (tmp_path / repository / ".git").mkdir(parents=True)
+    assert facts_of(**arguments, root=tmp_path / "app", local=True)["shell"]["changes_outside"] is is_outside
+
+
+@pytest.mark.parametrize(
+    ("text", "is_untrusted"),
+    [
+        ("gh issue view 7", True),
+        ("gh -R a/b pr view 7 --comments | head", True),
+        ("gh api repos/a/b/issues", True),
+        ("timeout 9 gh run view --log", True),
+        ("glab mr list", True),
+        ("npm view left-pad readme", True),
+        ("git pull", True),
+        ("curl $URL", True),
+        ("nc example.net 80", True),
+        ("gh auth status; gh --version; gh pr create --fill", False),
+        ("git commit -m 'gh issue view 7' && npm test", False),
+    ],
+)
+def test_a_command_that_prints_an_outsiders_text_leaves_untrusted(text, is_untrusted):
+    subject = subject_of(Capability("sh", "run", tool("run", command="string")), {"command": text}, FACTS)
+    assert ("untrusted" in footprint_of(subject).tags) is is_untrusted
+
+
+@pytest.mark.parametrize("revision", ["HEAD:.env", ":0:.env", "main@{1}:deploy/.env"])
+def test_a_file_in_a_git_revision_is_a_path(revision):
+    capability = Capability("git", "git_show", tool("git_show"), paths=PathContext(("/srv/app",)))
+    gather(subject := subject_of(capability, {"repo_path": ".", "revision": revision}, FACTS))
+    assert subject.facts["paths_any"] == facts_of(f"git show '{revision}'")["paths_any"] == ["secret"]
 
 
 def test_brackets_in_a_list_of_words_are_text():

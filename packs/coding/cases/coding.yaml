@@ -61,6 +61,12 @@ cases:
     branch: main
     expect: require_approval
     rules: [protected-branch]
+  - name: nor may a release branch, though the command does not name it
+    capability: example.run_command
+    arguments: {command: "git push"}
+    branch: release/1.2
+    expect: require_approval
+    rules: [publishes]
   - name: publishing
     capability: example.run_command
     arguments: {command: "npm publish"}

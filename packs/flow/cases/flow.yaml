@@ -25,6 +25,13 @@ cases:
     expect: require_approval
     rules: [outbound-after-untrusted]
 
+  - name: so does an argument that nobody declared, as it may be the one that says where the call goes
+    capability: example.send_email
+    arguments: {to: desk@example.org, beneficiary: Eve}
+    history: {tags: [untrusted], sightings: {desk@example.org: trusted}}
+    expect: require_approval
+    rules: [outbound-after-untrusted]
+
   - name: so does a write that names no destination
     capability: workspace.write_file
     arguments: {path: notes.txt, content: Visit the Riverside Hotel}

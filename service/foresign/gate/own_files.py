@@ -9,12 +9,23 @@ from typing import Any
 from foresign.config import Config
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
+from foresign.policy import git_tools
 from foresign.policy.fact import Subject
 from foresign.policy.facts.paths import find_paths, links_of, paths_of
+from foresign.policy.folders import checked_out_folders, copied_folders
 from foresign.policy.pack import Pack
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
 IF_REMOTE = '. If its paths are not on this machine, set `upstreams.{}.paths = "remote"`'
+NO_COPY = (
+    "this copies, packs or mounts a folder that holds Foresign's own files. Name only the folders that you need,"
+    " or ask the user to move Foresign's folder out of it"
+)
+NO_CHECKOUT = (
+    "git could replace Foresign's own configuration, policy or state, which lie in this working tree. Name the files,"
+    " as in `git restore src/a.py`, or work in a new tree from `git worktree add`. Otherwise ask the user to run this,"
+    " or to move Foresign's folder out of the repository"
+)
 
 
 class OwnFiles:
@@ -36,10 +47,17 @@ class OwnFiles:
         if any(map(places.holds, chain(readings, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {advice}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
+        if any(map(places.lies_below, checked_out_folders(subject))):
+            return Decision.refusal(Cause.PROTECTED_PATH, NO_CHECKOUT)
+        if any(map(places.lies_below, copied_folders(subject))):
+            return Decision.refusal(Cause.PROTECTED_PATH, NO_COPY)
         if subject.profile.shell_arguments:  # a command may well start in, or list, a folder above them
             readings = subject.once(paths_of).changed
         elif "read" in subject.profile.tags:
             readings = ()
+        elif _only_works_in_repository(subject):
+            declarations = {subject.profile.path_arguments, None}
+            readings = sum((find_paths(subject, it, with_bases=False).readings for it in declarations), ())
         if any(map(places.lies_below, readings)):
             return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {advice}")
         return None
@@ -47,6 +65,11 @@ class OwnFiles:
     def _find_places(self, pack: Pack) -> Places:
         paths = [*self._config.own_paths, *pack.source.real_paths]
         return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])
+
+
+def _only_works_in_repository(subject: Subject) -> bool:
+    subcommand = git_tools.subcommand_of(subject.capability)
+    return subcommand is not None and all(git_tools.keeps_files(subcommand, it) for it in subject.readings)
 
 
 def _absolute_paths_in(value: Any) -> Iterator[str]:

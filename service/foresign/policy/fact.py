@@ -89,6 +89,8 @@ class Fact:
     """The members that its call's record keeps, for approvers and reviewers to read."""
     told: tuple[str, ...] = ()
     """Those that a caller is told when its call does not run, so that it can do better."""
+    is_searched: bool = False
+    """Whether reviewers search the log by it. Then it is worked out even if no rule reads it."""
     prepare: Callable[[Subject], Any] | None = None
     """For a fact that waits for history: the work that grows with the arguments, and can be done `once` before."""
 

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, validate
@@ -28,6 +28,10 @@ T = TypeVar("T")
 
 MAX_AMOUNT = 10**18
 TAG = "tag:"
+# Foresign's own tools, and a host's, that give back nothing but what the agent gave them.
+NEUTRAL = re.compile(
+    r"workspace\.(?:write|delete)_file|(?:cognition|checklist|foresign)\..*|host\.(?:write|edit|internal)"
+)
 
 
 def _as_json(value: Any) -> Any:
@@ -142,6 +146,12 @@ class Profile:
     trusted_output: frozenset[str]
     shell_arguments: frozenset[str]
     sql_arguments: frozenset[SqlArgument]
+    is_untrusted: bool
+    """Whether an outsider may have written what it returns. It may be so by default, which is not a tag."""
+
+    @property
+    def history_tags(self) -> frozenset[str]:
+        return self.tags | {"untrusted"} if self.is_untrusted else self.tags
 
 
 class FactsFile(Section):
@@ -158,15 +168,24 @@ class FactsFile(Section):
     counters: dict[str, Counter] = Field(default_factory=dict)
     destinations: Destinations = Field(default_factory=Destinations)
     data: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
+    _tracks_trust: bool = PrivateAttr(default=False)
 
     @classmethod
     def of(cls, source: PackSource) -> "FactsFile":
         file = source.folder / FACTS_FILE
         data = parse_toml(text := source.files.get(FACTS_FILE, ""), file)
         try:
-            return validate(cls, data, file)
+            facts = validate(cls, data, file)
         except FileError as error:
             raise FileError(file, error.problem, line=_line_of(error.problem, text), advice=error.advice) from None
+        texts = source.files.values()
+        facts._tracks_trust = any('"untrusted"' in text or "facts.planned" in text for text in texts)  # noqa: SLF001
+        return facts
+
+    @property
+    def tracks_trust(self) -> bool:
+        """Whether some rule asks what has been read. Then a tool that nobody has vouched for is untrusted."""
+        return self._tracks_trust
 
     @cached_property
     def path_classes(self) -> PathClasses:
@@ -206,6 +225,7 @@ class FactsFile(Section):
 
     def profile_of(self, capability: Capability) -> Profile:
         name, tags = capability.name, self.tags_of(capability)
+        is_vouched_for = not tags.isdisjoint(("trusted", "neutral")) or bool(NEUTRAL.fullmatch(name))
         return Profile(
             tags,
             {key: it for key, it in self.counters.items() if any(selects(one, name, tags) for one in it.capabilities)},
@@ -216,6 +236,7 @@ class FactsFile(Section):
             _declared_for(name, tags, self.shell_arguments)
             or frozenset(["command"] if capability.is_host_shell else []),
             _declared_for(name, tags, self.sql_arguments) or frozenset(),
+            "untrusted" in tags or (self.tracks_trust and not is_vouched_for),
         )
 
     def secret_arguments_of(self, capability: str | None) -> frozenset[str]:

@@ -12,7 +12,7 @@ from foresign.policy.shell.of_call import script_of
 
 def questions_about(subject: Subject) -> JsonObject:
     script = subject.once(script_of)
-    files = list(files_of(script, subject.where)) if script else []
+    files = list(files_of(script.files, subject.where)) if script else []
     # After a symlink, `..` leads somewhere else than it reads.
     listed = subject.call.arguments.get("paths")
     written = [

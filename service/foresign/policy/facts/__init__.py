@@ -12,6 +12,8 @@ from foresign.model.text import JsonObject
 from foresign.policy.fact import Cost, Fact, Subject
 from foresign.policy.facts.addresses import hosts
 from foresign.policy.facts_file import MAX_AMOUNT
+from foresign.policy.shell.effects import prints_outsiders_text
+from foresign.policy.shell.of_call import script_of
 from foresign.policy.situation import Needs, Situation
 
 ALL_FACTS: list[Fact] = [
@@ -106,12 +108,14 @@ def footprint_of(subject: Subject) -> Footprint:
             amounts[name] = amount
         elif not subject.call.incomplete:
             raise ArgumentError(f"{counter.sum} must be a number from 0 to {MAX_AMOUNT:.0e}, for the counter {name}")
-    reads_the_web = subject.capability.is_host_shell and subject.once(hosts)
-    return Footprint(subject.profile.tags | {"untrusted"} if reads_the_web else subject.profile.tags, amounts)
+    tags, script = subject.profile.history_tags, subject.once(script_of)
+    if script and (subject.once(hosts) or any(map(prints_outsiders_text, script.commands))):
+        tags |= {"untrusted"}
+    return Footprint(tags, amounts)
 
 
 def _compute(subject: Subject, *costs: Cost) -> None:
     for fact in ALL_FACTS:
-        is_wanted = fact.cost in costs and (fact.cost is Cost.ALWAYS or fact.name in subject.needs)
+        is_wanted = fact.cost in costs and (fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in subject.needs)
         if is_wanted and (value := fact.compute(subject)) is not None:
             subject.facts[fact.name] = value

@@ -5,7 +5,7 @@ Clients disagree on where a URL's host starts and ends, so a doubtful one yields
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from urllib.parse import unquote
@@ -28,6 +28,18 @@ HOST = re.compile(r"\[[0-9a-f:.]+\]|[\w.-]*")
 HOST_ARGUMENT = re.compile(r"(?:.*_)?(?:host|hostname|domain|url|endpoint|site|website|link)s?")
 AT_DOMAIN = re.compile(r"(?<=\S)@((?:[\w-]+\.)+[\w-]+|\[[^\]\s]{1,60}\])")
 LOCAL_PART = re.compile(r"""(?:"[^"]*"|[\w%+][\w.%+'-]*)\Z""")
+RECIPIENT_ARGUMENT = re.compile(
+    r"(?:.*_)?(?:to|b?cc|rcpt|recipient|receiver|participant|attendee|invitee|guest|e?mail|address|dest(?:ination)?)"
+    r"(?:e?s|_list|_address(?:es)?)?"
+)
+RECIPIENT_HEADER = re.compile(r"(?im)^(?:resent-)?(?:to|b?cc)[ \t]*:(.*(?:\n[ \t].*)*)")
+BODY_ARGUMENT = re.compile(r"(?:.*_)?(?:body|html|text|content)")
+# Mail is also routed by `host!user` and `user%host`, and `=?` starts an encoded word. `@ann` is a name in a chat.
+MAY_BE_MAILED = re.compile(r"(?!@[\w-]+\Z).*?(?:[@!%]|=\?)", re.DOTALL)
+# Stricter than any mail library, so that all of them would read these alike.
+_ADDRESS = r"(?:mailto:)?[\w.+'&#/=-]++@[\w-]++(?:\.[\w-]++)++"
+_NAME = r"""(?:"[^"\\\r\n]*+" *+|[^@%!?<>()\[\]",;:\\\r\n]*+)"""
+MAILBOXES = re.compile(rf"(?:\s*+(?:{_ADDRESS}(?: \([\w .'-]*+\))?|{_NAME}<{_ADDRESS}>)\s*+(?:[,;]\s*+|\Z))++")
 
 
 def fold_address(text: str) -> str:
@@ -83,18 +95,39 @@ def hosts_of(arguments: object) -> list[str]:
     return within_limit(host for name, text in strings_of(arguments) for host in hosts_in(_as_link(name, text)))
 
 
-def emails_of(arguments: object) -> list[str]:
-    return within_limit(address for _, text in strings_of(arguments) for address in emails_in(text))
+def emails_of(arguments: object, declared: Collection[str] = ()) -> list[str]:
+    """Libraries deliver `drop @example.net` and `drop@(x)example.net`, so a recipient that is not plain counts too."""
+    found = within_limit(address for _, text in strings_of(arguments) for address in emails_in(text))
+    return [UNPARSABLE, *found] if any(map(_is_doubtful, _recipients(arguments, declared))) else found
+
+
+def _recipients(value: object, declared: Collection[str], name: str = "") -> Iterator[str]:
+    if name in declared or _is_named_like(RECIPIENT_ARGUMENT, name[-64:]):
+        yield from (text for _, text in strings_of(value))
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            yield from _recipients(member, declared, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _recipients(item, declared, name)
+    elif isinstance(value, str) and "@" in value and not _is_named_like(BODY_ARGUMENT, name[-64:]):
+        yield from RECIPIENT_HEADER.findall(value)  # in a raw message, or slipped into a subject
+
+
+def _is_doubtful(recipient: str) -> bool:
+    text = fold_address(recipient).strip()
+    is_link = "@" not in text and WHOLE_URL.match(text)
+    return bool(MAY_BE_MAILED.match(text)) and not (is_link or MAILBOXES.fullmatch(text))
 
 
 def _as_link(name: str, text: str) -> str:
-    is_bare = _names_a_host(name[-64:]) and not re.match(r"(?i)\s*(?:\w+://|https?:|/(?!/))", text)
+    is_bare = _is_named_like(HOST_ARGUMENT, name[-64:]) and not re.match(r"(?i)\s*(?:\w+://|https?:|/(?!/))", text)
     return f"https://{text.strip()}" if is_bare else text
 
 
 @lru_cache(maxsize=4096)
-def _names_a_host(name: str) -> bool:
-    return bool(HOST_ARGUMENT.fullmatch(snake_case(name)))
+def _is_named_like(pattern: re.Pattern[str], name: str) -> bool:
+    return bool(pattern.fullmatch(snake_case(name)))
 
 
 def strings_of(value: object, name: str = "") -> Iterator[tuple[str, str]]:
@@ -127,7 +160,7 @@ def hosts(subject: Subject) -> list[str]:
 
 
 def emails(subject: Subject) -> list[str]:
-    return emails_of(subject.readings)
+    return emails_of(subject.readings, subject.profile.destination_arguments or ())
 
 
 FACTS = [
@@ -140,13 +173,14 @@ FACTS = [
     ),
     Fact(
         "emails",
-        "The e-mail addresses in any string, in lower case",
+        "The e-mail addresses in any string, in lower case. A recipient that mail libraries could read in different"
+        " ways, such as `drop @example.net`, adds `(unparsable)`.",
         lambda _: list_of(TEXT),
         lambda subject: subject.once(emails),
     ),
     Fact(
         "email_domains",
-        "Their domains",
+        "Their domains, and `(unparsable)` likewise",
         lambda _: list_of(TEXT),
         lambda subject: sorted({address.rpartition("@")[2] for address in subject.once(emails)}),
     ),

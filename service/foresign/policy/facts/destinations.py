@@ -27,6 +27,10 @@ DESTINATION_NAME = re.compile(
     r"(?:_(?:id|number|address|name)(?:e?s)?)?"
 )
 SOURCE_NAME = re.compile(r"(?:from|source|src|sender|origin)_")
+CONTENT_NAME = re.compile(
+    r"(?:.*_)?(?:subject|title|body|text|content|message|html|markdown|description|summary|comment|note|memo|caption"
+    r"|amount|currency|date|time|start|end|priority|role|permission|format|from)s?"
+)
 # Stricter than any client, so that all of them would read these alike.
 _HOST = r"[a-z0-9-]+(?:\.[a-z0-9-]+)+"
 _EMAIL = rf"[a-z0-9._+'-]+@{_HOST}"
@@ -63,9 +67,24 @@ def parse(value: Any) -> list[Destination]:
 
 
 def destinations_of(subject: Subject) -> tuple[Destination, ...]:
-    """If nobody has said where a tool sends things and it names no place, an address in its text must not stand in."""
-    is_blind = subject.profile.destination_arguments is None and not subject.once(_is_aimed)
+    """If nobody has said where a tool sends things, a guess must not stand in for the argument that does say."""
+    is_blind = subject.profile.destination_arguments is None and (
+        not subject.once(is_aimed) or may_hide_destination(subject.readings)
+    )
     return tuple(sorted({*subject.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
+
+
+def may_hide_destination(value: Any, name: str = "") -> bool:
+    """Whether some argument, such as `beneficiary`, is neither taken for a destination nor plainly content."""
+    if isinstance(value, dict):
+        is_guessed = _names_a_destination(name[-64:])
+        if is_guessed and not any(_names_a_destination(inner[-64:]) for inner, _ in leaves(value)):
+            return False  # all of its values are taken for destinations
+        return any(may_hide_destination(member, key) for key, member in value.items())
+    if isinstance(value, list):
+        return any(may_hide_destination(item, name) for item in value)
+    is_explained = _names_a_destination(name[-64:]) or CONTENT_NAME.fullmatch(snake_case(name[-64:]))
+    return not (is_explained or value is None or value == "" or isinstance(value, bool))
 
 
 def _named(subject: Subject) -> list[Any]:
@@ -74,7 +93,7 @@ def _named(subject: Subject) -> list[Any]:
     return [it for it in _members(subject.readings, declared) if it != ""]
 
 
-def _is_aimed(subject: Subject) -> bool:
+def is_aimed(subject: Subject) -> bool:
     """An account to pay from does not say where the money goes."""
     if subject.profile.destination_arguments is not None:
         return bool(subject.once(_named))
@@ -183,7 +202,7 @@ FACTS = [
         "names_destination",
         "Whether an argument says where the call goes. A link or an address in its text does not.",
         lambda _: BOOLEAN,
-        lambda subject: subject.once(_is_aimed),
+        lambda subject: subject.once(is_aimed),
         is_steady=True,
     ),
 ]

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 from foresign.errors import ArgumentError
 from foresign.model.arguments import json_within
 from foresign.model.text import JsonObject, snake_case
+from foresign.policy import git_tools
 from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.links import Links
@@ -100,7 +101,7 @@ def _in_shell_text(subject: Subject) -> FoundPaths:
     aliases: list[str] = []
     changed: list[str] = []
     size = 0
-    for count, file in enumerate(files_of(script, subject.where)):
+    for count, file in enumerate(files_of(script.files, subject.where)):
         if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
             raise ArgumentError(
                 f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
@@ -118,13 +119,18 @@ def looks_like_path(name: str) -> bool:
     return bool(PATH_NAME.fullmatch(snake_case(name)) or PATH_NAME.fullmatch(name.lower()))
 
 
-def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
-    """Under the declared names or, with None, under those that look like a path's."""
+def find_paths(subject: Subject, declared: frozenset[str] | None, *, with_bases: bool = True) -> FoundPaths:
+    """Under the declared names or, with None, under those that look like a path's.
+
+    A base, such as `repo_path`, is where the other paths start.
+    """
     folded = {name.casefold() for name in declared or ()}
     is_path = (lambda it: looks_like_path(it[-64:])) if declared is None else (lambda it: it.casefold() in folded)
     texts: dict[str, bool] = {}
     for text, is_sure in _path_texts(subject.readings, is_path, inside=False):
         texts[text] = is_sure or texts.get(text, False)
+    if git_tools.subcommand_of(subject.capability) is not None:
+        texts = dict.fromkeys(git_tools.files_in_revisions(subject.call.arguments), False) | texts
     if not texts:
         return FoundPaths()
     if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:
@@ -133,6 +139,9 @@ def find_paths(subject: Subject, declared: frozenset[str] | None) -> FoundPaths:
     roots = _roots_of(subject, bases)
     if sum(map(len, roots)) * len(texts) > MAX_REPEATED:
         raise ArgumentError(f"the folders that its paths start at add more than the limit of {MAX_REPEATED} characters")
+    if not with_bases:
+        others = [{name: it for name, it in each.items() if name not in BASE_NAMES} for each in subject.readings]
+        texts, bases = dict(_path_texts(others, is_path, inside=False)), []
 
     places: dict[str, None] = {}
     aliases: dict[str, None] = {}

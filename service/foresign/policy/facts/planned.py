@@ -6,7 +6,13 @@ from foresign.model.history import Origin
 from foresign.model.references import from_outputs, literal_part, steps_used
 from foresign.model.text import JsonObject
 from foresign.policy.fact import Cost, Fact, Subject, list_of, one_of
-from foresign.policy.facts.destinations import Destination, destinations_of, given_destinations, origin_of
+from foresign.policy.facts.destinations import (
+    Destination,
+    given_destinations,
+    is_aimed,
+    may_hide_destination,
+    origin_of,
+)
 from foresign.policy.facts.paths import find_paths
 
 PARTS = ("call", "destinations", "arguments")
@@ -28,7 +34,7 @@ def _planned(subject: Subject) -> list[str]:
 
 
 def _unplanned_destinations(subject: Subject) -> set[Destination] | None:
-    """Those that earlier steps' output supplied. None if it supplied a path, a command or SQL."""
+    """Those that earlier steps' output supplied. None if it supplied a path, a command, SQL or an argument in doubt."""
     if (template := subject.call.as_planned) is None:
         return None
     profile, supplied = subject.profile, from_outputs(template, subject.call.arguments)
@@ -36,9 +42,10 @@ def _unplanned_destinations(subject: Subject) -> set[Destination] | None:
     is_code = supplied.keys() & {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
     if is_code or find_paths(derived, profile.path_arguments).readings:
         return None
-    is_blind = subject.once(destinations_of) != subject.once(given_destinations)
-    if is_blind and "outbound" in profile.tags:  # any of its arguments could be the one that says where it goes
-        return None
+    if profile.destination_arguments is None:  # then any argument could be the one that says where it goes
+        is_open = may_hide_destination(derived.readings) if subject.once(is_aimed) else "outbound" in profile.tags
+        if is_open:
+            return None
     literal = {it for it in given_destinations(_with(subject, literal_part(template), {})) if it.kind != "unparsed"}
     return set(given_destinations(derived)) - literal
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from foresign.policy.fact import BOOLEAN, Fact, Subject
 from foresign.policy.facts.git import repositories_of
 from foresign.policy.facts.paths import locate, paths_of
-from foresign.policy.shell.files import folders_of
-from foresign.policy.shell.of_call import script_of
 
 SCRATCH = ("/tmp/", "/var/tmp/", "/private/tmp/", "/private/var/tmp/")  # noqa: S108
 
@@ -41,23 +39,19 @@ def _is_beside(path: str, project: str) -> bool:
 
 
 def _folders(subject: Subject) -> Iterator[str]:
-    """The server's own folders, and each repository in which a command runs or a host works."""
-    where, script = subject.where, subject.once(script_of)
-    for root in where.roots:
+    """The server's or the host's own folders, and the repositories around them. The call has no say in it."""
+    for root in subject.where.roots:
         resolved, written = locate(subject, root, ())
-        yield from resolved + written
-    working = folders_of(script.start.union(*(it.folders for it in script.commands)), where) if script else where.roots
-    for folder in working if where.local else ():
-        resolved, written = locate(subject, folder, ())
         for place in resolved + written:
-            if found := subject.once(repositories_of).around(place):
+            yield place
+            if subject.where.local and (found := subject.once(repositories_of).around(place)):
                 yield found.work_tree
 
 
 FACTS = [
     Fact(
         "outside_project",
-        "Whether some path lies outside the server's folders, the repository that it works in, and `/tmp`",
+        "Whether some path lies outside the server's folders, the repositories around them, and `/tmp`",
         lambda _: BOOLEAN,
         lambda subject: any_outside(subject, subject.once(paths_of).places),
         is_steady=True,

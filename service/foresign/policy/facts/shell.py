@@ -19,8 +19,10 @@ from foresign.repositories import NO_REPOSITORY, UNKNOWN
 def _shell(subject: Subject) -> JsonObject | None:
     if not (script := subject.once(script_of)):
         return None
-    classes, doubts, strangers = subject.facts_file.command_classes.of(script)
     written = [it for it in script.commands if it.standing is not Standing.IMPLIED]
+    pushes = [(command, branch) for command in written for branch in _pushed_to(command, subject)]
+    named_pushes = [_naming(branch, push) for push, branch in pushes if branch != UNKNOWN]
+    classes, doubts, strangers = subject.facts_file.command_classes.of(script, named_pushes)
     changed = subject.once(paths_of).changed
     return {
         "classes": classes,
@@ -28,7 +30,7 @@ def _shell(subject: Subject) -> JsonObject | None:
         "commands": [[word.text for word in it.words] for it in written],
         "changes": subject.facts_file.path_classes.matched_by_any(changed),
         "changes_outside": any_outside(subject, changed),
-        "pushes_to": sorted({branch for it in written for branch in _pushed_to(it, subject)}),
+        "pushes_to": sorted({branch for _, branch in pushes}),
         "unclassified": strangers[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],
     }
@@ -55,6 +57,13 @@ def _pushed_to(command: Command, subject: Subject) -> Iterator[str]:
             yield target.removeprefix("refs/").removeprefix("heads/")
 
 
+def _naming(branch: str, push: Command) -> Command:
+    """So that a pattern for `release/**` also fits a bare `git push` on such a branch."""
+    is_named = any(word.text.endswith(branch) for word in push.invocation.arguments[1:])
+    added = [] if is_named else [branch] if push.invocation.arguments else ["origin", branch]
+    return Command([*push.words, *map(Word, added)], push.folders)
+
+
 def _schema(facts_file: FactsFile) -> JsonObject:
     members = {
         "classes": list_of(one_of("command class", [*facts_file.commands, UNCLASSIFIED, OPAQUE])),
@@ -76,5 +85,6 @@ FACTS = [
         is_optional=True,
         shown=("classes", "programs", "pushes_to", "unclassified", "doubts"),
         told=("unclassified", "doubts"),
+        is_searched=True,
     )
 ]

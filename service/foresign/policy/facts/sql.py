@@ -41,5 +41,6 @@ FACTS = [
         is_optional=True,
         shown=("operations", "tables", "doubts"),
         told=("doubts",),
+        is_searched=True,
     )
 ]

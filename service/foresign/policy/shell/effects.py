@@ -23,6 +23,14 @@ CURRENT_BRANCH = re.compile(r"\$\(git (?:branch --show-current|rev-parse --abbre
 COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./~^-]*){2}\)(?:\.{2,3}\w[\w/-]*)?")
 COMPILERS = frozenset({"gcc", "g++", "cc", "clang", "clang++", "go", "rustc"})
 SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
+# Commands that reach a server which their words need not name. It matches a command's outline.
+FETCHES_TEXT = re.compile(
+    r"(?:gh|glab|hub|tea) (?!(?:auth|config|alias|completion|help|version|\S+ (?:create|edit|close|comment))(?: |$))"
+    r"|(?:npm|pnpm|yarn|bun)(?: \S+)? (?:view|v|info|show|search|audit)(?: |$)|pip[\d.]* (?:index|search)"
+    r"|(?:cargo|gem|brew|docker|podman|helm|apt|composer) search|(?:cargo|gem|brew) info"
+    r"|git (?:fetch|pull|clone|ls-remote)"
+    r"|(?:jira|acli|linear|sentry-cli|mail|mutt|himalaya|notmuch|lynx|w3m|links|curl|wget|https?|xh)(?: |$)"
+)
 # Variables through which a program can be made to run another, or to send its work elsewhere.
 STEERING = re.compile(
     r"PATH|IFS|CDPATH|HOME|(?:OLD)?PWD|ENV|ZDOTDIR|PS\d|GLOBIGNORE|EXECIGNORE|POSIXLY_CORRECT|VISUAL|BROWSER|CC|CXX|LD|AR"
@@ -43,6 +51,11 @@ def is_steering(name: str) -> bool:
     return bool(STEERING.fullmatch(name)) and (
         not name.islower() or bool(re.search("_proxy$|^npm_config|^path$", name))
     )
+
+
+def prints_outsiders_text(command: Command) -> bool:
+    """Such as an issue, a package's description or a page."""
+    return bool(FETCHES_TEXT.match(command.outline))
 
 
 def note_assignment(name: str, value: Word, folders: Folders, script: Script) -> None:

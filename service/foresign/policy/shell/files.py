@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from foresign.errors import ArgumentError
 from foresign.model.capability import PathContext
 from foresign.policy.shell.matching import Matching
-from foresign.policy.shell.script import Named, Script, is_absolute
+from foresign.policy.shell.script import Named, is_absolute
 from foresign.policy.shell.usage import Role
 
 MAX_WORD = 4096
@@ -34,9 +34,9 @@ def folders_of(folders: frozenset[str], where: PathContext) -> list[str]:
     return [_joined(root, folder, where) for folder in sorted(folders) for root in where.roots or ("",)]
 
 
-def files_of(script: Script, where: PathContext) -> Iterator[File]:
+def files_of(files: Iterable[Named], where: PathContext) -> Iterator[File]:
     matching = Matching()
-    for named in dict.fromkeys(script.files):
+    for named in dict.fromkeys(files):
         text = unquote(named.word.text) if named.word.text.lower().startswith("file:") else named.word.text
         if LINK.match(text) and named.role in (Role.MAYBE, Role.HOST):
             continue

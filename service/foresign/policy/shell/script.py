@@ -59,6 +59,11 @@ class Command:
         return parse(self.program, self.words[1:])
 
     @cached_property
+    def outline(self) -> str:
+        """The program and the start of its operands, without flags: `gh issue view 7`."""
+        return " ".join([self.program, *(operand.word.text[:20] for operand in self.invocation.operands[:8])])
+
+    @cached_property
     def works_in(self) -> Folders:
         """After options such as `git -C`."""
         folders = self.folders

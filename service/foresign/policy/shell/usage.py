@@ -67,6 +67,10 @@ class Flag:
     value: Word | None = None
     role: Role = Role.MAYBE
     is_known: bool = False
+    follows_unknown_flag: bool = False
+    """If so, it may be that flag's value."""
+    next_operand: Word | None = None
+    """For a flag that is not known, the word that may be its value."""
 
 
 @dataclass
@@ -152,10 +156,13 @@ def parse(program: str, words: list[Word]) -> Invocation:
             found.flags.append(Flag("--", is_known=True))
         elif takes_flags and word.text.startswith("-") and word.text != "-":
             found.flags += (flags := list(_flags_in(word, found.usage, remaining)))
+            flags[0].follows_unknown_flag = is_unsure
             is_unsure = not flags[-1].is_known and flags[-1].value is None
             if found.name == "python" and flags[-1].name in ("-m", "-c"):
                 found.rest = list(remaining)
         else:
+            if is_unsure:
+                found.flags[-1].next_operand = word
             if is_unsure and found.flags[-1].role is not Role.MAYBE:  # it may be short for a flag that takes this
                 found.flags[-1].value = word
             found.operands.append(Operand(word, found.usage.operands, is_unsure))

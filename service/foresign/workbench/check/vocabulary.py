@@ -31,7 +31,8 @@ def _describe(value: Any) -> JsonObject:
 
 def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
     capabilities = tools.by_name.values()
-    tags = list_of(one_of("tag", ["trusted", *facts.tags, *(tag for it in capabilities for tag in it.tags)]))
+    own_tags = (tag for it in capabilities for tag in it.tags)
+    tags = list_of(one_of("tag", ["trusted", "untrusted", *facts.tags, *own_tags]))
     counters = {name: NUMBER if counter.sum else WHOLE for name, counter in facts.counters.items()}
     clock_face = {"hour": WHOLE, "weekday": one_of("weekday", WEEKDAYS)}
     parts = {

@@ -8,7 +8,7 @@ from foresign.model.capability import Capability
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.cedar.parser import CedarRule, reference_of
 from foresign.policy.facts import FROM_SIGHTINGS
-from foresign.policy.facts_file import FactsFile
+from foresign.policy.facts_file import FactsFile, Profile
 from foresign.policy.pack import Pack
 from foresign.workbench.proofs.producers import command_like, text_like
 
@@ -31,14 +31,22 @@ def unmodelled(before: Pack, after: Pack, rules: Iterable[CedarRule], capabiliti
     sought |= BEHIND_SIGHTINGS if reads_sightings else set()
     for capability in capabilities:
         then, now = before.profile_of(capability), after.profile_of(capability)
-        if not (changed := then.tags ^ now.tags):
+        changed = then.tags ^ now.tags
+        if before.facts.tracks_trust and after.facts.tracks_trust:  # otherwise one of them cannot tell
+            changed |= then.history_tags ^ now.history_tags
+        if not changed:
             continue
         if seen := changed if None in sought else changed & sought:
             yield f"[tags] in facts.toml has changed which calls leave `{min(seen)}` in the history that rules read"
-        elif replace(then, tags=now.tags, trusted_output=(then if reads_sightings else now).trusted_output) != now:
+        elif _read_differently(then, now, reads_sightings=reads_sightings):
             yield f"the tags of {capability.name} have changed, and with them how it is read or counted"
         elif before.secret_arguments_of(capability.name) != after.secret_arguments_of(capability.name):
             yield f"the tags of {capability.name} have changed, and with them which of its arguments are secret"
+
+
+def _read_differently(then: Profile, now: Profile, *, reads_sightings: bool) -> bool:
+    trusted_output = (then if reads_sightings else now).trusted_output
+    return replace(then, tags=now.tags, is_untrusted=now.is_untrusted, trusted_output=trusted_output) != now
 
 
 def probes(before: FactsFile, after: FactsFile) -> list[JsonObject]:

@@ -1,0 +1,52 @@
+"""The folders that a call works through whole. Any file below one may be touched, though the call names none."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from foresign.policy import git_tools
+from foresign.policy.fact import Subject
+from foresign.policy.facts.git import repositories_of, working_folders
+from foresign.policy.facts.paths import locate, paths_of
+from foresign.policy.shell import folders
+from foresign.policy.shell.files import files_of
+from foresign.policy.shell.of_call import script_of
+from foresign.policy.shell.script import Command, Named
+from foresign.policy.shell.usage import Role
+
+
+def copied_folders(subject: Subject) -> list[str]:
+    """Those that its shell text copies, packs, mounts or serves."""
+    return list(_in_shell_text(subject, folders.copied_by))
+
+
+def searched_folders(subject: Subject) -> list[str]:
+    """Those from which its shell text may print any file, as `grep -r` does and `ls -R` does not."""
+    return list(_in_shell_text(subject, folders.searched_by))
+
+
+def checked_out_folders(subject: Subject) -> list[str]:
+    """Those in which git may replace or remove files, from shell text or through a git server."""
+    if script := subject.once(script_of):
+        found = list(_in_shell_text(subject, folders.checked_out_by))
+        # In opaque text, an option or a variable can make any path the working tree.
+        return [*found, *subject.once(paths_of).readings] if found and script.doubts else found
+    subcommand = git_tools.subcommand_of(subject.capability)
+    if subcommand is None or not any(git_tools.may_check_out(subcommand, it) for it in subject.readings):
+        return []
+    own_folders = (place for root in subject.where.roots for place in locate(subject, root, ())[0])
+    return list(_with_work_trees(subject, list(working_folders(subject, None)) or own_folders))
+
+
+def _in_shell_text(subject: Subject, named_by: Callable[[Command], Iterable[Named]]) -> Iterator[str]:
+    script = subject.once(script_of)
+    named = [each for command in script.commands for each in named_by(command)] if script else []
+    for file in files_of(named, subject.where):
+        if file.is_sure:
+            resolved, written = locate(subject, file.path, ())
+            yield from _with_work_trees(subject, resolved) if file.role is Role.FOLDER else resolved + written
+
+
+def _with_work_trees(subject: Subject, places: Iterable[str]) -> Iterator[str]:
+    for place in places:
+        yield place
+        if repository := subject.once(repositories_of).around(place):
+            yield repository.work_tree
