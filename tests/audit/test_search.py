@@ -255,3 +255,12 @@ async def test_a_host_is_found_in_either_of_its_spellings(project):
             await foresign.call("no.such", {"n": number, "url": f"https://{host}/"})
     assert found(project, "--host", "bücher.example") == found(project, "--host", "xn--bcher-kva.example") == [1, 0]
     assert found(project, "--host", "xn--99999999.example") == [2]
+
+
+async def test_classes_and_tables_are_found_where_no_rule_reads_them(project):
+    furnish(project)
+    project.allow_all(FACTS)
+    async with project.running() as foresign:
+        await foresign.call("box.run", {"n": 1, "command": "rm a"})
+        await foresign.call("box.query", {"n": 2, "sql": "select * from customers"})
+    assert (found(project, "--class", "destroy"), found(project, "--table", "customers")) == ([1], [2])
