@@ -42,7 +42,7 @@ def _clear_small(transaction: Transaction) -> None:
     settled = clock_trail.follow(transaction).settled
     for table in RESTRICTING:
         transaction.connection.execute(delete(table).where(table.c.expires <= settled))
-    for table in map(table_of, (Visit, Notice)):
+    for table in table_of(Visit), table_of(Notice):
         transaction.connection.execute(delete(table).where(table.c.expires <= stamp(transaction.now)))
 
 
