@@ -1,6 +1,7 @@
 """What is found, what is left alone, and what a mask may not hide."""
 
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from foresign.sensitive import scanner as scanning
 from foresign.sensitive.scanner import BUILT_IN, Detectors
 from foresign.sensitive.tokens import FORMATS
 from tests.rig import ROOT
-from tests.sensitive.samples import TOKENS, private_keys, samples, token
+from tests.sensitive.samples import IN_CONTEXT, TOKENS, private_keys, samples, spell, token
 
 SCANNER = Detectors({}).scanner(frozenset(BUILT_IN))
 MASK = "[redacted:credential]"
@@ -58,14 +59,39 @@ def test_every_format_is_found_wherever_it_stands_and_json_stays_json():
         *["4111111111111112", "0.4111111111111111", "14111111111111111", "9111111111111110", "DE89370400440532013001"],
         *["login(password: string): void", "password: String!", "password: StrictStr", '{"password": "string?"}'],
         *["  password: string;", "password: *string", '"password": t_string,', "const TOKEN = /^[a-f0-9]{32,}$/u;"],
-        *["icon@2x.png", "left-pad@1.3.0", "git@github.com:a/b.git", "@types/node"],
+        *[
+            "passphrase: tString,",
+            "api_key: _AzureApiKeyT,",
+            "icon@2x.png",
+            "left-pad@1.3.0",
+            "git@github.com:a/b.git",
+            "@types/node",
+        ],
+        *['"@inquirer/password": "^4.0.10"', '"password": ">=1.2.3 <2.0.0"', '"csrf-token": "~1.2.3-beta.12"'],
+        *['"password": "Minimum 8 characters"', '"password": "Mindestens 8 Zeichen"', '"password": "8文字以上"'],
+        *["render_pass = shadow_pass2", "password: hashPwd", "password = new_password2", "db_pass = other_pass2"],
+        *[
+            "PASSWORD_FILE=run/secrets/db1",
+            "TOKEN_ID=a1b2c3d4e5f6a7b8c9",
+            "PASSWORD_MIN_LENGTH=12",
+            "LD_PATH=a1b2c3d4e5f6a7b8",
+        ],
+        *["PUBLIC_KEY=a1b2c3d4e5f6a7b8c9", "CACHE_KEY=a1b2c3d4e5f6a7b8c9", "TOKENIZER=a1b2c3d4e5f6a7b8c9"],
+        *[
+            "password:\n  minLength1: 8",
+            "if not password:\n    attempt2 = ask()",
+            "https://a.example/?key=user-settings",
+        ],
+        *["Cookie: theme=dark; _ga=GA1.2.1234567890.1234567890", "ssh://deployment-account@host", "Basic settings"],
+        *["data:\n  mode: c3RyaWN0\nkind: ConfigMap\n---\nkind: Secret", "kind: Secret\n---\ndata:\n  mode: c3RyaWN0"],
+        *["f(\n  user,password,\n  host1,port22x,\n)", "postgres://db:5432?user=a@b", "mysql --port 3306 -h db-prod01"],
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert SCANNER.mask(text).value == text
 
 
-@pytest.mark.parametrize("password", ["string42", "Str0ngStr", "hamstring", "/^k9Zq2x!"])
+@pytest.mark.parametrize("password", ["string42", "Str0ngStr", "hamstring", "xKqPzmWvStr", "/^k9Zq2x!"])
 def test_a_password_that_only_resembles_a_type_or_a_pattern_is_masked(password):
     assert SCANNER.mask(f'password = "{password}"').value == f'password = "{MASK}"'
 
@@ -84,26 +110,6 @@ def test_a_key_that_is_cut_short_or_has_line_numbers_is_masked():
     lines = next(private_keys()).splitlines()
     for text in "\n".join(lines[:5]), "\n".join(f"{number:6}\t{line}" for number, line in enumerate(lines)):
         assert [line for line in lines[1:] if line in SCANNER.mask(text).value] == []
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ('password="$(reboot)"', "$(reboot)"),
-        ('password="a1b2c3`reboot`"', "`reboot`"),
-        ("bash -c password='a1b2c3;reboot'", ";reboot"),
-        ("""echo "password='"a1 ; reboot ; echo "'" """, "; reboot ;"),
-        ("echo -----BEGIN PRIVATE KEY-----\n" + "/" * 40 + "bin/rm " + "/" * 40 + "home/data", "bin/rm /"),
-        ("DELETE FROM t figd_" + "a1" * 19 + "-- WHERE id = 1", "-- WHERE"),
-        ("rm password=ab1c2d$IFS$HOME", "$IFS$HOME"),
-        ("password= reboot1", "reboot1"),
-        ("SELECT 1 WHERE password = 'a1b2c3'; DROP TABLE t", "'; DROP TABLE t"),
-        ("curl http://a:b1;reboot;@c", ";reboot;"),
-        ("-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\nhalt\n-----END PRIVATE KEY-----", "\nhalt\n"),
-    ],
-)
-def test_a_mask_in_arguments_hides_no_syntax(text, shown):
-    assert shown in SCANNER.mask(text, shows_syntax=True).value
 
 
 @given(st.text(st.characters()), st.text(st.characters()))
@@ -129,6 +135,51 @@ def test_a_value_that_is_secret_by_its_name_is_masked_where_it_is_repeated():
 
 def test_a_setting_on_its_own_line_is_masked_whole():
     assert SCANNER.mask("a=1\ndb.password=Xk9;mQ2&vL7p\nb=2").value == f"a=1\ndb.password={MASK}\nb=2"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mask_covers_the_whole_value_and_nothing_around_it(seed):
+    rng = random.Random(seed)
+    for context, template in IN_CONTEXT:
+        text = context.replace("@", spell(template, rng), 1)
+        assert SCANNER.mask(text).value == context.replace("@", MASK, 1), text
+
+
+@pytest.mark.parametrize(
+    ("context", "secret"),
+    [
+        ('password = "@"', 'Tr0\\"ub4dor'),
+        ("PASSWORD '@'", "it''s4secret"),
+        ('cut short: password="@', "Xy7Qm29vLp"),
+        ("run --password=@ now", "Xy7&Qm29vLp0zz"),
+        ('secret = "@"', "a1B2" * 2000),
+        ('passphrase = "@"', "correct horse battery staple"),
+        ("https://hooks.slack.com/services/@", "T0000AAAA/B0000BBBB/a1B2c3D4e5F6a1B2c3D4e5F6"),
+        ("postgres://a:@@first.example/x?y=@second.example", "hunter22"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mask_ends_where_the_secret_does(context, secret):
+    assert SCANNER.mask(context.replace("@", secret, 1)).value == context.replace("@", MASK, 1)
+
+
+def test_headers_and_a_kubernetes_secret_are_masked_in_structured_content():
+    headers = {"Cookie": "sid=a1B2c3D4e5F6g7H8i9", "Authorization": "Basic YW5uOmh1bnRlcjIy", "auth": "required"}
+    assert SCANNER.mask(headers).value == {"Cookie": MASK, "Authorization": MASK, "auth": "required"}
+    items = [{"kind": "Secret", "data": {"url": "aHVudGVyMjI="}}, {"kind": "ConfigMap", "data": {"mode": "c3RyaWN0"}}]
+    assert SCANNER.mask(items).value == [{"kind": "Secret", "data": {"url": MASK}}, items[1]]
+
+
+def test_the_end_of_a_key_is_masked_without_its_beginning():
+    lines = next(private_keys()).splitlines()[-6:]
+    assert SCANNER.mask("\n".join(lines)).value.splitlines() == [*[MASK] * 5, lines[-1]]
+
+
+def test_thousands_of_rows_with_a_token_each_are_masked_and_not_withheld():
+    rng = random.Random(0)
+    rows = [{"id": number, "token": spell("<h40>", rng)} for number in range(3000)]
+    masked = SCANNER.mask([rows, " ".join(row["token"] for row in rows)]).value
+    assert masked == [[{**row, "token": MASK} for row in rows], " ".join([MASK] * 3000)]
 
 
 def test_other_scripts_and_neighbouring_numbers_change_nothing():

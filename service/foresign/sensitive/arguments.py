@@ -2,8 +2,8 @@
 
 Any string may be a command, and its author may have dressed something harmful as a password. So:
 
-1. A value is masked whole where it is certainly data: in quotes that truly open there, and assigned to a name or given
-   to a program that takes passwords.
+1. A value is masked whole where it is certainly data: a setting with no operator on a line of its own, or in quotes that
+   truly open there and assigned to a name or given to a program that takes passwords.
 2. Anywhere else, what a shell or a database acts on stays in view, with each piece that could name a program, a file or
    a host. The other pieces are masked.
 """
@@ -36,7 +36,10 @@ CLIENT = re.compile(
 )
 # No password is worth hiding one of these for: a substitution, a second command with arguments, a flag or a path.
 COMMAND_LIKE = re.compile(rb"\$[({]|`|[;&|<>].*\s|\s.*[;&|<>]|\s[-/~.]|[;&|<>][.~]*/[a-z]{2}")
-RUNS_A_VARIABLE = re.compile(rb"""(?:^|[;&|(]|\beval|\s-c)[ \t]*+["']?\$\{?\w++\}?["']?(?:$|[;&|)]| [^=])""", re.M)
+RUNS_A_VARIABLE = re.compile(rb"""(?:^|[;&|(]|\beval|\s-c)[ \t]*+["']?\$\{?(\w++)\}?["']?(?:$|[;&|)]| [^=])""", re.M)
+SETTING_BEFORE = re.compile(rb"(?:\A|(?<!\\)\n) *(?:export |- )?[\w.-]+(?:=|: | = )\Z")
+LINE_END = re.compile(rb"\r?\n|\Z")
+OPERATOR = re.compile(rb"""[\s;|&`()<>'"\\]|\$\{|\.\./|/\*""")
 
 SYNTAX = rb"""[\s;|&`()<>'"\\#$]|--|/\*"""
 PIECE = re.compile(rb"(?P<syntax>(?:%b)*+)(?P<word>(?:(?!%b).)*+)" % (SYNTAX, SYNTAX), re.DOTALL)
@@ -71,9 +74,16 @@ class Argument:
             return [part.span() for part in re.compile(rb"(?:[^-]|-(?!-)(?<!--))+").finditer(text, start, end)]
         if detector.is_own and not re.search(SYNTAX, text[start:end].replace(b" ", b"")):
             return [(start, end)]
-        return [(start, end)] if self._is_data(start, end) else self._harmless_pieces(start, end)
+        if self._is_plain_setting(start, end) or self._is_quoted_data(start, end):
+            return [(start, end)]
+        return self._harmless_pieces(start, end)
 
-    def _is_data(self, start: int, end: int) -> bool:
+    def _is_plain_setting(self, start: int, end: int) -> bool:
+        """Alone on its line, a value without operators is only assigned, whatever it looks like."""
+        has_line = SETTING_BEFORE.search(self._text, max(start - 80, 0), start) and LINE_END.match(self._text, end)
+        return bool(has_line and not OPERATOR.search(self._text, start, end) and not self._runs_a_variable)
+
+    def _is_quoted_data(self, start: int, end: int) -> bool:
         value, quoted = self._text[start:end], self._quotes_around(start, end)
         if not quoted or quoted.start - quoted.statement > MAX_LEAD_BYTES:
             return False
@@ -103,9 +113,10 @@ class Argument:
                 break
             if not word or reads_as_path(word) or (re.fullmatch(HOST, word) and not before.endswith(b"=")):
                 continue
-            if (is_program or re.search(rb"[<>$]", syntax)) and _could_be_a_name(word):
-                continue
-            if re.search(rb"[<>]", syntax) and reads_as_words(word):
+            is_file, is_variable = re.search(rb"[<>]", syntax), syntax.endswith(b"$") and word.isupper()
+            if (is_file and reads_as_words(word)) or (
+                (is_program or is_file or is_variable) and _could_be_a_name(word)
+            ):
                 continue
             spans.append(piece.span("word"))
         # Quotes keep it from being acted on, and were it read a second time, it would name nothing.
@@ -135,7 +146,9 @@ class Argument:
 
     @cached_property
     def _runs_a_variable(self) -> bool:
-        return bool(RUNS_A_VARIABLE.search(self._text))
+        """Whether it sets a variable, and uses that as a command."""
+        run = set(RUNS_A_VARIABLE.findall(self._text))
+        return bool(run) and not run.isdisjoint(re.findall(rb"\b(\w++)=", self._text))
 
 
 def _could_be_a_name(word: bytes) -> bool:
@@ -145,4 +158,6 @@ def _could_be_a_name(word: bytes) -> bool:
         return False
     if re.search(rb"\.[a-z]{2,4}\Z", word):
         return True
+    if len(word) >= 16 and word.isalnum() and not word.islower() and not reads_as_words(word):
+        return False
     return digits == 0 or (digits == 1 and (word.islower() or reads_as_words(word)))

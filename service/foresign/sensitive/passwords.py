@@ -1,175 +1,220 @@
-"""Credentials that can be told only by where they stand: in a link, or after a name such as `password`.
+"""Credentials that can be told only by where they stand: after a name such as `password`, in a link, in a header or in
+a command."""
 
-Source code is full of such names, so the value has to look like a secret, and not like code or a placeholder.
-"""
-
+import base64
 import re
+from contextlib import suppress
 
+from foresign.sensitive import tables
 from foresign.sensitive.detector import Detector, Span, reads_as_words
+from foresign.sensitive.values import (
+    CODE,
+    KEY_WORDS,
+    MAYBE_KEY_WORDS,
+    NAMES_ITSELF,
+    PASSWORD_WORDS,
+    PLACEHOLDER,
+    SUFFIX,
+    Holds,
+    holds,
+    is_encoded,
+    is_random,
+    is_secret,
+)
 
-# A person chose these, so they may be short and plain.
-CHOSEN_NAME = r"""pass(?:word|wd|phrase)|pwd|(?:[_."'-]|require)pass"""
-KEY_NAME = (
-    r"secret(?:[_-]?(?:key[_-]?base|string))?|token|credential|key-data|dockerconfigjson"
-    r"|(?:api|app|access|account|secret|private|signing|encryption|master|auth|license)[_-]?keys?"
-)
-NAME = re.compile(rf"(?:({CHOSEN_NAME}|^pass)|{KEY_NAME})\Z".encode(), re.IGNORECASE)
-# These hold a place in a list, or are the name of something.
-NOT_SECRET_NAME = re.compile(
-    rb"(?:page|next|prev|continuation|cursor|sync|progress|idempotency|cancel\w*|old)[_-]?(?:token|pwd)\Z",
-    re.IGNORECASE,
-)
-SECRET_DATA = "data of a Kubernetes Secret"
-QUOTE, BREAK = r"""\\*["']""", r"(?:\s|\\+[nr])"
+SECRET_DATA = "data of a Kubernetes Secret"  # noqa: S105
+JUDGED_BYTES = 1024
+QUOTE, BLANK, BREAK = r"""\\*["']""", r"(?:[ \t]|\\+t)", r"(?:\s|\\+[nr])"
 SEPARATORS = [
     rf"(?:{QUOTE})?,?{BREAK}+(?:{QUOTE})?value(?:{QUOTE})?(?:: ?|=)",  # a name in one field, and its value in the next
     rf"{QUOTE} \{{(?:{BREAK}+\w+ *= *\w+)*{BREAK}+default *= *",  # Terraform
-    rf": [|>]-?{BREAK}+| = \({BREAK}*|: \w+ = |:-|{QUOTE}, ?",
-    rf"(?:{QUOTE}|\x1b\[0m)?\]?(?:=|%3D|:[ \t]*| +(?::=|=>|=|:) +|>| )(?:\[)?",
+    rf": [|>]-?{BREAK}+|(?:{QUOTE})?: *(?:\r?\n|(?:\\+r)?\\+n) +| = \({BREAK}*|: \w+ = |:-|{QUOTE}, ?",
+    rf"(?:{QUOTE}|\x1b\[0m)?\]?(?:{BLANK}*(?::=|=>|=|:){BLANK}*|%3D|>| )(?:\[)?",
 ]
-VALUE = re.compile(rb"""[bru]?(\\*["'`])((?:(?!\1)[^\n\0]){4,512}+)\1|(?:[^\s\0"'\\&;,<>`]|\\[^nrt"']){6,512}+""")
-REST_OF_VALUE = re.compile(rb"[\w+/=.-]*+")
+NAME_BEFORE, NAME_AFTER = re.compile(rb"[\w.-]{0,40}"), re.compile(rb"""["']?[\w.-]*""")
+STARTS_LINE = re.compile(rb"(?:^|\n|\\n?|\t)[ -]*(?:export )?\Z")
+IN_QUOTES = re.compile(
+    rb"""[bru]?(?:(["'`])((?:\\[^\n\0]|\1\1(?=\w)|(?!\1)[^\n\0\\]){0,4096}+)\1"""
+    rb"""|(\\+["'])((?:(?!\3)(?:\\++[^\n\0]|[^\n\0\\])){0,4096}+)\3)"""
+)
+UNCLOSED_QUOTE = re.compile(rb"""\\*["']""")
+IN_WORD = rb"""(?:[^\s\0"'\\&;,<>`]|\\[^nrt"'\s\0])"""
+WORD = re.compile(IN_WORD + rb"++")
+# Punctuation is part of a password, unless another setting, a tag or a plain word comes after it.
+PUNCTUATED_WORD = re.compile(rb"%b++(?:[&;,<>]++(?![\w.-]*+[=:/(]|[a-z]{2,}+\b|\w++ \w++=)%b++)*+" % (IN_WORD, IN_WORD))
 WHOLE_LINE = re.compile(rb"""[^\s\0"'\\`]{6,512}+(?<![,;({\[)])(?=[ \t]*(?:[\r\n\0]|\\+[nr]|\Z))""")
-PLACEHOLDER = re.compile(
-    rb"\$[({]|`|\{\w*+\}|\{\{|%\(|^%\w+%?$|^[<\[{(].*[>\]})]$|\.\.\.|\*\*\*|xxxx|://|\[redacted:|\(hidden"
-    rb"|change.?(?:me|this)|your[ _-]|placeholder|dummy|^(?:example|sample|fake|none|null|undefined|true|false)",
-    re.IGNORECASE,
-)
-NAMES_ITSELF = re.compile(rb"pass(?:word|wd|phrase)|secret|token|key|credential", re.IGNORECASE)
-CODE = re.compile(rb"[(\[{]|^[*&!-]|[)}\]:]$|^[A-Za-z_]\w*+\??\.[A-Za-z_]")
-# A type such as `string` has too few vowels to read as a word, and a regular expression looks random.
-TYPE_OR_PATTERN = re.compile(
-    rb"[?*&]?(?:(?:[A-Za-z]*S|(?:[a-z]+(?:_|::))?s)tr(?:ing)?|STRING)(?:[?!]|\[\]|\|null|\|undefined)*|/\^[\[(\\].*"
-)
-COMMON_WORD = re.compile(
-    rb"required|optional|disabled|enabled|redacted|encrypted|incorrect|anonymous|username|postgres", re.I
-)
+NEXT_SETTING = re.compile(rb"[,;&][A-Za-z][a-z_]{2,}=[^=]")
+SQL_BEFORE_PASSWORD = re.compile(rb"(?i)(?:with|encrypted|login|(?:role|user) \S+) \Z")
+FLAG = re.compile(rb"--?[a-z]")
+COOKIE = re.compile(rb"""([\w.-]++)=([^\s\0;"'\\]++)""")
+SESSION_COOKIE = re.compile(rb"(?i)sess|sid|auth|token|jwt|login|remember|identity|aspnetcore|^__(?:host|secure)-")
 
 
-def is_secret(name: bytes, value: bytes, *, is_literal: bool) -> bool:
-    """`is_literal` says that the value cannot be a variable's name."""
-    if not (named := NAME.search(name)) or NOT_SECRET_NAME.search(name) or PLACEHOLDER.search(value) or len(value) < 6:
-        return False
-    if TYPE_OR_PATTERN.fullmatch(value.rstrip(b")}:")):
-        return False
-    is_words, has_digit = reads_as_words(value), bool(re.search(rb"\d", value))
-    if (is_words and re.match(rb"[$/~.]", value)) or re.fullmatch(
-        rb"[~.]*(?:/[a-z0-9_.-]+)+", value
-    ):  # a variable, or a path
-        return False
-    if not is_literal and (
-        re.search(rb"\w[(\[](?:[\w\"')\]]|$)|\):?$|^[a-z_]+(?:\.[a-z_]+)+$", value)
-        if not is_words
-        else CODE.search(value)
-    ):
-        return False
-    is_name = is_words and bool(NAMES_ITSELF.search(value)) and not value[-1:].isdigit()
-    if not named[1]:
-        is_random = not is_words or (is_literal and has_digit and not is_name)
-        return len(value) >= 12 and is_random and b" " not in value and value.isascii() and not value.isdigit()
-    if b" " in value:
-        return has_digit and value.count(b" ") <= 5
-    if not is_words or has_digit:
-        return is_literal or not (is_name or re.fullmatch(rb"(?:u?int|float|bytes?|Uint|pass(?:word|wd))\d+\w*", value))
-    if NAMES_ITSELF.fullmatch(value) or COMMON_WORD.fullmatch(value) or not value.isascii():
-        return False
-    is_phrase = is_literal and value.count(b"-") >= 2 and not is_name
-    return is_phrase or (len(value) >= (8 if is_literal else 16) and value.isalpha() and value.islower())
+def is_secret_member(name: str, value: str) -> bool:
+    """Whether a member of a JSON object is a secret as a whole."""
+    if name == SECRET_DATA:
+        return is_encoded(value.encode(errors="replace"))
+    judged = value[:JUDGED_BYTES].encode(errors="replace")
+    if name.lower() in ("cookie", "set-cookie"):
+        return bool(_confirm_cookies(judged, 0, len(judged)))
+    if name.lower() in ("auth", "authorization"):
+        return _is_user_and_password(judged) or is_random(judged.removeprefix(b"Basic ").removeprefix(b"Token "))
+    return is_secret(name.encode(errors="replace"), judged, is_literal=True)
+
+
+def _value_at(text: bytes, start: int, *, may_be_punctuated: bool) -> tuple[Span, bool]:
+    """Where the value is, and whether it is in quotes."""
+    if quoted := IN_QUOTES.match(text, start):
+        return quoted.span(2 if quoted[1] else 4), True
+    if opening := UNCLOSED_QUOTE.match(text, start):  # as in a line that was cut short
+        start = opening.end()
+    word = (PUNCTUATED_WORD if may_be_punctuated else WORD).match(text, start)
+    return (start, word.end() if word else start), False
 
 
 def _confirm_assigned(text: bytes, start: int, end: int) -> list[Span]:
-    line = text[max(start - 60, 0) : start]
-    before = re.match(rb"[\w.-]{0,30}", line[::-1])
-    name = re.match(rb"""["']?[\w.-]*""", text[start:end])
-    if not (before and name):
+    line = text[max(start - 80, 0) : start]
+    before, after = NAME_BEFORE.match(line[::-1]), NAME_AFTER.match(text, start, end)
+    if not (before and after and (kind := holds(name := before[0][::-1] + after[0]))):
         return []
-    whole_name, separator = before[0][::-1] + name[0], text[start + name.end() : end]
-    line = line[: len(line) - before.end()]
+    line, separator = line[: len(line) - before.end()], text[after.end() : end]
+    if line.endswith(b"[redacted:"):
+        return []
     # A setting on a line of its own may hold any punctuation.
-    is_line = separator.strip() in (b"=", b":") and re.search(rb"(?:^|\n|\\n?|\t)[ -]*(?:export )?\Z", line)
-    if is_line and (whole := WHOLE_LINE.match(text, end)) and is_secret(whole_name, whole[0], is_literal=False):
+    whole = separator.strip() in (b"=", b":") and STARTS_LINE.search(line) and WHOLE_LINE.match(text, end)
+    if whole and not NEXT_SETTING.search(whole[0]) and is_secret(name, whole[0], is_literal=False):
         return [whole.span()]
-    if not (found := VALUE.match(text, end)):
-        return []
-    if separator == b" " and not (
-        whole_name.startswith(b"--") or line.endswith(b"ENV ") or (name[0] == b"PASSWORD" and found[1])
-    ):
-        return []
-    span, after = found.span(2 if found[1] else 0), text[found.end() : found.end() + 2]
-    if (separator == b">" and after != b"</") or (separator.rstrip(b" ").endswith((b",", b"[")) and not found[1]):
-        return []
-    if b"," in separator and b"value" not in separator:  # as in getenv("DB_PASSWORD", "..."), and not any list of names
-        is_pair = name[0].isupper() or whole_name.startswith(b"--")
-        return (
-            [span]
-            if is_pair
-            and not reads_as_words(value := text[slice(*span)])
-            and is_secret(whole_name, value, is_literal=True)
-            else []
-        )
+    span, is_quoted = _value_at(text, end, may_be_punctuated=kind in (Holds.PASSWORD, Holds.MAYBE_PASSWORD))
     if separator == b":-" and text[span[1] - 1] == ord("}"):
         span = span[0], span[1] - 1
-    value = text[slice(*span)]
+    value, following = text[span[0] : min(span[1], span[0] + JUDGED_BYTES)], text[span[1] : span[1] + 2]
+    if separator == b" ":
+        is_sql = after[0] == b"PASSWORD" or (name.lower() == b"password" and SQL_BEFORE_PASSWORD.search(line))
+        is_in_netrc = name == b"password" and re.search(rb"\blogin \S+\s+\Z", line)
+        is_after_flag = name.startswith(b"--") and not FLAG.match(text, end)
+        is_assigned = bool(is_after_flag or line.endswith(b"ENV ") or (is_sql and is_quoted) or is_in_netrc)
+    elif separator == b">":
+        is_assigned = following == b"</"
+    elif b"," in separator and b"value" not in separator:  # as in getenv("DB_PASSWORD", "..."), not any list of names
+        is_assigned = is_quoted and (after[0].isupper() or name.startswith(b"--")) and not reads_as_words(value)
+    elif re.fullmatch(rb"""["'\\]*: *(?:\s|\\+[nr])*(?:\n|\\n) +""", separator):  # alone on the next line, as in YAML
+        is_assigned = not value.endswith(b":") and (is_quoted or not re.match(rb"[ ,;]\S", following))
+    else:
+        is_assigned = is_quoted or not separator.rstrip(b" ").endswith((b",", b"["))
     is_setting = separator in (b">", b":-") or (
-        separator in (b"=", b"%3D") and (name[0].isupper() or after[:1] in (b"&", b";"))
+        separator in (b"=", b"%3D") and (after[0].isupper() or following[:1] in (b"&", b";"))
     )
-    if not is_secret(whole_name, value, is_literal=bool(found[1]) or (is_setting and not CODE.search(value))):
-        return []
-    return [(span[0], rest.end()) if len(value) >= 512 and (rest := REST_OF_VALUE.match(text, span[1])) else span]
+    is_literal = is_quoted or (is_setting and not CODE.search(value))
+    return [span] if is_assigned and is_secret(name, value, is_literal=is_literal) else []
 
 
 def _confirm_in_link(text: bytes, start: int, end: int) -> list[Span]:
-    user, _, password = re.split(rb"://|:\\/\\/", text[start : end - 1], maxsplit=1)[1].partition(b":")
-    is_placeholder = re.fullmatch(rb"(?i)[a-z_-]*pass(?:word|wd|phrase)?|pwd?|secret|token|\$\w+|\d{1,5}/.*", password)
+    user_info = re.split(rb"://|:\\/\\/", text[start : end - 1], maxsplit=1)[1]
+    user, _, password = user_info.partition(b":")
+    if password in (b"", b"x-oauth-basic", b"x", b"X", b"api_token"):  # then a token stands for the user
+        user_start = end - 1 - len(user_info)
+        return [(user_start, user_start + len(user))] if is_random(user) else []
+    is_placeholder = re.fullmatch(rb"(?i)[a-z_-]*pass(?:word|wd|phrase)?|pwd?|secret|token|\$\w+", password)
+    is_port = re.match(rb"\d{1,5}(?:[/?#]|,[\w.-]+[:/])|/[a-z_]*[/?]", password)  # and so the user is a host
     is_stock_example = (user, password) in ((b"scott", b"tiger"), (b"foo", b"bar"))
-    return (
-        []
-        if is_placeholder or is_stock_example or PLACEHOLDER.search(password)
-        else [(end - 1 - len(password), end - 1)]
-    )
+    if is_placeholder or is_port or is_stock_example or PLACEHOLDER.search(password) or user == b"[redacted":
+        return []
+    # Once a host and its path have begun, a later `@` is part of that path.
+    if host := re.search(rb"@[\w.:,-]+[/?#]", password):
+        return [(end - 1 - len(password), end - 1 - len(password) + host.start())] if host.start() else []
+    return [(end - 1 - len(password), end - 1)]
+
+
+def _confirm_in_query(text: bytes, start: int, end: int) -> list[Span]:
+    value = text[start:end].split(b"=", 1)[1]
+    return [(end - len(value), end)] if is_random(value) else []
+
+
+def _confirm_cookies(text: bytes, start: int, end: int) -> list[Span]:
+    cookies = COOKIE.finditer(text, start, end)
+    return [cookie.span(2) for cookie in cookies if SESSION_COOKIE.search(cookie[1]) and is_random(cookie[2])]
 
 
 def _confirm_authorization(text: bytes, start: int, end: int) -> list[Span]:
     value = re.split(rb" |%20", text[start:end])[-1]
-    is_random = not reads_as_words(value) or (re.search(rb"[\d=]", value) and not NAMES_ITSELF.search(value))
-    return [(end - len(value), end)] if is_random and not PLACEHOLDER.search(value) else []
+    looks_made = not reads_as_words(value) or (re.search(rb"[\d=]", value) and not NAMES_ITSELF.search(value))
+    return [(end - len(value), end)] if looks_made and not PLACEHOLDER.search(value) else []
 
 
-def is_secret_member(name: str, value: str) -> bool:
-    if name == SECRET_DATA:
-        return bool(re.fullmatch(r"[A-Za-z0-9+/]{6,}={0,2}", value))
-    return is_secret(name.encode(errors="replace"), value[:1024].encode(errors="replace"), is_literal=True)
+def _confirm_basic(text: bytes, start: int, end: int) -> list[Span]:
+    value = re.split(rb"""[ "']|auth=""", text[start:end])[-1]
+    return [(end - len(value), end)] if _is_user_and_password(value) else []
 
 
-def _after(lead: str, value: str = r"""[^\s\x00"'\\]{6,200}""", tail: str = "") -> Detector:
-    """For a password that is known by what stands before it, and perhaps after."""
-    parts = re.compile(f"(?s)(?:{lead})({value})(?:{tail})".encode())
-
-    def confirm(text: bytes, start: int, end: int) -> list[Span]:
-        found = parts.fullmatch(text, start, end)
-        return [found.span(1)] if found and is_secret(b"password", found[1], is_literal=True) else []
-
-    return Detector(f"(?:{lead})(?:{value})(?:{tail})", confirm)
+def _is_user_and_password(encoded: bytes) -> bool:
+    with suppress(ValueError):
+        return bool(re.fullmatch(rb"[!-9;-~]*:[ -~]+\n?", base64.b64decode(encoded, validate=True)))
+    return False
 
 
-IN_LINK = r"""[^\x00-\x20:/?#@"'<>\\]{0,128}:"""
+def _confirm_next_value(text: bytes, _start: int, end: int) -> list[Span]:
+    (first, last), _ = _value_at(text, end, may_be_punctuated=True)
+    value = text[first : min(last, first + JUDGED_BYTES)]
+    return [(first, last)] if not FLAG.match(text, end) and is_secret(b"password", value, is_literal=True) else []
+
+
+def _confirm_after_quote(text: bytes, start: int, end: int) -> list[Span]:
+    return _confirm_next_value(text, start, start + len(text[start : end - 1].rstrip(b"\\")))
+
+
+def _confirm_after_user(text: bytes, start: int, end: int) -> list[Span]:
+    """The quotes of `-u 'user:password'` open before the user."""
+    user_start = text.rindex(b" ", start, end) + 1
+    if quoted := IN_QUOTES.match(text, user_start):
+        last = quoted.end(2 if quoted[1] else 4)
+        return [(end, last)] if is_secret(b"password", text[end:last], is_literal=True) else []
+    return _confirm_next_value(text, start, end)
+
+
+def _confirm_before_host(text: bytes, start: int, end: int) -> list[Span]:
+    found = re.search(rb"(?:jdbc:oracle:\w+:\w+/|\w:)([^@:]+)@", text[start:end])
+    if not (found and is_secret(b"password", found[1], is_literal=True)):
+        return []
+    return [(start + found.start(1), start + found.end(1))]
+
+
+USER = r"""[^\x00-\x20:/?#@"'<>\\]"""
 DATABASES = r"postgres(?:ql)?|mysql|mariadb|mongodb(?:\+srv)?|rediss?|amqps?"
-IN_COMMANDS = (
-    r"""curl [^\n\x00]{0,200}?(?:-u|--user) ["']?[\w.@-]+:|(?:mysql|mariadb|mysqldump) [^\n\x00]{0,200}?-p["']?"""
-    r"""|(?:sshpass|docker login)(?: [^\n\x00]{0,200}?)? -p ["']?|IDENTIFIED BY '"""
-)
+# The arguments of one command, up to the blank before a flag.
+ARGUMENTS = r"""(?: (?:[^\n\x00;&|"'\\]|\\[^nr\x00]|"[^"\n\x00]*"|'[^'\n\x00]*')*?)?? """
+BEFORE_A_PASSWORD = [
+    rf"(?:mysql|mariadb)[a-z-]*{ARGUMENTS}-p",
+    rf"(?:(?:docker|podman|az|registry) login|mongo(?:sh|dump|restore)){ARGUMENTS}-p ",
+    rf"redis-cli{ARGUMENTS}-a |sshpass -p ?",
+]
 DETECTORS = [
-    Detector(rf"(?i)(?:{CHOSEN_NAME}|{KEY_NAME})(?:{'|'.join(SEPARATORS)})", _confirm_assigned),
     Detector(
-        rf"""(?:{DATABASES})://{IN_LINK}[^\x00-\x20"'<>\\]{{1,256}}@|:(?://|\\/\\/){IN_LINK}[^\x00-\x20/?#"'<>\\]{{1,256}}@""",
+        rf"(?i)(?:{PASSWORD_WORDS}|{KEY_WORDS}|{MAYBE_KEY_WORDS}){SUFFIX}(?:{'|'.join(SEPARATORS)})", _confirm_assigned
+    ),
+    Detector(
+        rf"""(?:{DATABASES})://{USER}{{0,128}}:[^\x00-\x20"'<>\\]{{1,256}}@"""
+        rf"""|:(?://|\\/\\/)(?:{USER}*:[^\x00-\x20/?#"'<>\\]*|{USER}{{16,}})@""",
         _confirm_in_link,
+    ),
+    Detector(r"(?i)(?:[?&]|&amp;|\\u0026)(?:key|sig|(?:x-amz-|x-goog-)?signature)=[\w%+/=.~-]{16,}", _confirm_in_query),
+    Detector(
+        rf"""(?:(?i:cookie)(?:{QUOTE})?(?::| =)|--cookie| -b) *(?:{QUOTE})?[\w.-]+=[^\n\x00"'\\]+""", _confirm_cookies
     ),
     Detector(
         r"[Bb]earer(?: |%20)[\w.~+/=-]{20,}"
-        r"""|(?i:authorization)\\*["']?: *\\*["']?(?:Basic|[Tt]oken) [\w+/=-]{12,}""",
+        rf"|(?i:authorization)(?:{QUOTE})?: *(?:{QUOTE})?(?:Basic|(?i:token|bearer|apikey|bot)) [\w.~+/=-]{{12,}}",
         _confirm_authorization,
-        is_token=True,
     ),
-    _after(IN_COMMANDS),
-    _after(r"jdbc:oracle:\w+:\w+/|\w:", r"""[^\s\x00"'\\@:]{6,100}""", r"@tcp\(|@(?://)?[\w.-]+:1521"),
+    Detector(rf"(?:Basic |_auth ?= ?(?:{QUOTE})?|auth{QUOTE}: ?{QUOTE})[A-Za-z0-9+/]{{6,}}=*", _confirm_basic),
+    Detector("|".join(BEFORE_A_PASSWORD), _confirm_next_value),
+    Detector(rf"curl{ARGUMENTS}(?:-u|--user) (?:{QUOTE})?[\w.@-]+:", _confirm_after_user),
+    Detector(
+        rf"(?:auth ?= ?|(?:Basic|Digest)Auth|\.login)\({QUOTE}[\w.@-]+{QUOTE}, ?{QUOTE}"
+        rf"|(?i:identified (?:with \w+ )?by) {QUOTE}",
+        _confirm_after_quote,
+    ),
+    Detector(
+        r"""(?:jdbc:oracle:\w+:\w+/|\w:)[^\s\x00"'\\@:]{6,100}(?:@tcp\(|@(?://)?[\w.-]+:1521)""", _confirm_before_host
+    ),
+    *tables.DETECTORS,
 ]

@@ -65,7 +65,7 @@ FORMATS = {
 # These could be part of any long run of letters, so they must stand alone.
 SHORT_PREFIX = re.compile(rb"A[A-Z]{3}|AIza|AQ\.|sk_org|sk-[^-]*$|SK|dapi|hf_|r8_|[a-f0-9]{32}-|....Q~")
 WEBHOOK_HOST = re.compile(rb"(?:hooks\.slack|discord(?:app)?)\.com(?:%b[a-z]+)+%b" % (SLASH.encode(), SLASH.encode()))
-MAX_KEY_BYTES = 32 * 1024
+MAX_KEY_BYTES, MAX_PREFIX_BYTES = 32 * 1024, 200
 BREAK = rb"(?:\s|\\+[nr]|%0[AD]|%20|[\"'],?|\s\+)"
 KEY_HEADER = rb"(?:(?:Proc-Type|DEK-Info|Version|Comment)(?:: |%3A%20)(?:[\w .,:/@-]|%2C){1,80}+)"
 KEY_TEXT = rb"(?:[A-Za-z0-9+/=]|\\/|%2[BF]|%3D)"
@@ -77,7 +77,7 @@ KEY_END = re.compile(
 )
 KEY_RUN = re.compile(rb"%%0[AD]|%%20|\\+[nrt]|(%b++)" % KEY_TEXT)
 KEY_CUT = re.compile(rb"%b%b{1,39}+(?=\0|\Z)" % (KEY_LINE_START, KEY_TEXT))
-ENDS_LINE = re.compile(rb"""[\r\n"'\\%]| ?-----END""")
+ENDS_LINE = re.compile(rb"""[\r\n"'\\%]|-----END|\0|\Z""")
 KEY_MARKER = "(?:[ +]|%20)(?:[A-Z0-9]+(?:[ +]|%20))*PRIVATE(?:[ +]|%20)KEY(?: BLOCK)?-----"
 
 
@@ -105,12 +105,11 @@ def key_lines(text: bytes, start: int, end: int) -> list[Span]:
     if not lines:
         return []
     # The last line is shorter, and PGP adds a checksum.
-    ending = [
-        (first, last)
-        for first, last in runs
-        if first > lines[-1][1] and (last == end or ENDS_LINE.match(text, last)) and _is_end_of_key(text[first:last])
-    ]
-    return lines + ending[:2]
+    for first, last in runs:
+        ends_line = ENDS_LINE.match(text, last) or (text[first - 1] == ord(" ") and first == lines[-1][1] + 1)
+        if lines[-1][1] < first < lines[-1][1] + MAX_PREFIX_BYTES and ends_line and _is_end_of_key(text[first:last]):
+            lines.append((first, last))
+    return lines
 
 
 def _is_key_text(run: bytes) -> bool:
