@@ -135,10 +135,9 @@ async def test_a_permit_outlives_its_process_lapses_as_unknown_and_is_masked_eve
     project.allow_all(**RULE)
     token, clock = project.token("bot"), ManualClock()
     async with project.over_http(clock) as foresign, as_holder(foresign, token) as bot:
-        prompt, late, dry = await bot.ask(), await bot.ask(), await bot.ask(context={"dry_run": True})
+        prompt, late = await bot.ask(), await bot.ask()
     async with project.over_http(clock) as foresign, as_holder(foresign, token) as bot:
         assert (await bot.report(prompt, [1, {"a": TOKEN}])).json() == {"result": [1, {"a": MASK}]}
-        assert (await bot.report(dry)).status_code == 404
         clock.advance(hours=2)
         await until(lambda: len(project.records("outcome")) == 2)
         assert (await bot.report(late, TOKEN)).json() == {"result": MASK}

@@ -24,6 +24,7 @@ VERDICTS = {
     "held": ((2, "Denied"), (14, "Delayed"), (2, "Low")),
     "rejected": ((2, "Denied"), (25, "Rejected"), (2, "Low")),
     "denied": ((2, "Denied"), (2, "Blocked"), (3, "Medium")),
+    "unpermitted": ((3, "Observed"), (15, "Detected"), (4, "High")),
     "noted": ((3, "Observed"), (17, "Logged"), (1, "Informational")),
 }
 VERDICT_FIELDS = {
@@ -122,6 +123,8 @@ def _text(text: str) -> Raw:
 
 
 def _verdict(body: JsonObject) -> str:
+    if "unpermitted" in body or body.get("cause") == "unpermitted":
+        return "unpermitted"
     if "dry_run" in body or "stored_result" in body:
         return "noted"
     if body.get("vote") == "reject" or body.get("cause") == "rejected":

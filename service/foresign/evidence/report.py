@@ -81,6 +81,8 @@ def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[s
 
 def _section_of(story: Story) -> str:
     """Each call is in one."""
+    if story.state is State.UNPERMITTED:
+        return "unpermitted"
     if story.state in (State.UNKNOWN, State.SENT):
         return "unknown"
     if GROUP_OF[story.state] == "unreal":

@@ -24,6 +24,7 @@ class State(StrEnum):
     DRY_RUN = "dry_run"
     SKIPPED = "skipped"
     STORED_RESULT = "stored_result"
+    UNPERMITTED = "unpermitted"
 
 
 IN_WORDS = {
@@ -38,9 +39,10 @@ IN_WORDS = {
     State.DRY_RUN: "dry run",
     State.SKIPPED: "skipped",
     State.STORED_RESULT: "stored result",
+    State.UNPERMITTED: "ran without a permit",
 }
 GROUPS = {
-    "sent": (State.OK, State.ERROR, State.UNKNOWN, State.SENT),
+    "sent": (State.OK, State.ERROR, State.UNKNOWN, State.SENT, State.UNPERMITTED),
     "held": (State.HELD, State.APPROVED),
     "stopped": (State.REJECTED, State.DENIED),
     "unreal": (State.DRY_RUN, State.SKIPPED, State.STORED_RESULT),
@@ -73,6 +75,8 @@ class Story:
         body = self.last.body
         if body["dispatched"]:
             return ENDINGS[self.outcomes[-1].body["status"]] if self.outcomes else State.SENT
+        if "unpermitted" in body:
+            return State.UNPERMITTED
         if "stored_result" in body:
             return State.STORED_RESULT
         if "dry_run" in body:

@@ -72,7 +72,9 @@ def _records_by_call(connection: Connection, page: list[Entry]) -> dict[str, lis
 def _is_whole(records: list[Entry]) -> bool:
     """Only an unknown outcome can be followed by another."""
     first, last = records[0].body, records[-1].body
-    return first["type"] == "decision" and (not first["dispatched"] or last.get("status", "unknown") != "unknown")
+    if first["type"] != "decision":
+        return False
+    return not (first["dispatched"] or "unpermitted" in first) or last.get("status", "unknown") != "unknown"
 
 
 def _looked_up(connection: Connection, calls: Collection[str]) -> dict[str, list[Entry]]:

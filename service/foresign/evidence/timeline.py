@@ -88,7 +88,7 @@ def _anchor(connection: Connection, which: str, period: Search) -> Story:
 
 
 def _moment_of(story: Story) -> Moment:
-    got_a_result = story.body["dispatched"] or story.state is State.STORED_RESULT
+    got_a_result = story.body["dispatched"] or story.state in (State.STORED_RESULT, State.UNPERMITTED)
     read = [tag for tag in story.context.get("tags", ()) if got_a_result and tag in ("untrusted", "private")]
     names = story.index, story.body["call"], story.body["time"], story.body["capability"]
     return Moment(*names, story.state, story.in_words, line_of(story), story.grounds, read)

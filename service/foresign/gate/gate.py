@@ -32,7 +32,7 @@ D. A call starts out denied, and any doubt leaves it so. A refusal is recorded l
     17. The outcome is recorded, and history learns from the result before the caller sees it.
 
 For a tool that Foresign does not run, its enforcer takes the place of step 15. Step 14 stores the permit, and `report`
-takes it out again, once, for `complete`.
+takes it out again, once, for `complete`. `report_unpermitted` records the enforcer's word that a call ran without one.
 """
 
 import asyncio
@@ -58,7 +58,7 @@ from foresign.gate.controls import Controls, ControlsKeeper, Secrets
 from foresign.gate.keeper import PackKeeper
 from foresign.gate.own_files import OwnFiles
 from foresign.gate.recorder import Authorized, Onlooker, Permit, Recorder
-from foresign.gate.records import NOT_JUDGED, Draft, grounds_of
+from foresign.gate.records import NOT_JUDGED, UNKNOWN_CAPABILITY, Draft, grounds_of
 from foresign.gate.redaction import RedactingChannel, Redactor, as_enforceable
 from foresign.gate.threads import Threads
 from foresign.gate.traffic import Traffic
@@ -78,6 +78,7 @@ from foresign.policy.searched import search_of
 from foresign.store import claims, permits
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
+from foresign.store.records import Entry
 from foresign.store.store import Store
 from foresign.store.tables import Dispatch
 from foresign.telemetry import Meter, describe_bug
@@ -87,6 +88,7 @@ T = TypeVar("T")
 MAX_ATTEMPTS = 100
 BULKY_BYTES = 256 * 1024
 NO_CHANNEL = Channel()
+UNPERMITTED_PER_MINUTE = 60
 
 logger = structlog.get_logger()
 
@@ -159,15 +161,38 @@ class Gate:
         enforcer = replace(enforcer, is_trusted=asked is not None)  # without them, an echo would pass for a source
         caller = Caller(Principal(stored.principal), stored.scope, "api")
         made = Call(caller, stored.capability, asked or {}, id=call, enforcer=enforcer)
-        binding, pack = self._registry.externals.binding_even_if_gone(stored.capability), self._packs.pack
-        redactor = self._redactor(made, binding.capability, frozenset(stored.masks), pack)
         waited = (self._store.log.clock() - datetime.fromisoformat(stored.issued)).total_seconds()
-        masking = self._controls.masking_for_storage(pack)
-        secrets = self._controls.last_seen.secrets_of(stored.capability, pack, masking, is_known=True)
-        permit = Permit(
-            made, binding, None, secrets, redactor, time.perf_counter() - waited, may_repeat_secret=stored.has_secrets
-        )
+        permit = self._permit_for_report(made, frozenset(stored.masks), has_secrets=stored.has_secrets)
+        permit.issued -= waited
         shown = await self.complete(permit, outcome)
+        await self._recorder.flush()
+        return shown
+
+    async def report_unpermitted(self, call: Call, outcome: Outcome, earlier: Entry | None = None) -> Outcome | None:
+        """Return its masked result, or None if that is not for the model or the log, as the pack does not allow it.
+
+        The record repeats `earlier`, if that decision is all that is known of the call. Otherwise it is judged now.
+        """
+        call = replace(call, dry_run=True, unpermitted=True)
+        flood = "more calls were reported as run without a permit than are listed"
+        if not self._incidents.may_list("unpermitted", flood, cast(Enforcer, call.enforcer).id, UNPERMITTED_PER_MINUTE):
+            return None
+        if earlier:
+            draft = self._refused(call, NOT_JUDGED)
+            draft.repeat(earlier)
+            ruling = await self._record_refusal(draft)
+        else:
+            ruling, _ = await self.authorize(call)
+        if ruling.record is None:
+            raise StoreError(f"the report could not be recorded, as {ruling.decision.reason}")
+        if not self._registry.binding_for(call):
+            call = replace(call, capability=UNKNOWN_CAPABILITY)
+        permit = self._permit_for_report(call, ruling.decision.masked_classes, has_secrets=bool(ruling.hidden))
+        if ruling.allowed and not ruling.search:  # without a permit, nobody has noted the values in secret files
+            shown = await self.complete(permit, outcome)
+        else:
+            shown, permit.may_repeat_secret, permit.redactor.withheld_status = None, True, outcome.status
+            self._recorder.close(permit, outcome)
         await self._recorder.flush()
         return shown
 
@@ -188,9 +213,7 @@ class Gate:
 
     async def refuse(self, call: Call, refusal: Decision, *, registered: bool = False) -> Response:
         """Record a call that was refused before it could be judged. `registered` vouches for a front's name."""
-        draft = self._refused(call, refusal, registered=registered)
-        authorized = await self._recorder.ruling(self._recorder.queue(draft, partial(self._commit, draft, None)))
-        return Response(authorized[0] if authorized else Ruling(refusal))
+        return Response(await self._record_refusal(self._refused(call, refusal, registered=registered)))
 
     def refuse_soon(self, call: Call, refusal: Decision) -> None:
         """Record a message that never became a call, without waiting for the disk."""
@@ -204,6 +227,17 @@ class Gate:
 
     async def close(self) -> None:
         await self._recorder.drain()
+
+    async def _record_refusal(self, draft: Draft) -> Ruling:
+        authorized = await self._recorder.ruling(self._recorder.queue(draft, partial(self._commit, draft, None)))
+        return authorized[0] if authorized else Ruling(draft.decision)
+
+    def _permit_for_report(self, call: Call, masks: frozenset[str], *, has_secrets: bool) -> Permit:
+        binding, pack = self._registry.externals.binding_even_if_gone(call.capability), self._packs.pack
+        masking = self._controls.masking_for_storage(pack)
+        secrets = self._controls.last_seen.secrets_of(call.capability, pack, masking, is_known=True)
+        redactor = self._redactor(call, binding.capability, masks, pack)
+        return Permit(call, binding, None, secrets, redactor, may_repeat_secret=has_secrets)
 
     async def _rule_on(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
         is_a_no = call.confirmation is Confirmation.DECLINED  # which an agent must not be able to crowd out
@@ -308,6 +342,8 @@ class Gate:
             clearance = Clearance(objection)
         elif draft.decision.effect is Effect.DENY:
             clearance = Clearance(draft.decision)
+        elif call.unpermitted:
+            clearance = Clearance(draft.decision, allowed=bool(recall) and draft.decision.effect is Effect.ALLOW)
         elif draft.stored:
             reason = "it ran earlier, and what was stored of its result is handed out"
             handed_out = Decision(
@@ -324,13 +360,14 @@ class Gate:
         runs = clearance.allowed and not call.dry_run and not draft.stored
         draft.thread = self._threads.of(draft, clearance)
         ruling = draft.append_to(transaction, clearance, self.traffic.process if runs else None)  # 14
-        if runs or (clearance.allowed and draft.stored):
+        if runs or call.unpermitted or (clearance.allowed and draft.stored):
             self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
         if runs and call.step:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
-        search = draft.subject.once(search_of) if runs and draft.subject else None
+        search = draft.subject.once(search_of) if (runs or call.unpermitted) and draft.subject else None
+        if search and call.enforcer:
+            ruling = replace(ruling, search=asdict(search))
         if runs and call.enforcer:
-            ruling = replace(ruling, search=asdict(search) if search else None)
             masks, seconds = draft.decision.masked_classes, self._config.http.outcome_deadline
             permits.keep(transaction, call, call.enforcer.id, masks, seconds, has_secrets=bool(draft.hidden))
         if call.enforcer or not (runs and draft.binding):

@@ -127,7 +127,7 @@ class Recorder:
             "principal": call.caller.principal.id,
             "capability": call.capability,
             "status": outcome.status,
-            "duration_ms": round(seconds * 1000, 3),
+            **({} if call.unpermitted else {"duration_ms": round(seconds * 1000, 3)}),
         }
         if (redactor := permit.redactor).withheld_status:
             fields |= {"withheld": True, "status": redactor.withheld_status}

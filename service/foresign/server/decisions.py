@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from foresign.app.services import Services
 from foresign.errors import ArgumentError, RequestError
+from foresign.gate.records import UNKNOWN_CAPABILITY
 from foresign.identity import tokens
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Confirmation, Enforcer, Outcome, Ruling, Status
@@ -22,12 +23,15 @@ from foresign.model.decision import CALLER, Cause, Decision
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject, digest_of, is_large, shorten
 from foresign.policy.questions import questions_about
+from foresign.store import permits
 
 T = TypeVar("T", bound=BaseModel)
 R = TypeVar("R")
 
 MAX_EVALUATIONS = 100
 MAX_LEADS = 10_000
+NO_OPEN_PERMIT = "you have no open permit for that call: its outcome is reported once, by who asked"
+UNPERMITTED = "The call ran without a permit. That is on record, and its result is withheld. Stop, and tell the user."
 STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
 Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 Folder = Annotated[str, Field(max_length=4096, pattern=r"^(/|[A-Za-z]:[/\\])[^\x00]*$")]
@@ -103,7 +107,9 @@ class _Batch(_Part):
 
 
 class _Report(_Part):
-    call: Annotated[str, Field(pattern=r"^\w{1,64}$")]
+    call: Annotated[str, Field(pattern=r"^\w{1,64}$")] | None = None
+    evaluation: _Evaluation | None = None
+    """In place of `call`, for one that ran without a permit."""
     status: Literal["ok", "error", "unknown"]
     result: Any = None
 
@@ -137,13 +143,26 @@ class Decisions:
 
     async def outcome(self, asker: Principal, body: Any) -> JsonObject:
         report = _parse(_Report, body)
-        outcome = Outcome(Status(report.status), {"structuredContent": report.result})
-        shown = await self._services.gate.report(report.call, Enforcer(asker.id, self._is_enforcer(asker)), outcome)
-        if shown is None:
-            raise RequestError(404, "you have no open permit for that call: its outcome is reported once, by who asked")
-        if shown.error:
-            return {"result": shown.error.message, "withheld": True}
-        return {"result": shown.result["structuredContent"]}
+        outcome, gate = Outcome(Status(report.status), {"structuredContent": report.result}), self._services.gate
+        enforcer, earlier = Enforcer(asker.id, self._is_enforcer(asker)), None
+        if report.call:
+            if shown := await gate.report(report.call, enforcer, outcome):
+                return _as_shown(shown)
+            earlier = await self._services.store.read(partial(permits.decision_on, call=report.call))
+            if earlier and (earlier.body["dispatched"] or earlier.body.get("enforced_by") != asker.id):
+                raise RequestError(404, NO_OPEN_PERMIT)
+        elif not report.evaluation:
+            raise RequestError(400, "the body needs `call`, or `evaluation` for a call that was never asked about")
+        if report.evaluation:
+            name = self._checked(asker, report.evaluation).subject.id
+            subject = asker if name in ("self", asker.id) else await self._holder_named(name)
+            shown = await gate.report_unpermitted(self._call_of(asker, subject or asker, report.evaluation), outcome)
+        else:
+            known = earlier.body if earlier else {"principal": asker.id, "capability": UNKNOWN_CAPABILITY}
+            subject = Principal(known["principal"], owner=known.get("owner"))
+            call = Call(self._caller(subject, ""), known["capability"], {}, enforcer=enforcer)
+            shown = await gate.report_unpermitted(call, outcome, earlier)
+        return {**(_as_shown(shown) if shown else {"result": UNPERMITTED, "withheld": True}), "unpermitted": True}
 
     async def questions(self, asker: Principal, body: Any) -> JsonObject:
         """What the asker should look up for `context.readings`. Nothing is decided or recorded."""
@@ -202,18 +221,16 @@ class Decisions:
         where = PathContext((os.path.normpath(context.cwd),) if context.cwd else (), self._is_local, context.home)
         said = {**dict(context.readings), "home": context.home}
         readings = {name: it for name, it in said.items() if it not in (None, {}, [])}
-        scope = f"{'hook' if self._is_local else 'principal'}:{subject.id}"
-        if self._config.history.sessions and context.session:
-            scope = f"session:{digest_of([subject.id, context.session])[7:39]}"
-        call = Call(
-            Caller(subject, scope, "hook" if self._is_local else "api"),
-            name,
-            arguments,
-            context.dry_run,
-        )
+        call = Call(self._caller(subject, context.session), name, arguments, context.dry_run)
         confirmation = Confirmation.HOST if context.can_ask else Confirmation.IMPOSSIBLE
         enforcer = Enforcer(asker.id, self._is_enforcer(asker), context.can_mask, where, readings)
         return replace(call, confirmation=confirmation, enforcer=enforcer)
+
+    def _caller(self, subject: Principal, session: str) -> Caller:
+        scope = f"{'hook' if self._is_local else 'principal'}:{subject.id}"
+        if self._config.history.sessions and session:
+            scope = f"session:{digest_of([subject.id, session])[7:39]}"
+        return Caller(subject, scope, "hook" if self._is_local else "api")
 
     def _is_declared(self, name: str) -> bool:
         return name.partition(".")[0] in self._config.external and bool(self._services.registry.externals.get(name))
@@ -234,6 +251,12 @@ class Decisions:
         asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
         context |= {"search": ruling.search} if ruling.search else {}
         return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
+
+
+def _as_shown(outcome: Outcome) -> JsonObject:
+    if outcome.error:
+        return {"result": outcome.error.message, "withheld": True}
+    return {"result": outcome.result["structuredContent"]}
 
 
 def _items_of(batch: _Batch) -> list[_Evaluation | RequestError]:

@@ -9,7 +9,7 @@ from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.store.log import RECORD, Transaction
 from foresign.store.processes import close_as_unknown
-from foresign.store.records import newest
+from foresign.store.records import Entry, newest
 from foresign.store.tables import StoredPermit, table_of
 
 PERMIT = table_of(StoredPermit)
@@ -41,9 +41,12 @@ def take(transaction: Transaction, call: str, enforcer: str) -> StoredPermit | N
     return StoredPermit(**row)
 
 
+def decision_on(connection: Connection, call: str) -> Entry | None:
+    return next(iter(newest(connection, RECORD.c.call == call, RECORD.c.type == "decision", limit=1)), None)
+
+
 def arguments_of(connection: Connection, call: str) -> JsonObject | None:
-    decided = newest(connection, RECORD.c.call == call, RECORD.c.type == "decision", limit=1)
-    return decided[0].details.get("arguments") if decided else None
+    return decided.details.get("arguments") if (decided := decision_on(connection, call)) else None
 
 
 def overdue(connection: Connection, now: datetime) -> list[str]:

@@ -22,6 +22,7 @@ ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
 LAST_INDEX = 2**62
+WHEN_ASKED = {"allow": "policy allows it", "deny": "policy denies it", "require_approval": "it needs approval"}
 # A quote inside a body's strings is escaped, so this matches only the field itself.
 DISPATCHED = RECORD.c.body.contains('"dispatched":true')
 _later = RECORD.alias("later")
@@ -58,6 +59,8 @@ class Entry:
     def summary(self) -> str:
         """The record in a few words, from its body alone."""
         body = self.body
+        if "unpermitted" in body:
+            return f"ran without a permit ({self.grounds})"
         if body["type"] == "decision":
             held = body["decision"] == "require_approval" and not body["dispatched"]
             return f"{body['decision']} ({self.grounds}{'; dry run' * ('dry_run' in body)}{'; held' * held})"
@@ -67,6 +70,9 @@ class Entry:
     def grounds(self) -> str:
         body = self.body
         match body["type"]:
+            case "decision" if "unpermitted" in body:
+                why = body.get("cause", "").replace("_", " ") or ", ".join(body["rules"])
+                return f"on the word of {body['enforced_by']}; {WHEN_ASKED[body['decision']]} ({why})"
             case "decision":
                 notes = [
                     body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
@@ -80,7 +86,8 @@ class Entry:
                 ]
                 return "; ".join(note for note in notes if note)
             case "outcome":
-                return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else "it was left open"
+                untimed = "it was left open" if body["status"] == "unknown" else "as it was reported"
+                return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else untimed
             case "vote":
                 return f"by {body['voter']}"
             case "grant":

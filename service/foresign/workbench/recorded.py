@@ -50,6 +50,8 @@ class Recorded:
 
     def trial(self, entry: Entry, *, with_secrets: bool = False) -> Trial:
         body, details = entry.body, entry.details
+        if body.get("unpermitted"):
+            raise NotReplayableError("it ran without a permit, so no pack decided that")
         if body.get("stored_result"):
             raise NotReplayableError("it only handed out the stored result of an earlier call")
         if "context" not in body.get("commitments", ()):
