@@ -55,6 +55,8 @@ def test_an_approval_does_not_cover_a_field_that_its_approver_never_saw(project,
         assert hook.verdict("claude", {"command": "frob x", **more}, repository) == "deny"
         assert project.records("decision")[-1]["details"]["arguments"].items() >= more.items()
     assert hook.verdict("claude", "frob x", repository) == "allow"
+    assert hook.verdict("claude", {"command": "ls", "dangerouslyDisableSandbox": True}, repository) == "deny"
+    assert project.records("decision")[-1]["rules"] == ["leaves-sandbox"]
 
 
 @pytest.mark.parametrize(

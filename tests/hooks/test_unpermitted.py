@@ -48,7 +48,7 @@ async def test_reviewers_find_what_ran_though_it_was_denied_held_or_never_asked(
         assert ("on the word of agent" in page, ">held<" in page) == (True, False)
 
     assert hook.verdict("claude", "frob x", repository) == "allow"  # its approval was not used up
-    assert project.cli("audit", "erase", "--record", found[2]["record"], "--yes").code == 0
+    assert project.cli("audit", "erase", "--record", found[2]["record"]).code == 0
     assert (unpermitted(project)[2]["arguments"], project.verify().code) == (None, 0)
 
 
@@ -97,7 +97,7 @@ async def test_the_api_records_it_on_the_reporters_word_and_counts_a_flood(proje
         ("crm.refund", ["no-refunds"], {"amount": 5}),
         ("unknown", [], {}),
     ]
-    assert [(it["cause"], it["count"]) for it in project.records("refusal")] == [("unpermitted", 3)]
+    assert [it["count"] for it in project.records("refusal") if it["cause"] == "unpermitted"] == [3]
     assert (b"payroll" in on_disk(project), project.verify().code) == (False, 0)
 
 

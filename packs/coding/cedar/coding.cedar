@@ -60,6 +60,13 @@ when { context.facts has shell && context.facts.shell.classes.contains("send") }
 forbid (principal, action, resource)
 when { context.facts has shell && context.facts.shell.classes.contains("system") };
 
+@id("leaves-sandbox")
+@require_approval("approvers")
+@owner_may_approve
+@reason("this asks to leave or widen the agent's own sandbox. Run it inside the sandbox, or ask the user to approve")
+forbid (principal, action, resource == Server::"host")
+when { context.input has leaves_sandbox };
+
 // A class that you add needs a person until you name it here.
 @id("unknown-command")
 @require_approval("approvers")

@@ -77,6 +77,15 @@ require_approval contains {
 	"system" in input.facts.shell.classes
 }
 
+require_approval contains {
+	"id": "leaves-sandbox",
+	"owner_may_approve": true,
+	"reason": "this asks to leave or widen the agent's own sandbox. Run it inside the sandbox, or ask the user to approve",
+} if {
+	input.capability.server == "host"
+	"leaves_sandbox" in object.keys(input.arguments)
+}
+
 # A class that you add needs a person until you name it here.
 known_classes := {
 	"inspect", "build", "edit", "git", "push", "fetch",

@@ -26,11 +26,13 @@ from foresign.policy.reach import reach_of
 from foresign.sensitive.scanner import Scanner
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
+from foresign.store.records import Entry
 from foresign.store.tables import Dispatch
 
 UNKNOWN_CAPABILITY = "unknown"
 TELLING_WHEN_EMPTY = ("planned", "project")
 """Replay takes their absence to mean that nobody looked."""
+REPEATED = ("requested", "arguments", "context")
 NOT_JUDGED = Decision.refusal(Cause.POLICY_ERROR, "the call has not been judged")
 
 
@@ -82,12 +84,21 @@ class Draft:
     @property
     def expected_footprint(self) -> Footprint | None:
         """None where only the commit can tell whether the call runs."""
+        if self.call.unpermitted:
+            return None
         if self.decision.effect is Effect.DENY or self.call.dry_run:
             return NO_FOOTPRINT
         return self.footprint if self.decision.effect is Effect.ALLOW else None
 
     def went_as_expected(self, authorized: tuple[Ruling, object] | None) -> bool:
         return authorized is not None and authorized[0].decision.effect is self.decision.effect
+
+    def repeat(self, earlier: Entry) -> None:
+        """Say of this call what that decision's record says."""
+        body, cause = earlier.body, earlier.body.get("cause")
+        reason = f"it was asked about as {body['call']}, and got no permit"
+        self.decision = Decision(Effect(body["decision"]), reason, tuple(body["rules"]), cause=cause and Cause(cause))
+        self.details = {name: detail["value"] for name, detail in earlier.sealed.items() if name in REPEATED}
 
     def finish(self, keys: KeyFile) -> None:
         """Do all that grows with the arguments now, as everybody waits for the transaction."""
@@ -167,7 +178,8 @@ class Draft:
             "cause": decision.cause,
             "failed_rules": decision.failed_rules,
             "definition": self.pin or (self.binding and self.binding.capability.digest),
-            "dry_run": call.dry_run and not is_handed_out,
+            "dry_run": call.dry_run and not (is_handed_out or call.unpermitted),
+            "unpermitted": call.unpermitted,
             "skipped": call.skipped,
             "stored_result": is_handed_out,
             "incomplete": call.incomplete,

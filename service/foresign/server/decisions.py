@@ -30,7 +30,7 @@ R = TypeVar("R")
 
 MAX_EVALUATIONS = 100
 MAX_LEADS = 10_000
-NO_OPEN_PERMIT = "you have no open permit for that call: its outcome is reported once, by who asked"
+NO_OPEN_PERMIT = "that call has been reported already, its report is over a day late, or it is not yours to report"
 UNPERMITTED = "The call ran without a permit. That is on record, and its result is withheld. Stop, and tell the user."
 STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
 Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
