@@ -160,3 +160,8 @@ cases:
     project: [/srv/app]
     expect: deny
     rules: [own-guard]
+  - name: leaving the host's own sandbox needs a person
+    capability: host.shell
+    arguments: {command: ls, dangerouslyDisableSandbox: true, leaves_sandbox: true}
+    expect: require_approval
+    rules: [leaves-sandbox]
