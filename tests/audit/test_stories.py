@@ -18,8 +18,9 @@ from tests.gate.test_approvals import answer
 from tests.rig import AGENT, ManualClock, tool
 
 RULES = """
-@id("no") forbid (principal, action, resource) when { context.input.kind == "deny" };
-@id("ask") @require_approval @quorum("2") forbid (principal, action, resource) when { context.input.kind == "hold" };
+@id("no") forbid (principal, action, resource) when { context.input has kind && context.input.kind == "deny" };
+@id("ask") @require_approval @quorum("2") forbid (principal, action, resource)
+when { context.input has kind && context.input.kind == "hold" };
 """
 ENDINGS = {"pay": "ok", "bounce": "error"}
 

@@ -93,7 +93,6 @@ def test_an_unset_address_is_one_fault_and_is_not_tried(rego):
 
 
 def test_a_pack_that_the_server_would_refuse_is_not_passed_over(project):
-    project.configure(policy={"strict": True})
     project.allow_all(cedar='forbid (principal, action == Action::"workspace.writefile", resource);')
     assert "workspace.write_file" in examine(project)["rules"]
 

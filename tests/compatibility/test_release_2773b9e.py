@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from foresign import __version__
 from foresign.approvals.requests import get
 from foresign.capabilities.sign_ins import sign_in_of
 from foresign.errors import AuthenticationError
@@ -64,7 +65,8 @@ def test_commands_show_what_they_showed(project, upstreams, command):
 def test_exports_keep_every_column_and_field(project, upstreams):
     def rows(file):
         with file.open(encoding="utf-8-sig", newline="") as text:
-            return list(csv.DictReader(text) if file.suffix == ".csv" else map(json.loads, text))
+            lines = (line.replace(f'"version":"{__version__}"', '"version":"0.1.0"') for line in text)  # the exporter's
+            return list(csv.DictReader(lines) if file.suffix == ".csv" else map(json.loads, lines))
 
     for kind in "csv", "ocsf":
         assert project.cli("audit", "export", "--format", kind, "-o", project.root / f"log.{kind}").code == 0

@@ -84,7 +84,8 @@ async def test_only_what_an_erasure_covers_is_called_erased(project):
 async def test_a_rules_errors_are_shown_and_an_earlier_packs_hits_are_kept_apart(either):
     def limit(most):
         either.allow_all(
-            cedar=f'@id("cap") forbid (principal, action, resource) when {{ context.input.amount > {most} }};',
+            cedar=f'@id("cap") forbid (principal, action == Action::"bank.pay", resource)'
+            f" when {{ context.input.amount > {most} }};",
             rego=f'\ndeny contains "cap" if {{\n\tto_number(input.arguments.amount) > {most}\n}}\n',
         )
 

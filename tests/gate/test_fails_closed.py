@@ -10,11 +10,13 @@ from tests.rig import tool
 DODGES = [{"amount": "500"}, {"amount": 500.5}, {}, {"amount": None}, {"amount": [500]}, {"amount": 2**70}]
 LIMIT = {
     "deny": {
-        "cedar": '@id("limit") forbid (principal, action, resource) when { context.input.amount > 100 };',
+        "cedar": '@id("limit") forbid (principal, action, resource == Server::"bank")'
+        " when { context.input.amount > 100 };",
         "rego": 'deny contains "limit" if input.arguments.amount > 100',
     },
     "require_approval": {
-        "cedar": '@id("limit") @require_approval forbid (principal, action, resource) when {context.input.amount>100};',
+        "cedar": '@id("limit") @require_approval forbid (principal, action, resource == Server::"bank")'
+        " when { context.input.amount > 100 };",
         "rego": 'require_approval contains "limit" if input.arguments.amount > 100',
     },
 }
@@ -25,7 +27,7 @@ LIMIT = {
 async def test_no_other_type_gets_past_a_limit(either, effect, kind):
     rules = dict(LIMIT[effect])
     if kind == "number":
-        rules["cedar"] = rules["cedar"].replace(" > ", ">").replace(">100", '.greaterThan(decimal("100.0"))')
+        rules["cedar"] = rules["cedar"].replace(" > 100", '.greaterThan(decimal("100.0"))')
     either.allow_all(**rules)
     bank = either.upstream("bank", tool("pay", ["amount"], amount=kind))
     async with either.running() as foresign:

@@ -322,6 +322,7 @@ async def test_a_secret_is_not_stored_under_a_wrong_name_or_in_a_wrong_place(pro
 
 
 async def test_hiding_a_secret_hides_nothing_else_from_an_approver(project):
+    project.configure(policy={"strict": False})  # the schema does not name that argument
     project.allow_all('[secret_arguments]\n"up.run" = ["password"]')
     upstream = project.upstream("up", tool("run", command="string", options={}))
     async with project.running() as foresign:

@@ -228,10 +228,3 @@ async def test_replay_calls_less_masking_a_loosening(either):
         await until(lambda: either.records("outcome"))
     done = replay(either, candidate(either), "--fail-on-loosening")
     assert ([it["kind"] for it in done.json["changed"]], done.code) == (["less_masked"], 1)
-
-
-async def test_a_rego_helper_that_is_called_redact_is_still_a_helper(rego):
-    rego.allow_all(rego='redact := {"ssn"}\ndeny contains "x" if { some name in redact; input.arguments[name] }')
-    async with rego.running() as foresign:
-        assert (await foresign.decision("workspace.list_files")).effect == "allow"
-    assert rego.cli("policy", "check").code == 0

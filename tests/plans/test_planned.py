@@ -1,5 +1,6 @@
 """What a plan fixed before anything untrusted was read."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -24,6 +25,7 @@ SENDER, TEXT = {"$from": "step-1/from"}, {"$from": "step-1/text"}
 
 def office(project, pack="planned"):
     project.use_pack(pack)
+    shutil.rmtree(project.policies / "cases")  # they rest on the facts that are replaced here
     (project.policies / "facts.toml").write_text(FACTS)
     directory = {"directory": {"content": [], "structuredContent": {"boss": "boss@example.org"}}}
     names = "read", "directory", "note", "run", "send", "delete"

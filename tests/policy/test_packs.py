@@ -37,7 +37,7 @@ async def test_both_languages_see_the_same_document(either):
             input.facts.paths_any == ["docs", "logs"]; input.facts.paths_all == ["docs"]
         }""",
     )
-    either.upstream("files", tool("read"), path_root="/srv/docs")
+    either.upstream("files", tool("read", count="integer", paths="array"), path_root="/srv/docs")
     ann = replace(AGENT, principal=Principal("ann", frozenset({"ops"}), {"team": "blue"}))
     async with either.running() as foresign:
         for count, effect in [(3, "allow"), (4, "deny")]:

@@ -40,6 +40,7 @@ async def allows(foresign):
     ],
 )
 async def test_a_malformed_answer_denies_with_its_cause(rego, rules, cause):
+    rego.configure(policy={"strict": False})  # the check refuses those that it can see
     rego.policy(rego=f"package foresign\n{rules}")
     async with rego.running() as foresign:
         assert not await allows(foresign)

@@ -84,7 +84,6 @@ async def test_strict_refuses_a_misspelt_rule_on_reload_and_at_start(either):
             rego=f'deny contains "no" if input.capability.name == "files.{name}"',
         )
 
-    either.configure(policy={"strict": True})
     either.upstream("files", tool("write_file"))
     forbid("write_file")
     async with either.running() as foresign:

@@ -216,7 +216,7 @@ def test_check_finds_rules_with_no_effect(project):
     ("declared", "tags", "changed", "example"),
     [
         (["get_*", "*_key"], 'ok = ["ext.get_*"]\nno = ["ext.*_key"]', 'ok = ["ext.get_*"]\nno = []', "ext.get_key"),
-        (["*"], 'ok = ["ext.a"]', "ok = ['ext.a', 'ext.del[e]te?']", "ext.deletex"),
+        (["*"], 'ok = ["ext.a"]\nno = []', "ok = ['ext.a', 'ext.del[e]te?']\nno = []", "ext.deletex"),
     ],
 )
 def test_a_glob_stands_for_every_kind_of_tool_that_fits_it(project, declared, tags, changed, example):
@@ -289,6 +289,7 @@ def test_an_edited_class_is_named_and_tried(project, rules, facts, entries, argu
     ],
 )
 def test_a_tag_matters_to_history_only_if_a_rule_could_notice_it(project, condition, verdict):
+    project.configure(policy={"strict": False})  # some conditions name a tag that the pack lacks
     facts = '[tags]\nold = ["files.read"]\n'
     assert between(project, pay(condition), pay(condition), facts, facts + 'new = ["bank.tip"]')["verdict"] == verdict
 
@@ -320,6 +321,7 @@ def test_as_cases_says_when_there_is_none(project):
 
 
 def test_a_record_that_some_rule_spells_is_not_taken_for_the_arguments(project):
+    project.configure(policy={"strict": False})  # the record is not of that tool's type
     spelt = 'forbid (principal, action == Action::"files.read", resource) when { context.input == {"a": 1} };'
     [example] = between(project, spelt + pay("false"), spelt + pay("true"))["examples"]
     assert example["arguments"] == {"amount": 1}

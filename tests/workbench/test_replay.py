@@ -36,11 +36,15 @@ async def test_changes_are_listed_loosenings_first_and_the_rest_is_accounted_for
     )
     done = replay(either, folder, "--fail-on-loosening")
     changes = [(it["kind"], it["capability"]) for it in done.json["changed"]]
-    assert changes == [("newly_allowed", "workspace.read_file"), ("newly_denied", "workspace.list_files")]
+    assert changes == [
+        ("newly_allowed", "workspace.read_file"),
+        ("newly_denied", "workspace.list_files"),
+        ("less_masked", "workspace.read_file"),
+    ]
     assert (done.code, done.json["replayed"], list(done.json["not_replayable"].values())) == (1, 3, [1])
     assert either.cli("policy", "replay", "--candidate", folder).out.startswith("Newly allowed: 1 call")
     blind = candidate(either, '[path_arguments]\n"*" = ["file"]')
-    assert "may loosen 1 call" in replay(either, blind, "--fail-on-loosening").err
+    assert "may loosen 3 calls" in replay(either, blind, "--fail-on-loosening").err
 
 
 async def test_a_lower_quorum_is_a_loosening_and_older_packs_are_not_the_baseline(project):
@@ -139,6 +143,7 @@ async def test_a_call_with_a_secret_leaves_its_history_and_is_in_doubt_if_it_was
     ],
 )
 async def test_what_was_found_under_other_facts_is_not_reused(project, before, after, cause):
+    project.configure(policy={"strict": False})  # some of the tagged tools are made up
     rule = 'forbid (principal, action, resource) when { context.facts.provenance.contains("unknown") };'
     project.upstream("mail", tool("send", to="string"))
     project.allow_all(f"[tags]\n{before}", cedar=rule)

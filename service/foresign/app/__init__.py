@@ -70,8 +70,10 @@ async def running(
             partial(first_attempts, registry) if runs_upstreams else partial(probe_and_pin, config, controls)
         )
         reviewer = Reviewer(config, store, registry, built_in_capabilities(config), ask_upstreams)
-        shadow = config.policy.shadow_dir and Shadow(config, config.policy.shadow_dir, store, reviewer.vet_shadow)
-        gate = Gate(config, registry, keeper, controls, store, incidents, aside, meter, shadow and shadow.offer)
+        shadow = Shadow(config, folder, store, reviewer.vet_shadow) if (folder := config.policy.shadow_dir) else None
+        gate = Gate(
+            config, registry, keeper, controls, store, incidents, aside, meter, shadow.offer if shadow else None
+        )
         janitor = Janitor(store, gate.traffic.process, gate.traffic.unfinished)
         await janitor.start()
         stack.push_async_callback(janitor.close)
