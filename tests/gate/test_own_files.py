@@ -4,9 +4,7 @@ import subprocess
 
 import pytest
 
-from foresign.model.capability import Capability, PathContext
-from foresign.policy.folders import searched_folders
-from tests.rig import subject_of, tool
+from tests.rig import tool
 
 SHELL = '[shell_arguments]\n"sh.run" = ["command"]\n'
 
@@ -167,18 +165,3 @@ async def test_nor_can_a_git_server(project, repository):
         for name, arguments, runs in calls:
             decision = await foresign.decision(f"git.{name}", arguments, dry_run=True)
             assert decision.cause == (None if runs else "protected_path"), (name, arguments)
-
-
-@pytest.mark.parametrize(
-    ("command", "folders"),
-    [
-        ("grep -rn KEY", {"/srv/app"}),
-        ("cd .. && rg KEY docs", {"/srv/docs"}),
-        ("find lib -name '*.py' | xargs grep KEY", {"/srv/app/lib"}),
-        ("diff -r a /tmp/b", {"/srv/app/a", "/tmp/b"}),
-        ("ls -R . | grep KEY; pytest .; find . -name '*.py' | xargs wc", set()),
-    ],
-)
-def test_a_search_is_told_from_a_listing(command, folders):
-    capability = Capability("sh", "run", tool("run", command="string"), paths=PathContext(("/srv/app",)))
-    assert set(searched_folders(subject_of(capability, {"command": command}, SHELL))) == folders

@@ -69,6 +69,11 @@ def test_a_value_is_masked_whole_and_alone(name, content, value):
     assert masked(name, before + value + after) == before + MASK + after
 
 
+def test_a_certificate_beside_a_key_is_no_secret():
+    certificate = f"-----BEGIN CERTIFICATE-----\n{KEY * 3}\n-----END CERTIFICATE-----\n"
+    assert masked("site.pem", certificate + KEY[::-1] * 4) == certificate + MASK
+
+
 def test_ordinary_values_and_words_are_left_alone():
     code = "import swordfish  # shop_eu, on localhost:3000 in production; hunter23 is true"
     secrets = "A_PASSWORD=swordfish\nDB_NAME=shop_eu\nB_PASSWORD=hunter2\n"

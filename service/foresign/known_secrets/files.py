@@ -31,6 +31,9 @@ SETTINGS_BY_LINE = [
         r"^(?:[^:=\s]++:){3}([^:\s]++):()(.+)$",  # .pgpass, where the user's name stands before the password
     )
 ]
+# A bundle of trusted roots is a `.pem` too, and has thousands of lines.
+PUBLIC_BLOCK = re.compile(r"-----BEGIN (CERTIFICATE|PUBLIC KEY)-----[\w+/=\s]*+-----END \1-----")
+ZIP_START = b"PK\x03\x04"
 Setting = tuple[str, str]
 
 
@@ -102,16 +105,17 @@ def _compiled(pattern: str) -> Any:
 
 
 def _content_of(path: str, limit: int) -> bytes:
-    """A named pipe, as password managers put in place of `.env`, is not opened."""
+    """A password manager's pipe in place of `.env` is not opened. A zip, such as Keynote's `.key`, has no lines."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(limit)
+                return b"" if file.peek(len(ZIP_START)).startswith(ZIP_START) else file.read(limit)
     return b""
 
 
 def secrets_in_file(name: str, data: bytes) -> Iterator[Secret]:
     text = str(webencodings.decode(data, "utf-8")[0]).replace("\r\n", "\n").replace("\r", "\n")
+    text = PUBLIC_BLOCK.sub("", text)
     by_line = [(found[1], found[3]) for pattern in SETTINGS_BY_LINE for found in pattern.finditer(text)]
     for setting, value in {*_parsed(name.lower(), text), *by_line}:
         secrets = list(secrets_in("password" if name == ".pgpass" else setting, value))

@@ -18,11 +18,6 @@ def copied_folders(subject: Subject) -> list[str]:
     return list(_in_shell_text(subject, folders.copied_by))
 
 
-def searched_folders(subject: Subject) -> list[str]:
-    """Those from which its shell text may print any file, as `grep -r` does and `ls -R` does not."""
-    return list(_in_shell_text(subject, folders.searched_by))
-
-
 def checked_out_folders(subject: Subject) -> list[str]:
     """Those in which git may replace or remove files, from shell text or through a git server."""
     if script := subject.once(script_of):

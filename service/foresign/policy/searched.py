@@ -65,8 +65,8 @@ def _read_through(command: Command, script: Script) -> list[Word]:
     if command.program == "find":
         hands_on = any(word.text in RUNNING for word in command.words) or _takes_names(script)
         return starts_of(command) if hands_on else []
-    if command.program in ("diff", "git") and invocation.has("-r", "--recursive", "--no-index"):
-        return invocation.arguments if "diff" in (command.program, *invocation.name.split()) else []
+    if invocation.name == "diff" or (invocation.name == "git diff" and invocation.has("--no-index")):
+        return invocation.arguments
     if invocation.name in SEARCHERS or (command.program in SEARCHERS_WITH_A_FLAG and invocation.has(*RECURSIVE)):
         if invocation.has(*NAMES_ONLY) and not _takes_names(script):
             return []

@@ -11,6 +11,7 @@ from foresign.config import UpstreamConfig
 from foresign.model.clock import system_clock
 from foresign.model.text import shorten
 from foresign.network import retry_after, why_unreachable
+from foresign.variables import fit_to_print
 
 UNREAD = (401, 403, 407, 413, 429)
 """The statuses with which a server turns a request away before any tool sees it."""
@@ -52,7 +53,7 @@ def explain(error: BaseException | None, name: str, config: UpstreamConfig) -> s
             return why_unreachable(error)
         case ConnectionClosedError():
             return "it closed the connection while starting"
-    return shorten(str(error).partition("\n")[0]) or type(error).__name__
+    return shorten(fit_to_print(str(error)).partition("\n")[0]) or type(error).__name__
 
 
 def _its_words(response: httpx2.Response) -> str:

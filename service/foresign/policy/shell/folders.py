@@ -1,4 +1,4 @@
-"""Commands that work on all that lies below a folder, without naming it: they copy it, search it or check it out."""
+"""Commands that work on all that lies below a folder, without naming it: they copy it or check it out."""
 
 import posixpath
 import re
@@ -20,8 +20,6 @@ COPIES = re.compile(
 CONTAINERS = frozenset({"docker", "podman", "nerdctl", "docker-compose"})
 MOUNT = re.compile(r"(?:-[dit]*v ?|--volume[= ])=?([^:]+):|--mount[= ](?:.*,)?(?:source|src)=([^,]+)")
 PWD, HOME = re.compile(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\)|`pwd`)"), re.compile(r"^\$\{?HOME\}?")
-SEARCH_FOLDERS = frozenset({"rg", "ag", "ack", "ugrep", "rgrep", "git grep"})
-SEARCH_IF_ASKED = frozenset({"grep", "egrep", "fgrep", "zgrep"})
 
 # Any other subcommand, and so any alias, may write the working tree.
 KEEPS_WORK_TREE = frozenset(
@@ -62,21 +60,6 @@ def copied_by(command: Command) -> Iterator[Named]:
         yield from _pathspecs(command, invocation.arguments) or [_work_tree(command)]
     for word in words:
         yield Named(_folder_of(word) if word.is_found else word, folders, Role.READ)
-
-
-def searched_by(command: Command) -> Iterator[Named]:
-    """Where it reads, and may print, files that it does not name."""
-    invocation = command.invocation
-    read = [it.word for it in invocation.operands if it.role is not Role.DATA]
-    is_recursive = invocation.has("-r", "-R", "-d", "--recursive", "--dereference-recursive", "--directories")
-    if invocation.name in SEARCH_FOLDERS or (invocation.name in SEARCH_IF_ASKED and is_recursive):
-        words = read if read and invocation.script else [*read, HERE]
-    elif invocation.name == "diff" or (invocation.name == "git diff" and invocation.has("--no-index")):
-        words = read
-    else:
-        words = [it.word for it in invocation.operands if it.word.is_found and it.role not in (Role.DATA, Role.NAME)]
-    for word in words:
-        yield Named(_folder_of(word) if word.is_found else word, command.works_in, Role.READ)
 
 
 def checked_out_by(command: Command) -> list[Named]:
