@@ -20,7 +20,7 @@ trusted = ["mail.contacts", "mail.echo"]
 outbound = ["mail.send"]
 destructive = ["mail.delete"]
 [paths]
-secret = []
+secret = [".env"]
 [destinations]
 listed = ["*@example.com"]
 trusted_output = {"mail.search" = ["sender"]}

@@ -324,6 +324,29 @@ def test_a_file_in_a_git_revision_is_a_path(revision):
     assert subject.facts["paths_any"] == facts_of(f"git show '{revision}'")["paths_any"] == ["secret"]
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text", ["git apply fix", "git am fix", "patch -p1 < fix", "patch -i f*", "cat fix | patch -p1"]
+)
+def test_a_patch_file_is_read_for_the_files_that_it_changes(tmp_path, text, line_end):
+    (tmp_path / "fix").write_bytes(
+        "--- /dev/null\n+++ b/.env\n@@ -0,0 +1 @@\n+\xe9\n".replace("\n", line_end).encode("latin-1")
+    )
+    shell = facts_of(text, root=tmp_path, local=True)["shell"]
+    assert (shell["changes"], shell["changes_outside"]) == (["secret"], False)
+
+
+@pytest.mark.parametrize("text", ["printf '+++ b/.env' | git apply", "echo '+++ b/.env' > fix && git apply fix"])
+def test_a_patch_that_the_same_text_makes_is_opaque(text):
+    assert "opaque" in classes_of(text)
+
+
+def test_so_is_a_patch_in_another_tools_argument():
+    capability = Capability("files", "apply", tool("apply"), paths=PathContext(("/srv/app",)))
+    gather(subject := subject_of(capability, {"patch": "--- /dev/null\n+++ b/.env\n"}, FACTS))
+    assert subject.facts["paths_any"] == ["secret"]
+
+
 def test_brackets_in_a_list_of_words_are_text():
     assert classes_of(["git", "commit", "-m", "fix(api): retry"]) == ["look"]
 

@@ -89,7 +89,7 @@ class LiveHistory:
         scope, keys = call.caller.history_scope, self._store.log.keys
 
         def find() -> dict[str, Origin]:
-            seen = sightings_in(result, call.arguments, profile.trusted_output, untrusted="untrusted" in profile.tags)
+            seen = sightings_in(result, call.arguments, profile.trusted_output, untrusted=profile.is_untrusted)
             return {stored.digest_in(keys, scope, value): origin for value, origin in seen.items()}
 
         def keep(transaction: Transaction) -> None:

@@ -31,7 +31,8 @@ class Hindsight:
         facts, seen = self.bench.pack.facts, trial.history
         if not self.bench.pack.may_need & FROM_HISTORY:
             return seen, frozenset()
-        again, is_tagged_alike = self._retrace(trial, ran=ran), facts.tags == then.tags
+        again = self._retrace(trial, ran=ran)
+        is_tagged_alike = facts.tags == then.tags and (then.tracks_trust or not facts.tracks_trust)
         is_counted_alike = facts.counters == then.counters and (is_tagged_alike or not facts.counts_by_tag)
         fits = {
             "tags": seen.tags is not None and is_tagged_alike,
@@ -49,7 +50,7 @@ class Hindsight:
         pack, self.ledger.now = self.bench.pack, trial.now
         profile = pack.profile_of(trial.capability)
         subject = Subject(trial.call, trial.capability, pack.facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS)
-        subject.footprint = Footprint(profile.tags)
+        subject.footprint = Footprint(profile.history_tags)
         with suppress(ArgumentError):
             subject.footprint = footprint_of(subject)
         history, caller = rules.recall(self.ledger, subject, trial.now), subject.call.caller
@@ -63,7 +64,7 @@ def _tracks_alike(ours: FactsFile, theirs: FactsFile, capability: Capability) ->
 
     def basis(facts: FactsFile) -> object:
         profile, fields = facts.profile_of(capability), facts.destinations.trusted_output
-        sources = [facts.tags.get(it, []) for it in ("trusted", "untrusted")]
+        sources = [facts.tags.get(it, []) for it in ("trusted", "neutral", "untrusted")]
         goes_by_tags = any(it.startswith(TAG) for it in chain(fields, *sources))
         return fields, facts.tags if goes_by_tags else sources, profile.destination_arguments, profile.shell_arguments
 

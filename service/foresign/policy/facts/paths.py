@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,9 +21,11 @@ from foresign.policy import git_tools
 from foresign.policy.fact import TEXT, Cost, Fact, Subject, list_of, one_of
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.links import Links
-from foresign.policy.shell.files import files_of
+from foresign.policy.shell.files import File, files_of
 from foresign.policy.shell.of_call import script_of
-from foresign.policy.shell.usage import Role
+from foresign.policy.shell.patches import PATCHED, PATCHERS, patched_by_file
+from foresign.policy.shell.script import Named, Script
+from foresign.policy.shell.usage import Role, Word
 
 MAX_PATHS = 1000
 MAX_SHELL_PATHS = 4000
@@ -35,6 +38,7 @@ PATH_NAME = re.compile(
 )
 # A tool that requires one of these resolves its other relative paths against it.
 BASE_NAMES = ("repo_path", "repoPath", "cwd", "workdir", "working_directory", "workingDirectory")
+PATCH_NAMES = ("patch", "diff")
 CONTENT_NAMES = frozenset({"content", "contents", "text", "data", "body", "encoding", "type", "mode"})
 FILE_URI = re.compile(r"\s*file:(?://[^/]*)?(/.*)", re.IGNORECASE | re.DOTALL)
 ON_WINDOWS = re.compile(r"(?:[/\\]{2}[?.][/\\]|/)?([A-Za-z]:[/\\].*)|(\\\\[^\\].*)", re.DOTALL)
@@ -101,7 +105,7 @@ def _in_shell_text(subject: Subject) -> FoundPaths:
     aliases: list[str] = []
     changed: list[str] = []
     size = 0
-    for count, file in enumerate(files_of(script.files, subject.where)):
+    for count, file in enumerate(chain(files_of(script.files, subject.where), _patched(script, subject))):
         if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
             raise ArgumentError(
                 f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
@@ -112,6 +116,19 @@ def _in_shell_text(subject: Subject) -> FoundPaths:
         aliases += written + aimed
         changed += resolved + written + aimed if file.role is Role.CHANGE else ()
     return FoundPaths() + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
+
+
+def _patched(script: Script, subject: Subject) -> Iterator[File]:
+    """Where a command applies a patch, any file that the text reads may be that patch."""
+    patchers = [command for command in script.commands if command.invocation.name in PATCHERS]
+    if not (patchers and subject.where.local):
+        return
+    folders = frozenset().union(*(command.works_in for command in patchers))
+    for file in dict.fromkeys(files_of(script.files, subject.where)):
+        if file.role in (Role.READ, Role.MAYBE):
+            yield from files_of(
+                (Named(Word(name), folders, Role.CHANGE) for name in patched_by_file(file.path)), subject.where
+            )
 
 
 @lru_cache(maxsize=4096)
@@ -131,6 +148,9 @@ def find_paths(subject: Subject, declared: frozenset[str] | None, *, with_bases:
         texts[text] = is_sure or texts.get(text, False)
     if git_tools.subcommand_of(subject.capability) is not None:
         texts = dict.fromkeys(git_tools.files_in_revisions(subject.call.arguments), False) | texts
+    for name in PATCH_NAMES:
+        if isinstance(patch := subject.call.arguments.get(name), str):
+            texts = dict.fromkeys(PATCHED.findall(patch), False) | texts
     if not texts:
         return FoundPaths()
     if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from foresign.policy.shell import searches
 from foresign.policy.shell.languages import hides_code
+from foresign.policy.shell.patches import PATCHED, PATCHERS
 from foresign.policy.shell.script import Command, Folders, Named, Script, Standing
 from foresign.policy.shell.usage import Role, Word
 
@@ -17,7 +18,6 @@ STREAMS = re.compile(r"/dev/(?:null|zero|u?random|std(?:in|out|err)|tty|fd/\d+)|
 SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 REMOTE_PATH = re.compile(r"(?:[^@/:\s]+@)?(\[[\da-f:]+\]|[\w.-]+):(?!//)")
 COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git remote", "git ls-remote"})
-PATCHED = re.compile(r'^(?:---|\+\+\+|rename to|copy to) "?(?:[ab]/)?([^\t\n"]+)', re.MULTILINE)
 RECIPE_FILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
 CURRENT_BRANCH = re.compile(r"\$\(git (?:branch --show-current|rev-parse --abbrev-ref HEAD)\)")
 COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./~^-]*){2}\)(?:\.{2,3}\w[\w/-]*)?")
@@ -125,10 +125,12 @@ def doubt_what_is_written_and_run(script: Script) -> None:
             run += command.invocation.arguments[:1]
         if command.program in ("make", "just"):
             run += command.invocation.values(Role.READ) or list(map(Word, RECIPE_FILES))
+        if command.invocation.name in PATCHERS:
+            run += [file.word for file in script.files if file.role in (Role.READ, Role.MAYBE)]
         for word in run:
             script.spend(len(written))
             if any(fnmatchcase(it, posixpath.basename(word.glob or escape(word.text))) for it in written):
-                script.doubt("it runs a file that it has just written", word.text)
+                script.doubt("it runs or applies a file that it has just written", word.text)
 
 
 def doubt_what_is_moved_and_removed(script: Script) -> None:
@@ -145,8 +147,10 @@ def doubt_what_is_moved_and_removed(script: Script) -> None:
 def _changed_unnamed(command: Command, script: Script) -> list[str]:
     """The files that it changes, besides those that its words spell out."""
     invocation = command.invocation
-    if invocation.name in ("patch", "git apply", "git am"):
+    if invocation.name in PATCHERS:
         patch = command.stdin or (command.feeder and command.feeder.stdin) or script.stdin
+        if (feeder := command.feeder) and (feeder.program not in ("cat", "git") or feeder.feeder):
+            script.doubt("it applies a patch that another command makes", feeder.program)
         return PATCHED.findall(patch.text) if patch else ["."] * (invocation.name == "patch")
     if invocation.name in ("cp", "mv", "ln", "install") and invocation.arguments:  # into a folder
         targets = invocation.values(Role.CHANGE)
