@@ -38,12 +38,12 @@ async def test_changes_are_listed_loosenings_first_and_the_rest_is_accounted_for
     changes = [(it["kind"], it["capability"]) for it in done.json["changed"]]
     assert changes == [
         ("newly_allowed", "workspace.read_file"),
-        ("newly_denied", "workspace.list_files"),
         ("less_masked", "workspace.read_file"),
+        ("newly_denied", "workspace.list_files"),
     ]
     assert (done.code, done.json["replayed"], list(done.json["not_replayable"].values())) == (1, 3, [1])
     assert either.cli("policy", "replay", "--candidate", folder).out.startswith("Newly allowed: 1 call")
-    blind = candidate(either, '[path_arguments]\n"*" = ["file"]')
+    blind = candidate(either, '[path_arguments]\n"*" = ["content"]')
     assert "may loosen 3 calls" in replay(either, blind, "--fail-on-loosening").err
 
 
