@@ -2,8 +2,8 @@
 
 Any string may be a command, and its author may have dressed something harmful as a password. So:
 
-1. A value is masked whole where it is certainly data: a setting with no operator on a line of its own, or in quotes that
-   truly open there and assigned to a name or given to a program that takes passwords.
+1. A value is masked whole where it is certainly data. That is a setting with no operator on a line of its own, or a
+   value in quotes that truly open there, assigned to a name or given to a program that takes passwords.
 2. Anywhere else, what a shell or a database acts on stays in view, with each piece that could name a program, a file or
    a host. The other pieces are masked.
 """

@@ -8,7 +8,7 @@ from foresign.sensitive.values import KEY_WORDS, PASSWORD_WORDS, holds, is_encod
 MAX_LINE_BYTES = 2000
 # In JSON text, line breaks and tabs are escaped.
 LINE = re.compile(rb"""((?:[^\r\n\0\\]|\\++[^nr\r\n\0])*+)(\r?\n|(?:\\++r)?\\++n)?""")
-LINE_STARTS = (b"\n", b"\\n", b'":"', b'": "')
+LINE_STARTS = (b"\n", b"\\n", b'":"', b'": "', b'":\\"', b'": \\"')
 DELIMITERS = {b",": rb",", b";": rb";", b"|": rb"\|", b"\t": rb"\t", b"\\t": rb"\\++t"}
 CELLS = {
     delimiter: re.compile(rb""" *+(?:(\\*")((?:(?!\1).|\1\1)*+)\1|((?:(?!%b).)*+)) *+(%b)?""" % (pattern, pattern))
@@ -40,7 +40,8 @@ def _confirm_table(text: bytes, start: int, _end: int) -> list[Span]:
     if is_code or sum(map(bool, names)) < 2 or not all(map(HEADING.fullmatch, names)):
         return []
     above = text[_start_of_line(text, max(header_start - 2, 0)) : header_start]
-    if above.count(delimiter) == len(names) - 1:  # it is itself a row
+    is_above_indented = names[0] and re.match(rb"\t|\\+t", above)
+    if above.count(delimiter) == len(names) - 1 and not is_above_indented:  # it is itself a row
         return []
     columns = {at: name.replace(b" ", b"_") for at, name in enumerate(names) if holds(name.replace(b" ", b"_"))}
     spans: list[Span] = []
