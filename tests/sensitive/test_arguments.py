@@ -1,11 +1,13 @@
 """In a call's arguments, a mask hides the whole secret and nothing else. No command here is run."""
 
 import random
+import re
 import string
 
 import pytest
 
 from foresign.sensitive.scanner import Detectors
+from tests.rig import ROOT
 from tests.sensitive.samples import IN_CONTEXT, private_keys, spell
 
 SCANNER = Detectors({}).scanner(frozenset(["credential"]))
@@ -165,6 +167,13 @@ def test_an_operator_that_a_shell_would_act_on_stays_between_two_masks():
 def test_calling_an_object_a_kubernetes_secret_hides_none_of_its_plain_values():
     arguments = {"kind": "Secret", "data": {"action": "shutdown", "amount": 12500000, "path": "/srv/app"}}
     assert SCANNER.mask(arguments, shows_syntax=True).value == arguments
+
+
+def test_the_manuals_examples_are_stored_as_it_says():
+    section = (ROOT / "docs/redaction.md").read_text().partition("### Masks in arguments")[2]
+    examples = dict(re.findall(r"^\| `(.+)` \| `(.+)` \|$", section, re.MULTILINE))
+    assert len(examples) == 5
+    assert {text: stored(text).replace(MASK, "***") for text in examples} == examples
 
 
 def test_every_line_of_a_private_key_is_masked():

@@ -29,8 +29,8 @@ MASK = re.compile(r"\[redacted:[\w-]+\]")
 BETWEEN_TEXTS = b"\0\n"
 # Finding every match of some patterns takes quadratic time, even where finding one does not.
 SPARE_SECONDS, SECONDS_A_BYTE = 2, 2e-6
-# Past this, the detectors' own searches cost less than the sieve's.
-MAX_SIEVED_BYTES = 2048
+# On a long run of base64, the sieve is several times slower than the detectors' own searches.
+MAX_SIEVED_BYTES = 256 * 1024
 
 Find = tuple[int, int, str]
 Named = tuple[str, str]

@@ -80,9 +80,10 @@ def _cells(text: bytes, delimiter: bytes, start: int, end: int) -> list[Span]:
 
 def _confirm_secret_data(text: bytes, start: int, end: int) -> list[Span]:
     is_json = text.endswith(b"{", 0, end)
+    indent = end - len(b"data:") - _start_of_line(text, end)
     entries: list[re.Match[bytes]] = []
     while entry := (JSON_ENTRY if is_json else YAML_ENTRY).match(text, end):
-        if entries and not is_json and entry[1] != entries[0][1]:
+        if not is_json and (len(entry[1]) <= indent or (entries and entry[1] != entries[0][1])):
             break
         entries.append(entry)
         end = entry.end()
