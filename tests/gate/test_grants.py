@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+from sqlalchemy import select, update
 
-from foresign.approvals.requests import get
+from foresign.approvals.requests import APPROVAL, get
 from foresign.approvals.voting import vote
 from foresign.errors import CheckFailedError
 from foresign.identity.oidc import Oidc
@@ -316,3 +317,16 @@ async def test_a_grant_does_not_outlast_its_approvers_token(project):
         assert project.records("grant")[0]["expires"] == project.records("token")[0]["expires"]
         clock.advance(minutes=11)
         assert not (await request(foresign)).allowed
+
+
+async def test_a_grant_on_terms_that_release_0_1_stored_covers_only_the_approved_call(project):
+    grantable(project)
+    async with project.running() as foresign:
+        held, store = (await request(foresign)).approval_id, foresign.services.store
+        reach = await store.read(lambda connection: connection.scalar(select(APPROVAL.c.reach)))
+        earlier = {name: reach[name] for name in ("policy", "definition", "destinations", "free")}
+        await store.write(lambda transaction: transaction.connection.execute(update(APPROVAL).values(reach=earlier)))
+        said = project.cli("approvals", "approve", held, "--for", "5m").out
+        assert "Only with: the arguments of the approved call" in said
+        rulings = [await request(foresign, {"amount": amount, "to": "bob"}) for amount in (5, 5, 900)]
+    assert [ruling.allowed for ruling in rulings] == [True, True, False]

@@ -10,6 +10,7 @@ from foresign.model.people import linked
 from foresign.model.principal import Principal
 from foresign.store import pauses
 from foresign.store.log import open_database
+from tests.console.visitor import visiting
 from tests.gate.test_approvals import answer, hold, request
 from tests.gate.test_grants import ANN, OWNED, cast, grantable, person
 from tests.rig import AGENT, ManualClock
@@ -114,3 +115,20 @@ async def test_an_account_counts_only_towards_the_rules_that_the_owner_may_answe
         assert not (await request(foresign, caller=OWNED)).allowed
         await cast(foresign, held, ANN)
         assert (await request(foresign, caller=OWNED)).allowed
+
+
+async def test_a_request_whose_approver_was_revoked_is_back_in_the_inbox(project):
+    hold(project, "approvers")
+    tokens = {name: project.token(name, "--person", "--group", "approvers") for name in ("ann", "bob")}
+    async with (
+        project.over_http() as foresign,
+        visiting(foresign.url, tokens["ann"]) as ann,
+        visiting(foresign.url, tokens["bob"]) as bob,
+    ):
+        await ann.vote(held := (await request(foresign)).approval_id)
+        assert held not in (await bob.get("/console/")).text
+        project.cli("token", "revoke", "ann")
+        inbox = (await bob.get("/console/")).text
+        assert ("0 of 1" in inbox, "no longer counts, as their token has ended" in inbox) == (True, True)
+        await bob.vote(held)
+        assert (await request(foresign)).allowed

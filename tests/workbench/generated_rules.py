@@ -124,6 +124,7 @@ HEADS = [
     '@require_approval("ops") forbid',
     '@require_approval("ops") @quorum("2") forbid',
     '@require_approval("ops") @grant("1h") @owner_may_approve forbid',
+    '@require_approval("ops") @grant("1h") @grant_any("amount") forbid',
     '@require_approval("caller") forbid',
     '@redact("card") forbid',
 ]
