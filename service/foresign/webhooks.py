@@ -3,7 +3,6 @@
 import asyncio
 import html
 import json
-import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -73,9 +72,9 @@ class Courier:
                 client.stream("POST", self._config.url, content=body, headers=headers) as reply,
             ):
                 problem = None if reply.is_success else f"HTTP {reply.status_code}"
-                if reply.status_code == httpx2.codes.GONE:
-                    return self._give_up(notice)
                 wait = problem and min(retry_after(reply, self._store.log.clock()) or 0, LONGEST_WAIT_SECONDS)
+                if reply.status_code == httpx2.codes.GONE:  # not for good, or a mended receiver would hear of nothing
+                    wait = outbox.LONGEST_PAUSE
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             problem = why_unreachable(error)
         if problem:
@@ -84,12 +83,6 @@ class Courier:
         if wait:
             self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
             self._store.write_soon(partial(outbox.postpone, webhook=self._name, seconds=wait))
-        return None
-
-    def _give_up(self, notice: Notice) -> None:
-        logger.error("a webhook is gone (HTTP 410), and gets nothing more until a restart", webhook=self._name)
-        self._quiet_until = math.inf
-        self._store.write_soon(partial(outbox.record_attempt, notice=notice, delivered=True))
 
 
 def _signed(message_id: str, body: bytes, secret: str | None) -> dict[str, str]:

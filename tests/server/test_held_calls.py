@@ -119,8 +119,8 @@ def test_a_name_cannot_mention_or_link_in_slack():
     assert for_slack({"data": data})["text"].startswith("`'&lt;!channel&gt;` asks")
 
 
-@pytest.mark.parametrize(("status", "waiting"), [(429, 3), (410, 2)])
-async def test_a_receiver_that_says_wait_or_gone_is_left_alone(project, status, waiting):
+@pytest.mark.parametrize("status", [429, 410])
+async def test_a_receiver_that_says_wait_or_gone_is_left_alone_and_loses_no_event(project, status):
     hold(project, "approvers")
     received, clock = [], ManualClock()
     with http_server(lambda _: received.append(1) or (status, b"", {"retry-after": "300"})) as url:
@@ -132,4 +132,4 @@ async def test_a_receiver_that_says_wait_or_gone_is_left_alone(project, status, 
                 clock.advance(seconds=30)
             await asyncio.sleep(0.6)
             left = await foresign.services.store.read(lambda it: it.execute(NOTICE.select()).all())
-    assert (len(received), len(left)) == (1, waiting)
+    assert (len(received), len(left)) == (1, 3)
