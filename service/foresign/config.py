@@ -216,7 +216,7 @@ class HttpConfig(Section):
     session_idle: Seconds = 1800
     enforcers: list[Name] = Field(default_factory=list)
     outcome_deadline: Seconds = 3600
-    metrics: Literal["open", "token", "off"] = "open"
+    metrics: Literal["open", "token", "off"] = "token"
 
     @property
     def base_url(self) -> str | None:
@@ -355,6 +355,10 @@ class Config(Section):
         return self.state_dir / "sign-ins"
 
     @property
+    def marker_folder(self) -> Path:
+        return self.file.with_name(".foresign-begun")
+
+    @property
     def hook_folder(self) -> Path:
         return Path(folder_beside(str(self.file)))
 
@@ -374,7 +378,7 @@ class Config(Section):
     def own_paths(self) -> list[Path]:
         """What no governed call may touch."""
         paths = [self.file, self.policy.dir, self.state_dir, self.policy.opa_binary, self.audit.checkpoint_dir]
-        paths += [self.key_file, self.key_file.with_name(f"{self.key_file.name}.next")]
+        paths += [self.key_file, self.key_file.with_name(f"{self.key_file.name}.next"), self.marker_folder]
         paths += [self.policy.shadow_dir, self.hook_folder, *(it.catalogue for it in self.external.values())]
         return [path for path in paths if path]
 

@@ -112,7 +112,7 @@ async def test_sigterm_drains_over_stdio_too(project):
 
 async def test_probes_and_metrics(project):
     hold(project, "finance")
-    project.configure(upstreams={"gone": {"command": "/no/such/server"}})
+    project.configure(upstreams={"gone": {"command": "/no/such/server"}}, http={"metrics": "open"})
     async with (
         project.over_http() as foresign,
         httpx2.AsyncClient(base_url=foresign.url, headers={"host": "10.1.2.3"}) as probe,
@@ -132,13 +132,13 @@ async def test_probes_and_metrics(project):
     assert (found["foresign_stage_seconds_count", "commit"], "words" in text) == (2, False)
 
 
-async def test_metrics_can_need_a_token(project):
-    project.configure(http={"metrics": "token"})
+async def test_metrics_name_no_server_to_a_stranger(project):
     async with project.over_http() as foresign, httpx2.AsyncClient(base_url=foresign.url) as probe:
         tokens = "none", project.token("scraper")
         assert [
             (await probe.get("/metrics", headers={"authorization": f"Bearer {it}"})).status_code for it in tokens
         ] == [401, 200]
+        assert 'http.metrics = "open"' in (await probe.get("/metrics")).text
 
 
 async def test_the_trace_reaches_the_upstream_and_the_record_and_the_call_id_reaches_the_log(project):

@@ -46,7 +46,7 @@ def _places(config: Config) -> list[Path]:
     users_state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     folders = [
         *(repository / "foresign-begun" for repository in repositories[:1]),
-        beside / ".foresign-begun",
+        config.marker_folder,
         *([users_state / "foresign-begun"] if users_state.is_absolute() else []),
     ]
     return [folder / name for folder in folders]

@@ -105,7 +105,8 @@ class Health:
             try:
                 await self._authenticator.authenticate(request.headers.get("authorization"))
             except (AuthenticationError, StoreError):
-                return Response(status_code=401, headers={"WWW-Authenticate": "Bearer"})
+                advice = 'Send a token from `foresign token create`, or set http.metrics = "open".\n'
+                return Response(advice, 401, {"WWW-Authenticate": "Bearer"}, "text/plain")
 
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"foresign_{name}", meaning, labels, registry=now)
