@@ -36,7 +36,7 @@ from foresign.workbench.reviewer import known_tools
 
 NOT_TRIED = "{} was not tried, as a variable is not set"
 MAX_NAMES_SHOWN = 8
-RESTORE = "restore the database from a backup"
+RESTORE = "restore a backup with `foresign restore FILE`"
 
 
 @dataclass(frozen=True)

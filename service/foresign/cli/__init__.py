@@ -12,6 +12,7 @@ from foresign import __version__
 from foresign.cli import (
     approvals,
     audit,
+    backup,
     demo,
     doctor,
     history,
@@ -44,6 +45,8 @@ app.command()(serve.serve)
 app.command()(serve.console)
 app.command()(pause.pause)
 app.command()(pause.resume)
+app.command()(backup.backup)
+app.command()(backup.restore)
 app.add_typer(policy.app, name="policy")
 app.add_typer(hooks.app, name="hooks")
 app.add_typer(history.app, name="history")

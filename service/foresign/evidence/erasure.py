@@ -6,7 +6,7 @@ other way stay unexplained, even once retention has passed over them.
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -70,16 +70,36 @@ def erase(
             rows = connection.execute(query.order_by(RECORD.c.position).limit(LOOKED_AT_ONCE)).all()
         if not rows:
             break
-        for entries in in_portions((Entry(position, body, None), size) for position, body, size in rows):
-            with log.database.reading() as connection:
-                portion = _examined(connection, entries)
-            erased += _write_and_give_way(log, partial(_erase_records, portion=portion, cause=cause))
+        for entries in _portions_of(rows):
+            erased += _erase_portion(log, entries, cause)
             on_progress(after := entries[-1].index, end)
     if records:
         log.write(partial(_record_losses, wanted=wanted, cause=cause))
     else:
         _erase_plans_and_checklists(log, selection, cause)
     return erased
+
+
+def erase_exactly(log: Log, positions: Sequence[int], operator: str) -> int:
+    """These records, and no others of their calls."""
+    erased = 0
+    for start in range(0, len(positions), LOOKED_AT_ONCE):
+        chosen = RECORD.c.position.in_(positions[start : start + LOOKED_AT_ONCE])
+        with log.database.reading() as connection:
+            rows = connection.execute(SIZED.where(*ERASABLE, chosen).order_by(RECORD.c.position)).all()
+        for entries in _portions_of(rows):
+            erased += _erase_portion(log, entries, {"selection": {}, "operator": operator})
+    return erased
+
+
+def _portions_of(sized: Sequence[Any]) -> Iterable[list[Entry]]:
+    return in_portions((Entry(position, body, None), size) for position, body, size in sized)
+
+
+def _erase_portion(log: Log, entries: list[Entry], cause: JsonObject) -> int:
+    with log.database.reading() as connection:
+        portion = _examined(connection, entries)
+    return _write_and_give_way(log, partial(_erase_records, portion=portion, cause=cause))
 
 
 def all_about(connection: Connection, records: Sequence[int]) -> ColumnElement[bool]:

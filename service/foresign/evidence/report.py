@@ -16,7 +16,21 @@ from foresign.store.log import RECORD
 from foresign.store.records import Snapshot, newest_checkpoint, scan
 
 MAX_ROWS = 500
-ADMINISTRATIVE = ("key", "token", "pause", "history", "erasure", "export", "refusal", "grant", "tool", "snapshot")
+ADMINISTRATIVE = (
+    "key",
+    "token",
+    "pause",
+    "history",
+    "erasure",
+    "export",
+    "refusal",
+    "grant",
+    "tool",
+    "snapshot",
+    "upstream",
+    "backup",
+    "restore",
+)
 
 
 @dataclass

@@ -10,7 +10,15 @@ from foresign.model.places import Places
 from foresign.store.keys import next_to
 from foresign.store.sqlite import FILE_NAME
 
-STATE_FILES = (f"/{FILE_NAME}*", "/write.lock", "/proc_*.lock", "/sign-ins/", "/snapshots/")
+STATE_FILES = (
+    f"/{FILE_NAME}*",
+    "/write.lock",
+    "/proc_*.lock",
+    "/sign-ins/",
+    "/snapshots/",
+    "/replaced-*/",
+    "/.restoring/",
+)
 
 
 def keep_out_of_git(config: Config) -> None:

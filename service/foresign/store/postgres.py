@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -83,11 +84,15 @@ class Postgres(Database):
     def claim(self, *, alone: bool) -> None:
         """Each connection makes a shared claim for itself, so the claim outlives a restart of the server."""
         self._is_shared = not alone
-        if alone:
-            with self._explained():
-                self._presence = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-                if self._presence.exec_driver_sql(f"SELECT pg_try_advisory_lock({IN_USE})").scalar() is False:
-                    raise InUseError(self.name, alone=True)
+        if not alone:
+            return
+        with self._explained():
+            self._presence = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            for _ in range(10):  # the server takes a moment to let go of a client that has just left
+                if self._presence.exec_driver_sql(f"SELECT pg_try_advisory_lock({IN_USE})").scalar() is not False:
+                    return
+                time.sleep(0.1)
+        raise InUseError(self.name, alone=True)
 
     def damage(self) -> str | None:
         with self.reading() as connection:  # the server checks each page as it reads it

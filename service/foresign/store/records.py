@@ -45,7 +45,9 @@ class Entry:
             self.body: JsonObject = _parse(body_text)
             self.sealed: dict[str, Detail] = _parse(details_text) if details_text else {}
         except ValueError:
-            raise StoreError(f"record {index} is damaged", advice="restore the database from a backup") from None
+            raise StoreError(
+                f"record {index} is damaged", advice="restore a backup with `foresign restore FILE`"
+            ) from None
 
     def detail(self, name: str, default: Any = None) -> Any:
         return _parse(found["value"]) if (found := self.sealed.get(name)) else default
@@ -107,6 +109,10 @@ class Entry:
                 return f"details of {plural(len(body['lost']), 'record')} recorded as lost by {body['operator']}"
             case "erasure":
                 return f"details of {plural(body['records'], 'record')} erased by {body['operator']}"
+            case "backup":
+                return f"made by {body['operator']}"
+            case "restore":
+                return f"from the backup of {body['backup_time'][:19]}Z by {body['operator']}"
             case "key":
                 return "+".join(body["key"].split("+")[:2])
         subject = body.get("target") or body.get("scope") or body.get("name") or body.get("format") or ""

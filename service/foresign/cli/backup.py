@@ -1,0 +1,56 @@
+"""foresign backup and foresign restore"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, check_output, opened, say
+from foresign.errors import FileError
+from foresign.model.text import plural
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Write the database, the signing key and upstreams' sign-ins to one file. Servers can keep running."""
+    from foresign.evidence.backup import back_up
+    from foresign.identity.operator import operator_name
+
+    with opened(config_file) as (config, log):
+        check_output(file, config)
+        if config.workspace.enabled and file.resolve().is_relative_to(config.workspace.root.resolve()):
+            raise FileError(file, "is in the workspace, where agents can read it", advice="write it somewhere else")
+        records = back_up(log, config, file, operator_name(log.database, config))
+    say(f"Backed up {plural(records, 'record')} to {file}. It holds the signing key, so guard it as you do the key.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `foresign backup` wrote.")],
+    keep_tokens: Annotated[
+        bool, typer.Option("--keep-tokens", help="Let the backup's tokens and upstream sign-ins work again.")
+    ] = False,
+    over_another_log: Annotated[
+        bool, typer.Option("--over-another-log", help="Go ahead though the log here is not the one that was backed up.")
+    ] = False,
+    config_file: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Go back to a backup. It starts paused, and what it replaces is kept."""
+    from foresign.config import load_config
+    from foresign.evidence import restore as restoring
+
+    config = load_config(config_file, needs=())
+    done = restoring.restore(config, file, keep_tokens=keep_tokens, over_another_log=over_another_log)
+    say(f"Restored {plural(done.records, 'record')} from the backup of {done.backup_time[:19]}Z. They verify.")
+    if done.kept_in:
+        say(f"What was here is kept in {done.kept_in}. No erasure reaches it, so delete it once you can.")
+    say("The backup's open approvals, grants, permits, plans and console sessions have ended.")
+    if done.revoked:
+        say(f"These tokens are revoked, so make new ones with `foresign token create`: {', '.join(done.revoked)}.")
+    if done.later.erased:
+        say(f"Erased again, as they were after the backup: the details of {plural(done.later.erased, 'record')}.")
+    if done.later.unknown:
+        say(f"What changed after the backup is not known for: {', '.join(done.later.unknown)}. Repeat what you must.")
+    say("Checkpoints that were published after the backup will never match this log, so tell your auditors.")
+    say("Everything is paused. When you are ready, run `foresign resume`.")
