@@ -42,10 +42,10 @@ class Secrets:
 
     names: frozenset[str] = frozenset()
     definitions: tuple[str, ...] = ()
-    scanner: Masking = field(default_factory=Masking)
+    masking: Masking = field(default_factory=Masking)
 
     def mask(self, value: Any) -> Any:
-        return self.scanner.mask(value).value
+        return self.masking.mask(value).value
 
     def with_those_of(self, capability: Capability) -> "Secrets":
         """A definition that is free to change may declare secrets that its pin does not."""
@@ -57,7 +57,7 @@ class Secrets:
         shapes, hidden = [*map(_shape_in, self.definitions), *known], None
         if self.names or self.definitions:
             hidden = hide(arguments, self.names, shapes, keys.keyed_hash)
-        if (masked := self.scanner.mask(hidden.arguments if hidden else arguments, shows_syntax=True)).counts:
+        if (masked := self.masking.mask(hidden.arguments if hidden else arguments, shows_syntax=True)).counts:
             return Hidden(masked.value, (*(hidden.values if hidden else ()), *sorted(masked.finds)))
         return hidden
 

@@ -15,7 +15,7 @@ from foresign.config import AuditConfig
 from foresign.errors import HandlerError, StoreError
 from foresign.gate.controls import Secrets
 from foresign.gate.records import Draft, outcome_details
-from foresign.gate.redaction import Redactor
+from foresign.gate.redaction import Masking, Redactor
 from foresign.gate.traffic import Traffic
 from foresign.model.call import Call, Outcome, Ruling
 from foresign.model.decision import Cause, Decision
@@ -140,9 +140,9 @@ class Recorder:
         def details() -> dict[str, str]:
             try:
                 if permit.may_repeat_secret:
-                    return outcome_details(outcome, Hidden({}, ()), None, 0, self._store.log.keys)
-                masking, max_bytes = permit.secrets.scanner, self._config.max_result_bytes
-                return outcome_details(outcome, permit.hidden, masking, max_bytes, self._store.log.keys)  # type: ignore[arg-type]
+                    return outcome_details(outcome, Hidden({}, ()), Masking(), 0, self._store.log.keys)
+                masking, max_bytes = permit.secrets.masking, self._config.max_result_bytes
+                return outcome_details(outcome, permit.hidden, masking, max_bytes, self._store.log.keys)
             except Exception as error:  # that the call ended still belongs in the log
                 logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))
                 return {}

@@ -9,7 +9,7 @@ from foresign.approvals.clearance import Clearance, Held, fingerprints_by_argume
 from foresign.capabilities.binding import Binding
 from foresign.errors import ArgumentError, ForesignError, ScanError
 from foresign.gate.controls import NO_SECRETS, Secrets
-from foresign.gate.redaction import mask_message
+from foresign.gate.redaction import Masking, mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
@@ -23,7 +23,6 @@ from foresign.policy.fact import Subject
 from foresign.policy.facts import notes_on, shown_of, shown_without_secrets
 from foresign.policy.pack import Pack
 from foresign.policy.reach import reach_of
-from foresign.sensitive.scanner import Scanner
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.records import Entry
@@ -111,7 +110,7 @@ class Draft:
                 self.decision, self.subject = Decision.refusal(Cause.INVALID_ARGUMENTS, reason), None
                 return
             self.details["arguments"] = to_json(self.hidden.arguments) if self.hidden else self.arguments.text
-        if self.secrets.scanner and self.decision.effect is not Effect.ALLOW:  # it may quote the call
+        if self.decision.effect is not Effect.ALLOW:  # it may quote the call
             self.decision = replace(self.decision, reason=self.secrets.mask(self.decision.reason))
         if self.hidden:
             self.decision = replace(self.decision, reason=self.hidden.scrub(self.decision.reason))
@@ -231,13 +230,12 @@ class Draft:
 
 
 def outcome_details(
-    outcome: Outcome, hidden: Hidden | None, scanner: Scanner | None, max_bytes: int, keys: KeyFile
+    outcome: Outcome, hidden: Hidden | None, masking: Masking, max_bytes: int, keys: KeyFile
 ) -> dict[str, str]:
     """Past `max_bytes`, a fingerprint and a size stand for the value."""
     details = {}
     for name, value in {"result": outcome.result, **({"answers": outcome.answers} if outcome.answers else {})}.items():
-        if scanner:
-            value = (mask_message(scanner, value) if isinstance(value, dict) else scanner.mask(value)).value
+        value = (mask_message(masking, value) if isinstance(value, dict) else masking.mask(value)).value
         if len(text := to_json(value)) <= max_bytes and hidden:
             text = to_json(hidden.scrub(value))
         if len(text) <= max_bytes:

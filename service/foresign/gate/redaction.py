@@ -143,7 +143,7 @@ def _validators_of(capability: Capability) -> list[jsonschema_rs.Validator]:
     return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=it) for it in (False, True)]
 
 
-def mask_message(masking: Masking | Scanner, message: JsonObject) -> Masked:
+def mask_message(masking: Masking, message: JsonObject) -> Masked:
     """Mask an MCP result or notification, and leave its frame as it is."""
     parts: list[Any] = []
     _each_part(message, parts.append)
