@@ -9,10 +9,10 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from foresign.errors import FileError, did_you_mean
 from foresign.files import Section, parse_toml, validate
@@ -168,24 +168,17 @@ class FactsFile(Section):
     counters: dict[str, Counter] = Field(default_factory=dict)
     destinations: Destinations = Field(default_factory=Destinations)
     data: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
-    _tracks_trust: bool = PrivateAttr(default=False)
+    tracks_trust: ClassVar[bool] = False
 
     @classmethod
     def of(cls, source: PackSource) -> "FactsFile":
         file = source.folder / FACTS_FILE
         data = parse_toml(text := source.files.get(FACTS_FILE, ""), file)
+        tracks_trust = any('"untrusted"' in each or "facts.planned" in each for each in source.files.values())
         try:
-            facts = validate(cls, data, file)
+            return validate(_TrackingTrust if tracks_trust else cls, data, file)
         except FileError as error:
             raise FileError(file, error.problem, line=_line_of(error.problem, text), advice=error.advice) from None
-        texts = source.files.values()
-        facts._tracks_trust = any('"untrusted"' in text or "facts.planned" in text for text in texts)  # noqa: SLF001
-        return facts
-
-    @property
-    def tracks_trust(self) -> bool:
-        """Whether some rule asks what has been read. Then a tool that nobody has vouched for is untrusted."""
-        return self._tracks_trust
 
     @cached_property
     def path_classes(self) -> PathClasses:
@@ -246,3 +239,9 @@ class FactsFile(Section):
         is_built_in = capability.partition(".")[0] in BUILT_IN_SERVERS
         own = frozenset(it.removeprefix(TAG) for it in self.secret_arguments if is_built_in)
         return _declared_for(capability, self._tags_from(capability, own), self.secret_arguments) or frozenset()
+
+
+class _TrackingTrust(FactsFile):
+    """In a pack whose rules ask what has been read. There, a tool that nobody has vouched for is untrusted."""
+
+    tracks_trust = True

@@ -8,8 +8,10 @@ from foresign.model.text import JsonObject, leaves, snake_case
 from foresign.policy.shell.folders import KEEPING_ACTIONS, KEEPS_WORK_TREE
 
 CHECKS_OUT = re.compile(
-    r"checkout|check-out|switch|stash|pull|merge|rebase|restore|revert|cherry-pick|apply|am|clean|bisect|hard"
+    r"\b(?:check-?out|switch|stash|(?:pull|merge)(?!(?:-pull)?-request)|rebase|restore|revert|cherry-pick|apply|am|clean"
+    r"|bisect|hard)\b"
 )
+RUNS_ANY_COMMAND = ("", "run", "exec", "execute", "command", "run-command")
 REVISION_NAME = re.compile(r"(?:.*_)?(?:revision|rev|ref|object|target|source|commit|hash|sha|tree_?ish|spec)s?\d?")
 
 
@@ -27,17 +29,24 @@ def may_check_out(subcommand: str, arguments: JsonObject) -> bool:
     first, _, rest = subcommand.partition("-")
     if subcommand in KEEPS_WORK_TREE or rest in KEEPING_ACTIONS.get(first, ()):
         return False
-    # Some servers take the mode as a value, and some as a switch.
-    asked = {name if value is True else value for name, value in leaves(arguments) if name != "message"}
+    asked = _asked_for(arguments)
     if first == "reset" and not asked.isdisjoint(("hard", "merge", "keep", "--hard")):
         return True
-    return "checkout" in asked or bool(re.search(rf"(?:^|-)(?:{CHECKS_OUT.pattern})(?:-|$)", subcommand))
+    if subcommand in RUNS_ANY_COMMAND:
+        return any(CHECKS_OUT.search(word) for word in asked)
+    return "checkout" in asked or bool(CHECKS_OUT.search(subcommand))
 
 
 def keeps_files(subcommand: str, arguments: JsonObject) -> bool:
     """Whether it is known to leave the files in its repository alone."""
     is_known = subcommand in KEEPS_WORK_TREE - {"clone", "init"} or subcommand in ("create-branch", "reset")
-    return is_known and not may_check_out(subcommand, arguments)
+    adds_ignored_files = subcommand == "add" and "force" in _asked_for(arguments)
+    return is_known and not (adds_ignored_files or may_check_out(subcommand, arguments))
+
+
+def _asked_for(arguments: JsonObject) -> set[str]:
+    """Some servers take a mode as a value, and some as a switch."""
+    return {name if value is True else str(value) for name, value in leaves(arguments) if name != "message"}
 
 
 def files_in_revisions(arguments: JsonObject) -> Iterator[str]:

@@ -15,7 +15,7 @@ COPIES = re.compile(
     r"(?:g?cp|install|ditto|rsync|scp|sftp|rclone|(?:g|bsd)?tar|zip|7z[arz]?|rar|jar|cpio|pax|zstd|zipfile|tarfile|zipapp"
     r"|mksquashfs|mkisofs|genisoimage|restic|borg|mount|bindfs|sshfs|azcopy|s3cmd"
     r"|(?:docker|podman|nerdctl|kubectl|oc|aws|gsutil|gcloud)(?: \S+){0,6}? (?:cp|mv|scp|sync|rsync)"
-    r"|(?:docker|podman|nerdctl|buildah)(?: buildx| image| builder)? (?:build|bud))(?: |$)"
+    r"|(?:docker|podman|nerdctl|buildah)(?: \S+){0,2}? (?:build|bud))(?: |$)"
 )
 CONTAINERS = frozenset({"docker", "podman", "nerdctl", "docker-compose"})
 MOUNT = re.compile(r"(?:-[dit]*v ?|--volume[= ])=?([^:]+):|--mount[= ](?:.*,)?(?:source|src)=([^,]+)")
