@@ -28,7 +28,7 @@ class FactsChecker:
         for tag, globs in facts.tags.items():
             if (
                 globs
-                and tag not in tags_in_rules
+                and tag not in {*tags_in_rules, "trusted", "neutral"}  # Foresign itself reads these two
                 and (near := get_close_matches(tag, tags_in_rules, 1, 0.85))
                 and near[0] not in facts.tags
             ):
