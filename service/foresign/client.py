@@ -285,7 +285,7 @@ def _shown(answer: dict[str, Any], report: dict[str, Any], result: T) -> T:
 
 
 def _unreported(ruling: Ruling, result: T, error: Exception) -> T:
-    if ruling.redact:
+    if ruling.redact or not ruling.allowed:
         raise WithheldError(
             f"The call ran, but its result could not be masked ({type(error).__name__}). Do not repeat it."
         ) from None

@@ -114,6 +114,14 @@ def test_a_command_that_fails_on_claude_code_is_masked_and_recorded_as_failed(pr
     assert project.records("outcome")[-1]["status"] == ("error" if code else "ok")
 
 
+def test_on_claude_code_no_success_is_claimed_and_no_stream_escapes_its_mask(project, hook, repository):
+    hook.output("claude", "npm test", repository)
+    sent = event("claude", "npm test", repository, result="a") | {"tool_response": {"backgroundTaskId": "b1"}}
+    assert "even if it fails" in json.loads(hook.run("claude", sent).stdout)["hookSpecificOutput"]["additionalContext"]
+    assert project.records("outcome")[-1]["status"] == "unknown"
+    assert "cannot replace a result" in hook.output("claude", "tail -f log", repository, "Monitor")
+
+
 def test_a_callers_rule_goes_to_the_hosts_own_prompt_only_where_that_is_safe(project, hook, repository):
     project.allow_all(cedar='@require_approval("caller") forbid (principal, action, resource);')
     verdicts = {host: hook.verdict(host, "ls", repository) for host in HOSTS}

@@ -261,6 +261,8 @@ async def test_the_client_neither_uses_up_nor_overlooks_what_is_not_json(project
             guard(lambda: iter([TOKEN]))()
         with pytest.raises(MaskedError):
             guard(fail)()
+        with pytest.raises(WithheldError):  # a refusal names no masks, which does not mean that it needs none
+            client.report(client.evaluate("crm.unknown", {}), iter([TOKEN]))
         return guard(Plain)()
 
     async with project.over_http() as foresign:

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
 
 EXIT_NOTE = "[foresign: exit code "
+IN_BACKGROUND = (
+    "This command will be reported with exit code 0 even if it fails."
+    f" Read its output when it ends: if it failed, the last line is {EXIT_NOTE}N]."
+)
 # Claude Code lets no hook replace the output of a command that fails. It runs this text before each command, which
 # then ends with 0 and says its real exit code. A command that could drop the trap is run again from the top, in a
 # subshell. The brackets keep the patterns from matching this very text.
@@ -102,6 +106,7 @@ class Claude(Host):
     def read(self) -> None:
         super().read()
         self.can_ask = self.event.get("permission_mode", "default") in ("default", "acceptEdits", "plan")
+        self.can_mask = self.tool != "Monitor"  # whose lines go to the model one by one, past every hook
         if self._has_failed:
             self.status = "error"
         elif self.tool == "Bash" and isinstance(self.result, dict):
@@ -111,7 +116,9 @@ class Claude(Host):
         """Of a long output, the event and the model get only the start. The rest is in a file."""
         file = result.get("persistedOutputPath")
         ending = _end_of(file) if file else str(result.get("stdout", ""))
-        if ending is None or result.get("backgroundTaskId") or result.get("interrupted"):
+        if result.get("backgroundTaskId"):
+            self.status, self._reminder = "unknown", IN_BACKGROUND
+        elif ending is None or result.get("interrupted"):
             self.status = "unknown"
         elif code := _exit_code_in(ending):
             self.status = "error"
