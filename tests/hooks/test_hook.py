@@ -274,7 +274,7 @@ def test_errors_and_withheld_results_show_no_secret(hook, repository):
     assert MASK in hook.run("gemini", failed).stdout
     for name, response in ("mcp__a__b", {TOKEN: 1}), ("Bash", {"status": TOKEN, "stdout": "a"}):
         unknown = event("claude", {}, repository, name, result="a") | {"tool_response": response}
-        assert ("withholds" in (shown := hook.run("claude", unknown).stdout), TOKEN in shown) == (True, False)
+        assert ("withheld" in (shown := hook.run("claude", unknown).stdout), TOKEN in shown) == (True, False)
     from_cursor = event("cursor", "cat .env", repository) | {"cursor_version": "2"}
     assert json.loads(hook.run("claude", from_cursor).stdout)["permission"] == "deny"
 

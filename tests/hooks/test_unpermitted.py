@@ -18,7 +18,8 @@ def unpermitted(project, *filters):
 
 
 def exported(project, kind):
-    assert project.cli("audit", "export", "--format", kind, "-o", file := project.root / f"log.{kind}").code == 0
+    file = project.root / f"log.{kind}"
+    assert project.cli("audit", "export", "--format", kind, "-o", file).code == 0
     return file.read_text("utf-8-sig")
 
 
