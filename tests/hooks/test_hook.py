@@ -220,7 +220,7 @@ def test_only_a_verified_entry_for_this_foresign_is_left_to_its_own_gate(project
 
 async def test_what_was_read_through_a_hook_counts_for_mcp_and_the_reverse(project, hook, repository):
     project.allow_all(
-        '[tags]\nweb = ["up.read"]',
+        '[tags]\nweb = ["up.read"]\nneutral = ["up.*", "host.read"]',
         cedar="""forbid (principal, action == Action::"up.send", resource)
             when { context.history.tags.contains("untrusted") };
             forbid (principal, action == Action::"host.read", resource)
