@@ -21,7 +21,7 @@ def shop(repository):
     (repository / "api").mkdir()
     (repository / "docs").mkdir()
     (repository / "api/.env").write_text("DB_PASSWORD=swordfish\nMAIL_PASSWORD=hunter2\nPASSWORD_RESET=true\n")
-    (repository / "api/app.py").write_text('PASSWORD_PAGE = "localhost:3000"\n')
+    (repository / "api/app.py").write_text('visit("localhost:3000")  # to reset a PASSWORD\n')
     subprocess.run(["git", "-C", repository, "add", "api"], check=True)
     return repository
 
