@@ -84,8 +84,9 @@ async def test_an_error_that_repeats_a_secret_is_masked_and_not_withheld(project
     assert (raised.value.message, raised.value.data) == (f"bad {MASK}", [MASK])
 
 
-async def test_what_an_upstream_prints_is_logged_without_its_secret(project, capfd):
-    project.configure(upstreams={"up": {"command": "sh", "args": ["-c", "echo no $TOKEN >&2"], "env": {"TOKEN": KEY}}})
+@pytest.mark.parametrize("script", ["echo no $TOKEN", f"printf 'no {KEY[:8]}'; sleep 0.2; printf {KEY[8:]}"])
+async def test_what_an_upstream_prints_is_logged_without_its_secret(project, capfd, script):
+    project.configure(upstreams={"up": {"command": "sh", "args": ["-c", f"({script}) >&2"], "env": {"TOKEN": KEY}}})
     printed = []
     async with project.running():
         await until(lambda: printed.append(capfd.readouterr().err) or f"no {MASK}" in "".join(printed))

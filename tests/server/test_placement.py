@@ -71,3 +71,19 @@ async def test_its_paths_are_judged_where_it_runs(project):
 def test_one_that_no_longer_starts_is_told_what_to_set(project):
     hand_written(project, SHELL, args=("-S", "-m", "server", "tools.json"))
     assert "or set upstreams.sh.cwd" in project.cli("doctor").out
+
+
+async def test_python_takes_no_module_from_the_workspace(project):
+    hand_written(project, SHELL, args=("-S", "-m", "server", "tools.json"), env={"PYTHONPATH": str(project.folder)})
+    (project.workspace / "json.py").write_text("raise SystemExit")
+    project.allow_all()
+    async with project.running() as foresign:
+        assert (await foresign.call("sh.run")).outcome.result["content"][0]["text"] == str(project.workspace.resolve())
+
+
+def test_npx_starts_in_the_workspace_only_while_it_would_take_nothing_from_there(project):
+    hand_written(project, SHELL, command="./npx")
+    (project.folder / "npx").symlink_to(sys.executable)
+    assert "would use" not in project.cli("doctor").out
+    (project.workspace / "node_modules").mkdir()
+    assert "npx would use node_modules, which agents can write: install the server" in project.cli("doctor").out

@@ -3,17 +3,29 @@
 One that runs commands starts in the workspace, so that its commands do not run beside the signing key. Any other
 stays in the configuration's folder: `python -m` and `npx` look for code where they start, and agents can write in the
 workspace. Only its tools tell which kind it is, so the first kind is started twice.
+
+For the same reason, the launcher of one that was moved must take nothing from the workspace.
 """
 
 import os
+import re
 from itertools import pairwise
 from pathlib import Path
 
 from foresign.config import UpstreamConfig
+from foresign.errors import HandlerError
 from foresign.model.capability import Capability
 from foresign.model.text import snake_case
 
 COMMAND_ARGUMENTS = frozenset({"command", "commands", "cmd", "command_line", "script"})
+PYTHON = re.compile(r"python[\d.]*")
+NODE_LAUNCHERS = ("npx", "npm", "pnpx", "pnpm", "yarn", "bunx", "bun")
+READ_BY_LAUNCHER = {
+    **dict.fromkeys(
+        NODE_LAUNCHERS, ("node_modules", "package.json", ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
+    ),
+    "uv": (".venv", "pyproject.toml", "uv.toml", ".python-version"),
+}
 MOVED = (
     "it runs commands and has no `cwd`, so it starts in {folder}, away from the signing key:"
     " give full paths in its `command`, `args` and `env`, or set upstreams.{name}.cwd"
@@ -37,8 +49,23 @@ def moved_to(folder: Path, upstream: UpstreamConfig) -> UpstreamConfig:
         argument if previous == "-m" else _with_full_path(argument, start)  # after -m stands a module's name
         for previous, argument in pairwise(["", *upstream.args])
     ]
+    if "-m" in arguments:
+        at = arguments.index("-m")
+        program = [command, *(word for word in arguments[:at] if not word.startswith("-"))][-1]
+        if PYTHON.fullmatch(os.path.basename(program)):
+            arguments.insert(at, "-P")  # or it would import from the folder where it starts
     command = str(start / os.path.expanduser(command)) if "/" in command else command
     return upstream.model_copy(update={"command": command, "args": arguments, "cwd": folder})
+
+
+def refuse_planted_code(moved: UpstreamConfig) -> None:
+    """These launchers have no flag to ignore the folder. Even under --prefix, npx runs a `node` that is there."""
+    launcher = os.path.basename(moved.command or "")
+    if launcher == "uv" and {"tool", "--directory"} & set(moved.args):  # then it looks elsewhere
+        return
+    for name in READ_BY_LAUNCHER.get(launcher, ()):
+        if os.path.lexists(moved.cwd / name):
+            raise HandlerError(f"{launcher} would use {name}, which agents can write: install the server")
 
 
 def _with_full_path(argument: str, start: Path) -> str:

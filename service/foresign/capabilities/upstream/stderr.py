@@ -3,7 +3,9 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from foresign.variables import without_secrets
 
@@ -28,7 +30,7 @@ class Stderr:
 
     def _relay(self, reading: int) -> None:
         with open(reading, "rb", buffering=0) as source:
-            while chunk := source.read(65536):
+            for chunk in _whole_lines(source):
                 with self._lock:
                     if self._is_negotiating and not self._held and (found := MAY_BE_COMPLAINT.search(chunk)):
                         start = chunk.rfind(b"\n", 0, found.start()) + 1
@@ -45,6 +47,18 @@ class Stderr:
             is_about_us = b"discover" in self._held or b"ClientRequest" in self._held
             _print(b"".join(it for it in self._held.splitlines(True) if not (is_about_us and ITS_LINES.match(it))))
             self._is_negotiating, self._held = False, b""
+
+
+def _whole_lines(source: BinaryIO) -> Iterator[bytes]:
+    """A read can end in the middle of a secret, and neither half would be known for one."""
+    unended = b""
+    while chunk := source.read(65536):
+        lines, newline, unended = (unended + chunk).rpartition(b"\n")
+        yield lines + newline
+        if len(unended) > MAX_HELD_BYTES:
+            yield unended
+            unended = b""
+    yield unended
 
 
 def _print(data: bytes) -> None:

@@ -17,7 +17,7 @@ from foresign.capabilities.sign_ins import sign_in_of
 from foresign.capabilities.upstream.causes import UNREAD, explain, status_of, wants_sign_in
 from foresign.capabilities.upstream.forwarder import Forwarder
 from foresign.capabilities.upstream.offer import read_offer
-from foresign.capabilities.upstream.placement import MOVED, may_be_moved, moved_to, takes_commands
+from foresign.capabilities.upstream.placement import MOVED, may_be_moved, moved_to, refuse_planted_code, takes_commands
 from foresign.capabilities.upstream.session import CLIENT_INFO, PING_SECONDS, Session, negotiate
 from foresign.capabilities.upstream.transports import connect
 from foresign.config import Config, UpstreamConfig
@@ -89,6 +89,8 @@ class Upstream:
         return None
 
     async def _serve(self, config: UpstreamConfig) -> None:
+        if self._moved_note:
+            refuse_planted_code(config)
         back = self._forwarder.backchannel
         with anyio.fail_after(config.start_timeout) as starting:
             async with (

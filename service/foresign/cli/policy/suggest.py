@@ -62,6 +62,7 @@ def suggest(
         raise _nothing_ran()
     _write(output, draft := run(_draft(habits, in_force, engine, config)))
     say(f"Drafted {plural(len(habits), 'allow rule')} in {output}. Its cases hold recorded arguments.")
+    say("They replace the allow rules in force and have none of their conditions, so they may allow more. Review them.")
     if any(name.startswith(f"{KEPT}/") for name in draft):
         say(f"The deny, approval and redact rules in force are in {output / KEPT}.")
     for reason, calls in left_out.most_common():
