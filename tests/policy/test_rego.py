@@ -108,6 +108,18 @@ def outside_opa(port):
     )
 
 
+async def test_an_outside_opa_needs_no_local_one_unless_the_pack_must_be_checked(rego):
+    port = free_port()
+    rego.configure(policy={"opa_url": f"http://127.0.0.1:{port}", "opa_binary": "absent"})
+    rego.policy(rego="package foresign\nallow := true")
+    async with outside_opa(port):
+        with pytest.raises(ForesignError, match="is not a program"):
+            await rego.running().__aenter__()
+        rego.configure(policy={"strict": False})
+        async with rego.running() as foresign:
+            assert await allows(foresign)
+
+
 async def test_an_outside_opa_is_loaded_reloaded_and_checked_by_digest(rego):
     port = free_port()
     rego.configure(policy={"opa_url": f"http://127.0.0.1:{port}"})

@@ -7,7 +7,7 @@ import structlog
 from foresign.capabilities.methods import methods_of
 from foresign.capabilities.registry import Registry
 from foresign.config import Config
-from foresign.errors import FileError
+from foresign.errors import FileError, ForesignError
 from foresign.model.capability import Capability
 from foresign.policy.pack import Pack
 from foresign.policy.source import PackSource
@@ -59,7 +59,13 @@ class Reviewer:
         if self._config.policy.strict:
             for name in self._registry.servers.keys() - {tool.server for tool in pinned}:
                 await self._registry.servers[name].first_attempt()
-        findings, down = await findings_for(self._catalogue(pinned)), {}
+        try:
+            findings, down = await findings_for(self._catalogue(pinned)), {}
+        except ForesignError as error:  # as with `opa_url`, and no OPA here to check with
+            if self._config.policy.strict:
+                raise
+            logger.warning("the policy was not checked", cause=error.message)
+            return
         if errors_in(findings) and self._config.upstreams:  # the pins may be missing or behind
             down = await self._ask_upstreams()
             findings = await findings_for(self._catalogue(await self._store.read(pins.pinned_tools)))

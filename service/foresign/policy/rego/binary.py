@@ -23,8 +23,8 @@ def find_opa(configured: Path | None) -> Path:
     if found := shutil.which("opa") or shutil.which(installed_opa()):
         return Path(found).absolute()
     raise ForesignError(
-        "the pack has Rego files, and there is no OPA to run them",
-        advice="run `foresign opa install`, put `opa` on PATH, or set policy.opa_binary or policy.opa_url",
+        "the pack has Rego files, and there is no OPA on this machine to check or run them",
+        advice="run `foresign opa install`, put `opa` on PATH, or set policy.opa_binary",
     )
 
 
