@@ -61,7 +61,7 @@ async def test_a_grant_covers_only_what_was_shown_and_every_use_names_it(either)
         held = (await request(foresign)).approval_id
         assert "at most 1 hour" in either.cli("approvals", "approve", held, "--for", "2h").err
         said = either.cli("approvals", "approve", held, "--for", "30m").out
-        assert ('Only with exactly: to = "bob"' in said, "any value of: amount" in said) == (True, True)
+        assert ("one or more of: to = bob" in said, "any value of: amount" in said) == (True, True)
         like = [{"amount": 5, "to": "bob"}, {"amount": 900, "to": "bob"}, {"to": "bob"}]
         unlike = [{"to": "eve"}, {"amount": 1}, {"to": "bob", "memo": "a"}, {"to": "bob", "no": True}]
         assert [(await request(foresign, it)).allowed for it in like + unlike] == [True] * 3 + [False] * 4
@@ -140,7 +140,7 @@ async def test_every_rule_must_allow_a_grant_and_the_owner_answers_only_for_thos
         assert [(await request(foresign, {"amount": it}, caller=OWNED)).allowed for it in (2, 50)] == [True, False]
 
 
-async def test_the_coding_packs_grant_to_destroy_covers_only_the_same_command(either):
+async def test_the_coding_packs_grant_keeps_to_the_repository_and_the_command(either):
     either.use_pack("coding")
     for name in "a", "b":
         subprocess.run(["git", "init", "-q", either.root / name], check=True)
@@ -151,7 +151,7 @@ async def test_the_coding_packs_grant_to_destroy_covers_only_the_same_command(ei
             return (await foresign.call("example.run_command", {"command": command}, OWNED)).ruling
 
         await cast(foresign, (await ruling("rm one.py")).approval_id, person("dev1"), grant=600)
-        assert [(await ruling("rm one.py")).allowed for _ in range(2)] == [True, True]
+        assert [(await ruling(like)).allowed for like in ("rm one.py", "rm src/two.py")] == [True, True]
         unlike = "rm ../b/a", "cd ../b && rm a", "rm a; frobnicate", "rm $X", "rm .env", "rm a && git push --force"
         assert not any([(await ruling(it)).allowed for it in (*unlike, "rm -rf *", "git clean -fdx")])
         with pytest.raises(CheckFailedError, match="not every rule"):
@@ -227,6 +227,10 @@ async def test_someone_who_was_stopped_under_another_name_upholds_no_grant(proje
 @pytest.mark.parametrize(
     ("granted", "like", "unlike"),
     [
+        ("rm a.py", "rm b.py", ["kubectl delete ns prod", "dropdb prod", "rm -rf ../shop", "rm ../b.py"]),
+        ("rm src/a.py", "rm src/b.py", ["rm -rf *", "rm -r src", "git clean -fdx", "rm src/*.py", "rm src/b.py c.py"]),
+        ("rm -f a.py", "rm -f src/Makefile", ["rm -f conf.d", "rm -f -r", "rm -f {a,b}.py", "rm -f a.py; rm -f b.py"]),
+        ("rm a.x; git push -f origin a.x", "rm a.x; git push -f origin a.x", ["rm b.x; git push -f origin b.x"]),
         ("rm -rf src/a", "rm -rf src/a", ["rm -rf *", "git clean -fdx", "dropdb prod", "rm -rf src", "rm -rf ../shop"]),
         (
             "git push --force origin feat",
@@ -239,6 +243,9 @@ async def test_someone_who_was_stopped_under_another_name_upholds_no_grant(proje
 async def test_leave_for_one_command_is_no_leave_for_a_worse_one(either, granted, like, unlike):
     either.use_pack("coding")
     subprocess.run(["git", "init", "-q", repository := either.root / "shop"], check=True)
+    for folder in "src", "conf.d":
+        (repository / folder).mkdir()
+    (repository / "src/Makefile").touch()
     async with either.running() as foresign:
 
         async def ruling(command, folder=repository):
@@ -251,14 +258,35 @@ async def test_leave_for_one_command_is_no_leave_for_a_worse_one(either, granted
         assert not (await ruling(granted, repository / "lib")).allowed
 
 
-async def test_a_grant_from_a_payment_covers_no_other_amount(either):
+async def test_a_grant_from_a_payment_covers_no_larger_amount(either):
     grantable(either, free=())
     async with either.running() as foresign:
         held = (await request(foresign)).approval_id
-        assert 'Only with exactly: amount = 5, to = "bob"' in either.cli("approvals", "show", held).out
+        assert "from 0 up to: amount = 5" in either.cli("approvals", "show", held).out
         await cast(foresign, held, ANN, grant=60)
-        rulings = [await request(foresign, {"to": "bob", "amount": amount}) for amount in (5, 5.0, 6, 4, 5000)]
-    assert [ruling.allowed for ruling in rulings] == [True, True, False, False, False]
+        rulings = [await request(foresign, {"to": "bob", "amount": amount}) for amount in (5, 5.0, 3, 6, -1, 5000)]
+        assert not (await request(foresign, {"to": "bob"})).allowed
+    assert [ruling.allowed for ruling in rulings] == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("shown", "like", "unlike"),
+    [
+        ({"total": "5.50", "currency": "EUR"}, {"total": "3"}, [{"total": "10"}, {"total": "1e9"}, {"currency": "X"}]),
+        ({"page": 7, "text": "a"}, {"text": "b"}, [{"page": 6}, {"text": "https://example.net"}, {"text": {"a": 1}}]),
+        ({"query_text": "a", "role": "reader"}, {}, [{"query_text": "b"}, {"role": "owner"}]),
+        ({"to": ["a@x.example", "b@x.example"]}, {"to": ["b@x.example"]}, [{"to": []}, {"to": ["c@x.example"]}]),
+        ({"from_account": "a", "to_account": "b"}, {}, [{"from_account": "b", "to_account": "a"}]),
+        ({"url": "https://x.example/1", "destination": "a.b"}, {}, [{"url": "x.example/2"}, {"destination": "a.c"}]),
+        ({"path": "/srv/a/x.md"}, {"path": "/srv/a/b/y.md"}, [{"path": f"/srv/{to}"} for to in ("y.md", "a/b", "a/*")]),
+    ],
+)
+async def test_a_plain_grant_covers_no_more_than_was_shown(project, shown, like, unlike):
+    grantable(project, free=())
+    async with project.running() as foresign:
+        await cast(foresign, (await foresign.call("bank.other", shown)).ruling.approval_id, ANN, grant=60)
+        covered = [sent for sent in (like, *unlike, {}) if (await foresign.call("bank.other", shown | sent)).outcome]
+    assert covered == [like, {}]
 
 
 @pytest.mark.parametrize("free", [(), ["body"], ["to", "body"], ["*"]])

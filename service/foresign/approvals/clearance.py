@@ -14,7 +14,7 @@ from foresign.model.decision import CALLER, Cause, Decision, Requirement
 from foresign.model.people import ANY_ACCOUNT
 from foresign.model.principal import Principal
 from foresign.model.reach import Reach
-from foresign.model.text import digest_of, to_json, visible
+from foresign.model.text import JsonObject, digest_of, to_json, visible
 from foresign.model.times import stamp
 from foresign.store import clock_trail, outbox
 from foresign.store.grants import GRANT, Grant, in_force
@@ -64,8 +64,8 @@ def fingerprints_of(call: Call, definition: str, keys: KeyFile) -> tuple[str, ..
     )
 
 
-def fingerprints_by_argument(call: Call, keys: KeyFile) -> dict[str, str]:
-    arguments = json.loads(to_json(call.arguments), parse_float=_whole_if_exact)
+def fingerprints_by_argument(arguments: JsonObject, keys: KeyFile) -> dict[str, str]:
+    arguments = json.loads(to_json(arguments), parse_float=_whole_if_exact)
     return {name: keys.keyed_hash(digest_of([name, value])) for name, value in arguments.items()}
 
 
@@ -129,9 +129,7 @@ def _grant_for(transaction: Transaction, held: Held) -> Grant | None:
     theirs = GRANT.c.principal == held.call.caller.principal.id, GRANT.c.capability == held.call.capability
     standing = Standing(transaction.connection, transaction.now)
     for grant in in_force(transaction.connection, transaction.now, *theirs):
-        is_like = grant.reach.covers(reach) or (
-            grant.reach.arguments is None and grant.reach.bounds(reach) and _was_given_for(transaction, grant, held)
-        )
+        is_like = grant.reach.covers(reach) or (grant.reach.bounds(reach) and _was_given_for(transaction, grant, held))
         if (
             is_like
             and set(held.decision.requirements) <= set(grant.requirements)

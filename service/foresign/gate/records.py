@@ -21,6 +21,7 @@ from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
 from foresign.policy.fact import Subject
 from foresign.policy.facts import notes_on, shown_of, shown_without_secrets
+from foresign.policy.likeness import likeness_of
 from foresign.policy.pack import Pack
 from foresign.policy.reach import reach_of
 from foresign.store.keys import KeyFile
@@ -126,13 +127,15 @@ class Draft:
     def _reach(self, definition: str, keys: KeyFile) -> Reach | None:
         if not (self.subject and self.decision.requirements and all(it.grant for it in self.decision.requirements)):
             return None
-        free, fingerprints = freed_by(self.decision.requirements), fingerprints_by_argument(self.call, keys)
+        free = freed_by(self.decision.requirements)
         masked = self.hidden.arguments if self.hidden else self.call.arguments
         try:
-            reach = reach_of(self.subject, self.pack.digest, definition, free, fingerprints, masked)
+            like = likeness_of(self.subject, masked)
+            fingerprints = fingerprints_by_argument(like.forms, keys)
+            reach = reach_of(self.subject, self.pack.digest, definition, free, fingerprints, like)
         except ArgumentError:
             return None
-        terms = [*reach.terms.values()] if reach else []
+        terms = [*reach.terms.values(), *reach.folders, *reach.destinations] if reach else []
         return None if self.hidden and self.hidden.scrub(terms) != terms else reach  # it would be stored
 
     def as_held(self) -> Held:

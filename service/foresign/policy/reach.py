@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from foresign.model.reach import Reach, fixed, lies_in
-from foresign.model.text import JsonObject, leaves, shorten, to_json
+from foresign.model.text import leaves
 from foresign.policy.fact import Subject
 from foresign.policy.facts import ALL_FACTS
 from foresign.policy.facts.destinations import given_destinations, is_destination_argument
 from foresign.policy.facts.git import repositories_of, working_folders
 from foresign.policy.facts.paths import paths_of
+from foresign.policy.likeness import Likeness
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
 from foresign.repositories import UNKNOWN
 
 
 def reach_of(
-    subject: Subject, policy: str, definition: str, free: list[str], fingerprints: dict[str, str], masked: JsonObject
+    subject: Subject, policy: str, definition: str, free: list[str], fingerprints: dict[str, str], like: Likeness
 ) -> Reach | None:
-    """None for a call of which too little is known to say what is like it. `masked` is what approvers are shown."""
+    """None for a call of which too little is known to say what is like it."""
     shell, sql, destinations = _fact(subject, "shell"), _fact(subject, "sql"), subject.once(given_destinations)
     folders = set(_folders(subject))
     reach = Reach(
@@ -32,9 +33,12 @@ def reach_of(
         sorted({it.value for it in destinations}),
         free,
         fingerprints,
-        {name: shorten(to_json(masked.get(name))) for name in sorted(fixed(fingerprints, free))},
+        fixed(like.shown, free),
         sorted(_addressed(subject)),
         list(subject.where.roots) if subject.call.enforcer else [],
+        like.wording,
+        like.ceilings,
+        like.choices,
     )
     is_unknown = {OPAQUE, UNCLASSIFIED, UNKNOWN} & {*reach.classes, *reach.operations, *reach.branches}
     home = subject.where.home or os.path.expanduser("~")

@@ -17,13 +17,13 @@ from foresign.files import parse_toml
 from foresign.model.decision import Decision, Effect
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
+from foresign.policy.likeness import QUANTITY
 from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.store.records import Entry
 from foresign.workbench.cases import as_case
 from foresign.workbench.recorded import NotReplayableError, Recorded
 from foresign.workbench.trial import Bench, Trial
 
-QUANTITY = re.compile(r"(?:.*_)?(?:amount|total|price|cost|quantity)")
 PLAIN_FOLDER = re.compile(r"/[\w ./@+-]+")
 MAX_CEILING = 10**14
 HEADING = "Drafted from recorded traffic. It allows what ran, to whoever ran it, and nothing else: review it."
