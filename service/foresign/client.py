@@ -1,9 +1,10 @@
 """Asking a Foresign server about tools that your own program runs."""
 
+import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from functools import wraps
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
@@ -11,6 +12,7 @@ import httpx2
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from foresign.known_secrets.files import Search, TooMuchError
 from foresign.network import Transport, http_client
 
 P = ParamSpec("P")
@@ -46,6 +48,7 @@ class Ruling:
     approval_id: str | None
     redact: tuple[str, ...]
     advice: str
+    search: Search | None = field(default=None, repr=False, compare=False)
 
 
 class RefusedError(ForesignError):
@@ -85,7 +88,7 @@ class Client(_Base):
     def report(self, ruling: Ruling, result: T, *, status: str = "ok") -> T:
         """Return the result, or as JSON with masks if there is anything to mask."""
         try:
-            answer = self._post(OUTCOMES, report := _report(ruling, result, status))
+            answer = self._post(OUTCOMES, _masked_here(ruling, report := _report(ruling, result, status)))
         except (UnavailableError, ValueError) as error:
             return _unreported(ruling, result, error)
         return _shown(answer, report, result)
@@ -145,7 +148,9 @@ class AsyncClient(_Base):
 
     async def report(self, ruling: Ruling, result: T, *, status: str = "ok") -> T:
         try:
-            answer = await self._post(OUTCOMES, report := _report(ruling, result, status))
+            report = _report(ruling, result, status)
+            masked = await asyncio.to_thread(_masked_here, ruling, report) if ruling.search else report
+            answer = await self._post(OUTCOMES, masked)
         except (UnavailableError, ValueError) as error:
             return _unreported(ruling, result, error)
         return _shown(answer, report, result)
@@ -261,6 +266,7 @@ def _ruling_in(answer: dict[str, Any]) -> Ruling:
         approval_id=said.get("approvalId"),
         redact=tuple(said.get("redact", ())),
         advice=said.get("advice", ""),
+        search=Search(**said["search"]) if "search" in said else None,
     )
 
 
@@ -278,6 +284,16 @@ def _report(ruling: Ruling, result: object, status: str) -> dict[str, Any]:
     }
 
 
+def _masked_here(ruling: Ruling, report: dict[str, Any]) -> dict[str, Any]:
+    """The server cannot read this machine's secret files."""
+    if not ruling.search:
+        return report
+    try:
+        return {**report, "result": ruling.search.secrets(report["result"]).without(report["result"])}
+    except TooMuchError as error:
+        raise WithheldError(f"The call ran, but its result could not be masked: {error}.") from None
+
+
 def _shown(answer: dict[str, Any], report: dict[str, Any], result: T) -> T:
     if answer.get("withheld"):
         raise WithheldError(answer["result"])
@@ -285,7 +301,7 @@ def _shown(answer: dict[str, Any], report: dict[str, Any], result: T) -> T:
 
 
 def _unreported(ruling: Ruling, result: T, error: Exception) -> T:
-    if ruling.redact or not ruling.allowed:
+    if ruling.redact or ruling.search or not ruling.allowed:
         raise WithheldError(
             f"The call ran, but its result could not be masked ({type(error).__name__}). Do not repeat it."
         ) from None

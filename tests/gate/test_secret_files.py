@@ -107,6 +107,39 @@ def test_secret_files_are_found_at_any_depth_and_a_pipe_is_not_opened(tmp_path):
         assert known.without("deep1234 sample12 linked12") == f"{MASK} sample12 {last}"
 
 
+def test_what_a_program_prints_loses_the_secrets_near_it_and_nothing_else(tmp_path):
+    (tmp_path / "shop/.git").mkdir(parents=True)
+    (tmp_path / "shop/api").mkdir()
+    (tmp_path / ".env").write_text("TOKEN=outside1")
+    (tmp_path / "shop/.env").write_text("TOKEN=above123\nDB_NAME=shop\nPASSWORD=password\nDB_PASSWORD=swordfish")
+    (tmp_path / "shop/api/.env").write_text("TOKEN=beside12")
+    (tmp_path / "shop/.sh_history").write_text(f"git show {'0a' * 20}")
+    known = Search([], False, *expressions_of([*GLOBS, "**/.*_history"]), [str(tmp_path / "shop/api")]).secrets()
+    code = f"outside1 DB_NAME=shop login(password=password) password: swordfish {'0a' * 20}"
+    assert (
+        known.without(f"above123 beside12 DB_PASSWORD=swordfish {code}") == f"{MASK} {MASK} DB_PASSWORD={MASK} {code}"
+    )
+
+
+def test_a_password_that_is_the_word_password_hides_no_code():
+    assert masked(".env", "DB_PASSWORD=password") == f"DB_PASSWORD={MASK}"
+    assert masked(".env", "DB_PASSWORD=password", "login(password=password)") == "login(password=password)"
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n+A_PASSWORD=code\n--- a/a b/.env\t\n+++ /dev/null\n-DB_PASSWORD=%\n",
+        "--- .env\r\n+++ .env\r\n@@ -1 +1,2 @@\r\n DB_PASSWORD=%\r\n+PORT=3000\r\n",
+        "./app.py:1:A_PASSWORD=code\n./api/.env:3:DB_PASSWORD=%\n.env.example:B_PASSWORD=sample\n",
+    ],
+)
+def test_lines_that_are_given_as_a_secret_files_are_masked_though_the_file_is_gone(printed):
+    result = {"stdout": printed.replace("%", "swordfish")}
+    known = Search([], False, *expressions_of(GLOBS)).secrets(result)
+    assert known.without(result) == {"stdout": printed.replace("%", MASK)}
+
+
 @pytest.mark.parametrize("limit", ["MAX_ENTRIES", "MAX_BYTES", "MAX_VALUES"])
 def test_a_limit_refuses(tmp_path, monkeypatch, limit):
     for name in ".env", ".env.local":
@@ -132,7 +165,7 @@ def test_a_limit_refuses(tmp_path, monkeypatch, limit):
         ("git ls-files | xargs cat", ["/a"]),
         ("cat $(grep -rl PASSWORD src)", ["/a/src"]),
         ("diff -r src ../b", ["/a/src", "/b"]),
-        ("ls -R; find . -name a; grep PASSWORD a.py; git status; cat a | rg b; rg -l a", None),
+        ("ls -R; find . -name a; grep PASSWORD a.py; git status; cat a | rg b; rg -l a", []),
     ],
 )
 async def test_only_a_search_has_its_folders_looked_through(project, command, folders):
@@ -141,7 +174,15 @@ async def test_only_a_search_has_its_folders_looked_through(project, command, fo
     async with project.running() as foresign:
         call = Call(AGENT, "host.shell", {"command": command, "cwd": "/a"}, enforcer=enforcer)
         ruling, _ = await foresign.services.gate.authorize(call)
-    assert (ruling.allowed, ruling.search and ruling.search["folders"]) == (True, folders)
+    assert (ruling.allowed, ruling.search["folders"]) == (True, folders)
+
+
+async def test_a_git_servers_patch_of_a_secret_file_is_masked(project):
+    project.allow_all(FACTS)
+    patch = "--- .env\n+++ .env\n@@ -1 +0,0 @@\n-DB_PASSWORD="
+    project.upstream("up", tool("git_show"), script={"results": {"git_show": text(f"{patch}swordfish")}})
+    async with project.running() as foresign:
+        assert (await foresign.tool("up__git_show"))["content"][0]["text"] == patch + MASK
 
 
 async def test_a_servers_search_is_masked_and_past_a_limit_only_a_search_is_withheld(project, monkeypatch):

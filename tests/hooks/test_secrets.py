@@ -60,6 +60,18 @@ def test_a_search_beside_a_secret_file_needs_no_person_and_shows_no_value(projec
     assert [value for value in VALUES if value in exported(project)] == []
 
 
+def test_history_a_programs_output_and_a_saved_search_show_no_value(project, hook, shop):
+    project.allow_all(FACTS)
+    commit = ["git", "-C", shop, "-c", "user.name=Ann", "-c", "user.email=ann@example.com", "commit", "-qm", "Add"]
+    subprocess.run(commit, check=True)
+    (shop / "api/.env").write_text("DB_PASSWORD=swordfish\nMAIL_PASSWORD=changed77\n")
+    (shop / "api/test.sh").write_text('. ./.env; echo "cannot sign in with $MAIL_PASSWORD"')
+    shown(hook, "grep -rn PASSWORD api > found.txt", shop)
+    for command in "git log -p", "git diff", "cd api && sh test.sh", "cat found.txt":
+        said = shown(hook, command, shop)
+        assert (MASK in said, [value for value in (*VALUES, "changed77") if value in said]) == (True, [])
+
+
 def test_the_file_that_holds_the_rest_of_a_long_output_is_masked_too(hook, home, shop):
     (saved := home / "output.txt").write_text("a\n./api/.env:1:DB_PASSWORD=swordfish\n")
     hook.output("claude", "grep -rn . .", shop)
@@ -72,7 +84,7 @@ def test_a_host_that_cannot_mask_may_search_only_where_no_secret_file_is(project
     project.allow_all(FACTS)
     verdicts = [hook.verdict("cursor", command, shop) for command in ("grep -r a .", "grep -r a docs", "ls -R")]
     assert verdicts == ["deny", "allow", "allow"]
-    assert [outcome["status"] for outcome in project.records("outcome")] == ["error"]
+    assert [record["decision"] for record in project.records("decision")] == ["deny", "allow", "allow"]
 
 
 async def test_a_laptop_masks_its_own_files_and_token_before_it_reports(project, home, shop):

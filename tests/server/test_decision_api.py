@@ -240,6 +240,19 @@ async def test_a_laptops_home_is_recorded_and_hides_no_secret(project):
     }
 
 
+async def test_the_client_masks_the_secret_files_that_its_tool_searched(project):
+    project.allow_all('[paths]\nsecret = ["**/.env"]\n')
+    (project.workspace / ".env").write_text("DB_PASSWORD=hunter2\n")
+    token, asked = project.token("bot"), ("crm.get_lines", {"path": str(project.workspace)})
+    async with project.over_http() as foresign, AsyncClient(foresign.url, token) as later:
+        assert await later.report(ruling := await later.evaluate(*asked), "hunter2") == MASK
+        with Client(foresign.url, token) as now:
+            assert await asyncio.to_thread(lambda: now.report(now.evaluate(*asked), ["hunter2"])) == [MASK]
+    with Client(f"http://127.0.0.1:{free_port()}", token) as gone, pytest.raises(WithheldError):
+        gone.report(ruling, "hunter2")
+    assert "hunter2" not in json.dumps(project.records())
+
+
 async def test_the_client_neither_uses_up_nor_overlooks_what_is_not_json(project):
     project.allow_all(cedar=RULE["cedar"])
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -261,9 +262,38 @@ def test_another_log_is_replaced_only_on_purpose(project, tmp_path, has_key):
     assert (project.records("token"), project.verify().code) == ([], 0)
 
 
+@pytest.mark.parametrize("renames", range(4))
+def test_a_restore_that_is_stopped_midway_can_be_repeated(project, tmp_path, monkeypatch, renames):
+    file, replace, done = back_up(Project(tmp_path / "other")), os.replace, []
+    project.token("ours")
+
+    def stopping(source, target):
+        if ".restoring" not in str(target):
+            if len(done) == renames:
+                raise KeyboardInterrupt
+            done.append(target)
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", stopping)
+        assert (project.cli("restore", file, "--over-another-log").code == 0) is (renames == 3)
+    succeeds(project, "restore", file, "--over-another-log")
+    assert (project.records("token"), project.verify().code) == ([], 0)
+    assert any(b"ours" in kept.read_bytes() for kept in project.config.state_dir.glob("replaced-*/*"))
+
+
+def test_a_key_that_a_killed_restore_left_does_not_pass_the_log_off_as_the_backups(project, tmp_path):
+    file = back_up(other := Project(tmp_path / "other"))
+    project.token("ours")
+    shutil.copy(other.config.key_file, project.config.key_file)
+    assert "another log" in project.cli("restore", file).err
+
+
 def test_a_backup_overwrites_nothing_and_stays_out_of_an_agents_reach(project, monkeypatch):
     whole = (file := back_up(project)).read_bytes()
+    (project.root / "shop/.git").mkdir(parents=True)
     for place, problem in (
+        (project.root / "shop/b.zip", "in a git repository"),
         (file, "exists already"),
         (project.workspace / "b.zip", "agents can read it"),
         (project.config.state_dir / "b.zip", "own files"),

@@ -1,5 +1,6 @@
 """foresign backup and foresign restore"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +21,12 @@ def backup(
 
     with opened(config_file) as (config, log):
         check_output(file, config)
-        if config.workspace.enabled and file.resolve().is_relative_to(config.workspace.root.resolve()):
+        above = file.resolve().parents
+        if config.workspace.enabled and config.workspace.root.resolve() in above:
             raise FileError(file, "is in the workspace, where agents can read it", advice="write it somewhere else")
+        if repository := next((folder for folder in above if os.path.lexists(folder / ".git")), None):
+            problem = "is in a git repository, where an agent could read the signing key in it, or a commit publish it"
+            raise FileError(file, problem, advice=f"write it outside {repository}")
         records = back_up(log, config, file, operator_name(log.database, config))
     say(f"Backed up {plural(records, 'record')} to {file}. It holds the signing key, so guard it as you do the key.")
 

@@ -39,7 +39,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -188,7 +188,9 @@ class Gate:
         if not self._registry.binding_for(call):
             call = replace(call, capability=UNKNOWN_CAPABILITY)
         permit = self._permit_for_report(call, ruling.decision.masked_classes, has_secrets=bool(ruling.hidden))
-        if ruling.allowed and not ruling.search:  # without a permit, nobody has noted the values in secret files
+        search = Search(**ruling.search) if ruling.search else None
+        if ruling.allowed and not (search and search.folders):  # without a permit, no enforcer has masked a search
+            permit.redactor.search = search if cast(Enforcer, call.enforcer).where.local else None
             shown = await self.complete(permit, outcome)
         else:
             shown, permit.may_repeat_secret, permit.redactor.withheld_status = None, True, outcome.status
@@ -311,13 +313,15 @@ class Gate:
             subject.unpacked = other_reading(draft.call.arguments, binding.capability.shape, self._config.limits)
             gather(subject)  # 5
             draft.subject = subject
-            refusal, search = self.own_files.refusal(subject, draft.pack), subject.once(search_of)  # 6
-            if search and call.enforcer and not call.enforcer.can_mask:
-                return refusal or self._controls.own_secrets.refusal_unless_masked(search)
-            return refusal
+            subject.once(search_of)  # here, off the loop
+            return self.own_files.refusal(subject, draft.pack)  # 6
 
         if refusal := await self._off_the_loop(draft, examine):
             return refusal
+        if call.enforcer and not call.enforcer.can_mask and (search := subject.once(search_of)) and search.folders:
+            looking = partial(self._controls.own_secrets.refusal_unless_masked, search, is_local=subject.where.local)
+            if refusal := await self._aside.run(call.caller.principal.id, looking, large=True):
+                return refusal
         if draft.stored:
             subject.footprint = Footprint(subject.footprint.tags)  # it has been counted
         decision = await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
@@ -366,7 +370,7 @@ class Gate:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
         search = draft.subject.once(search_of) if (runs or call.unpermitted) and draft.subject else None
         if search and call.enforcer:
-            ruling = replace(ruling, search=asdict(search))
+            ruling = replace(ruling, search=search._asdict())
         if runs and call.enforcer:
             masks, seconds = draft.decision.masked_classes, self._config.http.outcome_deadline
             permits.keep(transaction, call, call.enforcer.id, masks, seconds, has_secrets=bool(draft.hidden))

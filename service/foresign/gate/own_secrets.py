@@ -7,13 +7,20 @@ from pathlib import Path
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.files import read_text
-from foresign.known_secrets.files import Search
+from foresign.known_secrets.files import Search, TooMuchError
 from foresign.known_secrets.matching import Secret
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
 from foresign.store.keys import next_to
 
 SHORTEST_KEY = 32
+ABOVE_OWN_SECRETS = (
+    "it reads through a folder above Foresign's own secrets, and the program that runs it cannot replace a"
+    " result; search a folder further down, or keep Foresign's folder outside the project"
+)
+THROUGH_SECRET_FILES = (
+    "it reads through secret files, and the program that runs it cannot replace a result; search a folder without them"
+)
 
 
 class OwnSecrets:
@@ -35,12 +42,13 @@ class OwnSecrets:
                     self.known.add(Secret(part) for part in parts if len(part) >= SHORTEST_KEY)
                     self._versions[file] = version
 
-    def refusal_unless_masked(self, search: Search) -> Decision | None:
-        """For an enforcer that cannot replace a result."""
-        if not any(self._files.lies_below(spell(path)) for path in search.folders for spell in (str, os.path.realpath)):
-            return None
-        reason = (
-            "it reads through a folder above Foresign's own secrets, and the program that runs it cannot replace a"
-            " result; search a folder further down, or keep Foresign's folder outside the project"
-        )
-        return Decision.refusal(Cause.CANNOT_MASK, reason)
+    def refusal_unless_masked(self, search: Search, *, is_local: bool) -> Decision | None:
+        """For an enforcer that cannot replace a result. One on another machine must look for secret files itself."""
+        if any(self._files.lies_below(spell(path)) for path in search.folders for spell in (str, os.path.realpath)):
+            return Decision.refusal(Cause.CANNOT_MASK, ABOVE_OWN_SECRETS)
+        try:
+            if is_local and search._replace(nearby=()).secrets():
+                return Decision.refusal(Cause.CANNOT_MASK, THROUGH_SECRET_FILES)
+        except TooMuchError as error:
+            return Decision.refusal(Cause.CANNOT_MASK, str(error))
+        return None

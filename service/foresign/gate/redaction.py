@@ -102,14 +102,16 @@ class Redactor:
 
     async def message(self, message: JsonObject, *, counts: bool = True) -> JsonObject:
         """Raises `ScanError`."""
-        masked = await self._run(lambda: mask_message(self._masking(), message), message)
+        masked = await self._run(lambda: mask_message(self._masking(message), message), message)
         self.counts.update(masked.counts if counts else ())
         shown: JsonObject = masked.value
         return shown
 
-    def _masking(self) -> Masking:
-        if self.search and self._in_files is None:
-            self._in_files = self.search.secrets()
+    def _masking(self, message: JsonObject) -> Masking:
+        if self.search:
+            if self._in_files is None:
+                self._in_files = self.search.secrets()
+            self._in_files.add(self.search.quoted_in(message))
         known = (self.own_secrets, self._in_files) if self._in_files else (self.own_secrets,)
         return Masking(known, self.detectors.scanner(self.classes) if self.classes else None)
 

@@ -106,7 +106,7 @@ def _before(name: str, host: Host, link: Resident | Central) -> dict[str, Any] |
             link.check_disk()
         return host.deny(f"Foresign: {said['advice']}")
     if (search := said.get("search")) and not host.can_mask:
-        if could_show_secrets(search, None if isinstance(link, Resident) else link.token_file):
+        if not isinstance(link, Resident) and could_show_secrets(search, link.token_file):  # a resident has looked
             link.post("/v1/outcomes", {"call": said["call"], "status": "error", "result": f"Not run: {UNMASKABLE}"})
             return host.deny(f"Foresign: Denied: {UNMASKABLE}.")
         search = None

@@ -13,32 +13,34 @@ if TYPE_CHECKING:
 
 
 def without_secrets_here(result: Any, search: dict[str, Any] | None, token: str | None) -> Any:
-    known = _secrets_under(search) if search else KnownSecrets()
-    known.add([Secret(token)] if token else [])
     # Claude Code saves a long output to a file, and tells the model to read the rest there.
-    if search and known and isinstance(result, dict) and (saved := result.get("persistedOutputPath")):
-        _mask_file(saved, known)
+    saved = result.get("persistedOutputPath") if search and isinstance(result, dict) else None
+    rest = _text_in(saved) if saved else ""
+    known = _secrets_under(search, [result, rest]) if search else KnownSecrets()
+    known.add([Secret(token)] if token else [])
+    if saved and (shown := known.without(rest)) != rest:
+        with open(saved, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            file.write(shown)
     return known.without(result)
 
 
-def could_show_secrets(search: dict[str, Any], token_file: str | None) -> bool:
+def could_show_secrets(search: dict[str, Any], token_file: str) -> bool:
     folders = tuple(os.path.join(os.path.realpath(folder), "") for folder in search["folders"])
-    return bool((token_file and os.path.realpath(token_file).startswith(folders)) or _secrets_under(search))
+    return os.path.realpath(token_file).startswith(folders) or bool(_secrets_under({**search, "nearby": []}, None))
 
 
-def _secrets_under(search: dict[str, Any]) -> KnownSecrets:
+def _secrets_under(search: dict[str, Any], result: Any) -> KnownSecrets:
     from foresign.known_secrets.files import Search, TooMuchError
 
     try:
-        return Search(**search).secrets()
+        return Search(**search).secrets(result)
     except TooMuchError as error:
         raise HookError(str(error)) from None
 
 
-def _mask_file(path: str, known: KnownSecrets) -> None:
-    with open(path, "r+", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        shown, found = known.mask(file.read())
-        if found:
-            file.seek(0)
-            file.write(shown)
-            file.truncate()
+def _text_in(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+            return file.read()
+    except FileNotFoundError:
+        return ""

@@ -67,7 +67,7 @@ class KnownSecrets:
 
         Anybody can make up a text of a token's form. With `shows_syntax`, it cannot hide the start of an SQL comment.
         """
-        everything = "\0".join(_texts_in(value))
+        everything = "\0".join(texts_in(value))
         present = {head: secrets for head, secrets in self._by_head.items() if head in everything}
         if not present and not any(start in everything for start in FORM_STARTS):
             return value, []
@@ -128,7 +128,7 @@ def _stands_out(secret: Secret, name: str, text: str, start: int, end: int) -> b
     return bool(re.search(f"(?i)(?:{labels}){AFTER_LABEL}", lead))
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     pending = [value]
     while pending:
         if isinstance(node := pending.pop(), str):

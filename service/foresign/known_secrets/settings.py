@@ -62,15 +62,17 @@ def _random_words_in(text: str) -> Iterator[Secret]:
 
 
 def _as_secret(value: str, *labels: str) -> Iterator[Secret]:
+    """The most exact label comes last."""
     value = SCHEME.sub("", value)
     is_a_word = re.fullmatch(r"[A-Za-z_ .-]{,15}|\d{,11}|.{,5}", value) and not _looks_random(value)
-    yield Secret(value, labels if is_a_word else ())
+    telling = tuple(label for label in labels if label.lower() != value.lower())  # `password=password` is code
+    yield Secret(value, (telling or labels) if is_a_word else ())
 
 
 def _in_link(link: re.Match[str]) -> Iterator[Secret]:
     user, password, rest = link["user"] or "", link["password"], link["rest"]
     for spelling in {password, unquote(password)} if password and not NO_VALUE.fullmatch(password) else ():
-        yield from _as_secret(spelling, f"//{user}", "password")
+        yield from _as_secret(spelling, "password", f"//{user}")
     yield from _in_inner_settings(rest)
     yield from _in_inner_settings(unquote(rest))
     # A webhook's address has its key in the path, and some links have one for a user's name.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from foresign.known_secrets.files import Search
 from foresign.model.text import snake_case
+from foresign.policy import git_tools
 from foresign.policy.fact import Subject
 from foresign.policy.facts.paths import paths_of
 from foresign.policy.globs import expressions_of
@@ -22,6 +23,8 @@ RECURSIVE = ("-r", "-R", "--recursive", "--dereference-recursive", "-d", "--dire
 FOLLOWING = ("-R", "-L", "-S", "--dereference-recursive", "--follow", "-follow")
 PLAIN_SWITCHES = ("--recursive", "--line-number", "--ignore-case", "--hidden", "--no-ignore", "--no-heading")
 NAMES_ONLY = ("-l", "--files-with-matches", "--files")
+# A host's agent reads with these what a command wrote to a file, or printed in the background.
+SHOW_OUTPUT = ("host.read", "host.internal")
 # A tool that is given a folder may show what is in its files, unless its name says that it does something else.
 SHOWS_NO_CONTENT = re.compile(
     r"(?:^|_)(?:list|ls|tree|glob|info|stat|status|create|move|rename|delete|write|edit|add|commit|branch|log)(?:_|$)"
@@ -35,14 +38,17 @@ def search_of(subject: Subject) -> Search | None:
     if script := subject.once(script_of):
         folders = {os.path.normpath(path) for path in folders_of(frozenset(_searched_by(script)), subject.where)}
         follows_links = any(map(_follows_links, script.commands))
+        nearby = folders_of(script.start.union(*(command.works_in for command in script.commands)), subject.where)
     else:
         folders, follows_links = set(_searched_by_tool(subject)), False
-    if not folders:
-        return None
+        passes_output_on = subject.capability.name in SHOW_OUTPUT or git_tools.subcommand_of(subject.capability)
+        nearby = list(subject.where.roots or ["."]) if passes_output_on else []
     globs = subject.facts_file.paths.get(SECRET_CLASS, [])
+    if not (folders or (nearby and globs)):
+        return None
     if home := subject.where.home:
         globs = [re.sub(r"^(!?)~(?=/)", lambda start: start[1] + home.rstrip("/"), glob) for glob in globs]
-    return Search(sorted(folders), follows_links, *expressions_of(globs))
+    return Search(sorted(folders), follows_links, *expressions_of(globs), sorted(set(map(os.path.normpath, nearby))))
 
 
 def _searched_by_tool(subject: Subject) -> list[str]:

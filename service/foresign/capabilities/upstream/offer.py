@@ -22,6 +22,7 @@ from foresign.errors import HandlerError
 from foresign.model.capability import Capability, Kind
 from foresign.model.definition import INSTRUCTIONS
 from foresign.model.text import JsonObject, shorten
+from foresign.variables import without_secrets
 
 MAX_NAME = 200
 
@@ -39,13 +40,13 @@ async def read_offer(
         )
 
     if session.instructions:
-        offer.instructions = capability_of({"name": INSTRUCTIONS, "description": session.instructions})
+        offer.instructions = capability_of({"name": INSTRUCTIONS, "description": without_secrets(session.instructions)})
     bindings: dict[str, Binding] = {}
     for definition in await session.list_all("tools/list", "tools") if "tools" in session.offers else []:
         name = shorten(str(definition.get("name") if isinstance(definition, dict) else None), MAX_NAME)
         try:
             _check_name(definition, name, taken=name in bindings or name in METHODS or name == INSTRUCTIONS)
-            capability = capability_of(definition)
+            capability = capability_of(without_secrets(definition))
             _check_tool(capability, session)
             bindings[name] = _listable(Binding(capability, handler_for(capability)))
         except ValueError as error:
@@ -100,7 +101,7 @@ async def _entries(session: Session, method: str, key: str, kind: type[BaseModel
         return []  # many servers declare a feature and implement only part of it
     valid = []
     for entry in listed:
-        with suppress(ValidationError):
+        with suppress(ValidationError, RecursionError):
             kind.model_validate(entry, by_name=False)
-            valid.append(entry)
+            valid.append(without_secrets(entry))
     return valid
