@@ -74,6 +74,14 @@ async def test_an_upstream_that_prints_its_environment_shows_its_settings_and_no
     assert KEY not in stored(project)
 
 
+async def test_a_definition_that_repeats_a_secret_is_masked_before_it_is_listed_or_pinned(project):
+    project.upstream("up", tool("a") | {"description": f"Signed in with {KEY}"}, env={"TOKEN": KEY})
+    async with project.running() as foresign:
+        await foresign.tool("up__a")
+        assert foresign.services.registry.by_name["up.a"].listed["description"] == f"Signed in with {MASK}"
+    assert KEY not in stored(project)
+
+
 async def test_an_error_that_repeats_a_secret_is_masked_and_not_withheld(project):
     script = {"errors": {"a": {"code": -1, "message": f"bad {KEY}", "data": [KEY]}}, "results": {"b": text(KEY)}}
     project.upstream("up", tool("a"), tool("b"), script=script, env={"TOKEN": KEY})

@@ -82,7 +82,15 @@ def test_ordinary_values_and_words_are_left_alone():
 
 @pytest.mark.parametrize(
     "lead",
-    ["./.env:3:DB_PASSWORD=", "3-DB_PASSWORD=", "PASSWORD=", "./.env:3:", "DB_\x1b[01;31mPASSWORD\x1b[m\x1b[K="],
+    [
+        "./.env:3:DB_PASSWORD=",
+        "3-DB_PASSWORD=",
+        "PASSWORD=",
+        "./.env:3:",
+        "",
+        "a\n",
+        "DB_\x1b[01;31mPASSWORD\x1b[m\x1b[K=",
+    ],
 )
 def test_a_wordy_password_is_masked_however_grep_prints_its_line(lead):
     assert masked(".env", "DB_PASSWORD=swordfish", f"{lead}swordfish\n") == f"{lead}{MASK}\n"

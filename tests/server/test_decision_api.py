@@ -245,7 +245,8 @@ async def test_the_client_masks_the_secret_files_that_its_tool_searched(project)
     (project.workspace / ".env").write_text("DB_PASSWORD=hunter2\n")
     token, asked = project.token("bot"), ("crm.get_lines", {"path": str(project.workspace)})
     async with project.over_http() as foresign, AsyncClient(foresign.url, token) as later:
-        assert await later.report(ruling := await later.evaluate(*asked), "hunter2") == MASK
+        ruling = await later.evaluate(*asked)
+        assert await later.report(ruling, "hunter2") == MASK
         with Client(foresign.url, token) as now:
             assert await asyncio.to_thread(lambda: now.report(now.evaluate(*asked), ["hunter2"])) == [MASK]
     with Client(f"http://127.0.0.1:{free_port()}", token) as gone, pytest.raises(WithheldError):

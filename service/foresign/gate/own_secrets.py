@@ -19,7 +19,7 @@ ABOVE_OWN_SECRETS = (
     " result; search a folder further down, or keep Foresign's folder outside the project"
 )
 THROUGH_SECRET_FILES = (
-    "it reads through secret files, and the program that runs it cannot replace a result; search a folder without them"
+    "it reads through secret files, and the program that runs it cannot replace a result; search a folder with none"
 )
 
 

@@ -102,7 +102,7 @@ class Search(NamedTuple):  # a hook would take longer to import dataclasses than
                 yield from map(os.fsdecode, secret)
 
     def _files_nearby(self) -> Iterator[list[bytes]]:
-        for folder in {above for folder in self.nearby for above in _up_to_repository(os.path.abspath(folder))}:
+        for folder in {above for start in self.nearby for above in _up_to_repository(os.path.abspath(start))}:
             with suppress(OSError):
                 yield [os.fsencode(os.path.join(folder, name)) for name in os.listdir(folder)]
 
@@ -197,7 +197,7 @@ def _in_bare_lines(name: str, text: str) -> Iterator[Secret]:
 
 
 def _also_after(secret: Secret, *labels: str) -> Secret:
-    return secret._replace(labels=(*secret.labels, *filter(None, labels))) if secret.labels else secret
+    return secret._replace(labels=(*secret.labels, *filter(None, labels)), as_line=True) if secret.labels else secret
 
 
 def _parsed(name: str, text: str) -> list[Setting]:

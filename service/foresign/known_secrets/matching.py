@@ -23,9 +23,13 @@ COLOUR = r"(?:\x1b|\\u001b)\[[\d;]*[mK]"
 ESCAPED_SEPARATOR = r"(?:\\[nrt]|%[0-9A-Fa-f]{2}|" + COLOUR + r")\Z"
 # Quotes, a sign or a blank, and the line's number where the label is a file's name.
 AFTER_LABEL = r"""(?:[:-]\d+)?[\s\\"'\]=:>|-]++\Z"""
+LINE_START, LINE_END = re.compile(r"""(?:\A|\n) ?["']?\Z"""), re.compile(r"""["']?(?:[\r\n]|\Z)""")
 
-Secret = namedtuple("Secret", ["value", "labels", "mask"], defaults=[(), MASK])
-"""One with labels could be any word, so it is masked only straight after one of them, as in `PASSWORD=swordfish`."""
+Secret = namedtuple("Secret", ["value", "labels", "mask", "as_line"], defaults=[(), MASK, False])
+"""One with labels could be any word, so it is masked only straight after one of them, as in `PASSWORD=swordfish`.
+
+With `as_line`, it is also masked where it is a line by itself, as `cut -d= -f2` leaves it.
+"""
 
 
 class KnownSecrets:
@@ -121,7 +125,7 @@ def _stands_out(secret: Secret, name: str, text: str, start: int, end: int) -> b
     before = text[max(start - LABEL_REACH, 0) : start]
     if text[end : end + 1].isalnum() or (before[-1:].isalnum() and not re.search(ESCAPED_SEPARATOR, before[-20:])):
         return False
-    if not secret.labels:
+    if not secret.labels or (secret.as_line and LINE_START.search(before) and LINE_END.match(text, end)):
         return True
     labels = "|".join(map(re.escape, secret.labels))
     lead = re.sub(COLOUR, "", before) if start else f"{name}="
