@@ -111,7 +111,7 @@ class _Restore:
         self._present.keep(self._kept, now)
 
     def _holds_another_log(self, log: Log) -> bool:
-        """By the key file's lasting secret, and by the first record: a restore that was killed may have left its key."""
+        """By the key's lasting secret, and by the first record: a restore that was killed may have left its key."""
         if self._present_key and self._present_key.pepper != log.keys.pepper:
             return True
         first = select(RECORD.c.leaf).where(RECORD.c.position == 0)

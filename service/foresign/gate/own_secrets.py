@@ -18,7 +18,7 @@ ABOVE_OWN_SECRETS = (
     "it reads through a folder above Foresign's own secrets, and the program that runs it cannot replace a"
     " result; search a folder further down, or keep Foresign's folder outside the project"
 )
-THROUGH_SECRET_FILES = (
+THROUGH_FILES = (
     "it reads through secret files, and the program that runs it cannot replace a result; search a folder with none"
 )
 
@@ -48,7 +48,7 @@ class OwnSecrets:
             return Decision.refusal(Cause.CANNOT_MASK, ABOVE_OWN_SECRETS)
         try:
             if is_local and search._replace(nearby=()).secrets():
-                return Decision.refusal(Cause.CANNOT_MASK, THROUGH_SECRET_FILES)
+                return Decision.refusal(Cause.CANNOT_MASK, THROUGH_FILES)
         except TooMuchError as error:
             return Decision.refusal(Cause.CANNOT_MASK, str(error))
         return None
