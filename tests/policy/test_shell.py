@@ -341,7 +341,26 @@ def test_a_patch_that_the_same_text_makes_is_opaque(text):
     assert "opaque" in classes_of(text)
 
 
-def test_so_is_a_patch_in_another_tools_argument():
+@pytest.mark.parametrize("text", ["git apply -p2 fix", "patch -Np 3 -i fix", "git apply -v --directory=.ssh fix"])
+def test_so_is_one_whose_paths_are_moved(text):
+    assert "opaque" in classes_of(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        ("diff --git a/key file b/key file\nGIT binary patch", "key file"),
+        ("diff --git old/run newer/run\nnew mode 100755", "run"),
+        ("+++ w/conf/rules", "conf/rules"),
+        ('+++ "b/caf\\303\\251"', "café"),
+    ],
+)
+def test_a_patch_is_read_however_git_spelt_its_names(tmp_path, header, name):
+    (tmp_path / "fix").write_text(f"{header}\n")
+    assert str(tmp_path / name) in facts_of("git apply fix", root=tmp_path, local=True)["paths"]
+
+
+def test_a_patch_in_another_tools_argument_is_read():
     capability = Capability("files", "apply", tool("apply"), paths=PathContext(("/srv/app",)))
     gather(subject := subject_of(capability, {"patch": "--- /dev/null\n+++ b/.env\n"}, FACTS))
     assert subject.facts["paths_any"] == ["secret"]

@@ -23,7 +23,7 @@ from foresign.policy.facts_file import FactsFile
 from foresign.policy.links import Links
 from foresign.policy.shell.files import File, files_of
 from foresign.policy.shell.of_call import script_of
-from foresign.policy.shell.patches import PATCHED, PATCHERS, patched_by_file
+from foresign.policy.shell.patches import PATCHERS, patched_by, patched_by_file
 from foresign.policy.shell.script import Named, Script
 from foresign.policy.shell.usage import Role, Word
 
@@ -150,7 +150,7 @@ def find_paths(subject: Subject, declared: frozenset[str] | None, *, with_bases:
         texts = dict.fromkeys(git_tools.files_in_revisions(subject.call.arguments), False) | texts
     for name in PATCH_NAMES:
         if isinstance(patch := subject.call.arguments.get(name), str):
-            texts = dict.fromkeys(PATCHED.findall(patch), False) | texts
+            texts = dict.fromkeys(patched_by(patch), False) | texts
     if not texts:
         return FoundPaths()
     if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:

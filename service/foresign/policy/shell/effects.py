@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from foresign.policy.shell import searches
 from foresign.policy.shell.languages import hides_code
-from foresign.policy.shell.patches import PATCHED, PATCHERS
+from foresign.policy.shell.patches import PATCHERS, patched_by
 from foresign.policy.shell.script import Command, Folders, Named, Script, Standing
 from foresign.policy.shell.usage import Role, Word
 
@@ -18,6 +18,7 @@ STREAMS = re.compile(r"/dev/(?:null|zero|u?random|std(?:in|out|err)|tty|fd/\d+)|
 SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 REMOTE_PATH = re.compile(r"(?:[^@/:\s]+@)?(\[[\da-f:]+\]|[\w.-]+):(?!//)")
 COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git remote", "git ls-remote"})
+MOVES_PATCH = re.compile(r" (?:-[A-Za-z]*p ?|--str\w*[= ])0*(?:[2-9]|1\d)|(?<= )(?:apply|am) (?:\S+ )*?--dir\w*")
 RECIPE_FILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
 CURRENT_BRANCH = re.compile(r"\$\(git (?:branch --show-current|rev-parse --abbrev-ref HEAD)\)")
 COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./~^-]*){2}\)(?:\.{2,3}\w[\w/-]*)?")
@@ -151,7 +152,9 @@ def _changed_unnamed(command: Command, script: Script) -> list[str]:
         patch = command.stdin or (command.feeder and command.feeder.stdin) or script.stdin
         if (feeder := command.feeder) and (feeder.program not in ("cat", "git") or feeder.feeder):
             script.doubt("it applies a patch that another command makes", feeder.program)
-        return PATCHED.findall(patch.text) if patch else ["."] * (invocation.name == "patch")
+        if moving := MOVES_PATCH.search(" ".join(word.text for word in command.words)):
+            script.doubt("it applies a patch to other files than those that the patch names", moving[0])
+        return patched_by(patch.text) if patch else ["."] * (invocation.name == "patch")
     if invocation.name in ("cp", "mv", "ln", "install") and invocation.arguments:  # into a folder
         targets = invocation.values(Role.CHANGE)
         sources = invocation.arguments if targets else invocation.arguments[:-1]
