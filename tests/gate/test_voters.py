@@ -81,6 +81,18 @@ async def test_a_token_and_the_account_at_the_command_line_count_once(project):
         assert [(await request(foresign, {"amount": amount})).allowed for amount in (1, 2)] == [True, True]
 
 
+async def test_an_account_with_a_token_of_its_name_is_told_from_other_people(project):
+    hold(project, "approvers", quorum=2)
+    async with project.running() as foresign:
+        project.token(name := account_of(project).removeprefix("os:"), "--person")
+        first, second = [(await request(foresign, {"amount": amount})).approval_id for amount in (1, 2)]
+        await answer(foresign, first, "another", "approvers")
+        await answer(foresign, second, name, "approvers")
+        assert project.cli("approvals", "approve", first).code == 0
+        assert "already approved" in project.cli("approvals", "approve", second).err
+        assert [(await request(foresign, {"amount": amount})).allowed for amount in (1, 2)] == [True, False]
+
+
 @pytest.mark.parametrize(
     "requester",
     [

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from dataclasses import replace
 
 from foresign.config import Config
 from foresign.errors import CheckFailedError
@@ -16,7 +17,13 @@ TOKEN_VARIABLE = "FORESIGN_TOKEN"  # noqa: S105
 
 
 def operator(database: Database, config: Config) -> Principal:
-    return linked(_signed_in(database, config), config.people)
+    """As a voter. An account that has a person's token as its namesake can be told from other people."""
+    voter = _signed_in(database, config)
+    with database.reading() as connection:
+        namesake = tokens.holder_named(connection, voter.id.removeprefix("os:"), system_clock())
+    if namesake and namesake.is_person:
+        voter = replace(voter, aliases=frozenset({namesake.id}))
+    return linked(voter, config.people)
 
 
 def _signed_in(database: Database, config: Config) -> Principal:
@@ -39,6 +46,6 @@ def _signed_in(database: Database, config: Config) -> Principal:
 
 def operator_name(database: Database, config: Config) -> str:
     """For the record of an administrative change, which no agent's token may make."""
-    if not (person := operator(database, config)).is_person:
+    if not (person := _signed_in(database, config)).is_person:
         raise CheckFailedError(f"{TOKEN_VARIABLE} is an agent's token", advice="unset it, or use a person's")
     return person.id
