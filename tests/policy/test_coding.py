@@ -240,3 +240,20 @@ def test_a_pack_that_declares_no_text_loads_no_parser(project):
         project.use_pack(pack)
         command = [sys.executable, "-c", program, "policy", "eval", "workspace.list_files", "-c", project.config_file]
         assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1] == loaded
+
+
+async def test_git_and_formatters_do_not_rewrite_another_repository_unasked(project):
+    project.use_pack("coding")
+    for name in "app", "other":
+        subprocess.run(["git", "init", "-q", project.root / name], check=True)
+    project.upstream("example", tool("run_command", command="string"), cwd=project.root / "app")
+    async with project.running() as foresign:
+
+        async def effect(command):
+            return (await foresign.decision("example.run_command", {"command": command}, dry_run=True)).effect
+
+        for command in "git switch x", "git stash", "git pull", "ruff format", "ruff check --fix":
+            assert [await effect(command), await effect(f"cd ../other && {command}")] == ["allow", "require_approval"]
+        assert await effect("git -C ../other stash") == "require_approval"
+        for command in "git log", "git status", "git stash list", "git fetch", "ruff check":
+            assert await effect(f"cd ../other && {command}") == "allow", command

@@ -7,7 +7,7 @@ from foresign.policy.fact import Subject
 from foresign.policy.facts.git import repositories_of, working_folders
 from foresign.policy.facts.paths import locate, paths_of
 from foresign.policy.shell import folders
-from foresign.policy.shell.files import files_of
+from foresign.policy.shell.files import File, files_of
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.script import Command, Named
 from foresign.policy.shell.usage import Role
@@ -16,6 +16,12 @@ from foresign.policy.shell.usage import Role
 def copied_folders(subject: Subject) -> list[str]:
     """Those that its shell text copies, packs, mounts or serves."""
     return list(_in_shell_text(subject, folders.copied_by))
+
+
+def rewritten_folders(subject: Subject) -> list[str]:
+    """Those in which its shell text changes files without naming them."""
+    files = _named_in_shell_text(subject, folders.rewritten_by)
+    return [place for file in files for place in locate(subject, file.path, ())[0]]
 
 
 def checked_out_folders(subject: Subject) -> list[str]:
@@ -32,12 +38,15 @@ def checked_out_folders(subject: Subject) -> list[str]:
 
 
 def _in_shell_text(subject: Subject, named_by: Callable[[Command], Iterable[Named]]) -> Iterator[str]:
+    for file in _named_in_shell_text(subject, named_by):
+        resolved, written = locate(subject, file.path, ())
+        yield from _with_work_trees(subject, resolved) if file.role is Role.FOLDER else resolved + written
+
+
+def _named_in_shell_text(subject: Subject, named_by: Callable[[Command], Iterable[Named]]) -> Iterator[File]:
     script = subject.once(script_of)
     named = [each for command in script.commands for each in named_by(command)] if script else []
-    for file in files_of(named, subject.where):
-        if file.is_sure:
-            resolved, written = locate(subject, file.path, ())
-            yield from _with_work_trees(subject, resolved) if file.role is Role.FOLDER else resolved + written
+    return (file for file in files_of(named, subject.where) if file.is_sure)
 
 
 def _with_work_trees(subject: Subject, places: Iterable[str]) -> Iterator[str]:

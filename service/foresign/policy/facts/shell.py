@@ -8,6 +8,7 @@ from foresign.policy.facts.git import branch_of
 from foresign.policy.facts.paths import paths_of
 from foresign.policy.facts.project import any_outside
 from foresign.policy.facts_file import FactsFile
+from foresign.policy.folders import rewritten_folders
 from foresign.policy.shell.effects import CURRENT_BRANCH
 from foresign.policy.shell.of_call import script_of
 from foresign.policy.shell.patterns import OPAQUE, UNCLASSIFIED
@@ -29,7 +30,7 @@ def _shell(subject: Subject) -> JsonObject | None:
         "programs": sorted({it.program for it in written}),
         "commands": [[word.text for word in it.words] for it in written],
         "changes": subject.facts_file.path_classes.matched_by_any(changed),
-        "changes_outside": any_outside(subject, changed),
+        "changes_outside": any_outside(subject, [*changed, *rewritten_folders(subject)]),
         "pushes_to": sorted({branch for _, branch in pushes}),
         "unclassified": strangers[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],

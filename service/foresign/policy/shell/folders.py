@@ -85,6 +85,15 @@ def checked_out_by(command: Command) -> list[Named]:
     return _pathspecs(command, words) or everywhere
 
 
+def rewritten_by(command: Command) -> list[Named]:
+    """Where it changes files that it does not name, as `git pull` and a formatter with no operand do."""
+    invocation, usage = command.invocation, command.invocation.usage
+    edits_operands = usage.in_place and (usage.operands is Role.CHANGE or invocation.has(*usage.in_place))
+    if edits_operands and not (invocation.arguments or command.feeder):
+        return [Named(HERE, command.works_in, Role.CHANGE)]
+    return checked_out_by(command)
+
+
 def _keeps_work_tree(git: Command) -> bool:
     invocation, texts = git.invocation, [word.text for word in git.invocation.arguments]
     subcommand = invocation.name.split()[1] if invocation.subcommands else ""
