@@ -25,8 +25,9 @@ from foresign.model.places import Places
 from foresign.model.text import plural
 from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
+from foresign.policy.rules import Masking
 from foresign.policy.source import PackSource, read_source
-from foresign.store import pins
+from foresign.store import pauses, pins
 from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
 from foresign.workbench.catalogue import Catalogue
@@ -37,6 +38,7 @@ from foresign.workbench.reviewer import known_tools
 NOT_TRIED = "{} was not tried, as a variable is not set"
 MAX_NAMES_SHOWN = 8
 RESTORE = "restore a backup with `foresign restore FILE`"
+RECORD_LOSS = ", or record the loss with `foresign audit erase --record N`"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Examination:
         self._pinned: pins.Accepted = {}
         self._pinned_tools: list[Capability] = []
         self._held_back: set[str] = set()
+        self._paused: list[str] = []
 
     async def checks(self) -> list[Check]:
         return [
@@ -66,6 +69,7 @@ class Examination:
             *await _shadow_pack(self._config),
             *_permissions(self._config),
             self._log(),
+            *self._pauses(),
             *_planner(self._config),
             *await _identity_provider(self._config),
             *await self._upstreams(),
@@ -93,7 +97,8 @@ class Examination:
             return [_failure("policy", error, "mend audit.redact, or add the class under [detectors]")]
         self._facts, self._source = pack.facts, source
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
-        return [Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa), *_prompts(pack.facts)]
+        loads = Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa)
+        return [*loads, *_masks(pack), *_prompts(pack.facts)]
 
     def _log(self) -> Check:
         if self._config.lacking("database"):
@@ -105,6 +110,7 @@ class Examination:
             with open_log(self._config) as log, log.database.reading() as connection:
                 self._pinned, self._pinned_tools = pins.accepted(connection), pins.pinned_tools(connection)
                 self._held_back = {change.capability for change in pins.changed(connection)}
+                self._paused = list(pauses.in_force(connection))
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
                 verifying = SelfCheck(log)
@@ -116,8 +122,13 @@ class Examination:
             on_postgres = "check `database`, and that PostgreSQL is running"
             return _failure("log", error, on_postgres if self._config.database else RESTORE)
         if verifying.fault:
-            return Check("log", "fail", f"it does not verify. {verifying.fault}", RESTORE)
+            advice = RESTORE + RECORD_LOSS * ("no erasure record covers" in verifying.fault)
+            return Check("log", "fail", f"it does not verify. {verifying.fault}", advice)
         return Check("log", "ok", f"the database is sound, and its {plural(verifying.checked, 'record')} verify")
+
+    def _pauses(self) -> Iterator[Check]:
+        for target in self._paused:
+            yield Check("pause", "note", f"{target} is paused", "run `foresign resume` when it may go on")
 
     async def _upstreams(self) -> list[Check]:
         registry, checks = await probe(self._config), []
@@ -227,6 +238,12 @@ def _is_unknown_to(facts: FactsFile, capability: Capability) -> bool:
     return not (profile.tags or profile.shell_arguments or profile.sql_arguments)
 
 
+def _masks(pack: Pack) -> Iterator[Check]:
+    if not any(rule.effect is Masking.REDACT for rule in pack.rules):
+        advice = "copy `mask-credentials` and `no-masks-written` from the pack that `foresign init` writes"
+        yield Check("masks", "note", "the pack has no redact rule, so a token in a result reaches the model", advice)
+
+
 def _prompts(facts: FactsFile) -> Iterator[Check]:
     for glob in facts.tags.get("read", ()):
         if fnmatchcase("any-server.prompts/get", glob):
@@ -273,7 +290,8 @@ def _hooks(config: Config) -> Iterator[Check]:
                 if str(config.file) not in settings.commands()[0]:
                     continue
                 if faults := list(faults_of(settings)):
-                    yield Check("hooks", "fail", f"{host}, in {settings.file}: {'; '.join(faults)}", "mend that")
+                    advice = f"once that is mended, restart the agent and run `foresign hooks status {host}`"
+                    yield Check("hooks", "fail", f"{host}, in {settings.file}: {'; '.join(faults)}", advice)
                 else:
                     yield Check("hooks", "ok", f"{host} is governed through {settings.file}")
         except FileError as error:

@@ -71,7 +71,11 @@ def validate(model: type[SectionT], data: object, file: object, context: Mapping
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         key = ".".join(str(part) for part in error["loc"] if part != "[key]")
         if error["type"] == "extra_forbidden":
-            advice = did_you_mean(str(error["loc"][-1]), _keys_of(model))
+            name, known = str(error["loc"][-1]), _keys_of(model)
+            if name in model.model_fields:  # TOML puts a line that is added at the end into the last table
+                advice: str | None = f"move {name} to the top of the file, above every [table]"
+            else:
+                advice = f"{name} belongs in another table" if name in known else did_you_mean(name, known)
             raise FileError(file, f"unknown key {key!r}", advice=advice) from None
         problem = error["msg"].removeprefix("Value error, ")
         raise FileError(file, f"{key}: {problem}" if key else problem) from None

@@ -172,7 +172,10 @@ def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
     """Why the hook that is in this file is not in force, as far as files and a probe can show."""
     command, host = settings.commands()[0], settings.host
     if settings.with_hook(command) != settings.read() or not command.endswith(OR_DENY) or f" {host} --" not in command:
-        yield "its entries are out of date or changed, so some calls or secrets may pass: install it again"
+        yield (
+            "its entries are out of date or changed, so some calls or secrets may pass:"
+            f" run `foresign hooks install {host}` again, with the same options"
+        )
     is_managed, files = (
         settings == Settings.at(host, Scope.MANAGED, root),
         [Settings.at(host, it, root) for it in Scope],

@@ -101,3 +101,17 @@ async def test_a_log_that_was_deleted_under_a_server_is_not_taken_for_a_new_one(
     async with project.running():
         shutil.rmtree(project.config.state_dir)
         assert "the log is gone" in examine(project)["log"]
+
+
+def test_a_pause_is_not_passed_over(project):
+    project.cli("pause")
+    assert examine(project, "note")["pause"].startswith("everything is paused")
+    project.cli("resume")
+    assert "pause" not in examine(project, "note")
+
+
+def test_a_pack_that_masks_nothing_is_not_passed_over(either):
+    either.allow_all()
+    assert "reaches the model" in examine(either, "note")["masks"]
+    either.use_pack()
+    assert "masks" not in examine(either, "note")

@@ -14,6 +14,8 @@ from tests.rig import cli
     ("text", "message"),
     [
         ('[polcy]\ndir = "x"', "unknown key 'polcy'\n  help: did you mean 'policy'?"),
+        ('[audit]\nstate_dir = "x"', "unknown key 'audit.state_dir'\n  help: move state_dir to the top of the file"),
+        ("strict = true", "unknown key 'strict'\n  help: strict belongs in another table"),
         ('[upstreams.a]\ncomand = "x"', "unknown key 'upstreams.a.comand'\n  help: did you mean 'command'?"),
         ("state_dir = ", "is not valid TOML"),
         ('[upstreams.a]\ncommand = "${FORESIGN_UNSET}"', "upstreams.a.command needs the environment variable"),

@@ -16,6 +16,7 @@ from foresign.policy.folders import checked_out_folders, copied_folders
 from foresign.policy.pack import Pack
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
+ASK_THE_USER = "name only the files that you need, and leave Foresign's own to the user"
 IF_REMOTE = '. If its paths are not on this machine, set `upstreams.{}.paths = "remote"`'
 NO_COPY = (
     "this copies, packs or mounts a folder that holds Foresign's own files. Name only the folders that you need,"
@@ -44,6 +45,8 @@ class OwnFiles:
         under_any_name = chain.from_iterable(map(subject.once(links_of).leads_of, texts))
         server = subject.capability.server
         advice = ADVICE + IF_REMOTE.format(server) * (server in self._config.upstreams)
+        if subject.call.enforcer:  # it runs the tool itself, so there is no upstream to mend
+            advice = ASK_THE_USER
         if any(map(places.holds, chain(readings, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {advice}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
