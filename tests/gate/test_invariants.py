@@ -39,7 +39,7 @@ def offer_recorder(foresign):
 
 
 def second_connection(project):
-    return closing(sqlite3.connect(project.folder / ".foresign/foresign.db", isolation_level=None))
+    return closing(sqlite3.connect(project.folder / ".foresign/foresign.db", timeout=60, isolation_level=None))
 
 
 async def test_a_handler_can_read_its_own_signed_record(project):

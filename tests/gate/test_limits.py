@@ -30,6 +30,8 @@ ARGUMENTS = {
 
 async def test_limits_on_arguments(project):
     flow(project)
+    facts = project.policies / "facts.toml"
+    facts.write_text(facts.read_text().replace("[tags]", '[tags]\nneutral = ["mail.send"]'))
     async with project.running() as foresign:
         for limit, make in ARGUMENTS.items():
             assert (await foresign.call("mail.send", make(limit))).outcome, limit

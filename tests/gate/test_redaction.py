@@ -53,9 +53,7 @@ async def test_a_token_in_a_real_file_reaches_neither_the_client_nor_the_state_f
     folder, opa = project.root / "new", project.settings["policy"]["opa_binary"]
     assert cli("init", folder, "--pack", "coding", "--engine", engine, "--from", listed, "--accept-tags").code == 0
     project.folder, project.config_file = folder, folder / "foresign.toml"
-    project.config_file.write_text(
-        project.config_file.read_text().replace("[policy]", f'[policy]\nopa_binary = "{opa}"')
-    )
+    project.config_file.write_text(f'policy.opa_binary = "{opa}"\n{project.config_file.read_text()}')
     async with project.client() as client:
         read = await client.call_tool("files__read_text_file", {"path": "app.toml"})
         assert read.content[0].text == read.structured_content["content"] == before.replace(TOKEN, MASK)

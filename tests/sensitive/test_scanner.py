@@ -69,6 +69,7 @@ def test_every_format_is_found_wherever_it_stands_and_json_stays_json():
         ],
         *['"@inquirer/password": "^4.0.10"', '"password": ">=1.2.3 <2.0.0"', '"csrf-token": "~1.2.3-beta.12"'],
         *['"password": "Minimum 8 characters"', '"password": "Mindestens 8 Zeichen"', '"password": "8文字以上"'],
+        'PASSWORD_PAGE = "localhost:3000"',
         *["render_pass = shadow_pass2", "password: hashPwd", "password = new_password2", "db_pass = other_pass2"],
         *[
             "PASSWORD_FILE=run/secrets/db1",

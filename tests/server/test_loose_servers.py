@@ -112,7 +112,8 @@ def test_conversion_drops_and_changes_nothing_that_has_a_meaning():
 
 async def test_a_converted_value_is_what_is_judged_approved_logged_and_sent(either):
     either.allow_all(
-        cedar="@require_approval forbid (principal, action, resource) when { context.input.order.amount > 9 };",
+        cedar="@require_approval forbid (principal, action, resource)"
+        " when { context.input has order.amount && context.input.order.amount > 9 };",
         rego='require_approval contains "big" if input.arguments.order.amount > 9',
     )
     order = tool("", amount="integer", pin={"type": "string", "writeOnly": True})["inputSchema"]

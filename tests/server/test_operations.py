@@ -60,7 +60,9 @@ async def test_a_slow_policy_times_out_and_stalls_no_other_caller(either):
 
 
 async def test_a_large_cedar_question_gets_the_same_answer(project):
-    project.allow_all(cedar='@id("r") forbid (principal, action, resource) when { context.input.text like "*!" };')
+    project.allow_all(
+        cedar='@id("r") forbid (principal, action == Action::"up.go", resource) when { context.input.text like "*!" };'
+    )
     project.upstream("up", tool("go"))
     async with project.running() as foresign:
         for text, rules in ("a" * 99_999 + "!", ("r",)), ("a" * 99_999, ("all",)), (["a" * 99_999], ()):

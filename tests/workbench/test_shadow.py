@@ -16,7 +16,7 @@ from tests.workbench.test_replay import candidate
 pytestmark = pytest.mark.slow
 
 NO_LARGE = {
-    "cedar": '@id("large") forbid (principal, action, resource) when { context.input.amount > 5 };',
+    "cedar": '@id("large") forbid (principal, action, resource == Server::"bank") when { context.input.amount > 5 };',
     "rego": 'deny contains "large" if input.arguments.amount > 5',
 }
 
@@ -73,7 +73,7 @@ async def test_it_sees_secret_arguments_and_stores_none(either):
     shadow(
         either,
         secret,
-        cedar='forbid (principal, action, resource) when { context.input.pin like "zebra*" };',
+        cedar='forbid (principal, action, resource) when { context.input has pin && context.input.pin like "zebra*" };',
         rego='require_approval contains {"id": "x", "approvers": input.arguments.pin, "reason": "y"} if true',
     )
     async with either.running() as foresign:

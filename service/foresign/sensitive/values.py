@@ -44,7 +44,7 @@ STAGE = re.compile(
 DESCRIPTION = re.compile(
     rb"(?:id|name|file|path|dir|ur[il]|endpoint|host|arn|ref|type|hash|digest|sha\d*|checksum|fingerprint|version"
     rb"|regexp?|re|pattern|format|chars|alphabet|prefix|address|account|mint|contract|command|cmd|at|time|date|expiry"
-    rb"|encryption|algorithm|method|policy|mode|hint|label|field|length)s?\Z",
+    rb"|encryption|algorithm|method|policy|mode|hint|label|field|length|page|server|port|link)s?\Z",
     re.IGNORECASE,
 )
 # These hold a place in a list, or are the name of something.

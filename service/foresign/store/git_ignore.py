@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from foresign.config import Config
@@ -38,5 +39,5 @@ def _ignore(folder: Path, patterns: tuple[str, ...]) -> None:
     with suppress(OSError):
         written = file.read_bytes() if file.exists() else b""
         if missing := [line for line in map(os.fsencode, patterns) if line not in written.splitlines()]:
-            with file.open("ab") as stream:
+            with open(file, "ab", opener=partial(os.open, mode=0o600)) as stream:
                 stream.write(b"\n" * (written[-1:] not in (b"", b"\n")) + b"\n".join(missing) + b"\n")
