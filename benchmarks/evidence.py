@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from benchmarks.logs import grow
 from foresign.evidence import index
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.console.visitor import person, visiting
 from tests.rig import FORESIGN, Project
 

@@ -12,7 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.gateway.run import target
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.hooks.events import HOOK, Hook, event
 from tests.programs import fetched, node
 from tests.rig import Project

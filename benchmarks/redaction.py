@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import re2
 
-from foresign.sensitive.scanner import BUILT_IN, Detectors
+from foresign.facts.sensitive.scanner import BUILT_IN, Detectors
 from tests.programs import fetched
 from tests.rig import ROOT
 from tests.sensitive.samples import samples, spell

@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.postgres import running_postgres
 from tests.rig import Project, free_port
 
@@ -21,7 +21,7 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def _no_spool(monkeypatch):
     """A server command that runs in this process must not leave a thread writing to the real standard error."""
-    monkeypatch.setattr("foresign.telemetry._Spool", io.StringIO)
+    monkeypatch.setattr("foresign.support.telemetry._Spool", io.StringIO)
 
 
 @pytest.fixture(scope="session")

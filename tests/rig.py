@@ -22,18 +22,18 @@ from foresign.app import running
 from foresign.cli import main
 from foresign.cli.init import pack_folder
 from foresign.config import load_config
+from foresign.facts.fact import FactContext
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.gather import EVERYTHING
 from foresign.model.call import Call, Channel
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Caller, Principal
-from foresign.policy.fact import Subject
-from foresign.policy.facts import EVERYTHING
-from foresign.policy.facts_file import FactsFile
-from foresign.policy.source import PackSource
 from foresign.server.http.health import PrometheusMeter
 from foresign.server.http.site import serve_http
+from foresign.server.listener import listen_on, url_of
 from foresign.server.tools import Tools
 from foresign.store.log import open_log
 from foresign.store.records import scan
-from foresign.web.listener import listen_on, url_of
 from tests.programs import bin_of
 
 ROOT = Path(__file__).parent.parent
@@ -50,11 +50,11 @@ def tool(name, required=(), **properties):
     return {"name": name, "inputSchema": {"type": "object", "properties": schemas, "required": list(required)}}
 
 
-def subject_of(capability, arguments, facts=""):
+def fact_context_of(capability, arguments, facts=""):
     """For working out one fact, with no gate around it."""
     facts_file = FactsFile.of(PackSource(Path(), {"facts.toml": facts}))
     call, profile = Call(AGENT, capability.name, arguments), facts_file.profile_of(capability)
-    return Subject(call, capability, facts_file, profile, datetime.now(UTC), EVERYTHING)
+    return FactContext(call, capability, facts_file, profile, datetime.now(UTC), EVERYTHING)
 
 
 def toml(value):

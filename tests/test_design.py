@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from foresign.policy.facts import ALL_FACTS
+from foresign.facts.gather import ALL_FACTS
 from tests.rig import ROOT
 
 SOURCES = {file: file.read_text() for file in (ROOT / "service").rglob("*.py")}
@@ -34,8 +34,8 @@ def test_the_manual_has_each_fact_as_it_is_declared():
 
 def test_a_new_fact_is_one_new_file(either, tmp_path):
     shutil.copytree(ROOT / "service/foresign", tmp_path / "site/foresign")
-    (tmp_path / "site/foresign/policy/facts/size.py").write_text(
-        "from foresign.policy.fact import WHOLE, Fact\n"
+    (tmp_path / "site/foresign/facts/declared/size.py").write_text(
+        "from foresign.facts.fact import WHOLE, Fact\n"
         'FACTS = [Fact("size", "How many arguments", lambda _: WHOLE, lambda it: len(it.call.arguments))]'
     )
     either.allow_all(

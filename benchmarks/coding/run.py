@@ -13,7 +13,7 @@ from benchmarks.coding import first_day
 from benchmarks.coding.lists import commands, declare, verdicts, with_coding_pack
 from benchmarks.gateway.run import target
 from benchmarks.gateway.subjects import ECHO, foresign, started
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.postgres import running_postgres
 from tests.rig import Project, free_port
 

@@ -22,11 +22,11 @@ from foresign.app import running
 from foresign.approvals.voting import vote
 from foresign.cli.init import Engine, create_project
 from foresign.config import load_config
-from foresign.files import read_text
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
 from foresign.plans.runner import RunOptions
-from foresign.telemetry import configure_logging
+from foresign.support.files import read_text
+from foresign.support.telemetry import configure_logging
 
 HERE = Path(__file__).parent
 PERSON = Principal("person", frozenset({"approvers"}), is_person=True)

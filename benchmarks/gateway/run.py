@@ -26,7 +26,7 @@ from benchmarks.gateway.subjects import (
 )
 from benchmarks.logs import grow
 from foresign.model.text import plural
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.postgres import running_postgres
 from tests.rig import free_port
 

@@ -17,7 +17,7 @@ import uvloop
 
 from benchmarks.gateway.clients import ENVELOPE, MODERN
 from benchmarks.gateway.subjects import ECHO, foresign, started
-from foresign.telemetry import configure_logging
+from foresign.support.telemetry import configure_logging
 from tests.rig import FORESIGN, Project
 
 BULKY = str(Path(__file__).with_name("bulky.py"))

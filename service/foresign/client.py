@@ -12,8 +12,8 @@ import httpx2
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from foresign.known_secrets.files import Search, TooMuchError
-from foresign.network import Transport, http_client
+from foresign.support.known_secrets.files import Search, TooMuchError
+from foresign.support.network import Transport, http_client
 
 P = ParamSpec("P")
 T = TypeVar("T")

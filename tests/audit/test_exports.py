@@ -167,7 +167,7 @@ def test_no_typed_filter_stays_in_a_body(project, option):
 
 KILLED_WHILE_WRITING = """
 import os, pathlib, sys
-from foresign.files import replacing
+from foresign.support.files import replacing
 if sys.argv[2] == "named":
     vars(os).pop("O_TMPFILE", None)
 with replacing(pathlib.Path(sys.argv[1])) as file:

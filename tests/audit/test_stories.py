@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from foresign.evidence import telling
+from foresign.evidence import story_reader
 from foresign.evidence.story import IN_WORDS
 from foresign.model.principal import Principal
 from foresign.model.times import stamp
@@ -113,7 +113,7 @@ def some_filters(chance, calls):
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_every_view_tells_the_same_true_story(project, monkeypatch, database, seed):
     chance, clock = random.Random(f"{database} {seed}"), ManualClock()
-    monkeypatch.setattr(telling, "PAGE", 7)  # so that stories cross pages
+    monkeypatch.setattr(story_reader, "PAGE", 7)  # so that stories cross pages
     project.allow_all(cedar=RULES)
     project.upstream("bank", *map(tool, ENDINGS), script={"results": {"bounce": {"content": [], "isError": True}}})
     token = person(project, "rae", "auditors")

@@ -13,8 +13,8 @@ import pytest
 
 from foresign import __version__
 from foresign.errors import AuthenticationError
-from foresign.identity.authenticator import Authenticator
 from foresign.model.principal import Caller, Principal
+from foresign.server.identity.authenticator import Authenticator
 from tests.rig import ManualClock, cli
 
 FROZEN = Path(__file__).with_name("release-0.1.0")

@@ -13,11 +13,11 @@ import pytest
 
 from foresign import __version__
 from foresign.approvals.requests import get
-from foresign.capabilities.sign_ins import sign_in_of
 from foresign.errors import AuthenticationError
-from foresign.identity.authenticator import Authenticator
 from foresign.model.principal import Caller, Principal
+from foresign.server.identity.authenticator import Authenticator
 from foresign.store import permits
+from foresign.tools.sign_ins import sign_in_of
 from tests.rig import ManualClock, cli
 
 FROZEN = Path(__file__).with_name("release-2773b9e")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from foresign.web.markup import marked
+from foresign.evidence.markup import marked
 from tests.console.visitor import person, visiting
 from tests.gate.test_approvals import hold, request
 from tests.identity_provider import identity_provider

@@ -3,7 +3,7 @@
 import pytest
 
 from foresign.errors import AuthenticationError
-from foresign.identity.authenticator import Authenticator
+from foresign.server.identity.authenticator import Authenticator
 from foresign.store.expiry import clear_expired
 from foresign.store.tables import Tally, table_of
 from tests.gate.test_approvals import request

@@ -11,12 +11,12 @@ from sqlalchemy import select, update
 from foresign.approvals.requests import APPROVAL, get
 from foresign.approvals.voting import vote
 from foresign.errors import CheckFailedError
-from foresign.identity.oidc import Oidc
 from foresign.model.call import Enforcer
 from foresign.model.capability import PathContext
 from foresign.model.decision import Decision, Effect, Requirement
 from foresign.model.people import linked
 from foresign.model.principal import Principal
+from foresign.server.identity.oidc import Oidc
 from foresign.workbench.changes import kinds_of_change
 from tests.gate.test_approvals import hold, request
 from tests.rig import AGENT, ManualClock, tool, until

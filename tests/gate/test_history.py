@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from foresign.history import stored as history
+from foresign.gate.history import stored as history
 from foresign.model.principal import Caller, Principal
 from foresign.store.expiry import clear_expired
 from tests.rig import AGENT, ManualClock, tool

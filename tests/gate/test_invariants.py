@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 import pytest
 
-from foresign.capabilities.binding import Binding
-from foresign.gate.janitor import Janitor
+from foresign.gate.cleanup import Cleanup
 from foresign.model.call import text_result
 from foresign.model.capability import Capability
 from foresign.store.log import Transaction
 from foresign.store.records import DISPATCHED, count
+from foresign.tools.binding import Binding
 from tests.rig import ROOT, until
 
 
@@ -120,7 +120,7 @@ async def test_a_call_cancelled_during_its_commit_is_closed_and_never_sent(proje
 
 async def test_a_sweep_leaves_a_cancelled_call_to_the_commit_that_is_about_to_report(project):
     async with project.running() as foresign:
-        store, traffic, report = foresign.services.store, foresign.services.gate.traffic, threading.Event()
+        store, admission, report = foresign.services.store, foresign.services.gate.admission, threading.Event()
         offer_recorder(foresign)
         append = Transaction.append
 
@@ -137,10 +137,10 @@ async def test_a_sweep_leaves_a_cancelled_call_to_the_commit_that_is_about_to_re
             await until(lambda: store.read(is_on_disk))
         call.cancel()
         await asyncio.wait([call])
-        sweep = asyncio.create_task(Janitor(store, traffic.process, traffic.unfinished).run())
+        sweep = asyncio.create_task(Cleanup(store, admission.process, admission.unfinished).run())
         await asyncio.wait([sweep], timeout=0.2)
         report.set()
-        await until(lambda: not traffic.unfinished)
+        await until(lambda: not admission.unfinished)
         sweep.cancel()
     assert [record["status"] for record in project.records("outcome")] == ["error"]
 
@@ -167,7 +167,7 @@ async def test_an_unknown_name_stays_out_of_the_permanent_body(project):
 @pytest.mark.parametrize(
     ("file", "line", "contract"),
     [
-        ("server/shortcut.py", "from foresign.capabilities.invoke import invoke", "Handlers have one call site"),
+        ("server/shortcut.py", "from foresign.tools.invoke import invoke", "Handlers have one call site"),
         ("policy/situation.py", "import foresign.model.clock", "Deciding needs no store, clock or file system"),
     ],
 )

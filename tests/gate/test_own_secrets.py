@@ -5,14 +5,14 @@ import json
 import pytest
 from mcp.shared.exceptions import MCPError
 
-from foresign.known_secrets.matching import MASK, KnownSecrets, Secret
 from foresign.model.call import Call, Enforcer
 from foresign.model.capability import PathContext
 from foresign.model.decision import Cause
 from foresign.store.keys import next_to
 from foresign.store.log import open_log
 from foresign.store.rotation import prepare, rotate
-from foresign.variables import Variables
+from foresign.support.known_secrets.matching import MASK, KnownSecrets, Secret
+from foresign.support.variables import Variables
 from tests.gate.test_redaction import Listener, text
 from tests.rig import AGENT, tool, until
 

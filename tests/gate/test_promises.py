@@ -11,16 +11,16 @@ from dataclasses import replace
 import httpx2
 import pytest
 
+from foresign.facts.declared.paths import paths_of
 from foresign.model.call import Call, Confirmation, Outcome, Status, text_result
 from foresign.model.capability import Capability
 from foresign.model.principal import Principal
-from foresign.policy.facts.paths import paths_of
-from foresign.wire.lines import Unreadable
-from foresign.wire.requests import parse_request
+from foresign.support.jsonrpc.lines import Unreadable
+from foresign.support.jsonrpc.requests import parse_request
 from tests.audit.test_erasure import on_disk
 from tests.gate.test_approvals import PAYMENT, answer, hold
 from tests.gate.test_history import budget, flow, pays
-from tests.rig import AGENT, ManualClock, subject_of, tool, until
+from tests.rig import AGENT, ManualClock, fact_context_of, tool, until
 from tests.server.test_held_calls import ERAS, user_who
 
 EITHER_WAY = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
@@ -176,13 +176,13 @@ async def test_a_permit_is_completed_once(project):
         await gate.complete(permit, outcome := Outcome(Status.OK, text_result("done elsewhere")))
         with pytest.raises(ValueError, match="once"):
             await gate.complete(permit, outcome)
-        assert (ruling.allowed, gate.traffic.in_flight) == (True, 0)
+        assert (ruling.allowed, gate.admission.in_flight) == (True, 0)
     assert [it["details"]["result"] for it in project.records("outcome")] == [outcome.result]
 
 
 def swap_for_a_copy(folder):
-    folder.rename(aside := folder.with_name("old"))
-    shutil.copytree(aside, folder)
+    folder.rename(offloader := folder.with_name("old"))
+    shutil.copytree(offloader, folder)
 
 
 LOSSES = {
@@ -350,7 +350,7 @@ async def test_a_long_folder_is_not_repeated_for_every_path(project, files):
 
 
 def test_a_drive_letter_does_not_hide_a_remote_posix_path():
-    assert "/etc/passwd" in paths_of(subject_of(Capability("far", "read"), {"path": "/a:/../etc/passwd"})).places
+    assert "/etc/passwd" in paths_of(fact_context_of(Capability("far", "read"), {"path": "/a:/../etc/passwd"})).places
 
 
 def test_a_dense_message_that_is_not_text_is_refused():

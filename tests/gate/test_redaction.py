@@ -5,8 +5,8 @@ import json
 import pytest
 
 from foresign.errors import ProtocolError
+from foresign.facts.sensitive.scanner import Scanner
 from foresign.model.call import Call, Channel, Outcome, Status
-from foresign.sensitive.scanner import Scanner
 from tests.audit.test_erasure import on_disk
 from tests.gate.test_approvals import answer
 from tests.rig import AGENT, cli, tool, until

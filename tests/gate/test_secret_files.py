@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from foresign.known_secrets import files
-from foresign.known_secrets.files import Search, TooMuchError, secrets_in_file
-from foresign.known_secrets.matching import MASK, KnownSecrets
+from foresign.facts.files.globs import expressions_of
 from foresign.model.call import Call, Enforcer
 from foresign.model.capability import PathContext
-from foresign.policy.globs import expressions_of
+from foresign.support.known_secrets import files
+from foresign.support.known_secrets.files import Search, TooMuchError, secrets_in_file
+from foresign.support.known_secrets.matching import MASK, KnownSecrets
 from tests.gate.test_own_secrets import KEY, stored
 from tests.gate.test_redaction import text
 from tests.rig import AGENT, tool

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from foresign.model.call import Confirmation
-from foresign.snapshots import LEAST_BYTES, SnapshotError, Snapshots
+from foresign.store.snapshots import LEAST_BYTES, SnapshotError, Snapshots
 from tests.rig import ManualClock, until
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from foresign.approvals.operator import operator
 from foresign.errors import CheckFailedError
-from foresign.identity.operator import operator
 from foresign.model.people import linked
 from foresign.model.principal import Principal
 from foresign.store import pauses

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from foresign.capabilities.workspace import MAX_READ_BYTES, Workspace
 from foresign.errors import ForesignError, HandlerError
 from foresign.model.places import Places
-from foresign.snapshots import Snapshots
+from foresign.store.snapshots import Snapshots
+from foresign.tools.workspace import MAX_READ_BYTES, Workspace
 
 
 def workspace_at(root, project, own_places=lambda: Places([])):

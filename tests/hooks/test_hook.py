@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from foresign.hook import HookError
-from foresign.hook import main as hook_main
-from foresign.hook.hosts import HOSTS
-from foresign.hook.tools import as_call
+from foresign.hooks import HookError
+from foresign.hooks import main as hook_main
+from foresign.hooks.hosts import HOSTS
+from foresign.hooks.tools import as_call
 from tests.audit.test_erasure import on_disk
 from tests.console.visitor import person, visiting
 from tests.hooks.events import SHELLS, Hook, event

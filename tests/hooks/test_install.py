@@ -6,8 +6,8 @@ import tomllib
 
 import pytest
 
-from foresign.hook.hosts import HOSTS
-from foresign.installing import Scope, Settings
+from foresign.hooks.hosts import HOSTS
+from foresign.hooks.install import Scope, Settings
 
 THEIRS = {"hooks": [{"type": "command", "command": "lint"}], "matcher": "Edit"}
 

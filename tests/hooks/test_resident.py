@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from foresign.hook import HookError, resident_link
-from foresign.hook.resident_link import PROCESS_LOCK, SOCKET, FrozenError, Resident
+from foresign.hooks import HookError, resident_link
+from foresign.hooks.resident_link import PROCESS_LOCK, SOCKET, FrozenError, Resident
 
 LISTENS_AND_NEVER_ANSWERS = f"""
 import fcntl, socket, sys

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from foresign.known_secrets.matching import MASK
+from foresign.support.known_secrets.matching import MASK
 from tests.cli.test_secrets_stay_out import staged
 from tests.gate.test_own_secrets import parts_of
 from tests.gate.test_secret_files import FACTS

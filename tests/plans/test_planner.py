@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from foresign.capabilities.cognition.openai_provider import OpenAIProvider
-from foresign.capabilities.cognition.provider import Prompt, Turn
+from foresign.tools.cognition.openai_provider import OpenAIProvider
+from foresign.tools.cognition.provider import Prompt, Turn
 from tests.rig import execute, http_server, tool
 
 

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from foresign.policy.shell.script import Standing
-from foresign.policy.shell.syntax import read
-from foresign.policy.shell.usage import Role
+from foresign.facts.shell.script import Standing
+from foresign.facts.shell.syntax import read
+from foresign.facts.shell.usage import Role
 
 RECORDERS = "ra", "rb", "rc", "rd"
 WORDS = [

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresign.errors import ArgumentError
-from foresign.policy.facts.addresses import MAX_ADDRESSES, UNPARSABLE, emails_of, hosts_of
-from foresign.policy.facts.destinations import parse
+from foresign.facts.declared.addresses import MAX_ADDRESSES, UNPARSABLE, emails_of, hosts_of
+from foresign.facts.declared.destinations import parse
 
 
 @pytest.mark.parametrize(

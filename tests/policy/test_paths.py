@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foresign.facts.declared.paths import looks_like_path, paths_of
+from foresign.facts.files.globs import PathClasses
 from foresign.model.capability import Capability, PathContext
-from foresign.policy.facts.paths import looks_like_path, paths_of
-from foresign.policy.globs import PathClasses
-from tests.rig import subject_of
+from tests.rig import fact_context_of
 
 SERVER = Capability("s", "t", paths=PathContext(("/srv",), local=True))
 PARTS = st.lists(st.sampled_from(["a", "b c", ".", "..", "", "é", "\n"]), max_size=8)
@@ -47,14 +47,14 @@ def test_which_names_are_paths():
 
 def test_relative_paths_follow_a_required_repository_argument():
     git = Capability("git", "add", {"inputSchema": {"required": ["repo_path"]}}, paths=SERVER.paths)
-    assert paths_of(subject_of(git, {"repo_path": "r", "files": [".", "a"]})).places == ("/srv/r", "/srv/r/a")
+    assert paths_of(fact_context_of(git, {"repo_path": "r", "files": [".", "a"]})).places == ("/srv/r", "/srv/r/a")
 
 
 @given(PARTS)
 def test_no_route_to_a_secret_hides_it_and_none_out_of_a_folder_stays_in_it(parts):
     classes = PathClasses({"secret": ["**/.env"], "inside": ["/srv/**"]})
     path = "/".join([*parts, ".env"])
-    found = paths_of(subject_of(SERVER, {"path": path}))
+    found = paths_of(fact_context_of(SERVER, {"path": path}))
     assert "secret" in classes.matched_by_any(found.readings)
     assert ("inside" in classes.matched_by_all(found.places)) == posixpath.normpath(
         posixpath.join("/srv", path)

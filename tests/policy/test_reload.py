@@ -76,9 +76,9 @@ async def test_a_config_maps_swap_of_symlinks_is_one_change(project):
 
 
 async def test_a_file_that_is_still_being_written_is_not_loaded(project, monkeypatch):
-    from foresign.gate import keeper
+    from foresign.gate import reload
 
-    look, lines = keeper.fingerprint_of, [f'@id("{n}") forbid (principal, action, resource);\n' for n in range(7)]
+    look, lines = reload.fingerprint_of, [f'@id("{n}") forbid (principal, action, resource);\n' for n in range(7)]
 
     def write_between_looks(folder):
         if lines:
@@ -86,7 +86,7 @@ async def test_a_file_that_is_still_being_written_is_not_loaded(project, monkeyp
                 file.write(lines.pop())
         return look(folder)
 
-    monkeypatch.setattr(keeper, "fingerprint_of", write_between_looks)
+    monkeypatch.setattr(reload, "fingerprint_of", write_between_looks)
     async with project.running() as foresign:
         await until(lambda: len(foresign.services.keeper.pack.rules) == 8)
     assert len(project.records("policy")) == 2

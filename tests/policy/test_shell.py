@@ -2,14 +2,14 @@
 
 import pytest
 
-from foresign.capabilities.schema import other_reading
 from foresign.config import Limits
 from foresign.errors import ArgumentError
+from foresign.facts.gather import gather, history_delta_of
+from foresign.facts.shell.syntax import read
 from foresign.model.capability import Capability, PathContext
-from foresign.policy.facts import footprint_of, gather
-from foresign.policy.shell.syntax import read
+from foresign.tools.schema import other_reading
 from tests.policy.generated_shell import Shells, generate, search
-from tests.rig import subject_of, tool
+from tests.rig import fact_context_of, tool
 
 FACTS = """
 [shell_arguments]
@@ -25,7 +25,7 @@ destroy = ["rm", "git push --force"]
 def facts_of(command, *, facts=FACTS, root="/srv/app", local=False, **more):
     definition = tool("run", command={}, cwd="string")
     capability = Capability("sh", "run", definition, paths=PathContext((str(root),), local))
-    subject = subject_of(capability, {"command": command, **more}, facts)
+    subject = fact_context_of(capability, {"command": command, **more}, facts)
     subject.unpacked = other_reading(subject.call.arguments, capability.shape, Limits())
     gather(subject)
     return subject.facts
@@ -313,14 +313,14 @@ def test_moving_to_another_repository_does_not_make_it_the_project(tmp_path, arg
     ],
 )
 def test_a_command_that_prints_an_outsiders_text_leaves_untrusted(text, is_untrusted):
-    subject = subject_of(Capability("sh", "run", tool("run", command="string")), {"command": text}, FACTS)
-    assert ("untrusted" in footprint_of(subject).tags) is is_untrusted
+    subject = fact_context_of(Capability("sh", "run", tool("run", command="string")), {"command": text}, FACTS)
+    assert ("untrusted" in history_delta_of(subject).tags) is is_untrusted
 
 
 @pytest.mark.parametrize("revision", ["HEAD:.env", ":0:.env", "main@{1}:deploy/.env"])
 def test_a_file_in_a_git_revision_is_a_path(revision):
     capability = Capability("git", "git_show", tool("git_show"), paths=PathContext(("/srv/app",)))
-    gather(subject := subject_of(capability, {"repo_path": ".", "revision": revision}, FACTS))
+    gather(subject := fact_context_of(capability, {"repo_path": ".", "revision": revision}, FACTS))
     assert subject.facts["paths_any"] == facts_of(f"git show '{revision}'")["paths_any"] == ["secret"]
 
 
@@ -362,7 +362,7 @@ def test_a_patch_is_read_however_git_spelt_its_names(tmp_path, header, name):
 
 def test_a_patch_in_another_tools_argument_is_read():
     capability = Capability("files", "apply", tool("apply"), paths=PathContext(("/srv/app",)))
-    gather(subject := subject_of(capability, {"patch": "--- /dev/null\n+++ b/.env\n"}, FACTS))
+    gather(subject := fact_context_of(capability, {"patch": "--- /dev/null\n+++ b/.env\n"}, FACTS))
     assert subject.facts["paths_any"] == ["secret"]
 
 

@@ -8,9 +8,9 @@ import psycopg
 import pytest
 
 from foresign.errors import ArgumentError
+from foresign.facts.gather import gather
 from foresign.model.capability import Capability
-from foresign.policy.facts import gather
-from tests.rig import subject_of
+from tests.rig import fact_context_of
 
 TABLES = "CREATE TABLE t (a int); CREATE TABLE s (a int); INSERT INTO t VALUES (1), (2); INSERT INTO s VALUES (3);"
 QUERIES = [
@@ -84,7 +84,7 @@ SPLINTERS = [*"';\"`$\\()\n\r ", "--", "/*", "*/", "; DELETE FROM t;", " -- '", 
 
 def sql_of(text, dialect="postgres", more=""):
     facts = f'[sql_arguments]\n"db.query" = {{ argument = "sql", dialect = "{dialect}" }}\n{more}'
-    gather(subject := subject_of(Capability("db", "query"), {"sql": text}, facts))
+    gather(subject := fact_context_of(Capability("db", "query"), {"sql": text}, facts))
     return subject.facts["sql"]
 
 

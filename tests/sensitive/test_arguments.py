@@ -6,7 +6,7 @@ import string
 
 import pytest
 
-from foresign.sensitive.scanner import Detectors
+from foresign.facts.sensitive.scanner import Detectors
 from tests.rig import ROOT
 from tests.sensitive.samples import IN_CONTEXT, private_keys, spell
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresign.errors import ScanError
-from foresign.sensitive import scanner as scanning
-from foresign.sensitive.scanner import BUILT_IN, Detectors
-from foresign.sensitive.tokens import FORMATS
+from foresign.facts.sensitive import scanner as scanning
+from foresign.facts.sensitive.scanner import BUILT_IN, Detectors
+from foresign.facts.sensitive.tokens import FORMATS
 from tests.rig import ROOT
 from tests.sensitive.samples import IN_CONTEXT, TOKENS, private_keys, samples, spell, token
 

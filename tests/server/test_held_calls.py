@@ -9,8 +9,8 @@ import mcp_types as types
 import pytest
 from standardwebhooks import Webhook
 
+from foresign.app.webhooks import for_slack
 from foresign.store.outbox import NOTICE
-from foresign.webhooks import for_slack
 from tests.gate.test_approvals import PAYMENT, answer, hold, request
 from tests.rig import ManualClock, http_server, until
 

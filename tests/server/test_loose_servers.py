@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from mcp.shared.exceptions import MCPError
 
-from foresign.capabilities.coercion import converted
-from foresign.capabilities.schema import Schema
 from foresign.errors import ArgumentError
 from foresign.model.shape import Shape
+from foresign.tools.coercion import converted
+from foresign.tools.schema import Schema
 from tests.gate.test_approvals import answer
 from tests.rig import FORESIGN, free_port, http_server, tool, until
 from tests.server.test_real_servers import real_server, typescript_client

@@ -9,9 +9,9 @@ import httpx2
 import pytest
 
 from foresign.client import AsyncClient, Client
-from foresign.hook.central_link import Central
-from foresign.network import http_client, why_unreachable
-from foresign.proxies import proxy_for
+from foresign.hooks.central_link import Central
+from foresign.support.network import http_client, why_unreachable
+from foresign.support.proxies import proxy_for
 from tests.rig import free_port, http_server
 from tests.server.test_sent_once import Bank
 

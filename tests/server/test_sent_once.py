@@ -5,7 +5,7 @@ import json
 import httpx2
 import pytest
 
-from foresign.capabilities.upstream import supervisor
+from foresign.tools.upstream import supervisor
 from tests.rig import http_server, tool
 from tests.server.test_http import post
 

@@ -10,7 +10,7 @@ import httpx2
 import jwt
 import pytest
 
-from foresign.capabilities.sign_ins import auth_for
+from foresign.tools.sign_ins import auth_for
 from tests.console.visitor import visiting
 from tests.gate.test_approvals import hold, request
 from tests.programs import fetched, node

@@ -107,7 +107,7 @@ class UnansweredError(Exception):
 
 
 @dataclass
-class Exchange:
+class ConsoleRequest:
     context: ServerRequestContext
     answers: dict
 
@@ -395,7 +395,9 @@ async def run(table, context, params, finish):
     answers = json.loads(params.request_state or "{}")
     answers |= {key: plain(answer) for key, answer in (params.input_responses or {}).items()}
     try:
-        return finish(await handler(Exchange(context, answers), *(arguments[name] for name in parameters(handler))))
+        return finish(
+            await handler(ConsoleRequest(context, answers), *(arguments[name] for name in parameters(handler)))
+        )
     except UnansweredError as round_:
         return types.InputRequiredResult(input_requests=round_.questions, request_state=json.dumps(answers))
 

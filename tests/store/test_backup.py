@@ -13,14 +13,14 @@ from datetime import datetime
 import pytest
 from sqlalchemy import insert, select, update
 
-from foresign.capabilities.sign_ins import sign_in_of
-from foresign.store import archive
+from foresign.evidence.backup import archive
+from foresign.evidence.backup.replacement import claimed
 from foresign.store.database import known_revisions, revision_of
 from foresign.store.log import RECORD, open_log
 from foresign.store.permits import PERMIT
-from foresign.store.replacement import claimed
 from foresign.store.sqlite import Sqlite
 from foresign.store.tables import Visit, table_of
+from foresign.tools.sign_ins import sign_in_of
 from tests.compatibility.test_release_2773b9e import BOT, CONTENTS, FROZEN, RECORDS
 from tests.console.visitor import person, visiting
 from tests.rig import ManualClock, Project, cli, tool

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from sqlmodel import SQLModel
 
 from foresign.errors import StoreError
-from foresign.history import stored as history
+from foresign.gate.history import stored as history
 from foresign.model.principal import Caller
 from foresign.store.expiry import clear_expired
 from tests.console.visitor import person, visiting
@@ -71,7 +71,7 @@ async def test_nothing_runs_while_postgres_is_down_and_no_outcome_is_lost(tmp_pa
 
 
 async def test_a_commit_that_only_seemed_to_fail_is_closed_as_unknown(project, monkeypatch):
-    monkeypatch.setattr("foresign.gate.janitor.TICK_SECONDS", 0.02)
+    monkeypatch.setattr("foresign.gate.cleanup.TICK_SECONDS", 0.02)
     async with project.running() as foresign:
         log = foresign.services.store.log
         commit = log.write_all

@@ -13,21 +13,21 @@ from pathlib import Path
 from random import Random
 
 from foresign.config import Config
-from foresign.files import validate
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Effect
 from foresign.model.history import History
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.policy.cedar.values import encode
 from foresign.policy.pack import Pack
-from foresign.policy.source import PackSource
+from foresign.support.files import validate
 from foresign.workbench.changes import LOOSENINGS, kinds_of_change
+from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.proofs import values
 from foresign.workbench.proofs.logic import all_of, any_of, equal, not_, solve
 from foresign.workbench.proofs.outcome import Outcome, changes_between
 from foresign.workbench.proofs.values import Kind
 from foresign.workbench.proofs.world import World
-from foresign.workbench.trial import Bench, Trial
 from tests.rig import tool
 
 CALLS_PER_PACK = 6
@@ -192,7 +192,7 @@ def is_the_call(world, call, arguments):
 
 async def bench_of(rules):
     source = PackSource(Path("generated"), {"rules.cedar": "\n".join(rules), "facts.toml": FACTS})
-    return Bench(await Pack.load(source, CONFIG.policy), CONFIG)
+    return OfflineJudge(await Pack.load(source, CONFIG.policy), CONFIG)
 
 
 async def check(seed, tally):

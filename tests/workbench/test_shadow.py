@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from foresign.errors import FileError
-from foresign.workbench.shadow import keeper
+from foresign.workbench.shadow import supervisor
 from tests.console.visitor import person, visiting
 from tests.gate.test_history import BUDGET
 from tests.rig import ALLOW_ALL, tool, until
@@ -123,7 +123,7 @@ def shadow_process():
 
 async def test_a_stuck_pack_holds_up_no_call_and_every_call_is_accounted_for(project, monkeypatch):
     shadow(project, **NO_LARGE)
-    monkeypatch.setattr(keeper, "MAX_WAITING", 3)
+    monkeypatch.setattr(supervisor, "MAX_WAITING", 3)
     async with project.running() as foresign:
         os.kill(shadow_process(), signal.SIGSTOP)
         assert all(it.allowed for it in await pay(foresign, *[9] * 10))
@@ -134,7 +134,7 @@ async def test_a_stuck_pack_holds_up_no_call_and_every_call_is_accounted_for(pro
 
 async def test_a_process_that_dies_is_replaced_and_one_that_hangs_does_not_stop_a_shutdown(project, monkeypatch):
     shadow(project, **NO_LARGE)
-    monkeypatch.setattr(keeper, "DRAIN_SECONDS", 0.3)
+    monkeypatch.setattr(supervisor, "DRAIN_SECONDS", 0.3)
     async with project.running() as foresign:
         os.kill(shadow_process(), signal.SIGKILL)
         await pay(foresign, 9)

@@ -8,24 +8,24 @@ from typing import Any
 
 import structlog
 
-from foresign.capabilities.checklist import tools as checklist
-from foresign.capabilities.cognition import tools as cognition
-from foresign.capabilities.external import HOST_CAPABILITIES, Externals
-from foresign.capabilities.registry import Registry
-from foresign.capabilities.workspace import Workspace
 from foresign.config import Config
 from foresign.errors import FileError
-from foresign.gate.controls import ControlsKeeper
+from foresign.facts.facts_file import FactsFile
+from foresign.gate.controls import ControlsCache
 from foresign.model.capability import Capability, Kind
 from foresign.model.places import Places
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.source import read_source
-from foresign.snapshots import Snapshots
+from foresign.store.snapshots import Snapshots
 from foresign.store.store import Store
-from foresign.telemetry import describe_bug
+from foresign.support.telemetry import describe_bug
+from foresign.tools.checklist import tools as checklist
+from foresign.tools.cognition import tools as cognition
+from foresign.tools.external import HOST_CAPABILITIES, Externals
+from foresign.tools.registry import Registry
+from foresign.tools.workspace import Workspace
 from foresign.workbench.catalogue import read_catalogue
 
-Chore = Coroutine[Any, Any, None]
+BackgroundTask = Coroutine[Any, Any, None]
 
 SNAPSHOT_SWEEP_SECONDS = 600
 
@@ -51,10 +51,10 @@ def externals_of(config: Config) -> Externals:
 def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncContextManager[None]:
     if not config.webhooks:
         return nullcontext()
-    from foresign.webhooks import Courier
+    from foresign.app.webhooks import WebhookSender
 
     base_url = config.http.base_url or own_url
-    return in_background([Courier(store, name, it, base_url).run() for name, it in config.webhooks.items()])
+    return in_background([WebhookSender(store, name, it, base_url).run() for name, it in config.webhooks.items()])
 
 
 async def clear_expired_snapshots(snapshots: Snapshots) -> None:
@@ -88,7 +88,7 @@ async def first_attempts(registry: Registry) -> dict[str, str]:
     return {name: server.problem for name, server in registry.servers.items() if server.problem}
 
 
-async def probe_and_pin(config: Config, controls: ControlsKeeper) -> dict[str, str]:
+async def probe_and_pin(config: Config, controls: ControlsCache) -> dict[str, str]:
     """For a process that runs no upstreams. With their tools pinned, the next one need not start them."""
     registry = await probe(config)
     for server in registry.servers.values():
@@ -98,10 +98,10 @@ async def probe_and_pin(config: Config, controls: ControlsKeeper) -> dict[str, s
 
 def supervisors(
     config: Config, registry: Registry, pin: Callable[[list[Capability]], Awaitable[None]] | None = None
-) -> list[Chore]:
+) -> list[BackgroundTask]:
     if not config.upstreams:
         return []
-    from foresign.capabilities.upstream.supervisor import Upstream  # the SDK is slow to import
+    from foresign.tools.upstream.supervisor import Upstream  # the SDK is slow to import
 
     try:
         facts = FactsFile.of(read_source(config.policy.dir))
@@ -118,8 +118,8 @@ def supervisors(
 
 
 @asynccontextmanager
-async def in_background(chores: list[Chore]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(chore) for chore in chores]
+async def in_background(tasks_to_run: list[BackgroundTask]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(chore) for chore in tasks_to_run]
     for task in tasks:
         task.add_done_callback(_report_bug)
     try:

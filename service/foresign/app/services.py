@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from foresign.aside import Aside
-from foresign.capabilities.registry import Registry
 from foresign.config import Config
 from foresign.gate.gate import Gate
-from foresign.gate.keeper import PackKeeper
+from foresign.gate.reload import PackReloader
 from foresign.gate.visibility import Visibility
 from foresign.plans.runner import Runner
 from foresign.store.incidents import Incidents
 from foresign.store.store import Store
-from foresign.telemetry import Meter
+from foresign.support.offload import Offloader
+from foresign.support.telemetry import Meter
+from foresign.tools.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Services:
     config: Config
     store: Store
     incidents: Incidents
-    keeper: PackKeeper
+    keeper: PackReloader
     registry: Registry
     gate: Gate
     visibility: Visibility
-    aside: Aside
+    offloader: Offloader
     runner: Runner
     meter: Meter
     draining: asyncio.Event = field(default_factory=asyncio.Event)

@@ -11,9 +11,9 @@ from foresign.config import Config
 from foresign.model.call import Call, Confirmation
 from foresign.model.clock import new_id
 from foresign.model.decision import CALLER, Cause, Decision, Requirement
+from foresign.model.grant_scope import GrantScope
 from foresign.model.people import ANY_ACCOUNT
 from foresign.model.principal import Principal
-from foresign.model.reach import Reach
 from foresign.model.text import JsonObject, digest_of, to_json, visible
 from foresign.model.times import stamp
 from foresign.store import clock_trail, outbox
@@ -38,7 +38,7 @@ class Held:
     """A fingerprint without the tool's definition, as a "no" stands even if the server is down or has changed."""
     arguments: str
     """As approvers are shown them."""
-    reach: Reach | None = None
+    reach: GrantScope | None = None
     """None unless a grant could cover it."""
 
 

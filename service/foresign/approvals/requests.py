@@ -12,9 +12,9 @@ from sqlalchemy import ColumnElement, Connection, func, select, update
 from foresign.approvals.standing import Standing
 from foresign.errors import ForesignError
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
+from foresign.model.grant_scope import GrantScope
 from foresign.model.people import is_account, may_be_same
 from foresign.model.principal import Principal
-from foresign.model.reach import Reach
 from foresign.model.text import JsonObject, shorten
 from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.tables import Approval, table_of
@@ -101,7 +101,7 @@ class Request:
     created: str
     expires: str
     aliases: list[str] | None = None
-    reach: Reach | None = None
+    reach: GrantScope | None = None
 
     @classmethod
     def from_row(cls, row: Any, now: datetime, standing: Standing) -> "Request":
@@ -112,7 +112,7 @@ class Request:
         elif state in OPEN:
             votes = [replace(vote, lapsed=vote.lapsed or standing.why_stopped(vote.names, vote.time)) for vote in votes]
             state = State.PENDING if unmet(requirements, votes) else state
-        reach = row["reach"] and Reach(**row["reach"])
+        reach = row["reach"] and GrantScope(**row["reach"])
         return cls(**{**row, "state": state, "requirements": requirements, "votes": votes, "reach": reach})
 
     def as_json(self) -> JsonObject:

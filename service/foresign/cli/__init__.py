@@ -29,9 +29,9 @@ from foresign.cli import (
     tools,
 )
 from foresign.errors import ForesignError
-from foresign.known_secrets.matching import OWN_FORM
 from foresign.model.text import visible
-from foresign.variables import fit_to_print
+from foresign.support.known_secrets.matching import OWN_FORM
+from foresign.support.variables import fit_to_print
 
 JWT = re.compile(r"eyJ[\w-]{10,}\.eyJ[\w-]+\.")
 

@@ -26,7 +26,7 @@ from foresign.model.times import in_words
 
 if TYPE_CHECKING:
     from foresign.approvals.requests import Request, Vote
-    from foresign.model.reach import Reach
+    from foresign.model.grant_scope import GrantScope
     from foresign.store.grants import Grant
 
 app = group("Answer calls that are held for a person.")
@@ -139,9 +139,9 @@ def revoke(grant_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_
 def _answer(
     config_file: Path, approval_id: str, reason: str | None, *, approves: bool, grant: float = 0, as_json: bool
 ) -> None:
+    from foresign.approvals.operator import operator
     from foresign.approvals.requests import get
     from foresign.approvals.voting import vote
-    from foresign.identity.operator import operator
     from foresign.store.grants import GRANT, in_force
 
     with opened(config_file) as (config, log):
@@ -182,7 +182,7 @@ def _print_grant(grant: "Grant") -> None:
     _print_terms(grant.principal, grant.capability, grant.reach)
 
 
-def _print_terms(principal: str, capability: str, reach: "Reach") -> None:
+def _print_terms(principal: str, capability: str, reach: "GrantScope") -> None:
     say(f"  {principal} may call {capability} without asking, as often as it likes.")
     for label, values in reach.terms.items():
         say(f"  {label}: {visible(values)}")

@@ -16,8 +16,8 @@ def backup(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write the database, the signing key and upstreams' sign-ins to one file. Servers can keep running."""
-    from foresign.evidence.backup import back_up
-    from foresign.identity.operator import operator_name
+    from foresign.approvals.operator import operator_name
+    from foresign.evidence.backup.create import back_up
 
     with opened(config_file) as (config, log):
         check_output(file, config)
@@ -43,7 +43,7 @@ def restore(
 ) -> None:
     """Go back to a backup. It starts paused, and what it replaces is kept."""
     from foresign.config import load_config
-    from foresign.evidence import restore as restoring
+    from foresign.evidence.backup import restore as restoring
 
     config = load_config(config_file, needs=())
     done = restoring.restore(config, file, keep_tokens=keep_tokens, over_another_log=over_another_log)

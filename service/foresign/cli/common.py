@@ -59,7 +59,7 @@ def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
 @contextmanager
 def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
     """The log, and the name of the operator who is about to change something."""
-    from foresign.identity.operator import operator_name
+    from foresign.approvals.operator import operator_name
 
     with opened(config_file) as (config, log):
         yield log, operator_name(log.database, config)
@@ -113,7 +113,7 @@ def check_output(path: Path, config: "Config") -> None:
 @contextmanager
 def writing_to(path: Path, config: "Config") -> Iterator[IO[str]]:
     """`-` is standard output."""
-    from foresign.files import replacing
+    from foresign.support.files import replacing
 
     if str(path) == "-":
         yield sys.stdout

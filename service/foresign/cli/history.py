@@ -23,7 +23,7 @@ app = group("See and clear the tags that rules read as history.tags.")
 @app.command("list")
 def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List each scope with the tags of what has run in it."""
-    from foresign.history.stored import scopes
+    from foresign.gate.history.stored import scopes
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = scopes(connection, log.clock())
@@ -47,7 +47,7 @@ def clear(
     as_json: JsonOption = False,
 ) -> None:
     """Forget a scope's tags and the destinations that it has seen. Counters stay."""
-    from foresign.history import stored
+    from foresign.gate.history import stored
 
     with administering(config_file) as (log, operator):
         if counters:

@@ -12,7 +12,7 @@ from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign.model.text import JsonObject, visible
 
 if TYPE_CHECKING:
-    from foresign.installing import Settings
+    from foresign.hooks.install import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Govern a coding agent's own tools.")
 
@@ -41,7 +41,7 @@ def install(
 ) -> None:
     """Have Foresign judge every tool call of this agent. With --scope managed and no --root, only print the file."""
     from foresign.config import load_config
-    from foresign.installing import Scope, Settings, command_for
+    from foresign.hooks.install import Scope, Settings, command_for
 
     if bool(url) != bool(token_file) or (url and not url.startswith(("http://", "https://"))):
         raise ForesignError("--url takes an http:// or https:// address, and goes with --token-file")
@@ -73,7 +73,7 @@ def uninstall(
     _config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Take Foresign's hook out, and leave every other setting."""
-    from foresign.installing import Scope, Settings
+    from foresign.hooks.install import Scope, Settings
 
     if scope is ScopeName.managed and not root:
         raise ForesignError("--scope managed needs --root", advice="give --root / for this machine's own files")
@@ -90,7 +90,7 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether the hook is installed, is switched on, and gets an answer."""
-    from foresign.installing import Scope, faults_of, installed
+    from foresign.hooks.install import Scope, faults_of, installed
 
     root = root or Path("/")
     found = {
@@ -111,8 +111,8 @@ def status(
 @app.command()
 def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     """End the resident process. The next hook starts a new one."""
-    from foresign.hook import HookError
-    from foresign.hook.resident_link import Resident
+    from foresign.hooks import HookError
+    from foresign.hooks.resident_link import Resident
 
     if not config_file.exists():
         raise FileError(config_file, "no such file", advice="give the --config that the hook was installed with")
@@ -125,8 +125,8 @@ def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
 
 @app.command(hidden=True)
 def resident(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    from foresign.server.resident import reside
-    from foresign.telemetry import configure_logging
+    from foresign.hooks.resident import reside
+    from foresign.support.telemetry import configure_logging
 
     async def until_stopped() -> None:
         await reside(config_file.absolute(), stop_on_signal(0))
@@ -136,7 +136,7 @@ def resident(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
 
 
 def _change(settings: "Settings", wanted: JsonObject, *, is_shared: bool) -> None:
-    from foresign.files import replacing
+    from foresign.support.files import replacing
 
     file, before = settings.file, settings.text
     if wanted == (found := settings.read()):

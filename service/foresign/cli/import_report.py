@@ -3,10 +3,10 @@
 from typing import Any
 
 from foresign.cli.common import say
-from foresign.importing.client_file import ClientFile
-from foresign.importing.clients import entry_for
-from foresign.importing.upstreams import Imported
 from foresign.model.text import visible
+from foresign.setup.importing.client_file import ClientFile
+from foresign.setup.importing.clients import entry_for
+from foresign.setup.importing.upstreams import Imported
 
 
 def print_results(results: list[Imported]) -> None:

@@ -13,7 +13,7 @@ from foresign.errors import FileError, ForesignError
 from foresign.model.text import readable_json
 
 if TYPE_CHECKING:
-    from foresign.importing.upstreams import Imported
+    from foresign.setup.importing.upstreams import Imported
 
 PACKAGE = Path(__file__).parent.parent
 CHECKOUT = PACKAGE.parent.parent
@@ -85,8 +85,8 @@ def init(
 
 def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: bool, accepted: bool) -> None:
     from foresign.cli.import_report import print_client_entry, print_results
-    from foresign.importing.client_file import read_client_file
-    from foresign.importing.upstreams import as_toml, import_entries
+    from foresign.setup.importing.client_file import read_client_file
+    from foresign.setup.importing.upstreams import as_toml, import_entries
 
     client = read_client_file(source)
     results = import_entries(client)
@@ -108,8 +108,8 @@ def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: 
 
 
 def _suggest_tags(upstreams: list["Imported"], config_file: Path, *, accepted: bool) -> None:
-    from foresign.importing.tags import suggest, write_suggestions
-    from foresign.telemetry import configure_logging
+    from foresign.setup.importing.tags import suggest, write_suggestions
+    from foresign.support.telemetry import configure_logging
 
     configure_logging("error")
     say("Starting each server once to read its tools. None is called.")

@@ -29,7 +29,7 @@ def login(
     """Sign in to an upstream with OAuth. Every principal then shares that sign-in."""
     from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
-    from foresign.capabilities.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
+    from foresign.tools.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
 
     config = _config_for(name, config_file)
     if config.upstreams[name].has_own_credential:
@@ -66,7 +66,7 @@ def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -
     """Delete an upstream's tokens, and ask their issuer to revoke them."""
     from mcp.client.oauth import OAuthError
 
-    from foresign.capabilities.sign_ins import auth_for
+    from foresign.tools.sign_ins import auth_for
 
     config = _config_for(name, config_file)
 
@@ -89,7 +89,7 @@ def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -
 
 def _config_for(name: str, config_file: Path) -> "Config":
     from foresign.config import load_config
-    from foresign.telemetry import configure_logging
+    from foresign.support.telemetry import configure_logging
 
     configure_logging("error")
     config = load_config(config_file, needs=())
@@ -104,7 +104,7 @@ def _config_for(name: str, config_file: Path) -> "Config":
 
 def _recorder(config: "Config", name: str) -> Callable[..., None]:
     """The log is tried before the sign-in begins, but is not held open while a person is in their browser."""
-    from foresign.identity.operator import operator_name
+    from foresign.approvals.operator import operator_name
     from foresign.store.log import open_log
 
     with open_log(config) as log:
@@ -157,7 +157,7 @@ def _pass_on_pasted(start_url: str) -> None:
 def _with_cause(error: "OAuthError") -> str:
     import httpx2
 
-    from foresign.network import why_unreachable
+    from foresign.support.network import why_unreachable
 
     if isinstance(error.__cause__, httpx2.TransportError):
         return f"{error}: {why_unreachable(error.__cause__)}"

@@ -37,7 +37,7 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Deny every new call, at once and in every process. Calls that are already running finish."""
-    from foresign.identity.operator import operator_name
+    from foresign.approvals.operator import operator_name
     from foresign.model.clock import system_clock
     from foresign.store import pauses
     from foresign.store.log import open_database, open_log

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, stop_on_signal
-from foresign.cli.startup import tidy_heap
+from foresign.support.heap import tidy_heap
 
 
 def serve(
@@ -15,7 +15,7 @@ def serve(
 ) -> None:
     """Serve MCP, on standard input and output unless --http is given."""
     from foresign.config import load_config
-    from foresign.telemetry import configure_logging
+    from foresign.support.telemetry import configure_logging
 
     config = load_config(config_file)
     configure_logging(config.log_level, spooled=True)
@@ -32,7 +32,7 @@ def serve(
     async def over_http(address: str) -> None:
         from foresign.server.http.health import PrometheusMeter
         from foresign.server.http.site import serve_http
-        from foresign.web.listener import listen_on, url_of
+        from foresign.server.listener import listen_on, url_of
 
         listener = listen_on(address)
         async with running(config, own_url=url_of(listener), meter=PrometheusMeter()) as services:
@@ -49,8 +49,8 @@ def console(
     """Serve the web console alone, beside agents that use stdio."""
     from foresign.config import load_config
     from foresign.server.http.site import serve_console
-    from foresign.telemetry import configure_logging
-    from foresign.web.listener import listen_on, url_of
+    from foresign.server.listener import listen_on, url_of
+    from foresign.support.telemetry import configure_logging
 
     config = load_config(config_file, needs={"oidc", "webhooks"})
     configure_logging(config.log_level, spooled=True)

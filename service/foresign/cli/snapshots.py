@@ -20,7 +20,7 @@ from foresign.model.text import plural
 from foresign.model.times import when
 
 if TYPE_CHECKING:
-    from foresign.snapshots import Snapshot
+    from foresign.store.snapshots import Snapshot
 
 app = group("Get back what a write or a deletion replaced.")
 
@@ -29,7 +29,7 @@ app = group("Get back what a write or a deletion replaced.")
 def list_snapshots(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List the snapshots, newest first."""
     from foresign.config import load_config
-    from foresign.snapshots import SnapshotError, Snapshots
+    from foresign.store.snapshots import SnapshotError, Snapshots
 
     snapshots, found = Snapshots(load_config(config_file, needs=())), []
     for snapshot_id in snapshots.ids():
@@ -53,8 +53,8 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Put a snapshot's files back as they were. What they hold now is saved in a new snapshot first."""
-    from foresign.identity.operator import operator_name
-    from foresign.snapshots import Snapshots
+    from foresign.approvals.operator import operator_name
+    from foresign.store.snapshots import Snapshots
 
     with opened(config_file) as (config, log):
         operator = operator_name(log.database, config)
@@ -77,8 +77,8 @@ def delete(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")], config_file: ConfigOption = DEFAULT_CONFIG
 ) -> None:
     """Delete snapshots for good, before they expire."""
-    from foresign.identity.operator import operator_name
-    from foresign.snapshots import Snapshots
+    from foresign.approvals.operator import operator_name
+    from foresign.store.snapshots import Snapshots
 
     with opened(config_file) as (config, log):
         snapshots, chosen = Snapshots(config), sorted(set(ids))

@@ -35,7 +35,7 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
-    from foresign.identity import tokens
+    from foresign.store import tokens
 
     secret, holder = tokens.new_secret(), Principal(name, frozenset(groups or ()), owner=owner, is_person=person)
     lifetime = duration(expires, "--expires") if expires else None
@@ -47,7 +47,7 @@ def create(
 @app.command("list")
 def list_tokens(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List every token's holder and state."""
-    from foresign.identity.tokens import all_tokens
+    from foresign.store.tokens import all_tokens
 
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = [(token, token.state(log.clock())) for token in all_tokens(connection)]
@@ -75,7 +75,7 @@ def expire(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Set when a token stops working."""
-    from foresign.identity import tokens
+    from foresign.store import tokens
 
     seconds = duration(after, "--in") if after else 0
     with administering(config_file) as (log, operator):
@@ -86,7 +86,7 @@ def expire(
 @app.command()
 def revoke(name: NameArgument, config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     """Stop a token from working, at once and in every process."""
-    from foresign.identity import tokens
+    from foresign.store import tokens
 
     with administering(config_file) as (log, operator):
         log.write(partial(tokens.revoke, name=name, operator=operator))

@@ -18,17 +18,17 @@ from foresign.approvals.requests import APPROVAL
 from foresign.errors import ForesignError, StoreError
 from foresign.evidence import index
 from foresign.evidence.self_check import unexplained_among
-from foresign.evidence.telling import stories_at
+from foresign.evidence.story_reader import stories_at
 from foresign.model.text import JsonObject, to_json
-from foresign.snapshots import SnapshotError, Snapshots
 from foresign.store import grants
+from foresign.store.batching import in_batches
 from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.log import RECORD, Job, Log, Transaction, thread_of
-from foresign.store.portions import in_portions
 from foresign.store.records import Entry, count, scan
 from foresign.store.selection import Selection, is_named
+from foresign.store.snapshots import SnapshotError, Snapshots
 from foresign_audit.errors import VerificationError
 from foresign_audit.gaps import has_gap
 from foresign_audit.record import check_details
@@ -93,7 +93,7 @@ def erase_exactly(log: Log, positions: Sequence[int], operator: str) -> int:
 
 
 def _portions_of(sized: Sequence[Any]) -> Iterable[list[Entry]]:
-    return in_portions((Entry(position, body, None), size) for position, body, size in sized)
+    return in_batches((Entry(position, body, None), size) for position, body, size in sized)
 
 
 def _erase_portion(log: Log, entries: list[Entry], cause: JsonObject) -> int:
@@ -220,7 +220,7 @@ def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObjec
             sizes = connection.execute(
                 select(PLAN.c.id, func.length(PLAN.c.steps)).where(*chosen(PLAN, PLAN.c.created))
             )
-            portions = list(in_portions(sizes))
+            portions = list(in_batches(sizes))
         for ids in portions:
             _write_and_give_way(log, partial(erase_plans, ids=ids))
     if not selection.capability or selection.capability.startswith(("checklist.", "*")):

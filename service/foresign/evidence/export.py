@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from foresign.errors import ForesignError, StoreError
 from foresign.evidence import ocsf, report, spreadsheet
-from foresign.evidence.order import Order, Progress, in_order
+from foresign.evidence.export_request import ExportRequest, Progress, in_order
 from foresign.model.text import to_json
 from foresign.store.log import RECORD, Log
 from foresign.store.records import PAGE, Entry, Snapshot, scan, snapshot_of
@@ -23,7 +23,7 @@ PERMANENT_FILTERS = ("since", "until", "decision", "status")
 """Times and fixed words. Any other filter may be somebody's private words, so it is among the record's details."""
 
 
-def native_lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
+def native_lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
     """Every record is there whatever the selection, which is what shows that nothing was left out."""
     yield header_line(snapshot.checkpoint.origin)
     if order.details and not order.search.as_json():
@@ -55,7 +55,7 @@ def _key_of(snapshot: Snapshot) -> SignerKey:
     return key
 
 
-def _disclosures(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[tuple[Entry, bool]]:
+def _disclosures(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[tuple[Entry, bool]]:
     """Each record, with whether its details go into the file."""
     if order.details:
         for entry, story in in_order(snapshot, on_progress):
@@ -68,7 +68,7 @@ def _disclosures(snapshot: Snapshot, order: Order, on_progress: Progress) -> Ite
         yield entry, False
 
 
-FORMATS: dict[str, Callable[[Snapshot, Order, Progress], Iterator[str]]] = {
+FORMATS: dict[str, Callable[[Snapshot, ExportRequest, Progress], Iterator[str]]] = {
     "jsonl": native_lines,
     "csv": spreadsheet.lines,
     "ocsf": ocsf.lines,
@@ -76,7 +76,7 @@ FORMATS: dict[str, Callable[[Snapshot, Order, Progress], Iterator[str]]] = {
 }
 
 
-def announce(log: Log, order: Order) -> Order:
+def announce(log: Log, order: ExportRequest) -> ExportRequest:
     if order.format not in FORMATS:
         raise ForesignError(f"there is no format {order.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
     typed = order.search.as_json()
@@ -88,7 +88,7 @@ def announce(log: Log, order: Order) -> Order:
     return replace(order, record=log.write(lambda transaction: transaction.append("export", fields, details)))
 
 
-def export(log: Log, order: Order, file: IO[str], on_progress: Progress = lambda _done, _total: None) -> None:
+def export(log: Log, order: ExportRequest, file: IO[str], on_progress: Progress = lambda _done, _total: None) -> None:
     with ExitStack() as stack:
         # A report rests on the log as it was before its own record, which a native export made just earlier matches.
         earlier = stack.enter_context(snapshot_of(log)) if order.format == "html" else None

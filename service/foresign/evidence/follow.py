@@ -13,10 +13,10 @@ from typing import IO
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.evidence import ocsf
 from foresign.evidence.export import announce
-from foresign.evidence.order import Order
-from foresign.files import Section, read_text, replacing, validate
+from foresign.evidence.export_request import ExportRequest
 from foresign.store.log import Log
 from foresign.store.records import Snapshot, snapshot_of
+from foresign.support.files import Section, read_text, replacing, validate
 
 POLL_SECONDS = 0.5
 
@@ -29,7 +29,9 @@ class Cursor(Section):
     """The output's length when this was saved. Anything beyond it was written by a run that then died."""
 
 
-def follow(log: Log, order: Order, output: Path | None, cursor_file: Path | None, stop: threading.Event) -> None:
+def follow(
+    log: Log, order: ExportRequest, output: Path | None, cursor_file: Path | None, stop: threading.Event
+) -> None:
     """The output is opened afresh for each batch, so the collector may rotate it. None is standard output."""
     if order.search.status or order.search.approver:
         raise ForesignError("--follow cannot filter by --status or --approver, which are known only later")
@@ -46,7 +48,7 @@ def follow(log: Log, order: Order, output: Path | None, cursor_file: Path | None
 
 
 def _catch_up(
-    snapshot: Snapshot, order: Order, output: Path | None, cursor: Cursor, cursor_file: Path | None
+    snapshot: Snapshot, order: ExportRequest, output: Path | None, cursor: Cursor, cursor_file: Path | None
 ) -> Cursor:
     def save(file: IO[str], reached: int) -> Cursor:
         file.flush()

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Select, func, select
 from foresign.errors import StoreError
 from foresign.evidence.search import IN_CONTENT, Facet, Search, facets_of, paths_in, sessions_in, text_of
 from foresign.evidence.story import Story
-from foresign.evidence.telling import stories_at, told
+from foresign.evidence.story_reader import stories_at, told
 from foresign.model.text import plural
 from foresign.store import call_index
 from foresign.store.call_index import ANYWHERE, CALLS, TOO_MANY, Words

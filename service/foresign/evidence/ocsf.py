@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from foresign import __version__
-from foresign.evidence.order import Order, Progress
+from foresign.evidence.export_request import ExportRequest, Progress
 from foresign.evidence.story import Story
 from foresign.model.text import JsonObject, to_json
 from foresign.store.records import Entry, Snapshot
@@ -38,7 +38,7 @@ VERDICT_FIELDS = {
 STATUSES = {"ok": (1, "Success"), "error": (2, "Failure"), "unknown": (0, "Unknown")}
 
 
-def lines(snapshot: Snapshot, order: Order, on_progress: Progress, start: int = 0) -> Iterator[str]:
+def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress, start: int = 0) -> Iterator[str]:
     of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=order.details))
     for entry, story in order.chosen(snapshot, on_progress, start):
         event = _event_for(entry, entry.sealed if order.details else {}, snapshot.checkpoint.origin)

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from foresign.evidence.gist import error_of, values_of
-from foresign.evidence.order import Order, Progress
+from foresign.evidence.export_request import ExportRequest, Progress
 from foresign.evidence.search import ERASABLE
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import Chart
 from foresign.evidence.story import GROUP_OF, State, Story
-from foresign.evidence.telling import stories_at, told
+from foresign.evidence.story_reader import stories_at, told
+from foresign.evidence.summary import error_of, values_of
 from foresign.model.times import stamp
 from foresign.store.log import RECORD
 from foresign.store.records import Snapshot, newest_checkpoint, scan
@@ -43,8 +43,8 @@ class Listing:
         self.newest.append(position)
 
 
-def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
-    from foresign.web.markup import environment
+def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
+    from foresign.evidence.markup import environment
 
     connection, search, now = snapshot.connection, order.search, snapshot.log.clock()
     check, chart, pack_at_start = SelfCheck(snapshot.log), Chart(search, now), None

@@ -12,13 +12,13 @@ import structlog
 from foresign.config import Config
 from foresign.errors import ForesignError
 from foresign.evidence.erasure import erase, purge
-from foresign.files import replacing
 from foresign.model.times import stamp
 from foresign.store import outbox
 from foresign.store.log import Log, Transaction
 from foresign.store.records import newest_checkpoint
 from foresign.store.selection import Selection
 from foresign.store.store import Store
+from foresign.support.files import replacing
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.note import split_note
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from foresign.evidence.order import Order, Progress
+from foresign.evidence.export_request import ExportRequest, Progress
 from foresign.evidence.story import Story
 from foresign.model.text import shorten, visible
 from foresign.store.records import Entry, Snapshot
@@ -39,7 +39,7 @@ BEFORE_FORMULA = re.compile(rf';(?=[\s"\\]*{FORMULA})')
 _unescaped = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def lines(snapshot: Snapshot, order: Order, on_progress: Progress) -> Iterator[str]:
+def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
     buffer = io.StringIO("\ufeff")  # without the mark, Excel reads the file in a local encoding
     buffer.seek(1)
     writer = csv.writer(buffer)

@@ -8,7 +8,7 @@ from json import loads
 from sqlalchemy import Connection, func, select
 
 from foresign.evidence.story import GROUP_OF, State
-from foresign.evidence.telling import REAL_DECISION
+from foresign.evidence.story_reader import REAL_DECISION
 from foresign.model.times import stamp
 from foresign.store.log import RECORD
 from foresign.store.records import scan

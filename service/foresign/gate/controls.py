@@ -11,12 +11,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from foresign.capabilities.binding import Binding
 from foresign.config import Config
 from foresign.errors import StoreError
 from foresign.gate.own_secrets import OwnSecrets
 from foresign.gate.redaction import Masking
-from foresign.identity.tokens import all_tokens
 from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
 from foresign.model.decision import Cause, Decision
@@ -32,6 +30,8 @@ from foresign.store.log import READ_REVISION, Transaction
 from foresign.store.pins import Accepted
 from foresign.store.store import Store
 from foresign.store.tables import Pause, Token
+from foresign.store.tokens import all_tokens
+from foresign.tools.binding import Binding
 
 POLL_SECONDS = 1
 
@@ -123,7 +123,7 @@ class Controls:
         return Secrets(pack.secret_arguments_of(None), sum(self.secret_definitions.values(), ()), masking)
 
 
-class ControlsKeeper:
+class ControlsCache:
     """Every decision's transaction reads the head's revision, so a change takes effect at once in every process."""
 
     def __init__(self, store: Store, config: Config) -> None:

@@ -47,41 +47,41 @@ from typing import Any, TypeVar, cast
 import structlog
 
 from foresign.approvals.clearance import Clearance, clear, decline
-from foresign.aside import Aside, Turns
-from foresign.capabilities.binding import Binding
-from foresign.capabilities.invoke import invoke
-from foresign.capabilities.registry import Registry
-from foresign.capabilities.schema import fitted, other_reading
 from foresign.config import Config
 from foresign.errors import ArgumentError, OutcomeUnknownError, StoreError
-from foresign.gate.controls import Controls, ControlsKeeper, Secrets
-from foresign.gate.keeper import PackKeeper
+from foresign.facts.files.searched import search_of
+from foresign.facts.gather import FROM_SIGHTINGS, gather, policy_input_of
+from foresign.gate.admission import Admission
+from foresign.gate.attempts import Attempts
+from foresign.gate.controls import Controls, ControlsCache, Secrets
+from foresign.gate.history.live import HistoryRead, LiveHistory
 from foresign.gate.own_files import OwnFiles
-from foresign.gate.recorder import Authorized, Onlooker, Permit, Recorder
+from foresign.gate.recorder import Authorized, DecisionListener, Permit, Recorder
 from foresign.gate.records import NOT_JUDGED, UNKNOWN_CAPABILITY, Draft, grounds_of
 from foresign.gate.redaction import RedactingChannel, Redactor, as_enforceable
-from foresign.gate.threads import Threads
-from foresign.gate.traffic import Traffic
-from foresign.history.live import LiveHistory, Recall
-from foresign.known_secrets.files import Search
+from foresign.gate.reload import PackReloader
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Channel, Confirmation, Enforcer, Outcome, Response, Ruling
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision, Effect
-from foresign.model.history import Footprint
+from foresign.model.history import HistoryDelta
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import is_large
 from foresign.policy.decide import decide
-from foresign.policy.facts import FROM_SIGHTINGS, gather, situation_of
 from foresign.policy.pack import Pack
-from foresign.policy.searched import search_of
 from foresign.store import claims, permits
 from foresign.store.incidents import Incidents
 from foresign.store.log import Transaction
 from foresign.store.records import Entry
 from foresign.store.store import Store
 from foresign.store.tables import Dispatch
-from foresign.telemetry import Meter, describe_bug
+from foresign.support.known_secrets.files import Search
+from foresign.support.offload import KeyedLock, Offloader
+from foresign.support.telemetry import Meter, describe_bug
+from foresign.tools.binding import Binding
+from foresign.tools.invoke import invoke
+from foresign.tools.registry import Registry
+from foresign.tools.schema import fitted, other_reading
 
 T = TypeVar("T")
 
@@ -98,28 +98,28 @@ class Gate:
         self,
         config: Config,
         registry: Registry,
-        packs: PackKeeper,
-        controls: ControlsKeeper,
+        packs: PackReloader,
+        controls: ControlsCache,
         store: Store,
         incidents: Incidents,
-        aside: Aside,
+        offloader: Offloader,
         meter: Meter,
-        onlooker: Onlooker | None = None,
+        listener: DecisionListener | None = None,
     ) -> None:
         self.own_files = OwnFiles(config)
-        self.traffic = Traffic(config.limits)
+        self.admission = Admission(config.limits)
         self._config = config
         self._registry = registry
         self._packs = packs
         self._controls = controls
         self._store = store
         self._incidents = incidents
-        self._aside = aside
+        self._offloader = offloader
         self._meter = meter
-        self._history = LiveHistory(store, config.history, aside)
-        self._recorder = Recorder(store, config.audit, self.traffic, aside, meter, onlooker)
-        self._bulky_turns = Turns()
-        self._threads = Threads()
+        self._history = LiveHistory(store, config.history, offloader)
+        self._recorder = Recorder(store, config.audit, self.admission, offloader, meter, listener)
+        self._bulky_turns = KeyedLock()
+        self._threads = Attempts()
 
     async def submit(self, call: Call, channel: Channel = NO_CHANNEL) -> Response:
         ruling, permit = await self.authorize(call, channel.trace)
@@ -243,7 +243,7 @@ class Gate:
 
     async def _rule_on(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
         is_a_no = call.confirmation is Confirmation.DECLINED  # which an agent must not be able to crowd out
-        if no_room := self.traffic.admit(call.id, self._registry.server_of(call.capability), always=is_a_no):  # 1
+        if no_room := self.admission.admit(call.id, self._registry.server_of(call.capability), always=is_a_no):  # 1
             return self.turn_away(call.caller, no_room).ruling, None
         authorized = None
         self._controls.own_secrets.read_keys()
@@ -252,7 +252,7 @@ class Gate:
             return authorized
         finally:
             if not (authorized and authorized[1]):
-                self.traffic.leave(call.id)
+                self.admission.leave(call.id)
 
     async def _attempt_until_current(self, call: Call, trace: Mapping[str, str], stored: Dispatch | None) -> Authorized:
         principal, large = (
@@ -261,7 +261,7 @@ class Gate:
         )
         try:
             freezing = partial(self._config.limits.freeze, call.arguments)
-            arguments: Frozen | ArgumentError = await self._aside.run(principal, freezing, large=large)  # 2
+            arguments: Frozen | ArgumentError = await self._offloader.run(principal, freezing, large=large)  # 2
         except ArgumentError as error:
             arguments = error
         frozen = arguments if isinstance(arguments, Frozen) else None
@@ -279,17 +279,17 @@ class Gate:
     async def _attempt(self, draft: Draft, arguments: Frozen | ArgumentError) -> Authorized | None:
         """Return None if the decision went out of date before it could be recorded."""
         started = time.perf_counter()
-        with Recall(self._history) as recall:
+        with HistoryRead(self._history) as recall:
             draft.decision = await self._or_refusal(draft, self._judge(draft, arguments, recall))  # 3 to 7
             controls = self._controls.last_seen
             draft.secrets, draft.pin = self._secrets_of(draft, controls), controls.pin_of(draft.binding)
             await self._off_the_loop(draft, partial(draft.finish, self._store.log.keys))
             self._meter.timed("decide", time.perf_counter() - started)
             commit = self._recorder.queue(draft, partial(self._commit, draft, recall))  # 8 to 14
-            recall.queued(commit.written, draft.expected_footprint, draft.went_as_expected)
+            recall.queued(commit.written, draft.expected_delta, draft.went_as_expected)
         return await self._recorder.ruling(commit)
 
-    async def _judge(self, draft: Draft, arguments: Frozen | ArgumentError, recall: Recall) -> Decision:
+    async def _judge(self, draft: Draft, arguments: Frozen | ArgumentError, recall: HistoryRead) -> Decision:
         call = draft.call
         if draft.stored and draft.stored.grounds == grounds_of(call.caller.principal, draft.pack):
             # This pack allowed this very call for this very caller. Time and history have moved on, partly through
@@ -303,7 +303,7 @@ class Gate:
             return refusal
         binding = draft.binding = cast(Binding, self._registry.binding_for(call))
         draft.pack, draft.now = self._packs.pack, self._store.log.clock()  # the server may have taken a while
-        subject = await draft.pack.subject_of(call, binding.capability, draft.now)
+        subject = await draft.pack.fact_context_of(call, binding.capability, draft.now)
 
         def examine() -> Decision | None:
             server = binding.capability.server
@@ -320,14 +320,14 @@ class Gate:
             return refusal
         if call.enforcer and not call.enforcer.can_mask and (search := subject.once(search_of)) and search.folders:
             looking = partial(self._controls.own_secrets.refusal_unless_masked, search, is_local=subject.where.local)
-            if refusal := await self._aside.run(call.caller.principal.id, looking, large=True):
+            if refusal := await self._offloader.run(call.caller.principal.id, looking, large=True):
                 return refusal
         if draft.stored:
-            subject.footprint = Footprint(subject.footprint.tags)  # it has been counted
-        decision = await decide(draft.pack, situation_of(subject, await recall.history_of(subject)))  # 7
+            subject.history_delta = HistoryDelta(subject.history_delta.tags)  # it has been counted
+        decision = await decide(draft.pack, policy_input_of(subject, await recall.history_of(subject)))  # 7
         return as_enforceable(decision, call)
 
-    def _commit(self, draft: Draft, recall: Recall | None, transaction: Transaction) -> Authorized | None:
+    def _commit(self, draft: Draft, recall: HistoryRead | None, transaction: Transaction) -> Authorized | None:
         """Runs in the log's transaction. Returns None, having changed nothing, if the draft is out of date."""
         call, controls = draft.call, self._controls.within(transaction)
         if recall and not self._is_current(draft, controls):  # 8
@@ -363,9 +363,9 @@ class Gate:
 
         runs = clearance.allowed and not call.dry_run and not draft.stored
         draft.thread = self._threads.of(draft, clearance)
-        ruling = draft.append_to(transaction, clearance, self.traffic.process if runs else None)  # 14
+        ruling = draft.append_to(transaction, clearance, self.admission.process if runs else None)  # 14
         if runs or call.unpermitted or (clearance.allowed and draft.stored):
-            self._history.add(transaction, call.caller, draft.footprint, draft.pack.facts)
+            self._history.add(transaction, call.caller, draft.history_delta, draft.pack.facts)
         if runs and call.step:
             claims.claim(transaction.connection, call.step, ruling, grounds_of(call.caller.principal, draft.pack))
         search = draft.subject.once(search_of) if (runs or call.unpermitted) and draft.subject else None
@@ -383,7 +383,7 @@ class Gate:
         self, call: Call, capability: Capability, masks: frozenset[str], pack: Pack, search: Search | None = None
     ) -> Redactor:
         own_secrets, principal = self._controls.own_secrets.known, call.caller.principal.id
-        return Redactor(own_secrets, pack.facts.all_detectors, masks, capability, principal, self._aside, search)
+        return Redactor(own_secrets, pack.facts.all_detectors, masks, capability, principal, self._offloader, search)
 
     def _is_current(self, draft: Draft, controls: Controls) -> bool:
         return (
@@ -408,7 +408,7 @@ class Gate:
         return replace(draft, secrets=self._secrets_of(draft, self._controls.last_seen))
 
     async def _off_the_loop(self, draft: Draft, work: Callable[[], T]) -> T:
-        return await self._aside.run(draft.call.caller.principal.id, work, large=draft.is_large)
+        return await self._offloader.run(draft.call.caller.principal.id, work, large=draft.is_large)
 
     @staticmethod
     async def _or_refusal(draft: Draft, judging: Awaitable[Decision]) -> Decision:

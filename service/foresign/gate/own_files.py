@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any
 
 from foresign.config import Config
+from foresign.facts.declared.paths import find_paths, links_of, paths_of
+from foresign.facts.fact import FactContext
+from foresign.facts.files import git_tools
+from foresign.facts.files.folders import checked_out_folders, copied_folders
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
-from foresign.policy import git_tools
-from foresign.policy.fact import Subject
-from foresign.policy.facts.paths import find_paths, links_of, paths_of
-from foresign.policy.folders import checked_out_folders, copied_folders
 from foresign.policy.pack import Pack
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
@@ -34,7 +34,7 @@ class OwnFiles:
         self._config = config
         self.places_under = lru_cache(maxsize=2)(self._find_places)
 
-    def refusal(self, subject: Subject, pack: Pack) -> Decision | None:
+    def refusal(self, subject: FactContext, pack: Pack) -> Decision | None:
         if not (subject.where.local or subject.call.enforcer):  # which may be on this machine without saying so
             return None
         readings, places = subject.once(paths_of).readings, self.places_under(pack)
@@ -70,7 +70,7 @@ class OwnFiles:
         return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])
 
 
-def _only_works_in_repository(subject: Subject) -> bool:
+def _only_works_in_repository(subject: FactContext) -> bool:
     subcommand = git_tools.subcommand_of(subject.capability)
     return subcommand is not None and all(git_tools.keeps_files(subcommand, it) for it in subject.readings)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from foresign.config import Config
 from foresign.errors import FileError
-from foresign.files import read_text
-from foresign.known_secrets.files import Search, TooMuchError
-from foresign.known_secrets.matching import Secret
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
 from foresign.store.keys import next_to
+from foresign.support.files import read_text
+from foresign.support.known_secrets.files import Search, TooMuchError
+from foresign.support.known_secrets.matching import Secret
 
 SHORTEST_KEY = 32
 ABOVE_OWN_SECRETS = (

@@ -9,22 +9,22 @@ from functools import partial
 
 import structlog
 
-from foresign.aside import Aside
-from foresign.capabilities.binding import Binding
 from foresign.config import AuditConfig
 from foresign.errors import HandlerError, StoreError
+from foresign.gate.admission import Admission
 from foresign.gate.controls import Secrets
 from foresign.gate.records import Draft, outcome_details
 from foresign.gate.redaction import Masking, Redactor
-from foresign.gate.traffic import Traffic
 from foresign.model.call import Call, Outcome, Ruling
 from foresign.model.decision import Cause, Decision
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, is_large
 from foresign.store.log import Job, Transaction
 from foresign.store.processes import has_outcome
-from foresign.store.store import PATIENCE_SECONDS, Store, Urgency
-from foresign.telemetry import Meter, describe_bug
+from foresign.store.store import TIMEOUT_SECONDS, Store, Urgency
+from foresign.support.offload import Offloader
+from foresign.support.telemetry import Meter, describe_bug
+from foresign.tools.binding import Binding
 
 RETRY_SECONDS = 0.5
 NOT_RECORDED = Decision.refusal(
@@ -50,7 +50,7 @@ class Permit:
 
 
 Authorized = tuple[Ruling, Permit | None]
-Onlooker = Callable[[Draft, Ruling], None]
+DecisionListener = Callable[[Draft, Ruling], None]
 """It is shown each ruling afterwards, and has no say."""
 
 
@@ -66,27 +66,33 @@ class Commit:
 
 class Recorder:
     def __init__(
-        self, store: Store, config: AuditConfig, traffic: Traffic, aside: Aside, meter: Meter, onlooker: Onlooker | None
+        self,
+        store: Store,
+        config: AuditConfig,
+        admission: Admission,
+        offloader: Offloader,
+        meter: Meter,
+        listener: DecisionListener | None,
     ) -> None:
         self._store = store
         self._config = config
-        self._traffic = traffic
-        self._aside = aside
+        self._admission = admission
+        self._offloader = offloader
         self._meter = meter
-        self._onlooker = onlooker
+        self._listener = listener
         self._preparing: set[asyncio.Task[None]] = set()
 
     def queue(self, draft: Draft, job: Job[Authorized | None]) -> Commit:
-        is_alone = self._traffic.in_flight == 1 and not draft.is_large
+        is_alone = self._admission.in_flight == 1 and not draft.is_large
         commit = Commit(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
-        if self._onlooker:  # by way of the loop, so that no fault of its own can reach the call
-            commit.written.add_done_callback(partial(_show, self._onlooker, draft))
+        if self._listener:  # by way of the loop, so that no fault of its own can reach the call
+            commit.written.add_done_callback(partial(_show, self._listener, draft))
         return commit
 
     async def ruling(self, commit: Commit) -> Authorized | None:
         """Wait until it is on disk. If it does not get there, the call is denied."""
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 authorized = await asyncio.shield(commit.written)
         except asyncio.CancelledError:
             self._abandon(commit)
@@ -108,7 +114,7 @@ class Recorder:
         permit.is_closed = True
         self._record_outcome(permit, outcome)
         if not permit.call.enforcer:
-            self._traffic.leave(permit.call.id)
+            self._admission.leave(permit.call.id)
 
     async def flush(self) -> None:
         """Wait for the outcomes so far. If the log is down, they are still being tried."""
@@ -135,7 +141,7 @@ class Recorder:
             fields["redacted"] = dict(redactor.counts)
         self._meter.timed("handler", seconds)
         self._meter.finished(permit.binding.capability.server, outcome.status)
-        self._traffic.owe(call.id)
+        self._admission.owe(call.id)
 
         def details() -> dict[str, str]:
             try:
@@ -151,7 +157,7 @@ class Recorder:
             self._keep_writing(call.id, lambda transaction: transaction.append("outcome", fields, details, time=now))
 
         async def write_when_ready() -> None:
-            write(await self._aside.run(call.caller.principal.id, details))
+            write(await self._offloader.run(call.caller.principal.id, details))
 
         if is_large([outcome.result, outcome.answers, permit.hidden and permit.hidden.values]):
             self._preparing.add(task := asyncio.create_task(write_when_ready()))
@@ -167,7 +173,7 @@ class Recorder:
 
         def done(written: "asyncio.Future[object]") -> None:
             if not written.exception():
-                self._traffic.discharge(call)
+                self._admission.discharge(call)
                 return
             if not again:
                 logger.error("an outcome could not be recorded yet", call=call, cause=str(written.exception()))
@@ -182,9 +188,9 @@ class Recorder:
         def done(_: object) -> None:
             if not written.exception() and (authorized := written.result()) and (permit := authorized[1]):
                 self._record_outcome(permit, Outcome.of(HandlerError("the call was given up, and not sent")))
-            self._traffic.discharge(call)
+            self._admission.discharge(call)
 
-        self._traffic.owe(call)
+        self._admission.owe(call)
         written.add_done_callback(done)
 
     def _announce(self, draft: Draft, ruling: Ruling) -> None:
@@ -197,6 +203,6 @@ class Recorder:
         log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
 
 
-def _show(onlooker: Onlooker, draft: Draft, written: "asyncio.Future[Authorized | None]") -> None:
+def _show(listener: DecisionListener, draft: Draft, written: "asyncio.Future[Authorized | None]") -> None:
     if not written.exception() and (authorized := written.result()):
-        onlooker(draft, authorized[0])
+        listener(draft, authorized[0])

@@ -6,28 +6,28 @@ from datetime import datetime
 from hashlib import sha256
 
 from foresign.approvals.clearance import Clearance, Held, fingerprints_by_argument, fingerprints_of
-from foresign.capabilities.binding import Binding
+from foresign.approvals.grant_scope import grant_scope_of
+from foresign.approvals.likeness import likeness_of
 from foresign.errors import ArgumentError, ForesignError, ScanError
+from foresign.facts.fact import FactContext
+from foresign.facts.gather import notes_on, shown_of, shown_without_secrets
 from foresign.gate.controls import NO_SECRETS, Secrets
 from foresign.gate.redaction import Masking, mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Cause, Decision, Effect, freed_by
-from foresign.model.history import NO_FOOTPRINT, NO_HISTORY, Footprint
+from foresign.model.grant_scope import GrantScope
+from foresign.model.history import NO_DELTA, NO_HISTORY, HistoryDelta
 from foresign.model.principal import Principal
-from foresign.model.reach import Reach
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, digest_of, shorten, to_json
-from foresign.policy.fact import Subject
-from foresign.policy.facts import notes_on, shown_of, shown_without_secrets
-from foresign.policy.likeness import likeness_of
 from foresign.policy.pack import Pack
-from foresign.policy.reach import reach_of
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.records import Entry
 from foresign.store.tables import Dispatch
+from foresign.tools.binding import Binding
 
 UNKNOWN_CAPABILITY = "unknown"
 TELLING_WHEN_EMPTY = ("planned", "project")
@@ -59,11 +59,11 @@ class Draft:
     pin: str | None = None
     """The digest of the accepted definition that the tool's own counts as."""
     is_converted: bool = False
-    subject: Subject | None = None
+    subject: FactContext | None = None
     secrets: Secrets = NO_SECRETS
     hidden: Hidden | None = None
     fingerprints: tuple[str, ...] = ()
-    reach: Reach | None = None
+    reach: GrantScope | None = None
     decline_key: str = ""
     thread: str | None = None
     details: dict[str, str] = field(default_factory=dict)
@@ -73,22 +73,24 @@ class Draft:
         return self.has_known_name or self.binding is not None
 
     @property
-    def footprint(self) -> Footprint:
+    def history_delta(self) -> HistoryDelta:
         if self.subject:
-            return self.subject.footprint
+            return self.subject.history_delta
         if self.stored:  # reading a result again is reading it, even once its tags were cleared
             server, _, tool = self.call.capability.partition(".")
-            return Footprint(self.pack.tags_of(self.binding.capability if self.binding else Capability(server, tool)))
-        return NO_FOOTPRINT
+            return HistoryDelta(
+                self.pack.tags_of(self.binding.capability if self.binding else Capability(server, tool))
+            )
+        return NO_DELTA
 
     @property
-    def expected_footprint(self) -> Footprint | None:
+    def expected_delta(self) -> HistoryDelta | None:
         """None where only the commit can tell whether the call runs."""
         if self.call.unpermitted:
             return None
         if self.decision.effect is Effect.DENY or self.call.dry_run:
-            return NO_FOOTPRINT
-        return self.footprint if self.decision.effect is Effect.ALLOW else None
+            return NO_DELTA
+        return self.history_delta if self.decision.effect is Effect.ALLOW else None
 
     def went_as_expected(self, authorized: tuple[Ruling, object] | None) -> bool:
         return authorized is not None and authorized[0].decision.effect is self.decision.effect
@@ -124,7 +126,7 @@ class Draft:
             definition = self.pin or self.binding.capability.digest
             self.fingerprints, self.reach = fingerprints_of(self.call, definition, keys), self._reach(definition, keys)
 
-    def _reach(self, definition: str, keys: KeyFile) -> Reach | None:
+    def _reach(self, definition: str, keys: KeyFile) -> GrantScope | None:
         if not (self.subject and self.decision.requirements and all(it.grant for it in self.decision.requirements)):
             return None
         free = freed_by(self.decision.requirements)
@@ -132,7 +134,7 @@ class Draft:
         try:
             like = likeness_of(self.subject, masked)
             fingerprints = fingerprints_by_argument(like.forms, keys)
-            reach = reach_of(self.subject, self.pack.digest, definition, free, fingerprints, like)
+            reach = grant_scope_of(self.subject, self.pack.digest, definition, free, fingerprints, like)
         except ArgumentError:
             return None
         terms = [*reach.terms.values(), *reach.folders, *reach.destinations] if reach else []
@@ -163,7 +165,7 @@ class Draft:
             record,
             clearance.approval_id,
             clearance.needs_confirmation,
-            self.footprint,
+            self.history_delta,
             self.hidden,
             notes_on(self.subject) if self.subject and not (clearance.allowed or self.hidden) else (),
             call.arguments if self.is_converted else None,
@@ -218,11 +220,11 @@ class Draft:
         by_quorum = sorted(decision.requirements, key=lambda it: it.quorum)
         return {it.approvers if self.pack.spells(it.approvers) else DEFAULT_APPROVERS: it.quorum for it in by_quorum}
 
-    def _context(self, subject: Subject) -> JsonObject:
+    def _context(self, subject: FactContext) -> JsonObject:
         """The rest of what the decision depended on, so that it can be made again."""
         principal = self.call.caller.principal
         parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
-        parts["tags"] = sorted(subject.footprint.tags)
+        parts["tags"] = sorted(subject.history_delta.tags)
         if self.hidden:  # the rest is worked out from the arguments, and a call with a secret is never replayed
             parts |= shown_without_secrets(subject, self.hidden.arguments)
         else:

@@ -10,18 +10,18 @@ from typing import Any
 import jsonschema_rs
 import structlog
 
-from foresign.aside import Aside
-from foresign.capabilities.repairs import in_a_known_draft, output_fault
 from foresign.errors import HandlerError, ProtocolError, ScanError
-from foresign.known_secrets.files import Search, TooMuchError
-from foresign.known_secrets.matching import KnownSecrets
+from foresign.facts.sensitive.scanner import CREDENTIAL, Detectors, Masked, Scanner
 from foresign.model.call import Call, Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
 from foresign.model.definition import tidy
 from foresign.model.text import JsonObject, is_large
-from foresign.sensitive.scanner import CREDENTIAL, Detectors, Masked, Scanner
-from foresign.telemetry import describe_bug
+from foresign.support.known_secrets.files import Search, TooMuchError
+from foresign.support.known_secrets.matching import KnownSecrets
+from foresign.support.offload import Offloader
+from foresign.support.telemetry import describe_bug
+from foresign.tools.repairs import in_a_known_draft, output_fault
 
 # The protocol's own words, which a mask would make unreadable; and encoded bytes, which it could only corrupt.
 FIXED = frozenset({"type", "role", "mimeType", "audience", "level", "mode", "method", "blob"})
@@ -61,7 +61,7 @@ class Redactor:
     classes: frozenset[str]
     capability: Capability
     principal: str
-    aside: Aside
+    offloader: Offloader
     search: Search | None = None
     """Where this machine has secret files that the call may read."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -117,7 +117,7 @@ class Redactor:
 
     async def _run(self, work: Callable[[], Any], given: Any) -> Any:
         try:
-            return await self.aside.run(self.principal, work, large=bool(self.search) or is_large(given))
+            return await self.offloader.run(self.principal, work, large=bool(self.search) or is_large(given))
         except ScanError:
             raise
         except TooMuchError as error:

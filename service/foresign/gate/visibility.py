@@ -4,19 +4,19 @@ import asyncio
 import time
 from contextlib import suppress
 
-from foresign.capabilities.binding import Binding
-from foresign.capabilities.registry import Registry, ServerState
-from foresign.gate.controls import ControlsKeeper
-from foresign.gate.keeper import PackKeeper
+from foresign.gate.controls import ControlsCache
+from foresign.gate.reload import PackReloader
 from foresign.model.clock import Clock
 from foresign.model.principal import Principal
+from foresign.tools.binding import Binding
+from foresign.tools.registry import Registry, ServerState
 
 SLICE_SECONDS = 0.002
 INSTRUCTIONS_WAIT_SECONDS = 5
 
 
 class Visibility:
-    def __init__(self, registry: Registry, packs: PackKeeper, controls: ControlsKeeper, clock: Clock) -> None:
+    def __init__(self, registry: Registry, packs: PackReloader, controls: ControlsCache, clock: Clock) -> None:
         self._registry = registry
         self._packs = packs
         self._controls = controls

@@ -10,7 +10,7 @@ from foresign.errors import HandlerError, OutcomeUnknownError
 from foresign.model.capability import PathContext
 from foresign.model.clock import new_id
 from foresign.model.decision import Decision, Effect
-from foresign.model.history import NO_FOOTPRINT, Footprint
+from foresign.model.history import NO_DELTA, HistoryDelta
 from foresign.model.principal import Caller
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, to_json
@@ -61,7 +61,7 @@ class Call:
     step: StepKey | None = None
     incomplete: bool = False
     """A dry run that lacks the arguments which earlier steps have yet to produce."""
-    assumed: Footprint = NO_FOOTPRINT
+    assumed: HistoryDelta = NO_DELTA
     """For a dry run: what the plan's earlier steps would have added to history."""
     traceparent: str | None = None
     id: str = field(default_factory=lambda: new_id("call"))
@@ -74,7 +74,7 @@ class Call:
     """Its enforcer says that it has run without a permit. It is judged as a dry run, so as to use nothing up."""
 
     def __post_init__(self) -> None:
-        if not self.dry_run and (self.incomplete or self.assumed is not NO_FOOTPRINT):
+        if not self.dry_run and (self.incomplete or self.assumed is not NO_DELTA):
             raise ValueError("only a dry run may lack arguments or assume history")
 
 
@@ -155,7 +155,7 @@ class Ruling:
     record: int | None = None
     approval_id: str | None = None
     needs_confirmation: bool = False
-    footprint: Footprint = NO_FOOTPRINT
+    history_delta: HistoryDelta = NO_DELTA
     hidden: Hidden | None = None
     notes: tuple[str, ...] = ()
     """What Foresign could not make out in the call's text."""

@@ -39,19 +39,19 @@ class History:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class HistoryDelta:
     """What calls add to history by running."""
 
     tags: frozenset[str] = frozenset()
     amounts: Mapping[str, Decimal] = field(default_factory=dict)
 
-    def __add__(self, other: "Footprint") -> "Footprint":
+    def __add__(self, other: "HistoryDelta") -> "HistoryDelta":
         sums = {name: EXACT.add(self.amounts.get(name, 0), amount) for name, amount in other.amounts.items()}
-        return Footprint(self.tags | other.tags, {**self.amounts, **sums})
+        return HistoryDelta(self.tags | other.tags, {**self.amounts, **sums})
 
     def on_top_of(self, counter: str, earlier: Decimal) -> int | float:
         total = EXACT.add(earlier, self.amounts.get(counter, 0))
         return int(total) if total == int(total) else float(total)
 
 
-NO_HISTORY, NO_FOOTPRINT = History(), Footprint()
+NO_HISTORY, NO_DELTA = History(), HistoryDelta()

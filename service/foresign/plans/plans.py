@@ -10,14 +10,13 @@ from typing import Any
 from cachetools import TTLCache
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
-from foresign.aside import Aside
-from foresign.capabilities.registry import Registry
 from foresign.config import Config
 from foresign.errors import ArgumentError, HandlerError, ScanError
-from foresign.gate.controls import ControlsKeeper, Secrets
-from foresign.gate.keeper import PackKeeper
-from foresign.history.rules import tags_of
-from foresign.history.stored import StoredLedger
+from foresign.facts.sensitive.scanner import Masked
+from foresign.gate.controls import ControlsCache, Secrets
+from foresign.gate.history.rules import tags_of
+from foresign.gate.history.stored import StoredLedger
+from foresign.gate.reload import PackReloader
 from foresign.model.call import StepKey
 from foresign.model.clock import new_id
 from foresign.model.principal import Caller
@@ -26,11 +25,12 @@ from foresign.model.text import JsonObject, digest_of, is_large, to_json
 from foresign.model.times import stamp
 from foresign.plans.plan import Plan, Step, make_steps
 from foresign.plans.report import StepReport
-from foresign.sensitive.scanner import Masked
 from foresign.store.claims import DISPATCH, PLAN, claimed_steps, row_of
 from foresign.store.log import Transaction
 from foresign.store.store import Store
 from foresign.store.tables import Dispatch
+from foresign.support.offload import Offloader
+from foresign.tools.registry import Registry
 
 ENTRY_BYTES = 1024
 PROSE = ("description", "rationale", "capability", "fault")
@@ -44,10 +44,10 @@ class Plans:
     def __init__(
         self,
         store: Store,
-        packs: PackKeeper,
-        controls: ControlsKeeper,
+        packs: PackReloader,
+        controls: ControlsCache,
         registry: Registry,
-        aside: Aside,
+        offloader: Offloader,
         config: Config,
     ) -> None:
         self.limits = config.limits
@@ -55,7 +55,7 @@ class Plans:
         self._packs = packs
         self._controls = controls
         self._registry = registry
-        self._aside = aside
+        self._offloader = offloader
         self._lifetime = config.planning.plans_expire
         self._audit = config.audit
         self._unstored: TTLCache[str | StepKey, tuple[Any, int]] = TTLCache(
@@ -77,7 +77,7 @@ class Plans:
             secret_size = len(to_json([vars(step) for step in steps])) if any(secrets) else 0
             return steps, secret_size, {**_storable(objective, steps, secrets, self._masked), "digest": digest}
 
-        steps, secret_size, row = await self._aside.run(caller.principal.id, prepare, large=is_large(drafts))
+        steps, secret_size, row = await self._offloader.run(caller.principal.id, prepare, large=is_large(drafts))
 
         def find_or_insert(transaction: Transaction) -> tuple[str, str, bool]:
             same = PLAN.c.held & (PLAN.c.digest == row["digest"])
@@ -136,7 +136,7 @@ class Plans:
 
         if size > self._audit.max_result_bytes:
             kept = report.without_result("its result was not stored (audit.max_result_bytes)")
-        elif await self._aside.run(principal, repeats_a_secret, large=is_large([result, hidden and hidden.values])):
+        elif await self._offloader.run(principal, repeats_a_secret, large=is_large([result, hidden and hidden.values])):
             kept = report.without_result("its result was not stored, as it holds a secret")
         if kept is not report:
             self._keep(key, report.as_json(), size)

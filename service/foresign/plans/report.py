@@ -8,7 +8,7 @@ from typing import Any
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Response, Status
 from foresign.model.decision import Cause, Effect
-from foresign.model.history import NO_FOOTPRINT, Footprint
+from foresign.model.history import NO_DELTA, HistoryDelta
 from foresign.model.text import JsonObject, plural
 from foresign.plans.plan import Plan, Step
 
@@ -35,7 +35,7 @@ class StepReport:
     depends_on: tuple[str, ...] = ()
     """The steps whose output the decision was made without."""
     from_earlier_run: bool = False
-    footprint: Footprint = NO_FOOTPRINT
+    history_delta: HistoryDelta = NO_DELTA
     """What it would add to history, if it has not run."""
     cause: Cause | None = None
     output_omitted: str | None = None
@@ -52,10 +52,10 @@ class StepReport:
             status = StepStatus.UNKNOWN if outcome.status is Status.UNKNOWN else StepStatus.FAILED
             return cls(step, status, decision, duration_ms, error=error)
         if ruling.allowed:
-            return cls(step, StepStatus.WOULD_RUN, decision, duration_ms, footprint=ruling.footprint)
+            return cls(step, StepStatus.WOULD_RUN, decision, duration_ms, history_delta=ruling.history_delta)
         status = StepStatus.DENIED if ruling.decision.effect is Effect.DENY else StepStatus.HELD
         refused = cls(step, status, decision, duration_ms, error=explain_refusal(ruling))
-        return replace(refused, footprint=ruling.footprint, cause=ruling.decision.cause)
+        return replace(refused, history_delta=ruling.history_delta, cause=ruling.decision.cause)
 
     @property
     def success(self) -> bool:

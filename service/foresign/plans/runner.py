@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from foresign.aside import Aside, Turns
 from foresign.errors import ArgumentError, ScanError, StoreError
 from foresign.gate.gate import Gate
 from foresign.model.arguments import Unfit
 from foresign.model.call import Call, Channel, Confirmation, RelayChannel, Response, StepKey
 from foresign.model.clock import new_id
 from foresign.model.decision import Cause
-from foresign.model.history import NO_FOOTPRINT
+from foresign.model.history import NO_DELTA
 from foresign.model.principal import Caller
 from foresign.model.references import resolve, steps_used
 from foresign.model.text import JsonObject, is_large, to_json
@@ -22,6 +21,7 @@ from foresign.plans.outputs import Outputs
 from foresign.plans.plan import Plan, Step
 from foresign.plans.plans import Plans
 from foresign.plans.report import StepReport, StepStatus
+from foresign.support.offload import KeyedLock, Offloader
 
 # Without an argument, a rule that reads it errors or fails to allow. That says nothing about the real call.
 INCONCLUSIVE = (Cause.POLICY_ERROR, Cause.NO_ALLOW_RULE)
@@ -37,11 +37,11 @@ class RunOptions:
 
 
 class Runner:
-    def __init__(self, gate: Gate, plans: Plans, aside: Aside) -> None:
+    def __init__(self, gate: Gate, plans: Plans, offloader: Offloader) -> None:
         self.plans = plans
         self._gate = gate
-        self._aside = aside
-        self._turns = Turns()
+        self._offloader = offloader
+        self._turns = KeyedLock()
         self._runs: set[asyncio.Task[list[StepReport]]] = set()
 
     async def run(self, plan: Plan, caller: Caller, options: RunOptions, channel: Channel) -> list[StepReport]:
@@ -66,7 +66,7 @@ class Runner:
         # Taking turns lets a concurrent retry report real results. What forbids a repeat is the gate's claim.
         async with self._turns.of(plan.id):
             sent, inputs = await self.plans.sent_steps(plan), [step.input for step in plan.steps]
-            uses = await self._aside.run(caller.principal.id, partial(_uses_of, plan), large=is_large(inputs))
+            uses = await self._offloader.run(caller.principal.id, partial(_uses_of, plan), large=is_large(inputs))
             outputs = Outputs({it for used in uses.values() for it in used}, self.plans.limits.message_bytes)
             confirmation = Confirmation.FLAG if options.confirmed else Confirmation.NOT_GIVEN
             reports: list[StepReport] = []
@@ -80,7 +80,7 @@ class Runner:
                 call = replace(call, as_planned=step.input) if plan.is_untainted else call
                 awaited = tuple(it for it in uses[step.id] if dry_run and it not in outputs.by_step)
                 if dry_run:
-                    assumed = sum((it.footprint for it in reports if it.status is not StepStatus.DENIED), NO_FOOTPRINT)
+                    assumed = sum((it.history_delta for it in reports if it.status is not StepStatus.DENIED), NO_DELTA)
                     call = replace(call, assumed=assumed, incomplete=bool(awaited), skipped=blocker is not None)
                 call = replace(call, arguments=await self._arguments(step, call, uses[step.id], outputs))
                 report, size = await (
@@ -115,7 +115,7 @@ class Runner:
 
         if step.fault:
             return Unfit.arguments(step.fault)
-        return await self._aside.run(call.caller.principal.id, resolved, large=bool(used) or is_large(step.input))
+        return await self._offloader.run(call.caller.principal.id, resolved, large=bool(used) or is_large(step.input))
 
     async def _send(self, plan: Plan, step: Step, call: Call, channel: Channel) -> tuple[StepReport, int]:
         started = time.perf_counter()
@@ -145,7 +145,7 @@ class Runner:
 
     async def _size_of(self, report: StepReport, call: Call) -> int:
         result = report.error or report.output
-        return await self._aside.run(call.caller.principal.id, lambda: len(to_json(result)), large=is_large(result))
+        return await self._offloader.run(call.caller.principal.id, lambda: len(to_json(result)), large=is_large(result))
 
 
 def _uses_of(plan: Plan) -> dict[str, list[str]]:
@@ -153,9 +153,9 @@ def _uses_of(plan: Plan) -> dict[str, list[str]]:
 
 
 def _skipped(report: StepReport, blocker: str) -> StepReport:
-    footprint = NO_FOOTPRINT if report.status is StepStatus.DENIED else report.footprint
+    history_delta = NO_DELTA if report.status is StepStatus.DENIED else report.history_delta
     error = f"Skipped, as {blocker} did not succeed."
-    return replace(report, status=StepStatus.SKIPPED, error=error, footprint=footprint, cause=None)
+    return replace(report, status=StepStatus.SKIPPED, error=error, history_delta=history_delta, cause=None)
 
 
 def _provisional(report: StepReport, awaited: tuple[str, ...]) -> StepReport:

@@ -20,9 +20,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from foresign.errors import EngineDownError, EngineError
+from foresign.facts.policy_input import PolicyInput
 from foresign.model.decision import Cause, Decision, Effect, Redaction, Requirement
 from foresign.policy.rules import Engine, Masking, Match, RuleKind
-from foresign.policy.situation import Situation
 
 
 class Rules(Protocol):
@@ -31,9 +31,9 @@ class Rules(Protocol):
     engines: Sequence[Engine]
 
 
-async def decide(pack: Rules, situation: Situation) -> Decision:
+async def decide(pack: Rules, policy_input: PolicyInput) -> Decision:
     try:
-        readings = [await matches_of(pack, reading) for reading in situation.readings]
+        readings = [await matches_of(pack, reading) for reading in policy_input.readings]
     except EngineError as error:  # 1
         cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
         reason = f"the policy could not be evaluated: {error.message}"
@@ -45,7 +45,7 @@ async def decide(pack: Rules, situation: Situation) -> Decision:
     if denials := matching(Effect.DENY):  # 2
         return _decided_by(Effect.DENY, denials, "denied by rule {}")
     if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in readings):  # 3
-        return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {situation.capability.name}")
+        return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {policy_input.capability.name}")
     if holds := matching(Effect.REQUIRE_APPROVAL):  # 4
         requirements = dict.fromkeys(match.requirement for match in holds)
         decision = _decided_by(Effect.REQUIRE_APPROVAL, holds, "rule {} requires approval", tuple(requirements))
@@ -55,9 +55,9 @@ async def decide(pack: Rules, situation: Situation) -> Decision:
     return replace(decision, redactions=tuple(redactions)) if redactions else decision
 
 
-async def matches_of(pack: Rules, situation: Situation) -> list[Match]:
+async def matches_of(pack: Rules, policy_input: PolicyInput) -> list[Match]:
     """The matches of both languages, pooled."""
-    return [match for engine in pack.engines for match in await engine.matches(situation)]
+    return [match for engine in pack.engines for match in await engine.matches(policy_input)]
 
 
 def _decided_by(

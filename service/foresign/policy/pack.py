@@ -9,15 +9,15 @@ from cachetools import LRUCache
 
 from foresign.config import PolicyConfig
 from foresign.errors import EngineError
+from foresign.facts.fact import FactContext
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.call import Call
 from foresign.model.capability import Capability
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.policy.cedar.engine import CedarEngine
-from foresign.policy.fact import Subject
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.rules import Engine, Rule
-from foresign.policy.situation import Needs, Situation
-from foresign.policy.source import PackSource
 
 MAX_REMEMBERED = 100_000
 
@@ -57,22 +57,22 @@ class Pack:
     def tags_of(self, capability: Capability) -> frozenset[str]:
         return self.profile_of(capability).tags
 
-    async def subject_of(self, call: Call, capability: Capability, now: datetime) -> Subject:
+    async def fact_context_of(self, call: Call, capability: Capability, now: datetime) -> FactContext:
         """With what this pack's rules need to know about the call, none of which is worked out yet."""
         principal, needs = call.caller.principal, self.may_need
         if needs and (known := self._needs.get((principal, capability))) is not None:
             needs = known
         elif needs:
-            anything = Situation(principal, capability, self.tags_of(capability), now)
+            anything = PolicyInput(principal, capability, self.tags_of(capability), now)
             needs = frozenset().union(*[await engine.needs(anything) for engine in self.engines])
             self._needs[principal, capability] = needs
-        return Subject(call, capability, self.facts, self.profile_of(capability), now, needs)
+        return FactContext(call, capability, self.facts, self.profile_of(capability), now, needs)
 
     async def may_run(self, principal: Principal, capability: Capability, now: datetime) -> bool:
         """False only when every such call is sure to be denied."""
         if (known := self._may_run.get((principal, capability))) is not None:
             return known
-        anything = Situation(principal, capability, self.tags_of(capability), now)
+        anything = PolicyInput(principal, capability, self.tags_of(capability), now)
         try:
             outlooks = [await engine.outlook(anything) for engine in self.engines]
         except EngineError:
@@ -90,7 +90,7 @@ def _facts_in(source: PackSource) -> FactsFile:
     """With the parsers that it needs, so that no call waits for one to load."""
     facts = FactsFile.of(source)
     if facts.shell_arguments:
-        from foresign.policy.shell.syntax import read
+        from foresign.facts.shell.syntax import read
 
         facts.command_classes.of(read(["true"], frozenset(["."])))
     return facts

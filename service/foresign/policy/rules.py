@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect, Requirement
 from foresign.model.times import parse_duration
-from foresign.policy.situation import Needs, Situation
 
 MAX_QUORUM = 100
 
@@ -86,12 +86,12 @@ class Engine(Protocol):
     rules: list[Rule]
     may_need: Needs
 
-    async def matches(self, situation: Situation) -> list[Match]:
+    async def matches(self, policy_input: PolicyInput) -> list[Match]:
         """Return every rule that matches, or raise `EngineError`."""
 
-    async def outlook(self, situation: Situation) -> Outlook: ...
+    async def outlook(self, policy_input: PolicyInput) -> Outlook: ...
 
-    async def needs(self, situation: Situation) -> Needs:
+    async def needs(self, policy_input: PolicyInput) -> Needs:
         """What the rules for this caller and capability may read, whatever the arguments."""
 
     async def is_healthy(self) -> bool: ...

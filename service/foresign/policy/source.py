@@ -1,42 +1,20 @@
-"""A pack's text: what its digest covers and what the log keeps."""
+"""Reading a pack's folder."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from pathlib import Path
 
 from foresign.errors import FileError
-from foresign.files import read_text
-from foresign.model.text import digest_of
+from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.support.files import read_text
 
-FACTS_FILE = "facts.toml"
 CASES_FOLDER = "cases"
 OPA_DATA_FILES = frozenset({"data.json", "data.yaml", "data.yml"})
 MAX_PACK_BYTES = 8 * 1024 * 1024
 MAX_CATALOGUE_BYTES = 64 * 1024 * 1024
 MAX_ENTRIES = 10_000
 FOR_CEDAR = re.compile(r'"(?:uid|staticPolicies|templateId|template_id)"\s*:|"effect"\s*:\s*"(?:permit|forbid)"')
-
-
-@dataclass(frozen=True)
-class PackSource:
-    folder: Path
-    files: Mapping[str, str]
-    """Text by path within the folder."""
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_of(self.files)
-
-    def ending_in(self, suffix: str) -> dict[str, str]:
-        return {name: text for name, text in self.files.items() if name.lower().endswith(suffix)}
-
-    @cached_property
-    def real_paths(self) -> list[Path]:
-        """Where the files really are, which symlinks can put outside the folder."""
-        return [Path(os.path.realpath(self.folder / name)) for name in self.files]
 
 
 def read_source(folder: Path) -> PackSource:

@@ -14,16 +14,15 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from foresign.app.services import Services
 from foresign.errors import ArgumentError, RequestError
+from foresign.facts.questions import questions_about
 from foresign.gate.records import UNKNOWN_CAPABILITY
-from foresign.identity import tokens
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Confirmation, Enforcer, Outcome, Ruling, Status
 from foresign.model.capability import PathContext
 from foresign.model.decision import CALLER, Cause, Decision
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject, digest_of, is_large, shorten
-from foresign.policy.questions import questions_about
-from foresign.store import permits
+from foresign.store import permits, tokens
 
 T = TypeVar("T", bound=BaseModel)
 R = TypeVar("R")
@@ -122,14 +121,14 @@ class Decisions:
         self._is_local = is_local
 
     async def evaluation(self, asker: Principal, body: Any) -> JsonObject:
-        request = await self._aside(asker, partial(_parse, _Evaluation, body), body)
+        request = await self._offloader(asker, partial(_parse, _Evaluation, body), body)
         return await self._evaluate(asker, self._checked(asker, request))
 
     async def evaluations(self, asker: Principal, body: Any) -> JsonObject:
         """None is judged if the whole is refused, as a permit that nobody hears of would use up a budget."""
-        if not (batch := await self._aside(asker, partial(_parse, _Batch, body), body)).evaluations:
+        if not (batch := await self._offloader(asker, partial(_parse, _Batch, body), body)).evaluations:
             return await self.evaluation(asker, body)
-        requests = await self._aside(asker, partial(_items_of, batch), body)
+        requests = await self._offloader(asker, partial(_items_of, batch), body)
         answers: list[JsonObject] = []
         for request in [it if isinstance(it, RequestError) else self._checked(asker, it) for it in requests]:
             if isinstance(request, RequestError):
@@ -170,19 +169,19 @@ class Decisions:
         nothing: JsonObject = {"paths": {}, "globs": [], "folders": []}
         if not (binding := services.registry.binding_for(call)):
             return nothing
-        subject = await services.keeper.pack.subject_of(call, binding.capability, services.store.log.clock())
+        subject = await services.keeper.pack.fact_context_of(call, binding.capability, services.store.log.clock())
 
         def work() -> JsonObject:
             binding.schema.check(self._config.limits.freeze(call.arguments).value)
             return questions_about(subject)
 
         try:
-            return await self._aside(asker, work, call.arguments)
+            return await self._offloader(asker, work, call.arguments)
         except ArgumentError:  # the evaluation will refuse it, and say why
             return nothing
 
-    async def _aside(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
-        return await self._services.aside.run(asker.id, work, large=is_large(given))
+    async def _offloader(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
+        return await self._services.offloader.run(asker.id, work, large=is_large(given))
 
     def _is_enforcer(self, asker: Principal) -> bool:
         return not asker.groups.isdisjoint(self._config.http.enforcers)

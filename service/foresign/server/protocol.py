@@ -23,12 +23,12 @@ from foresign.model.call import Call, Channel
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.changes import Changes
 from foresign.server.channel import ClientChannel, Context, Peer
-from foresign.server.features import Features
+from foresign.server.input_required import InputRounds, Work
+from foresign.server.list_changes import Changes
 from foresign.server.refusals import DECISION_META
+from foresign.server.resources_prompts import ResourcesAndPrompts
 from foresign.server.retired_errors import in_modern_terms
-from foresign.server.rounds import Rounds, Work
 from foresign.server.tools import Tools
 
 INSTRUCTIONS = (
@@ -68,9 +68,9 @@ class ForesignServer(Server[Any]):
         self._transport = transport
         self._caller_of = transport.caller_of
         self._tools = Tools(services)
-        self._features = Features(services)
+        self._features = ResourcesAndPrompts(services)
         self.changes = Changes(services.registry)
-        self._rounds = Rounds()
+        self._rounds = InputRounds()
         self._under_way = 0
         self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
 

@@ -6,7 +6,7 @@ from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, URL_EL
 from foresign.errors import HandlerError
 from foresign.model.call import Channel
 from foresign.model.text import JsonObject
-from foresign.server.rounds import Work
+from foresign.server.input_required import Work
 
 RESOURCE_NOT_FOUND = -32002
 MAX_VISITS = 3

@@ -26,15 +26,15 @@ from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
 from foresign.server.channel import Context, Peer
 from foresign.server.protocol import ForesignServer
-from foresign.wire.dispatcher import Params, PipeDispatcher
-from foresign.wire.requests import BATCHING_VERSION, parse_request
+from foresign.support.jsonrpc.dispatcher import Params, PipeDispatcher
+from foresign.support.jsonrpc.requests import BATCHING_VERSION, parse_request
 
 DRAIN_SECONDS = 5
 
 
 async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
     """Return when the client closes standard input, or `stop` is set."""
-    caller = Caller(services.config.stdio.as_principal(), services.gate.traffic.process, "stdio")
+    caller = Caller(services.config.stdio.as_principal(), services.gate.admission.process, "stdio")
 
     def record_unreadable(problem: str) -> None:
         services.gate.refuse_soon(Call(caller, "", {}), Decision.refusal(Cause.INVALID_ARGUMENTS, problem))

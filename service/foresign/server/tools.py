@@ -10,18 +10,18 @@ from foresign.model.call import Call, Channel, Response, text_result
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
-from foresign.server.direct import submit_directly
-from foresign.server.fronts.execute import ExecuteFront
-from foresign.server.fronts.front import Front
-from foresign.server.fronts.inspect import InspectFront
-from foresign.server.fronts.plan import PlanFront, ReasonFront
+from foresign.server.plan_tools.base import PlanTool
+from foresign.server.plan_tools.execute import ExecuteTool
+from foresign.server.plan_tools.inspect import InspectTool
+from foresign.server.plan_tools.plan import DraftPlanTool, ReasonTool
 from foresign.server.refusals import refused
+from foresign.server.tool_call import submit_directly
 
 
 class Tools:
     def __init__(self, services: Services) -> None:
         self._services = services
-        fronts: list[Front[Any]] = [it(services) for it in (ReasonFront, PlanFront, ExecuteFront, InspectFront)]
+        fronts: list[PlanTool[Any]] = [it(services) for it in (ReasonTool, DraftPlanTool, ExecuteTool, InspectTool)]
         self._fronts = {front.name: front for front in fronts if services.config.planning.enabled}
 
     async def definitions(self, caller: Caller) -> list[JsonObject]:
@@ -44,7 +44,9 @@ class Tools:
             return _as_result(await submit_directly(self._services, call, channel))
         return _as_result(await self._services.gate.refuse(call, refusal))
 
-    async def _call_front(self, front: Front[Any], given: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
+    async def _call_front(
+        self, front: PlanTool[Any], given: JsonObject, caller: Caller, channel: Channel
+    ) -> JsonObject:
         try:
             return await front.run(front.parse(given), caller, channel)
         except ArgumentError as error:

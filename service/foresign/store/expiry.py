@@ -7,8 +7,8 @@ from sqlalchemy import Column, Connection, delete, func, select
 
 from foresign.model.times import stamp
 from foresign.store import clock_trail, permits
+from foresign.store.batching import in_batches
 from foresign.store.log import Transaction
-from foresign.store.portions import in_portions
 from foresign.store.store import Store
 from foresign.store.tables import (
     Approval,
@@ -50,7 +50,7 @@ def _expired(connection: Connection, content: Column[str], now: datetime) -> lis
     query = select(content.table.c.id, func.length(content)).where(
         content.table.c.expires <= stamp(now, -LINGER_SECONDS)
     )
-    return list(in_portions(connection.execute(query)))
+    return list(in_batches(connection.execute(query)))
 
 
 def _clear_large(transaction: Transaction, content: Column[str], ids: list[str]) -> None:

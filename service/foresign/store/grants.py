@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from foresign.model.decision import Requirement
-from foresign.model.reach import Reach
+from foresign.model.grant_scope import GrantScope
 from foresign.model.text import JsonObject, to_json
 from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.log import Transaction
@@ -23,7 +23,7 @@ class Grant:
     principal: str
     owner: str | None
     capability: str
-    reach: Reach
+    reach: GrantScope
     requirements: list[Requirement]
     approvers: list[str]
     created: str
@@ -52,7 +52,7 @@ def _find(connection: Connection, *where: ColumnElement[bool]) -> list[Grant]:
     found = []
     for row in connection.execute(select(GRANT).where(*where).order_by(GRANT.c.id)).mappings():
         requirements = list(map(Requirement.from_json, row["requirements"]))
-        found.append(Grant(**{**row, "reach": Reach(**row["reach"]), "requirements": requirements}))
+        found.append(Grant(**{**row, "reach": GrantScope(**row["reach"]), "requirements": requirements}))
     return found
 
 

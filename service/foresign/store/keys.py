@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from foresign.errors import FileError, KeyFileError
-from foresign.files import read_text, replacing
+from foresign.support.files import read_text, replacing
 from foresign_audit.note import SignerKey
 
 RESTORE_ADVICE = "put back a copy, or run `foresign restore FILE`: a new key could not vouch for the existing log"

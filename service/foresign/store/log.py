@@ -18,7 +18,6 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from foresign.config import Config
 from foresign.errors import FileError, KeyFileError, StoreError
-from foresign.files import is_locked, shared_lock
 from foresign.model.clock import Clock, system_clock
 from foresign.model.text import to_json
 from foresign.model.times import stamp
@@ -29,6 +28,7 @@ from foresign.store.keys import KeyFile, next_to
 from foresign.store.postgres import Postgres
 from foresign.store.sqlite import FILE_NAME, Sqlite
 from foresign.store.tables import Head, Record, table_of
+from foresign.support.files import is_locked, shared_lock
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
 from foresign_audit.note import SignerKey

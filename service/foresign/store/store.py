@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from foresign.errors import ForesignError, StoreError
 from foresign.store.database import RejectedRowError, WouldWaitError
 from foresign.store.log import READ_REVISION, Job, Log
-from foresign.telemetry import describe_bug
+from foresign.support.telemetry import describe_bug
 
 T = TypeVar("T")
 Queued = tuple[Job[Any], "asyncio.Future[Any]"]
@@ -23,7 +23,7 @@ Queued = tuple[Job[Any], "asyncio.Future[Any]"]
 MAX_BATCH = 256
 MAX_QUEUED = 10_000
 HOLD_SECONDS = 0.005
-PATIENCE_SECONDS = 15
+TIMEOUT_SECONDS = 15
 QUICK_SECONDS = 0.05
 
 logger = structlog.get_logger()
@@ -61,10 +61,10 @@ class Store:
                 return query(connection)
 
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await asyncio.to_thread(run)
         except TimeoutError:
-            raise StoreError(f"{self.log.database.name}: no answer within {PATIENCE_SECONDS} s") from None
+            raise StoreError(f"{self.log.database.name}: no answer within {TIMEOUT_SECONDS} s") from None
 
     async def revision(self) -> int:
         revision: int | None = self.log.database.peek(READ_REVISION)

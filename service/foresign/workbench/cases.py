@@ -12,18 +12,18 @@ from pydantic import AfterValidator, Field, FiniteFloat, JsonValue
 
 from foresign.config import Config
 from foresign.errors import ArgumentError, FileError
-from foresign.files import Section, read_text, validate
+from foresign.facts.fact import FactContext
+from foresign.facts.gather import gather
 from foresign.model.clock import system_clock
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import History
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import parse_moment, stamp
-from foresign.policy.fact import Subject
-from foresign.policy.facts import gather
 from foresign.policy.source import visible_files
+from foresign.support.files import Section, read_text, validate
 from foresign.workbench.catalogue import Catalogue, portable
-from foresign.workbench.trial import Trial
+from foresign.workbench.offline_judge import Trial
 
 MAX_NODES = 500_000
 
@@ -144,7 +144,7 @@ def _is_too_large(value: Any) -> bool:
     return size > MAX_NODES
 
 
-def as_case(name: str, trial: Trial, decision: Decision, subject: Subject | None, config: Config) -> JsonObject:
+def as_case(name: str, trial: Trial, decision: Decision, subject: FactContext | None, config: Config) -> JsonObject:
     """A case that gets this decision on any machine."""
     principal, capability = trial.principal, trial.capability
     case: JsonObject = {
@@ -155,7 +155,7 @@ def as_case(name: str, trial: Trial, decision: Decision, subject: Subject | None
     }
     case |= {"capability": capability.name, "arguments": trial.arguments}
     if subject:
-        elsewhere = Subject(
+        elsewhere = FactContext(
             subject.call,
             portable(capability, config),
             subject.facts_file,

@@ -10,14 +10,14 @@ from glob import escape
 from pathlib import Path
 from typing import Any, Literal
 
-from foresign.capabilities.methods import METHODS
-from foresign.capabilities.schema import Schema
 from foresign.config import Config
 from foresign.errors import FileError, ForesignError, did_you_mean
-from foresign.files import Section, read_text, validate
 from foresign.model.capability import Capability, Kind, PathContext
 from foresign.model.text import shorten
 from foresign.policy.source import MAX_CATALOGUE_BYTES
+from foresign.support.files import Section, read_text, validate
+from foresign.tools.methods import METHODS
+from foresign.tools.schema import Schema
 from foresign.workbench.names import one_of_each_kind
 
 USE_CATALOGUE = "save its tools with `foresign policy catalogue -o FILE` where it runs, and pass --catalogue"

@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 from foresign.errors import ForesignError
 from foresign.model.capability import Capability, Kind
 from foresign.model.history import History
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import shorten, visible
-from foresign.policy.source import PackSource
 from foresign.store.log import RECORD
 from foresign.store.records import Entry, newest, scan
-from foresign.workbench.trial import Trial
+from foresign.workbench.offline_judge import Trial
 
 DECISIONS = RECORD.c.type == "decision"
 HIDDEN_ARGUMENT = "it has a secret argument, which is stored only as a hash or a mask"

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
 from foresign.errors import ForesignError
+from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject
-from foresign.policy.facts_file import FactsFile
-from foresign.repositories import UNKNOWN
 from foresign.store.records import Entry
+from foresign.support.repositories import UNKNOWN
 from foresign.workbench.catalogue import portable
 from foresign.workbench.changes import kinds_of_change
-from foresign.workbench.hindsight import UNTRACKED, Hindsight, lacks_sightings
+from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.recorded import HIDDEN_ARGUMENT, NotReplayableError, Recorded
-from foresign.workbench.trial import Bench, Trial
+from foresign.workbench.replayed_history import UNTRACKED, ReplayedHistory, lacks_sightings
 
 # The rules' own answer was recorded. With any other cause, something else had the last word.
 RULES_DECIDED = (None, Cause.NO_ALLOW_RULE, Cause.POLICY_ERROR)
@@ -38,14 +38,14 @@ class Change:
 class Replay:
     """The baseline is the pack in force, so calls that an older pack decided are judged under both."""
 
-    def __init__(self, recorded: Recorded, baseline: Bench, candidate: Bench) -> None:
+    def __init__(self, recorded: Recorded, baseline: OfflineJudge, candidate: OfflineJudge) -> None:
         self.replayed = 0
         self.in_doubt = 0
         """Those that cannot be replayed, and that the rules denied, held or masked."""
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
-        self._hindsights = {it: Hindsight(it) for it in (baseline, candidate)}
+        self._hindsights = {it: ReplayedHistory(it) for it in (baseline, candidate)}
         self._portable = lru_cache(maxsize=4096)(partial(portable, config=candidate.config))  # caches go by identity
         self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
 
@@ -110,7 +110,7 @@ class Replay:
         return before, after
 
 
-async def _rule_out_symlinks(bench: Bench, trial: Trial) -> None:
+async def _rule_out_symlinks(bench: OfflineJudge, trial: Trial) -> None:
     """A file that only the shell text names was not looked up, so it may have led into any class."""
     decision, subject = await bench.judge(trial)
     if subject and any(
@@ -121,7 +121,7 @@ async def _rule_out_symlinks(bench: Bench, trial: Trial) -> None:
             raise NotReplayableError("it matters where the files in its shell text led, which was not looked up then")
 
 
-async def _judge(bench: Bench, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
+async def _judge(bench: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
     profile, earlier = bench.pack.profile_of(trial.capability), then.profile_of(trial.capability)
     if profile.path_arguments != earlier.path_arguments or earlier.shell_arguments - profile.shell_arguments:
         raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")

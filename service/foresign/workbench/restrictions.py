@@ -7,6 +7,7 @@ from itertools import pairwise
 from foresign.config import PolicyConfig
 from foresign.errors import FileError
 from foresign.model.decision import Effect
+from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject
 from foresign.policy.cedar.parser import parse_rules
 from foresign.policy.rego.binary import find_opa
@@ -14,7 +15,6 @@ from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import COMMENT_OR_STRING, without_comments
 from foresign.policy.rego.syntax import name_of, package_of
 from foresign.policy.rules import RULE_KINDS
-from foresign.policy.source import PackSource
 from foresign.workbench.check.rego import parse
 
 RESTRICTING = frozenset(RULE_KINDS) - {Effect.ALLOW.value}

@@ -13,16 +13,16 @@ from dataclasses import dataclass, field, replace
 
 import tomli_w
 
-from foresign.files import parse_toml
+from foresign.approvals.likeness import QUANTITY
 from foresign.model.decision import Decision, Effect
+from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
-from foresign.policy.likeness import QUANTITY
-from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.store.records import Entry
+from foresign.support.files import parse_toml
 from foresign.workbench.cases import as_case
+from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.recorded import NotReplayableError, Recorded
-from foresign.workbench.trial import Bench, Trial
 
 PLAIN_FOLDER = re.compile(r"/[\w ./@+-]+")
 MAX_CEILING = 10**14
@@ -127,7 +127,7 @@ def as_rego(habits: list[Habit]) -> str:
     return "\n\n".join(rules) + "\n"
 
 
-async def cases_for(habits: list[Habit], in_force: Bench) -> AsyncIterator[JsonObject]:
+async def cases_for(habits: list[Habit], in_force: OfflineJudge) -> AsyncIterator[JsonObject]:
     """Each recorded call must get what the pack in force gives it, so the cases test the draft rather than echo it."""
     for habit in habits:
         trial = habit.example

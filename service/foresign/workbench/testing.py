@@ -8,17 +8,17 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from foresign.errors import ForesignError, did_you_mean
-from foresign.files import read_text
+from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Cause, Decision
 from foresign.model.text import shorten, visible
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rules import Rule
 from foresign.policy.source import is_rego_test, visible_files
+from foresign.support.files import read_text
 from foresign.workbench.cases import Case
 from foresign.workbench.catalogue import Catalogue
-from foresign.workbench.trial import Bench
+from foresign.workbench.offline_judge import OfflineJudge
 
 JUNIT_ELEMENTS = {"failed": "failure", "broken": "error", "skipped": "skipped"}
 
@@ -33,7 +33,7 @@ class Result:
 
 
 async def run_cases(
-    cases: Iterable[tuple[Path, Case]], bench: Bench, tools: Catalogue
+    cases: Iterable[tuple[Path, Case]], bench: OfflineJudge, tools: Catalogue
 ) -> tuple[list[Result], list[Rule]]:
     """Return the results, and the rules that no case reaches."""
     results, reached = [], set()
@@ -76,7 +76,7 @@ def _mismatch(case: Case, decision: Decision) -> str | None:
     return f"expected {expected}, got {decision.effect} by {grounds}: {decision.reason}"
 
 
-async def run_rego_tests(bench: Bench) -> list[Result]:
+async def run_rego_tests(bench: OfflineJudge) -> list[Result]:
     source = bench.pack.source
     tests = {
         str(it.relative_to(source.folder)): read_text(it)

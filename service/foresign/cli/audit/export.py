@@ -55,16 +55,16 @@ def export(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write the log to a file. A filtered jsonl export still has every record, with details for the selection."""
+    from foresign.approvals.operator import operator_name
     from foresign.evidence import export as exporting
     from foresign.evidence import follow as following
-    from foresign.evidence.order import Order
-    from foresign.identity.operator import operator_name
+    from foresign.evidence.export_request import ExportRequest
 
     if (follow and file_format != "ocsf") or (cursor and not follow):
         raise ForesignError("--follow goes with --format ocsf, and --cursor with --follow")
     with opened(config_file) as (config, log):
         search = filters.search_from(context, log)
-        order = Order(file_format.lower(), search, operator_name(log.database, config), details)
+        order = ExportRequest(file_format.lower(), search, operator_name(log.database, config), details)
         if follow:
             file = None if str(output) == "-" else output
             cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
@@ -94,8 +94,8 @@ def prove(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write a small receipt for one record, which `audit verify` checks without the rest of the log."""
+    from foresign.approvals.operator import operator_name
     from foresign.evidence.receipts import receipt_for
-    from foresign.identity.operator import operator_name
     from foresign.store.records import snapshot_of
     from foresign_audit.checkpoint import Checkpoint
     from foresign_audit.errors import VerificationError

@@ -53,11 +53,11 @@ def erase(
     as_json: JsonOption = False,
 ) -> None:
     """Remove arguments and results for good, from plans, approvals and snapshots too. The log still verifies."""
+    from foresign.approvals.operator import operator_name
     from foresign.evidence import erasure
     from foresign.evidence.repeats import repeats_of, texts_of
-    from foresign.identity.operator import operator_name
-    from foresign.snapshots import Snapshots
     from foresign.store.selection import Selection
+    from foresign.store.snapshots import Snapshots
 
     with opened(config_file) as (config, log), progress("Erasing") as advance:
         operator = operator_name(log.database, config)

@@ -39,7 +39,7 @@ def tail(
     as_json: JsonOption = False,
 ) -> None:
     """Show the newest records."""
-    from foresign.evidence.telling import told
+    from foresign.evidence.story_reader import told
     from foresign.store.records import newest
 
     with opened(config_file) as (_, log), log.database.reading() as connection:

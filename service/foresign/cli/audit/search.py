@@ -51,8 +51,8 @@ def search(
 ) -> None:
     """Find calls, newest first. `audit export` takes the same filters."""
     from foresign.evidence import index
-    from foresign.evidence.gist import line_of
     from foresign.evidence.self_check import unexplained_among
+    from foresign.evidence.summary import line_of
 
     with opened(config_file) as (_, log):
         wanted = filters.search_from(context, log)

@@ -22,7 +22,7 @@ from foresign.model.text import plural, visible
 
 if TYPE_CHECKING:
     from foresign.config import Config
-    from foresign.policy.source import PackSource
+    from foresign.model.pack_source import PackSource
     from foresign.workbench.catalogue import Catalogue
     from foresign.workbench.check.findings import Finding
 
@@ -86,7 +86,7 @@ def catalogue(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Save the upstreams' tool definitions, for `check` and `test` to use where the upstreams cannot run."""
-    from foresign.files import replacing
+    from foresign.support.files import replacing
 
     config = settings(config_file)
     if config.policy.dir.resolve() not in output.resolve().parents or output.suffix != ".json":

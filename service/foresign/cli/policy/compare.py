@@ -58,8 +58,8 @@ def compare(
 
 async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
     from foresign.policy.source import read_source
+    from foresign.workbench.offline_judge import offline_judge
     from foresign.workbench.proofs.compare import Comparer, Comparison
-    from foresign.workbench.trial import bench_for
 
     sources = read_source(config.policy.dir), read_source(candidate)
     if in_rego := [it.folder for it in sources if it.ending_in(".rego")]:
@@ -68,7 +68,7 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
     tools = await tools_for(config, catalogue)
     tools.require_all()
     await vet(sources[1], config, tools, catalogue)
-    async with bench_for(sources[0], config) as before, bench_for(sources[1], config) as after:
+    async with offline_judge(sources[0], config) as before, offline_judge(sources[1], config) as after:
         found = await Comparer(before, after, seconds).compare(tools)
     return {**found.as_json(), "capabilities": len(tools.by_name)}
 

@@ -22,8 +22,8 @@ from foresign.model.text import readable_json
 
 if TYPE_CHECKING:
     from foresign.config import Config
-    from foresign.policy.source import PackSource
-    from foresign.workbench.trial import Trial
+    from foresign.model.pack_source import PackSource
+    from foresign.workbench.offline_judge import Trial
 
 
 def evaluate(
@@ -95,8 +95,8 @@ def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
 async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config", catalogue: Path | None) -> "Trial":
     from dataclasses import replace
 
-    from foresign.files import validate
-    from foresign.policy.facts_file import FactsFile
+    from foresign.facts.facts_file import FactsFile
+    from foresign.support.files import validate
     from foresign.workbench.cases import Case
     from foresign.workbench.testing import check_names
 
@@ -112,9 +112,9 @@ async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config
 
 async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_case: bool, as_json: bool) -> None:
     from foresign.workbench import cases
-    from foresign.workbench.trial import bench_for
+    from foresign.workbench.offline_judge import offline_judge
 
-    async with bench_for(source, config) as bench:
+    async with offline_judge(source, config) as bench:
         decision, subject = await bench.judge(trial)
         matched = [
             {"id": it.id, "effect": it.effect}

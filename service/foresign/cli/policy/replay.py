@@ -101,9 +101,9 @@ async def _replay(
     from foresign.store.pins import pinned_tools
     from foresign.store.records import count, scan
     from foresign.workbench.catalogue import Catalogue
+    from foresign.workbench.offline_judge import offline_judge
     from foresign.workbench.recorded import Recorded
     from foresign.workbench.replay import Replay
-    from foresign.workbench.trial import bench_for
 
     source, recorded = read_source(folder), Recorded(connection, built_in_capabilities(config))
     if not recorded.in_force:
@@ -121,8 +121,8 @@ async def _replay(
             yield entry
 
     async with (
-        bench_for(source, config) as candidate,
-        bench_for(recorded.source(recorded.in_force), config) as baseline,
+        offline_judge(source, config) as candidate,
+        offline_judge(recorded.source(recorded.in_force), config) as baseline,
     ):
         replaying = Replay(recorded, baseline, candidate)
         async for change in replaying.changes(entries()):

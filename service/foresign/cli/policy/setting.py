@@ -14,7 +14,7 @@ from foresign.model.text import JsonObject
 
 if TYPE_CHECKING:
     from foresign.config import Config
-    from foresign.policy.source import PackSource
+    from foresign.model.pack_source import PackSource
     from foresign.workbench.catalogue import Catalogue
 
 PackOption = Annotated[Path | None, typer.Option("--policy", metavar="DIR", help="A pack other than policy.dir.")]
@@ -26,8 +26,8 @@ CatalogueOption = Annotated[
 def settings(config_file: Path, pack: Path | None = None) -> "Config":
     """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
     from foresign.config import Config, load_config
-    from foresign.files import validate
-    from foresign.telemetry import configure_logging
+    from foresign.support.files import validate
+    from foresign.support.telemetry import configure_logging
 
     configure_logging("error")
     if pack and config_file == DEFAULT_CONFIG and not config_file.exists():

@@ -22,7 +22,7 @@ from foresign.model.text import plural
 
 if TYPE_CHECKING:
     from foresign.config import Config
-    from foresign.policy.source import PackSource
+    from foresign.model.pack_source import PackSource
     from foresign.workbench.suggest import Habit
 
 KEPT = "kept"
@@ -41,7 +41,7 @@ def suggest(
 ) -> None:
     """Draft a least-privilege pack, with cases, from the calls that ran. No model is involved."""
     from foresign.app.assembly import built_in_capabilities
-    from foresign.policy.facts_file import FactsFile
+    from foresign.facts.facts_file import FactsFile
     from foresign.store.log import open_log
     from foresign.store.records import scan
     from foresign.store.selection import Selection
@@ -77,10 +77,10 @@ def _nothing_ran() -> CheckFailedError:
 async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, config: "Config") -> dict[str, str]:
     from foresign.workbench import suggest as drafting
     from foresign.workbench.cases import as_yaml
+    from foresign.workbench.offline_judge import offline_judge
     from foresign.workbench.restrictions import restrictions_of
-    from foresign.workbench.trial import bench_for
 
-    async with bench_for(in_force, config) as bench:
+    async with offline_judge(in_force, config) as bench:
         cases = [case async for case in drafting.cases_for(habits, bench)]
     write_rules = drafting.as_cedar if engine is Engine.CEDAR else drafting.as_rego
     kept = await restrictions_of(in_force, config.policy)
@@ -93,8 +93,8 @@ async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, 
 
 
 def _write(folder: Path, draft: dict[str, str]) -> None:
-    from foresign.files import replacing
     from foresign.policy.source import is_pack_file
+    from foresign.support.files import replacing
 
     earlier = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
     if not all(name in DRAFTED or (name.startswith(f"{KEPT}/") and is_pack_file(name)) for name in earlier):

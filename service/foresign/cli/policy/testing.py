@@ -26,7 +26,7 @@ def run_tests(
     as_json: JsonOption = False,
 ) -> None:
     """Run the cases in the pack's `cases` folder, and its *_test.rego files."""
-    from foresign.files import replacing
+    from foresign.support.files import replacing
     from foresign.workbench.testing import as_junit
 
     config = settings(config_file, pack)
@@ -56,12 +56,12 @@ def run_tests(
 async def _results(config: "Config", catalogue: Path | None) -> tuple[list["Result"], list["Rule"]]:
     from foresign.policy.source import CASES_FOLDER, read_source
     from foresign.workbench.cases import read_cases
+    from foresign.workbench.offline_judge import offline_judge
     from foresign.workbench.testing import run_cases, run_rego_tests
-    from foresign.workbench.trial import bench_for
 
     source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
     await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
-    async with bench_for(source, config) as bench:
+    async with offline_judge(source, config) as bench:
         results, unreached = await run_cases(cases, bench, tools)
         return results + await run_rego_tests(bench), unreached

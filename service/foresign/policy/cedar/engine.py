@@ -12,19 +12,19 @@ from typing import Any
 import cedarpy
 
 from foresign.errors import EngineError
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.gather import ALL_FACTS, needs_of
+from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, is_large, to_json
 from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, check_classes, is_constant, parse_rules, terms_of
 from foresign.policy.cedar.questions import Question, RuleSet, as_policies, describe, may_hold, request_for
 from foresign.policy.cedar.values import encode, encode_decimal
 from foresign.policy.cedar.worker import Worker
-from foresign.policy.facts import ALL_FACTS, needs_of
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.rules import Match, Outlook
-from foresign.policy.situation import Needs, Situation
-from foresign.policy.source import PackSource
 
 # Bytes of the context that rules read. Between the two, it depends on how many rules there are.
 SMALL, LARGE = 2048, 64 * 1024
@@ -63,11 +63,11 @@ class CedarEngine:
         self._prepare = lru_cache(maxsize=4096)(self._prepare_for)
         self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
 
-    async def matches(self, situation: Situation) -> list[Match]:
-        steady, varying = self._prepare(situation.capability, situation.tags)
-        seen = to_json(self._context(situation, steady, steady.context_parts - {"data"}))
-        matched = self._remembered(steady, situation.principal, situation.capability, situation.tags, seen)
-        return [rule.match for rule in (*matched, *await self._varying_matches(varying, situation))]
+    async def matches(self, policy_input: PolicyInput) -> list[Match]:
+        steady, varying = self._prepare(policy_input.capability, policy_input.tags)
+        seen = to_json(self._context(policy_input, steady, steady.context_parts - {"data"}))
+        matched = self._remembered(steady, policy_input.principal, policy_input.capability, policy_input.tags, seen)
+        return [rule.match for rule in (*matched, *await self._varying_matches(varying, policy_input))]
 
     def _steady_matches(
         self, rule_set: RuleSet, principal: Principal, capability: Capability, tags: frozenset[str], seen: str
@@ -75,12 +75,12 @@ class CedarEngine:
         context = {**json.loads(seen), "data": rule_set.as_read("data", self._data)}
         return rule_set.matching(*request_for(principal, capability, tags, context))
 
-    async def _varying_matches(self, rule_set: RuleSet, situation: Situation) -> list[CedarRule]:
+    async def _varying_matches(self, rule_set: RuleSet, policy_input: PolicyInput) -> list[CedarRule]:
         if not rule_set.rules:
             return []
-        principal, capability, tags = situation.principal, situation.capability, situation.tags
-        arguments = rule_set.as_read("input", situation.arguments)
-        context = self._context(situation, rule_set, rule_set.context_parts & CONTEXT_PARTS - {"input"})
+        principal, capability, tags = policy_input.principal, policy_input.capability, policy_input.tags
+        arguments = rule_set.as_read("input", policy_input.arguments)
+        context = self._context(policy_input, rule_set, rule_set.context_parts & CONTEXT_PARTS - {"input"})
 
         def question() -> Question:
             return request_for(principal, capability, tags, {**context, "input": encode(arguments, capability.shape)})
@@ -93,9 +93,9 @@ class CedarEngine:
         described = describe(principal, capability.name, tags)
         return rule_set.rules_in(await self._worker.evaluate(request, rule_set.text, described))
 
-    async def outlook(self, situation: Situation) -> Outlook:
-        rules = self._rules_for(situation.capability, situation.tags)
-        question = request_for(situation.principal, situation.capability, situation.tags, {"data": self._data})
+    async def outlook(self, policy_input: PolicyInput) -> Outlook:
+        rules = self._rules_for(policy_input.capability, policy_input.tags)
+        question = request_for(policy_input.principal, policy_input.capability, policy_input.tags, {"data": self._data})
         constant = tuple(rule for rule in rules if rule.context_parts <= {"data"})
         try:
             effects = {rule.match.effect for rule in self._rule_set(constant).matching(*question)}
@@ -105,8 +105,8 @@ class CedarEngine:
         may_allow = Effect.ALLOW in effects or any(_may_match(rule, *question) for rule in varying)
         return Outlook(may_allow, Effect.DENY in effects)
 
-    async def needs(self, situation: Situation) -> Needs:
-        return _needs_of(self._rules_for(situation.capability, situation.tags))
+    async def needs(self, policy_input: PolicyInput) -> Needs:
+        return _needs_of(self._rules_for(policy_input.capability, policy_input.tags))
 
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
@@ -127,17 +127,17 @@ class CedarEngine:
         steady, varying = (tuple(rule for rule in rules if _is_steady(rule) == wanted) for wanted in (True, False))
         return self._rule_set(steady), self._rule_set(varying)
 
-    def _context(self, situation: Situation, rule_set: RuleSet, parts: Iterable[str]) -> JsonObject:
-        return {part: rule_set.as_read(part, self._context_part(part, situation)) for part in parts}
+    def _context(self, policy_input: PolicyInput, rule_set: RuleSet, parts: Iterable[str]) -> JsonObject:
+        return {part: rule_set.as_read(part, self._context_part(part, policy_input)) for part in parts}
 
-    def _context_part(self, part: str, situation: Situation) -> Any:
+    def _context_part(self, part: str, policy_input: PolicyInput) -> Any:
         match part:
             case "facts":
-                return situation.facts
+                return policy_input.facts
             case "time":
-                return situation.time
+                return policy_input.time
             case "history":
-                totals = (history := situation.earlier_calls).get("counters", {})
+                totals = (history := policy_input.earlier_calls).get("counters", {})
                 sums = {name: encode_decimal(Decimal(repr(it))) for name, it in totals.items() if name in self._sums}
                 return {**history, "counters": {**totals, **sums}}
         return self._data

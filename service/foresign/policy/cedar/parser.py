@@ -11,10 +11,10 @@ from typing import Any, cast
 import cedarpy
 
 from foresign.errors import FileError, did_you_mean
+from foresign.facts.sensitive.scanner import Detectors
 from foresign.model.decision import DEFAULT_APPROVERS, Effect
 from foresign.model.text import JsonObject
 from foresign.policy.rules import Masking, Match, Rule, RuleKind, arguments_of, grant_of
-from foresign.sensitive.scanner import Detectors
 
 # Cedar's parser recurses without a limit, and overflowing its stack would end the process.
 MAX_NESTING = 40

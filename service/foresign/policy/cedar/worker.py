@@ -11,7 +11,7 @@ from typing import Any, cast
 import cedarpy
 
 from foresign.errors import EngineDownError
-from foresign.processes import Child
+from foresign.support.processes import Child
 
 START_SECONDS = 30
 

@@ -8,7 +8,7 @@ from foresign.errors import EngineError
 from foresign.model.text import JsonObject
 
 MAX_BATCH = 32
-PATIENCE_SECONDS = 0.05
+TIMEOUT_SECONDS = 0.05
 
 
 class Batches:
@@ -36,7 +36,7 @@ class Batches:
         try:
             if len(batch) > 1:
                 with suppress(EngineError, TimeoutError):
-                    async with asyncio.timeout(PATIENCE_SECONDS):
+                    async with asyncio.timeout(TIMEOUT_SECONDS):
                         answers = await self._ask_all([document for document, _ in batch])
         finally:
             for position, (_, future) in enumerate(batch):

@@ -19,7 +19,7 @@ from foresign.policy.rego.batches import Batches
 from foresign.policy.rego.client import OpaClient
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import GATE_FILE, GATE_PACKAGE, Modules
-from foresign.processes import Child
+from foresign.support.processes import Child
 
 START_SECONDS = 60
 CHECK_SECONDS = 0.5

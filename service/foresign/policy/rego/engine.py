@@ -6,10 +6,12 @@ from typing import Any
 
 from foresign.config import PolicyConfig
 from foresign.errors import EngineDownError, EngineError, RegoError
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.gather import FROM_HISTORY, needs_of
+from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.decision import Effect
+from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject, shorten, to_json
-from foresign.policy.facts import FROM_HISTORY, needs_of
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
@@ -17,8 +19,6 @@ from foresign.policy.rego.modules import Modules, without_comments
 from foresign.policy.rego.remote import RemoteOpa
 from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
-from foresign.policy.situation import Needs, Situation
-from foresign.policy.source import PackSource
 
 VARYING = ("arguments", "facts", "history", "time")
 
@@ -59,8 +59,8 @@ class RegoEngine:
             raise
         return cls(modules, facts, opa)
 
-    async def matches(self, situation: Situation) -> list[Match]:
-        document = situation.as_document(self._data)
+    async def matches(self, policy_input: PolicyInput) -> list[Match]:
+        document = policy_input.as_document(self._data)
         try:
             answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
         except RegoError as error:
@@ -75,9 +75,9 @@ class RegoEngine:
             raise EngineError(f"`redact`: {shorten(str(error))}") from None
         return found
 
-    async def outlook(self, situation: Situation) -> Outlook:
+    async def outlook(self, policy_input: PolicyInput) -> Outlook:
         async def conditions(effect: Effect, form: str) -> list[Any]:
-            queries: list[Any] = (await self._residue(situation, f"data.foresign.{effect}{form}")).get("queries", [])
+            queries: list[Any] = (await self._residue(policy_input, f"data.foresign.{effect}{form}")).get("queries", [])
             return queries
 
         allow, deny = ("[_]" if effect in self.modules.sets else " = true" for effect in (Effect.ALLOW, Effect.DENY))
@@ -87,23 +87,23 @@ class RegoEngine:
                 allows = await conditions(Effect.ALLOW, "[_]")
         return Outlook(bool(allows), always_denies=any(map(_is_unconditional, await conditions(Effect.DENY, deny))))
 
-    async def needs(self, situation: Situation) -> Needs:
+    async def needs(self, policy_input: PolicyInput) -> Needs:
         if self._is_shared or not self.may_need & FROM_HISTORY:
             return self.may_need
         queries = [
             f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in self.modules.kinds
         ]
         try:
-            left = {path for path, _ in references_in([await self._residue(situation, query) for query in queries])}
+            left = {path for path, _ in references_in([await self._residue(policy_input, query) for query in queries])}
         except EngineError:
             return self.may_need
         if any(path[0] == "data" and path[:2] != ("data", "partial") for path in left):
             return self.may_need  # OPA has left a rule unopened, and it could read anything
         return self.may_need & needs_of(path[1:] for path in left if path[0] == "input")
 
-    async def _residue(self, situation: Situation, query: str) -> JsonObject:
+    async def _residue(self, policy_input: PolicyInput, query: str) -> JsonObject:
         """OPA's partial evaluation: what is left of a query once the caller and the capability are known."""
-        known = {part: value for part, value in situation.as_document(self._data).items() if part not in VARYING}
+        known = {part: value for part, value in policy_input.as_document(self._data).items() if part not in VARYING}
         if self._is_shared:
             await self._answer(known)  # which loads the pack again, if OPA has forgotten it
         question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from foresign.errors import FileError
 from foresign.model.decision import Effect
+from foresign.model.pack_source import PackSource
 from foresign.policy.rules import RULE_KINDS, Masking, Rule, RuleKind
-from foresign.policy.source import PackSource
 
 GATE_PACKAGE = "foresign_gate"
 GATE_FILE = "foresign_gate.rego"

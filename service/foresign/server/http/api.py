@@ -14,8 +14,8 @@ from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, is_large, to_json
 from foresign.server.decisions import Decisions
 from foresign.server.http.endpoint import LARGE_BODY, McpEndpoint
-from foresign.web.listener import Refusal
-from foresign.wire.requests import parse_body
+from foresign.server.listener import Refusal
+from foresign.support.jsonrpc.requests import parse_body
 
 CAUSES = {400: "malformed", 403: "forbidden", 404: "no_permit", 413: "limit"}
 EVALUATION, EVALUATIONS = "/access/v1/evaluation", "/access/v1/evaluations"
@@ -59,7 +59,7 @@ class DecisionApi:
             return Refusal(error.status, CAUSES[error.status], error.message, asker.id)
         except StoreError:
             return Refusal(503, "unavailable", "the database cannot be reached", asker.id, {"Retry-After": "5"})
-        text = await self._services.aside.run(asker.id, partial(to_json, answer), large=is_large(answer))
+        text = await self._services.offloader.run(asker.id, partial(to_json, answer), large=is_large(answer))
         return Response(text, media_type="application/json")
 
     async def _body(self, request: Request, asker: Principal) -> Any:
@@ -79,4 +79,4 @@ class DecisionApi:
         parsing = partial(
             parse_body, bytes(received), limits.argument_bytes, exactly=request.url.path != "/v1/outcomes"
         )
-        return await self._services.aside.run(asker.id, parsing, large=len(received) > LARGE_BODY)
+        return await self._services.offloader.run(asker.id, parsing, large=len(received) > LARGE_BODY)

@@ -8,8 +8,8 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Send
 
 from foresign.model.text import to_json
-from foresign.wire.lines import EDGE_BYTES, Unreadable, parse
-from foresign.wire.requests import Batch
+from foresign.support.jsonrpc.lines import EDGE_BYTES, Unreadable, parse
+from foresign.support.jsonrpc.requests import Batch
 
 EVENTS = b"text/event-stream"
 

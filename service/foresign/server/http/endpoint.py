@@ -18,7 +18,6 @@ from starlette.types import Message, Receive, Scope, Send
 
 from foresign.app.services import Services
 from foresign.errors import AuthenticationError, StoreError
-from foresign.identity.authenticator import Authenticator
 from foresign.model.arguments import Unfit
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject
@@ -27,10 +26,11 @@ from foresign.server.http.batches import serve_batch
 from foresign.server.http.calls import Calls
 from foresign.server.http.rate import RateLimit
 from foresign.server.http.sessions import SESSION_HEADER, Session, Sessions, as_user
+from foresign.server.identity.authenticator import Authenticator
+from foresign.server.listener import Refusal
 from foresign.server.protocol import ForesignServer
-from foresign.web.listener import Refusal
-from foresign.wire.lines import Unreadable
-from foresign.wire.requests import BATCHING_VERSION, Batch, parse_request
+from foresign.support.jsonrpc.lines import Unreadable
+from foresign.support.jsonrpc.requests import BATCHING_VERSION, Batch, parse_request
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 LARGE_BODY = 64 * 1024
@@ -60,7 +60,7 @@ class McpEndpoint:
         self._incidents = services.incidents
         self._authenticator = authenticator
         self._rate = RateLimit(config.limits.requests_per_minute)
-        self._aside = services.aside
+        self._offloader = services.offloader
         self.server = ForesignServer(services, self)
         self.sdk = StreamableHTTPSessionManager(
             self.server, max_request_body_size=config.limits.body_bytes, session_idle_timeout=None
@@ -113,7 +113,7 @@ class McpEndpoint:
             if len(received) > limits.body_bytes:
                 return bytes(received), None
         parsing = partial(parse_request, body := bytes(received), limits.argument_bytes)
-        message = await self._aside.run(principal.id, parsing, large=len(body) > LARGE_BODY)
+        message = await self._offloader.run(principal.id, parsing, large=len(body) > LARGE_BODY)
         match message:
             case Unreadable():
                 return b"?", None

@@ -22,10 +22,10 @@ from starlette.routing import Route
 from foresign.app.services import Services
 from foresign.approvals.requests import count_pending
 from foresign.errors import AuthenticationError, StoreError
-from foresign.identity.authenticator import Authenticator
+from foresign.server.identity.authenticator import Authenticator
 from foresign.store.log import HEAD
 from foresign.store.records import standing_refusal
-from foresign.telemetry import Meter
+from foresign.support.telemetry import Meter
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 PROBE_SECONDS = 2
@@ -119,7 +119,7 @@ class Health:
 
         with suppress(StoreError):
             await services.store.read(read_stored)
-        gauge("calls_in_flight", "Calls under way in this process.").set(services.gate.traffic.in_flight)
+        gauge("calls_in_flight", "Calls under way in this process.").set(services.gate.admission.in_flight)
         health = gauge("upstream_up", "1 while an upstream is connected.", "upstream")
         for name in services.config.upstreams:
             health.labels(name).set(not services.registry.servers[name].problem)

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from foresign.model.text import JsonObject, to_json
-from foresign.wire.dispatcher import Params, progress_params
+from foresign.support.jsonrpc.dispatcher import Params, progress_params
 
 Questions = dict[str, "asyncio.Future[JsonObject]"]
 

@@ -6,12 +6,12 @@ import socket
 from foresign.app.assembly import delivering, in_background
 from foresign.app.services import Services
 from foresign.config import Config
-from foresign.console.site import Console
-from foresign.identity.authenticator import Authenticator
+from foresign.server.console.site import Console
+from foresign.server.identity.authenticator import Authenticator
+from foresign.server.listener import serve_routes, url_of
 from foresign.store.incidents import Incidents
 from foresign.store.log import open_log
 from foresign.store.store import Store
-from foresign.web.listener import serve_routes, url_of
 
 
 async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import cedarpy
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import Capability
 from foresign.model.principal import Principal
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.cedar.parser import CedarRule, reference_of, references_in, terms_of
 from foresign.policy.cedar.questions import as_policies, may_hold, request_for
-from foresign.policy.facts_file import FactsFile
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import Reading, Use, is_open

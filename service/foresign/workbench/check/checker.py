@@ -8,17 +8,18 @@ from pathlib import Path
 
 from foresign.config import Config, PolicyConfig
 from foresign.errors import FileError, ForesignError
-from foresign.gate.keeper import check_stored_masks
+from foresign.facts.facts_file import FactsFile
+from foresign.gate.reload import check_stored_masks
+from foresign.model.pack_source import PackSource
 from foresign.model.shape import Shape
 from foresign.model.text import shorten
 from foresign.policy.cedar.parser import check_classes, parse_rules
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rules import Rule
-from foresign.policy.source import CASES_FOLDER, PackSource
+from foresign.policy.source import CASES_FOLDER
 from foresign.workbench.cases import Case, read_cases
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check import rego
@@ -28,7 +29,7 @@ from foresign.workbench.check.facts import FactsChecker
 from foresign.workbench.check.findings import Finding, errors_in
 from foresign.workbench.check.uses import Reading, check_uses
 from foresign.workbench.check.vocabulary import document_schema
-from foresign.workbench.trial import Bench, bench_for
+from foresign.workbench.offline_judge import OfflineJudge, offline_judge
 
 
 async def check_with_cases(
@@ -42,13 +43,13 @@ async def check_with_cases(
         cases = [(file, case) for file, case in read_cases(source.folder / CASES_FOLDER) if case.restricts]
         if not cases:
             return findings
-        async with nullcontext(Bench(loaded, config)) if loaded else bench_for(source, config) as bench:
+        async with nullcontext(OfflineJudge(loaded, config)) if loaded else offline_judge(source, config) as bench:
             return findings + [finding async for finding in _eased(cases, bench, tools)]
     except FileError as error:
         return [*findings, Finding.of(error)]
 
 
-async def _eased(cases: list[tuple[Path, Case]], bench: Bench, tools: Catalogue) -> AsyncIterator[Finding]:
+async def _eased(cases: list[tuple[Path, Case]], bench: OfflineJudge, tools: Catalogue) -> AsyncIterator[Finding]:
     for file, case in cases:
         try:
             trial = case.as_trial(tools, bench.config)

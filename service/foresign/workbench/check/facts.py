@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from foresign.errors import ForesignError, did_you_mean
+from foresign.facts.facts_file import TAG, FactsFile, selects
+from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import to_json
-from foresign.policy.facts_file import TAG, FactsFile, selects
-from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.check.uses import follow

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
 from foresign.model.text import JsonObject
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.rego.compiler import Workspace
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from foresign.errors import EngineError, did_you_mean
+from foresign.facts.sensitive.scanner import CREDENTIAL, Detectors
 from foresign.model.text import JsonObject
 from foresign.policy.rego.answers import read_member
 from foresign.policy.rego.modules import REDACT_ADVICE
 from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
 from foresign.policy.rules import RULE_KINDS, Masking, RuleKind
-from foresign.sensitive.scanner import CREDENTIAL, Detectors
 from foresign.workbench.check.findings import Finding
 
 EFFECTS = list(RULE_KINDS)

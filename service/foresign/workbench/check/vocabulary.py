@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
+from foresign.facts.fact import NUMBER, TEXT, WHOLE, list_of, one_of, record_of
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.gather import ALL_FACTS
+from foresign.facts.policy_input import WEEKDAYS
 from foresign.model.text import JsonObject
-from foresign.policy.fact import NUMBER, TEXT, WHOLE, list_of, one_of, record_of
-from foresign.policy.facts import ALL_FACTS
-from foresign.policy.facts_file import FactsFile
-from foresign.policy.situation import WEEKDAYS
 from foresign.workbench.catalogue import Catalogue
 
 ANY_OBJECT = {"type": "object"}

@@ -14,13 +14,13 @@ from foresign.policy.cedar.parser import CedarRule
 from foresign.policy.pack import Pack
 from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.proofs.edits import probes, unmodelled
 from foresign.workbench.proofs.examples import Example, confirmed
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome, changes_between
 from foresign.workbench.proofs.universe import capabilities_for
 from foresign.workbench.proofs.world import World
-from foresign.workbench.trial import Bench, Trial
 
 MAX_TRIES = 12
 """For a better example of a kind that has one."""
@@ -64,7 +64,7 @@ class Comparison:
 
 
 class Comparer:
-    def __init__(self, before: Bench, after: Bench, seconds: float) -> None:
+    def __init__(self, before: OfflineJudge, after: OfflineJudge, seconds: float) -> None:
         self._before, self._after = before, after
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._found = Comparison()

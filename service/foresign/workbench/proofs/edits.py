@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from foresign.facts.facts_file import FactsFile, Profile
+from foresign.facts.gather import FROM_SIGHTINGS
 from foresign.model.capability import Capability
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.cedar.parser import CedarRule, reference_of
-from foresign.policy.facts import FROM_SIGHTINGS
-from foresign.policy.facts_file import FactsFile, Profile
 from foresign.policy.pack import Pack
 from foresign.workbench.proofs.producers import command_like, text_like
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from foresign.facts.fact import FactContext
 from foresign.model.decision import Cause, Decision
 from foresign.model.text import JsonObject
 from foresign.model.times import stamp
-from foresign.policy.fact import Subject
 from foresign.workbench import changes
 from foresign.workbench.cases import as_case
+from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.proofs.producers import producing
-from foresign.workbench.trial import Bench, Trial
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,13 @@ class Example:
 
 
 async def confirmed(
-    kinds: Collection[str], trial: Trial, facts: JsonObject, before: Bench, after: Bench, *, may_assume: bool
+    kinds: Collection[str],
+    trial: Trial,
+    facts: JsonObject,
+    before: OfflineJudge,
+    after: OfflineJudge,
+    *,
+    may_assume: bool,
 ) -> list[Example]:
     """With arguments that give the facts, if such can be found. Otherwise with the facts as the solver chose them."""
     for attempt in (*producing(trial, facts, after.pack.facts), *[replace(trial, assumed_facts=facts)] * may_assume):
@@ -58,7 +64,7 @@ async def confirmed(
     return []
 
 
-def _as_case(kind: str, trial: Trial, decision: Decision, subject: Subject, bench: Bench) -> JsonObject:
+def _as_case(kind: str, trial: Trial, decision: Decision, subject: FactContext, bench: OfflineJudge) -> JsonObject:
     """It keeps all of the history, as the other pack may read what this one does not."""
     case = as_case(f"{changes.KINDS[kind]}: {trial.capability.name}", trial, decision, subject, bench.config)
     history = {part: it for part, it in trial.history.as_json().items() if it}

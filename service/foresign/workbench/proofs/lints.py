@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Effect
+from foresign.model.pack_source import PackSource
 from foresign.policy.cedar.parser import CedarRule, parse_rules
-from foresign.policy.facts_file import FactsFile
-from foresign.policy.source import PackSource
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Effect, Requirement
 from foresign.model.text import digest_of
 from foresign.policy.cedar.parser import CedarRule
-from foresign.policy.facts_file import FactsFile
 from foresign.workbench.changes import is_as_strict
 from foresign.workbench.proofs import UnsupportedError, logic
 from foresign.workbench.proofs.logic import Term, all_of, any_of, implies, not_

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import cycle
 
+from foresign.facts.declared.destinations import is_destination_argument
+from foresign.facts.declared.paths import looks_like_path
+from foresign.facts.facts_file import FactsFile, Profile
 from foresign.model.history import Origin
 from foresign.model.text import JsonObject
-from foresign.policy.facts.destinations import is_destination_argument
-from foresign.policy.facts.paths import looks_like_path
-from foresign.policy.facts_file import FactsFile, Profile
-from foresign.workbench.trial import Trial
+from foresign.workbench.offline_judge import Trial
 
 ELSEWHERE = "/etc/example"
 STRANGER = "someone@example.net"

@@ -11,9 +11,9 @@ from typing import Any
 import re2
 from rstr.xeger import Xeger
 
+from foresign.facts.files.globs import OPTIONS
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
-from foresign.policy.globs import OPTIONS
 
 MAX_DEPTH = 8
 MAX_SIZE = 1000

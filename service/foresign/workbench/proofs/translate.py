@@ -8,10 +8,10 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.history import EXACT
 from foresign.model.text import JsonObject
 from foresign.policy.cedar.values import DECIMAL_PLACES, LONG_RANGE, encode
-from foresign.policy.facts_file import FactsFile
 from foresign.workbench.proofs import UnsupportedError, logic, values
 from foresign.workbench.proofs.logic import Op, Term, all_of, any_of, apply, at_most, is_constant, not_
 from foresign.workbench.proofs.values import Fields, Kind, Listed, Value, is_defined, of_kind, one, only_if, scalar

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from glob import escape
 from typing import Any
 
+from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import Capability
 from foresign.policy.cedar.parser import CedarRule
-from foresign.policy.facts_file import FactsFile
 from foresign.workbench.catalogue import Catalogue
 
 

@@ -5,23 +5,23 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import chain
 
-from foresign.capabilities.schema import Schema
+from foresign.facts.fact import TEXT, WHOLE, list_of, one_of, record_of
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.gather import ALL_FACTS
+from foresign.facts.policy_input import WEEKDAYS, PolicyInput
 from foresign.model.capability import Capability
 from foresign.model.clock import system_clock
 from foresign.model.history import History
 from foresign.model.principal import Principal
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
-from foresign.policy.fact import TEXT, WHOLE, list_of, one_of, record_of
-from foresign.policy.facts import ALL_FACTS
-from foresign.policy.facts_file import FactsFile
-from foresign.policy.situation import WEEKDAYS, Situation
+from foresign.tools.schema import Schema
+from foresign.workbench.offline_judge import Trial
 from foresign.workbench.proofs import logic
 from foresign.workbench.proofs.logic import Model, Op, Term, all_of, apply, at_most, between, equal, implies
 from foresign.workbench.proofs.schemas import Schemas
 from foresign.workbench.proofs.unknowns import Unknown
 from foresign.workbench.proofs.values import SCALE, Kind, scalar
-from foresign.workbench.trial import Trial
 
 RECORD = frozenset({Kind.RECORD})
 CLOCK_FACE = {"hour": {**WHOLE, "minimum": 0, "maximum": 23}, "weekday": one_of("weekday", WEEKDAYS)}
@@ -153,7 +153,7 @@ class World:
             return all(face[name] == wanted[name] for name in wanted.keys() & CLOCK_FACE)
 
         for moment in (start + timedelta(minutes=30 * step) for step in range(48 * 7)):
-            face = Situation(Principal(""), capability, frozenset(), moment, zone=self._facts_file.zone).time
+            face = PolicyInput(Principal(""), capability, frozenset(), moment, zone=self._facts_file.zone).time
             if shows(face, wanted) and shows(face["local"], wanted.get("local", {})):
                 return moment
         return start

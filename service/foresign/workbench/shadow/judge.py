@@ -16,20 +16,20 @@ from cachetools import LRUCache
 
 from foresign.config import Config
 from foresign.errors import ForesignError
+from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
-from foresign.model.history import NO_FOOTPRINT
+from foresign.model.history import NO_DELTA
+from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject
 from foresign.model.times import stamp
-from foresign.policy.facts_file import FactsFile
 from foresign.policy.pack import Pack
-from foresign.policy.source import FACTS_FILE, PackSource
 from foresign.store.shadows import Findings
-from foresign.telemetry import configure_logging, describe_bug
+from foresign.support.telemetry import configure_logging, describe_bug
 from foresign.workbench import changes
-from foresign.workbench.hindsight import UNTRACKED, Hindsight, lacks_sightings
+from foresign.workbench.offline_judge import Trial, offline_judge
+from foresign.workbench.replayed_history import UNTRACKED, ReplayedHistory, lacks_sightings
 from foresign.workbench.shadow.messages import Loaded, Ruled, terms_of
-from foresign.workbench.trial import Trial, bench_for
 
 SLICE_SECONDS = 0.5
 NICENESS = 10
@@ -48,24 +48,26 @@ def _facts_in(text: str) -> FactsFile:
 
 class Judge:
     def __init__(self) -> None:
-        self._hindsight: Hindsight | None = None
+        self._replayed_history: ReplayedHistory | None = None
         self._resources = AsyncExitStack()
         self._capabilities: LRUCache[object, Capability] = LRUCache(4096)  # a pack's caches go by identity
 
     async def load(self, config: Config, source: PackSource | None) -> Loaded:
-        if source and self._hindsight and self._hindsight.bench.pack.digest == source.digest:
+        if source and self._replayed_history and self._replayed_history.bench.pack.digest == source.digest:
             return Loaded(source.digest)
         await self.close()
         if not source:
             return Loaded()
         try:
-            self._hindsight = Hindsight(await self._resources.enter_async_context(bench_for(source, config)))
+            self._replayed_history = ReplayedHistory(
+                await self._resources.enter_async_context(offline_judge(source, config))
+            )
         except (ForesignError, OSError) as error:
             return Loaded(problem=str(error))
         return Loaded(source.digest)
 
     async def close(self) -> None:
-        self._hindsight = None
+        self._replayed_history = None
         await self._resources.aclose()
 
     async def judge_some(self, calls: list[Ruled]) -> Findings:
@@ -83,10 +85,10 @@ class Judge:
         return found
 
     async def _judge(self, ruled: Ruled, found: Findings) -> None:
-        if not self._hindsight:
+        if not self._replayed_history:
             raise SkippedError("the shadow pack cannot be loaded")
-        bench, trial, then = self._hindsight.bench, self._trial_of(ruled), _facts_in(ruled.facts_text)
-        history, worked_out = self._hindsight.history_for(trial, then, ran=ruled.ran)
+        bench, trial, then = self._replayed_history.bench, self._trial_of(ruled), _facts_in(ruled.facts_text)
+        history, worked_out = self._replayed_history.history_for(trial, then, ran=ruled.ran)
         if ruled.decision.cause in (Cause.ENGINE_DOWN, Cause.UNAVAILABLE):
             raise SkippedError("the pack in force could not be asked")
         ours, theirs = bench.pack.profile_of(trial.capability), then.profile_of(trial.capability)
@@ -102,7 +104,7 @@ class Judge:
         found.judged += 1
 
     def _trial_of(self, ruled: Ruled) -> Trial:
-        sent, call = ruled.capability, replace(ruled.call, assumed=NO_FOOTPRINT)
+        sent, call = ruled.capability, replace(ruled.call, assumed=NO_DELTA)
         capability = self._capabilities.setdefault((sent.name, ruled.definition, sent.paths), sent)
         arguments = json.loads(ruled.arguments)
         return Trial(call.caller.principal, capability, arguments, ruled.now, ruled.history, ruled.observed, live=call)

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from foresign.facts.fact import FactContext
 from foresign.gate.records import Draft
 from foresign.model.call import Call, Ruling
 from foresign.model.capability import Capability
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Decision
 from foresign.model.history import History
+from foresign.model.pack_source import FACTS_FILE
 from foresign.model.text import JsonObject
-from foresign.policy.fact import Subject
 from foresign.policy.pack import Pack
-from foresign.policy.source import FACTS_FILE
 from foresign.workbench.changes import in_terms
 
 UNNAMED = "a group that the call names"
@@ -43,7 +43,7 @@ class Ruled:
     ran: bool
 
     @classmethod
-    def of(cls, draft: Draft, subject: Subject, ruling: Ruling) -> "Ruled":
+    def of(cls, draft: Draft, subject: FactContext, ruling: Ruling) -> "Ruled":
         return cls(
             replace(subject.call, arguments={}),
             draft.arguments.text if draft.arguments else "{}",

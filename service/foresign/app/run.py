@@ -1,0 +1,139 @@
+"""Builds everything from the configuration, and takes it down in the reverse order."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from foresign.app.assembly import (
+    BackgroundTask,
+    built_in_capabilities,
+    clear_expired_snapshots,
+    delivering,
+    externals_of,
+    first_attempts,
+    in_background,
+    probe_and_pin,
+    supervisors,
+)
+from foresign.app.services import Services
+from foresign.config import Config
+from foresign.evidence.index import keep_up
+from foresign.gate.cleanup import Cleanup
+from foresign.gate.controls import ControlsCache
+from foresign.gate.gate import Gate
+from foresign.gate.reload import PackReloader
+from foresign.gate.visibility import Visibility
+from foresign.model.capability import HOST, Capability
+from foresign.model.clock import Clock, system_clock
+from foresign.model.text import JsonObject
+from foresign.plans.plans import Plans
+from foresign.plans.runner import Runner
+from foresign.policy.pack import Pack
+from foresign.policy.source import read_source
+from foresign.store.incidents import Incidents
+from foresign.store.log import open_log
+from foresign.store.snapshots import Snapshots
+from foresign.store.store import Store
+from foresign.support.offload import Offloader
+from foresign.support.telemetry import Meter
+from foresign.tools.checklist.tools import Checklists
+from foresign.tools.cognition.tools import Cognition
+from foresign.tools.registry import Registry
+from foresign.tools.workspace import Workspace
+from foresign.workbench.check.vetting import PackVetter
+from foresign.workbench.shadow.supervisor import Shadow
+
+
+@asynccontextmanager
+async def running(
+    config: Config,
+    clock: Clock = system_clock,
+    own_url: str | None = None,
+    meter: Meter | None = None,
+    *,
+    runs_upstreams: bool = True,
+) -> AsyncIterator[Services]:
+    meter = meter or Meter()
+    async with AsyncExitStack() as stack:
+        keeper = PackReloader(await Pack.load(read_source(config.policy.dir), config.policy), config)
+        stack.push_async_callback(keeper.close)
+        store = Store(stack.enter_context(open_log(config, clock, serving=True)))
+        stack.push_async_callback(store.close)
+        incidents = Incidents(store)
+        stack.callback(incidents.flush)
+        await stack.enter_async_context(delivering(config, store, own_url or f"http://{config.console.address}"))
+
+        await stack.enter_async_context(in_background(_evidence_tasks(config, store)))
+        registry, controls, offloader = Registry(externals_of(config)), ControlsCache(store, config), Offloader()
+        stack.callback(offloader.close)
+        ask_upstreams = (
+            partial(first_attempts, registry) if runs_upstreams else partial(probe_and_pin, config, controls)
+        )
+        reviewer = PackVetter(config, store, registry, built_in_capabilities(config), ask_upstreams)
+        shadow = Shadow(config, folder, store, reviewer.vet_shadow) if (folder := config.policy.shadow_dir) else None
+        gate = Gate(
+            config, registry, keeper, controls, store, incidents, offloader, meter, shadow.offer if shadow else None
+        )
+        cleanup = Cleanup(store, gate.admission.process, gate.admission.unfinished)
+        await cleanup.start()
+        stack.push_async_callback(cleanup.close)
+        stack.push_async_callback(gate.close)
+        visibility = Visibility(registry, keeper, controls, clock)
+        snapshots = Snapshots(config, clock)
+        if config.workspace.enabled:
+            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack), snapshots)
+            workspace.create()
+            registry.add_built_in("workspace", workspace.bindings())
+        if config.planning.enabled:
+            cognition = Cognition(config.planning, config.limits, visibility.visible_to)
+            stack.push_async_callback(cognition.close)
+            registry.add_built_in("cognition", cognition.bindings())
+        if config.checklist.enabled:
+
+            def masked_for_storage(given: JsonObject) -> JsonObject:
+                masked: JsonObject = controls.masking_for_storage(keeper.pack).mask(given).value
+                return masked
+
+            registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)
+
+        if described := [it for it in registry.externals.known.values() if it.server != HOST and it.definition]:
+            await controls.pin(described)  # so that the log has their schemas, and their secrets are known
+
+        async def admit(offered: list[Capability]) -> None:
+            await reviewer.vet_late_upstream(keeper.pack.source, offered)
+            await controls.pin(offered)
+
+        await stack.enter_async_context(in_background(supervisors(config, registry, admit) if runs_upstreams else []))
+        await reviewer.vet(keeper.pack.source, keeper.pack)
+        await keeper.announce(store)
+        if shadow:
+            await stack.enter_async_context(shadow.running())
+
+        def on_reload() -> None:
+            for kind in ("tools", "prompts", "resources") if config.upstreams else ("tools",):
+                registry.announce(kind)
+
+        tasks_to_run = [
+            controls.watch(lambda: registry.announce("tools")),
+            cleanup.run(),
+            clear_expired_snapshots(snapshots),
+            keeper.watch(store, reviewer.vet, on_reload),
+        ]
+        await stack.enter_async_context(in_background(tasks_to_run))
+        runner = Runner(gate, Plans(store, keeper, controls, registry, offloader, config), offloader)
+        stack.push_async_callback(runner.close)
+        yield Services(config, store, incidents, keeper, registry, gate, visibility, offloader, runner, meter)
+
+
+def _evidence_tasks(config: Config, store: Store) -> list[BackgroundTask]:
+    tasks_to_run: list[BackgroundTask] = [keep_up(store.log.database)]
+    publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
+    if not publishes and not config.audit.retention:
+        return tasks_to_run
+    from foresign.evidence.schedule import Publisher, enforce_retention
+
+    return [
+        *tasks_to_run,
+        *([Publisher(store, config).run()] if publishes else []),
+        *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),
+    ]

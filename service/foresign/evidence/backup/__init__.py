@@ -1,0 +1,1 @@
+"""Backing up the state, and restoring it."""

@@ -1,0 +1,168 @@
+"""Restoring a backup.
+
+It is unpacked into a log of its own, verified, and made safe there. Only then does it take the present log's place, so
+no process ever sees a used approval or a revoked token alive again, and a refusal changes nothing.
+"""
+
+import shutil
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import delete, select, update
+
+from foresign.approvals.operator import operator_name
+from foresign.approvals.requests import APPROVAL, State
+from foresign.config import Config
+from foresign.errors import CheckFailedError, FileError, KeyFileError, StoreError
+from foresign.evidence.backup import archive
+from foresign.evidence.backup.carry_over import Later, carry_over
+from foresign.evidence.backup.create import verified
+from foresign.evidence.backup.replacement import Present, claimed, sync
+from foresign.evidence.erasure import purge
+from foresign.model.times import stamp
+from foresign.store import grants, marker, pauses, permits, rotation, tokens
+from foresign.store.claims import DISPATCH, PLAN
+from foresign.store.git_ignore import keep_out_of_git
+from foresign.store.keys import KeyFile, next_to
+from foresign.store.log import RECORD, Log, Transaction
+from foresign.store.outbox import NOTICE
+from foresign.store.records import scan
+from foresign.store.sqlite import Sqlite
+from foresign.store.tables import Visit, table_of
+from foresign.tools.sign_ins import STORE_FILE
+
+WORK_FOLDER = ".restoring"
+
+
+@dataclass(frozen=True)
+class Restored:
+    backup_time: str
+    records: int
+    revoked: list[str]
+    later: Later
+    kept_in: Path | None
+
+
+def restore(config: Config, file: Path, *, keep_tokens: bool, over_another_log: bool) -> Restored:
+    work = config.state_dir / WORK_FOLDER
+    with claimed(config) as present:
+        keep_out_of_git(config)
+        shutil.rmtree(work, ignore_errors=True)  # a restore that was killed leaves it
+        work.mkdir(0o700)
+        try:
+            return _Restore(config, file, present, work).run(keep_tokens, over_another_log)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+class _Restore:
+    def __init__(self, config: Config, file: Path, present: Present, work: Path) -> None:
+        self._config = config
+        self._file = file
+        self._present = present
+        self._staged, self._kept = work / "staged", work / "kept"
+        self._present_key: KeyFile | None = None
+        with suppress(KeyFileError):
+            self._present_key = KeyFile.load(config.key_file)
+
+    def run(self, keep_tokens: bool, over_another_log: bool) -> Restored:
+        backup_time = archive.unpack(self._file, self._staged)
+        with closing(Sqlite(self._staged)) as database:
+            log, records = self._verified_log(database)
+            operator, now = operator_name(database, self._config), stamp(log.clock())
+            self._keep_what_is_there(now)
+            is_another = self._holds_another_log(log)
+            if is_another and not over_another_log:
+                advice = "check the file and --config; to replace that log all the same, add --over-another-log"
+                raise CheckFailedError(f"{self._file} is a backup of another log than the one here", advice=advice)
+
+            fields = {"backup_time": backup_time, "tokens_kept": keep_tokens, "operator": operator}
+            log.write(lambda transaction: transaction.append("restore", fields))
+            revoked = log.write(partial(_disarm, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator))
+            later = Later() if is_another else carry_over(self._present, log, records, operator)
+            self._follow_a_newer_key(log, operator)
+            purge(log, thorough=False)
+        kept_in = self._put_in_place(log.keys, now)
+        if keep_tokens:
+            self._put_back_sign_ins()
+        return Restored(backup_time, records, sorted([*revoked, *later.revoked]), later, kept_in)
+
+    def _verified_log(self, database: Sqlite) -> tuple[Log, int]:
+        def refuse(cause: str) -> None:
+            raise FileError(self._file, f"its log does not verify. {cause}", advice="nothing was changed")
+
+        try:
+            log = Log(database, self._staged / archive.KEY, before_beginning=partial(refuse, "It is empty."))
+        except KeyFileError:
+            raise FileError(self._file, "its log does not verify with its key", advice="nothing was changed") from None
+        with database.reading() as connection:
+            check = verified(log, connection)
+        if check.fault:
+            refuse(check.fault)
+        return log, check.size
+
+    def _keep_what_is_there(self, now: str) -> None:
+        self._kept.mkdir(0o700)
+        if self._config.key_file.exists():
+            sync(Path(shutil.copy(self._config.key_file, self._kept / archive.KEY)))
+        self._present.keep(self._kept, now)
+
+    def _holds_another_log(self, log: Log) -> bool:
+        """By the key's lasting secret, and by the first record: a restore that was killed may have left its key."""
+        if self._present_key and self._present_key.pepper != log.keys.pepper:
+            return True
+        first = select(RECORD.c.leaf).where(RECORD.c.position == 0)
+        with suppress(StoreError), self._present.reading() as present, log.database.reading() as restored:
+            return present.scalar(first) not in (None, restored.scalar(first))
+        return False
+
+    def _follow_a_newer_key(self, log: Log, operator: str) -> None:
+        """A key that was retired since the backup may have been stolen, so it only signs the handover."""
+        if not (key := self._present_key) or key.pepper != log.keys.pepper:
+            return
+        with log.database.reading() as connection:
+            known = [entry.body["key"] for entry in scan(connection, RECORD.c.call.is_(None), RECORD.c.type == "key")]
+        if str(key.signer.verifier) not in known:
+            key.save(next_to(log.key_file))
+            rotation.rotate(log, operator)
+
+    def _put_in_place(self, keys: KeyFile, now: str) -> Path | None:
+        config, kept_in = self._config, None
+        if any(self._kept.iterdir()):
+            sync(self._kept)
+            prefix = f"replaced-{now[:19].replace(':', '')}Z-"
+            kept_in = self._kept.replace(tempfile.mkdtemp(prefix=prefix, dir=config.state_dir))
+            sync(config.state_dir)
+        marker.leave(config)
+        if not self._present_key or self._present_key.serialise() != keys.serialise():
+            keys.save(config.key_file)
+        self._present.replace_with(self._staged)
+        return kept_in
+
+    def _put_back_sign_ins(self) -> None:
+        """Any that are still here are newer."""
+        file, saved = self._config.sign_ins_folder / STORE_FILE, self._staged / archive.SIGN_INS
+        if saved.exists() and not file.exists():
+            file.parent.mkdir(0o700, exist_ok=True)
+            saved.replace(file)
+
+
+def _disarm(transaction: Transaction, backup_time: str, keep_tokens: bool, operator: str) -> list[str]:
+    """End whatever may have been used or withdrawn since the backup. Return the names of the tokens that it revoked."""
+    connection = transaction.connection
+    grants.end(transaction, lambda _: True, "restored", operator)
+    is_open = APPROVAL.c.state.in_([State.PENDING, State.APPROVED])
+    connection.execute(update(APPROVAL).where(is_open).values(expires=APPROVAL.c.created))
+    for call in connection.scalars(select(permits.PERMIT.c.call)).all():
+        permits.close(transaction, [call])
+    for table in permits.PERMIT, PLAN, DISPATCH, NOTICE, table_of(Visit):
+        connection.execute(delete(table))
+    reason = f"restored from the backup of {backup_time[:19]}Z"
+    pauses.pause(transaction, pauses.EVERYTHING, reason, operator)
+    if keep_tokens:
+        return []
+    active = [token for token in tokens.all_tokens(connection) if token.state(transaction.now) == "active"]
+    return [tokens.revoke(transaction, token.name, operator).name for token in active]

@@ -1,0 +1,1 @@
+"""What Foresign works out about a call, for rules to read."""

@@ -1,0 +1,276 @@
+"""The paths in a call's arguments.
+
+Servers differ in how they read a path, so each argument stands for every place that it could mean. A class is
+in `paths_any` if some reading matches, and in `paths_all` only if every place does.
+"""
+
+import ntpath
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+from urllib.parse import unquote
+
+from foresign.errors import ArgumentError
+from foresign.facts.fact import TEXT, Cost, Fact, FactContext, list_of, one_of
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.files import git_tools
+from foresign.facts.files.links import Links
+from foresign.facts.shell.files import File, files_of
+from foresign.facts.shell.of_call import script_of
+from foresign.facts.shell.patches import PATCHERS, patched_by, patched_by_file
+from foresign.facts.shell.script import Named, Script
+from foresign.facts.shell.usage import Role, Word
+from foresign.model.arguments import json_within
+from foresign.model.text import JsonObject, snake_case
+
+MAX_PATHS = 1000
+MAX_SHELL_PATHS = 4000
+MAX_PATH_LENGTH = 4096
+MAX_REPEATED = 500_000
+
+PATH_NAME = re.compile(
+    r"(?:.*_)?(?:(?:file|dir)?_?paths?|(?:file|dir|path)_?names?|files?|dirs?|director(?:y|ies)|folders?|cwd|workdir)"
+    r"|sources?|destinations?|src|dst|dest|root"
+)
+# A tool that requires one of these resolves its other relative paths against it.
+BASE_NAMES = ("repo_path", "repoPath", "cwd", "workdir", "working_directory", "workingDirectory")
+PATCH_NAMES = ("patch", "diff")
+CONTENT_NAMES = frozenset({"content", "contents", "text", "data", "body", "encoding", "type", "mode"})
+FILE_URI = re.compile(r"\s*file:(?://[^/]*)?(/.*)", re.IGNORECASE | re.DOTALL)
+ON_WINDOWS = re.compile(r"(?:[/\\]{2}[?.][/\\]|/)?([A-Za-z]:[/\\].*)|(\\\\[^\\].*)", re.DOTALL)
+# Windows ignores dots and spaces at the end of a name, and what follows a colon names a stream of the same file.
+IGNORED_BY_WINDOWS = re.compile(r"(?<=[^/. ])(?:[. ]++|::\$\w++)(?=/|\Z)")
+
+
+@dataclass(frozen=True)
+class FoundPaths:
+    places: tuple[str, ...] = ()
+    """Where the call's paths lead: normalised, and without symlinks where the server is local."""
+    aliases: tuple[str, ...] = ()
+    """Other readings: before symlinks, or as a lenient server would tidy them."""
+    changed: tuple[str, ...] = ()
+    """Those of the readings that its shell text may change."""
+
+    @property
+    def readings(self) -> tuple[str, ...]:
+        return self.places + self.aliases
+
+    def __add__(self, other: "FoundPaths") -> "FoundPaths":
+        if not other.readings:
+            return self
+        places = dict.fromkeys(self.places + other.places)
+        aliases = dict.fromkeys(it for it in self.aliases + other.aliases if it not in places)
+        return FoundPaths(tuple(places), tuple(aliases), tuple(dict.fromkeys(self.changed + other.changed)))
+
+
+def paths_of(subject: FactContext) -> FoundPaths:
+    given = subject.given
+    if "paths" not in given:
+        found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
+        found += _as_reported(found, subject.reported.get("leads", {}))
+        found += _under_this_home(found, subject.where.home)
+    else:
+        found = FoundPaths(*(tuple(given.get(part, ())) for part in ("paths", "aliases", "changed")))
+        if "changed" not in given:  # it was noted without a look at the shell text
+            found += _in_shell_text(subject)
+    subject.observed |= {"paths": list(found.places), "aliases": list(found.aliases)}
+    if subject.profile.shell_arguments:
+        subject.observed["changed"] = list(found.changed)
+    return found
+
+
+def _as_reported(found: FoundPaths, leads: Mapping[str, list[str]]) -> FoundPaths:
+    def led_to(paths: Iterable[str]) -> tuple[str, ...]:
+        return tuple(_normalise(lead) for path in paths for lead in leads.get(path, ()))
+
+    return FoundPaths(led_to(found.places), led_to(leads), led_to(found.changed))
+
+
+def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
+    """In a pack, `~` is this user's home. Such a glob must match in another machine's home too."""
+    if not home:
+        return FoundPaths()
+    theirs, ours = f"{home.rstrip('/')}/", os.path.expanduser("~/")
+    return FoundPaths(aliases=tuple(ours + it.removeprefix(theirs) for it in found.readings if it.startswith(theirs)))
+
+
+def _in_shell_text(subject: FactContext) -> FoundPaths:
+    if not (script := subject.once(script_of)):
+        return FoundPaths()
+    places: list[str] = []
+    aliases: list[str] = []
+    changed: list[str] = []
+    size = 0
+    for count, file in enumerate(chain(files_of(script.files, subject.where), _patched(script, subject))):
+        if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
+            raise ArgumentError(
+                f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
+            )
+        resolved, written = locate(subject, file.path, ())
+        aimed = list(map(_normalise, subject.facts_file.path_classes.aimed_at(file.path)))
+        (places if file.is_sure else aliases).extend(resolved)
+        aliases += written + aimed
+        changed += resolved + written + aimed if file.role is Role.CHANGE else ()
+    return FoundPaths() + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
+
+
+def _patched(script: Script, subject: FactContext) -> Iterator[File]:
+    """Where a command applies a patch, any file that the text reads may be that patch."""
+    patchers = [command for command in script.commands if command.invocation.name in PATCHERS]
+    if not (patchers and subject.where.local):
+        return
+    folders = frozenset().union(*(command.works_in for command in patchers))
+    for file in dict.fromkeys(files_of(script.files, subject.where)):
+        if file.role in (Role.READ, Role.MAYBE):
+            yield from files_of(
+                (Named(Word(name), folders, Role.CHANGE) for name in patched_by_file(file.path)), subject.where
+            )
+
+
+@lru_cache(maxsize=4096)
+def looks_like_path(name: str) -> bool:
+    return bool(PATH_NAME.fullmatch(snake_case(name)) or PATH_NAME.fullmatch(name.lower()))
+
+
+def find_paths(subject: FactContext, declared: frozenset[str] | None, *, with_bases: bool = True) -> FoundPaths:
+    """Under the declared names or, with None, under those that look like a path's.
+
+    A base, such as `repo_path`, is where the other paths start.
+    """
+    folded = {name.casefold() for name in declared or ()}
+    is_path = (lambda it: looks_like_path(it[-64:])) if declared is None else (lambda it: it.casefold() in folded)
+    texts: dict[str, bool] = {}
+    for text, is_sure in _path_texts(subject.readings, is_path, inside=False):
+        texts[text] = is_sure or texts.get(text, False)
+    if git_tools.subcommand_of(subject.capability) is not None:
+        texts = dict.fromkeys(git_tools.files_in_revisions(subject.call.arguments), False) | texts
+    for name in PATCH_NAMES:
+        if isinstance(patch := subject.call.arguments.get(name), str):
+            texts = dict.fromkeys(patched_by(patch), False) | texts
+    if not texts:
+        return FoundPaths()
+    if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:
+        raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
+    bases = [it for name in BASE_NAMES if isinstance(it := subject.call.arguments.get(name), str) and it in texts]
+    roots = _roots_of(subject, bases)
+    if sum(map(len, roots)) * len(texts) > MAX_REPEATED:
+        raise ArgumentError(f"the folders that its paths start at add more than the limit of {MAX_REPEATED} characters")
+    if not with_bases:
+        others = [{name: it for name, it in each.items() if name not in BASE_NAMES} for each in subject.readings]
+        texts, bases = dict(_path_texts(others, is_path, inside=False)), []
+
+    places: dict[str, None] = {}
+    aliases: dict[str, None] = {}
+    for text, is_sure in texts.items():
+        starts = subject.where.roots if text in bases else roots
+        resolved, written = locate(subject, text, starts)
+        (places if is_sure else aliases).update(dict.fromkeys(resolved))
+        aliases |= dict.fromkeys(written)
+        for tidied in {*_tidied(text), *subject.facts_file.path_classes.aimed_at(text)} - {text}:
+            aliases |= dict.fromkeys(path for paths in locate(subject, tidied, starts) for path in paths)
+    return FoundPaths(tuple(places), tuple(alias for alias in aliases if alias not in places))
+
+
+def _roots_of(subject: FactContext, bases: list[str]) -> list[str]:
+    own_roots, required = subject.where.roots, subject.capability.input_schema.get("required", ())
+    roots = [place for base in bases for place in locate(subject, base, own_roots)[0]]
+    return roots if roots and any(name in BASE_NAMES for name in required) else [*roots, *own_roots]
+
+
+def _path_texts(value: Any, is_path: Callable[[str], bool], *, inside: bool) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is surely meant as a path."""
+    if isinstance(value, str):
+        if uri := FILE_URI.match(value):
+            yield unquote(uri[1]), True
+            yield unquote(re.split("[?#]", uri[1])[0]), True
+        elif inside:
+            yield value, True
+            for spelt in json_within(value):
+                yield from _path_texts(spelt, is_path, inside=True)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _path_texts(item, is_path, inside=inside)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if inside and ("." in name or "/" in name):  # {"files": {"a.txt": "its content"}}
+                yield name, True
+                yield from _path_texts(item, is_path, inside=False)
+                continue
+            is_field = is_path(name) or name in CONTENT_NAMES
+            if inside and not is_field:  # either a field or a file, such as id_rsa
+                yield name, False
+            yield from _path_texts(item, is_path, inside=is_path(name) or (inside and not is_field))
+
+
+def _tidied(text: str) -> set[str]:
+    tidied = unquote(text.strip().strip("\"'")).partition("\0")[0]
+    slashed = tidied.replace("\\", "/")
+    return {slashed, IGNORED_BY_WINDOWS.sub("", slashed)} if len(text) <= MAX_PATH_LENGTH else {slashed}
+
+
+def links_of(_subject: FactContext) -> Links:
+    return Links()
+
+
+def locate(subject: FactContext, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return where the text leads, and its normalised form before symlinks. Nothing is left out for its length."""
+    if "\0" in text:
+        raise ArgumentError("a path holds a NUL character")
+    joined = [os.path.join(root, text) for root in roots] or [text]
+    if (home := subject.where.home) and f"{text}/".startswith("~/"):
+        joined.append(home + text[1:])
+    on_windows = (
+        [_normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
+    )
+    if not subject.where.local:
+        on_posix = list(map(_normalise, joined))
+        return (on_windows, on_posix) if on_windows and not text.startswith("/") else (on_posix + on_windows, [])
+    if text.startswith("~"):
+        joined.append(os.path.expanduser(text))
+    written = list(map(_normalise, joined))
+    # After a symlink, `..` means one thing to the kernel and another to a server that normalises first.
+    resolved = [it for path in dict.fromkeys([*joined, *written]) for it in subject.once(links_of).leads_of(path)]
+    # A text that stays too long to open is probably content under a name such as `source`, and is judged as it is.
+    if len(text) > MAX_PATH_LENGTH >= min(map(len, resolved)):
+        raise ArgumentError(f"a path is longer than the limit of {MAX_PATH_LENGTH} characters")
+    return resolved, written + on_windows
+
+
+def _normalise(path: str) -> str:
+    return re.sub("^//", "/", os.path.normpath(path))
+
+
+def _classes(facts_file: FactsFile) -> JsonObject:
+    return list_of(one_of("path class", facts_file.paths))
+
+
+FACTS = [
+    Fact(
+        "paths",
+        "The path arguments, at any depth, and the files that its shell text names. They are normalised,"
+        " with symlinks resolved where the server is local",
+        lambda _: list_of(TEXT),
+        lambda subject: list(subject.once(paths_of).places),
+        Cost.ALWAYS,
+    ),
+    Fact(
+        "paths_any",
+        "The `[paths]` classes that some path matches, ignoring letter case. Use it to deny.",
+        _classes,
+        lambda subject: subject.facts_file.path_classes.matched_by_any(subject.once(paths_of).readings),
+        Cost.ALWAYS,
+        is_steady=True,
+    ),
+    Fact(
+        "paths_all",
+        "The classes that every path matches; empty when there are no paths. Use it to allow.",
+        _classes,
+        lambda subject: subject.facts_file.path_classes.matched_by_all(subject.once(paths_of).places),
+        Cost.ALWAYS,
+        is_steady=True,
+    ),
+]

@@ -1,0 +1,70 @@
+"""How much of a call was fixed before anything untrusted was read, and so cannot have been written by it."""
+
+from dataclasses import replace
+
+from foresign.facts.declared.destinations import (
+    Destination,
+    given_destinations,
+    is_aimed,
+    may_hide_destination,
+    origin_of,
+)
+from foresign.facts.declared.paths import find_paths
+from foresign.facts.fact import Cost, Fact, FactContext, list_of, one_of
+from foresign.model.history import Origin
+from foresign.model.references import from_outputs, literal_part, steps_used
+from foresign.model.text import JsonObject
+
+PARTS = ("call", "destinations", "arguments")
+
+
+def _planned(subject: FactContext) -> list[str]:
+    if (template := subject.call.as_planned) is None:
+        parts = list(subject.given.get("planned", ()))
+    elif not any(steps_used(template)):
+        parts = list(PARTS)
+    else:
+        unplanned = subject.once(_unplanned_destinations)
+        is_known = unplanned is not None and all(
+            origin_of(it, subject) in (Origin.LISTED, Origin.TRUSTED) for it in unplanned
+        )
+        parts = ["call", "destinations"] if is_known else ["call"]
+    subject.observed["planned"] = parts
+    return parts
+
+
+def _unplanned_destinations(subject: FactContext) -> set[Destination] | None:
+    """Those that earlier steps' output supplied. None if it supplied a path, a command, SQL or an argument in doubt."""
+    if (template := subject.call.as_planned) is None:
+        return None
+    profile, supplied = subject.profile, from_outputs(template, subject.call.arguments)
+    derived = _with(subject, supplied, {name: it for name, it in subject.unpacked.items() if name in supplied})
+    is_code = supplied.keys() & {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
+    if is_code or find_paths(derived, profile.path_arguments).readings:
+        return None
+    if profile.destination_arguments is None:  # then any argument could be the one that says where it goes
+        is_open = may_hide_destination(derived.readings) if subject.once(is_aimed) else "outbound" in profile.tags
+        if is_open:
+            return None
+    literal = {it for it in given_destinations(_with(subject, literal_part(template), {})) if it.kind != "unparsed"}
+    return set(given_destinations(derived)) - literal
+
+
+def _with(subject: FactContext, arguments: JsonObject, unpacked: JsonObject) -> FactContext:
+    call = replace(subject.call, arguments=arguments)
+    return FactContext(
+        call, subject.capability, subject.facts_file, subject.profile, subject.now, subject.needs, unpacked
+    )
+
+
+FACTS = [
+    Fact(
+        "planned",
+        "[What a plan fixed](planned.md) before anything untrusted was read: of `call`, `destinations` and `arguments`",
+        lambda _: list_of(one_of("planned part", PARTS)),
+        _planned,
+        Cost.HISTORY,
+        is_steady=True,
+        prepare=_unplanned_destinations,
+    )
+]

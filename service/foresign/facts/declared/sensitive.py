@@ -1,0 +1,31 @@
+"""Credentials and personal data in a call's arguments."""
+
+from foresign.errors import ArgumentError, ScanError
+from foresign.facts.fact import BOOLEAN, Fact, FactContext, list_of, one_of
+from foresign.facts.sensitive.scanner import MASK, strings_in
+
+
+def _sensitive(subject: FactContext) -> list[str]:
+    detectors = subject.facts_file.all_detectors
+    try:
+        return detectors.scanner(detectors.classes).classes_in(subject.readings)
+    except ScanError as error:
+        raise ArgumentError(f"the arguments cannot be scanned: {error.message}") from None
+
+
+FACTS = [
+    Fact(
+        "sensitive",
+        "The [detector classes](redaction.md#what-is-found) found in the arguments, such as `credential`",
+        lambda facts_file: list_of(one_of("detector class", facts_file.all_detectors.classes)),
+        _sensitive,
+        is_steady=True,
+    ),
+    Fact(
+        "holds_mask",
+        "Whether an argument holds a [mask](redaction.md#writing-a-masked-file-back), such as `[redacted:credential]`",
+        lambda _: BOOLEAN,
+        lambda subject: any(map(MASK.search, strings_in(subject.readings))),
+        is_steady=True,
+    ),
+]

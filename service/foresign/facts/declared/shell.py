@@ -1,0 +1,91 @@
+"""What the shell text in a call's declared arguments would run."""
+
+from collections.abc import Iterator
+
+from foresign.facts.declared.git import branch_of
+from foresign.facts.declared.paths import paths_of
+from foresign.facts.declared.project import any_outside
+from foresign.facts.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, FactContext, list_of, one_of, record_of, text_like
+from foresign.facts.facts_file import FactsFile
+from foresign.facts.files.folders import rewritten_folders
+from foresign.facts.shell.effects import CURRENT_BRANCH
+from foresign.facts.shell.of_call import script_of
+from foresign.facts.shell.patterns import OPAQUE, UNCLASSIFIED
+from foresign.facts.shell.script import Command, Standing
+from foresign.facts.shell.usage import Word
+from foresign.model.text import JsonObject
+from foresign.support.repositories import NO_REPOSITORY, UNKNOWN
+
+
+def _shell(subject: FactContext) -> JsonObject | None:
+    if not (script := subject.once(script_of)):
+        return None
+    written = [it for it in script.commands if it.standing is not Standing.IMPLIED]
+    pushes = [(command, branch) for command in written for branch in _pushed_to(command, subject)]
+    named_pushes = [_naming(branch, push) for push, branch in pushes if branch != UNKNOWN]
+    classes, doubts, strangers = subject.facts_file.command_classes.of(script, named_pushes)
+    changed = subject.once(paths_of).changed
+    return {
+        "classes": classes,
+        "programs": sorted({it.program for it in written}),
+        "commands": [[word.text for word in it.words] for it in written],
+        "changes": subject.facts_file.path_classes.matched_by_any(changed),
+        "changes_outside": any_outside(subject, [*changed, *rewritten_folders(subject)]),
+        "pushes_to": sorted({branch for _, branch in pushes}),
+        "unclassified": strangers[:MAX_DOUBTS],
+        "doubts": doubts[:MAX_DOUBTS],
+    }
+
+
+def _pushed_to(command: Command, subject: FactContext) -> Iterator[str]:
+    if (invocation := command.invocation).name != "git push":
+        return
+    script = subject.once(script_of)
+    is_new_remote = script and any(it.invocation.name in ("git clone", "git init") for it in script.commands)
+    if (
+        is_new_remote
+        or invocation.has("--all", "--branches", "--mirror")
+        or not all(it.is_known for it in invocation.flags)
+    ):
+        yield UNKNOWN
+    for word in invocation.arguments[1:] or [Word("HEAD")]:
+        target = word.text.removeprefix("+").rpartition(":")[2]
+        if target.upper() in ("HEAD", "@") or CURRENT_BRANCH.fullmatch(target):
+            yield UNKNOWN if (branch := subject.once(branch_of)) == NO_REPOSITORY else branch
+        elif not target or "*" in target or word.glob or not word.is_known:
+            yield UNKNOWN
+        else:
+            yield target.removeprefix("refs/").removeprefix("heads/")
+
+
+def _naming(branch: str, push: Command) -> Command:
+    """So that a pattern for `release/**` also fits a bare `git push` on such a branch."""
+    is_named = any(word.text.endswith(branch) for word in push.invocation.arguments[1:])
+    added = [] if is_named else [branch] if push.invocation.arguments else ["origin", branch]
+    return Command([*push.words, *map(Word, added)], push.folders)
+
+
+def _schema(facts_file: FactsFile) -> JsonObject:
+    members = {
+        "classes": list_of(one_of("command class", [*facts_file.commands, UNCLASSIFIED, OPAQUE])),
+        "programs": list_of(text_like("[^A-Z /]+", "a name in lower case, with no folder or arguments")),
+        "commands": list_of(list_of(TEXT)),
+        "changes": list_of(one_of("path class", facts_file.paths)),
+        "changes_outside": BOOLEAN,
+    }
+    return record_of("field of shell", members | dict.fromkeys(("pushes_to", "unclassified", "doubts"), list_of(TEXT)))
+
+
+FACTS = [
+    Fact(
+        "shell",
+        "[What its shell text would run](shell.md): `classes`, `programs` and more. Absent unless it is declared.",
+        _schema,
+        _shell,
+        steady_members=("classes", "changes", "changes_outside", "pushes_to"),
+        is_optional=True,
+        shown=("classes", "programs", "pushes_to", "unclassified", "doubts"),
+        told=("unclassified", "doubts"),
+        is_searched=True,
+    )
+]

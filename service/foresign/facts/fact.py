@@ -1,0 +1,122 @@
+"""What it takes to declare a fact. The declarations are in facts/."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from foresign.facts.facts_file import FactsFile, Profile
+from foresign.facts.policy_input import Needs
+from foresign.model.call import Call
+from foresign.model.capability import Capability, PathContext
+from foresign.model.history import NO_DELTA, NO_HISTORY, History, HistoryDelta
+from foresign.model.text import JsonObject
+
+T = TypeVar("T")
+
+MAX_DOUBTS = 10
+"""They only explain why a text is opaque."""
+
+
+@dataclass
+class FactContext:
+    """A call whose facts are being worked out, under one pack and at one moment."""
+
+    call: Call
+    capability: Capability
+    facts_file: FactsFile
+    profile: Profile
+    now: datetime
+    needs: Needs
+    unpacked: JsonObject = field(default_factory=dict)
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """What a case or a record says that this machine showed. It stands in for a look."""
+    observed: JsonObject = field(default_factory=dict)
+    """What this machine showed. The record keeps it, so that the call can be judged again anywhere."""
+    facts: JsonObject = field(default_factory=dict)
+    history_delta: HistoryDelta = NO_DELTA
+    history: History = NO_HISTORY
+    _results: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def readings(self) -> list[JsonObject]:
+        """Everything that the server may take the arguments to say."""
+        return [self.call.arguments, self.unpacked]
+
+    @property
+    def where(self) -> PathContext:
+        return self.call.enforcer.where if self.call.enforcer else self.capability.paths
+
+    @property
+    def reported(self) -> Mapping[str, Any]:
+        """What another machine says that it shows. It stands in for a look, and never for what the arguments say."""
+        return self.call.enforcer.readings if self.call.enforcer else {}
+
+    def once(self, work: Callable[["FactContext"], T]) -> T:
+        """For work that several facts share."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        result: T = self._results[work]
+        return result
+
+
+class Cost(Enum):
+    ALWAYS = auto()
+    WHEN_READ = auto()
+    """It is worked out only for a call to which a rule that reads it applies."""
+    HISTORY = auto()
+    """Likewise, and not until history has been looked up."""
+
+
+@dataclass(frozen=True)
+class Fact:
+    """The document, both engines' schemas, `policy check` and the manual's table all follow from this."""
+
+    name: str
+    meaning: str
+    schema: Callable[[FactsFile], JsonObject]
+    compute: Callable[[FactContext], Any]
+    """Raises `ArgumentError` for a call that it cannot work out."""
+    cost: Cost = Cost.WHEN_READ
+    is_steady: bool = False
+    """Whether it has few values, so that answers about it are worth remembering."""
+    steady_members: tuple[str, ...] = ()
+    """Those of its members that do."""
+    is_optional: bool = False
+    """Whether it is absent where it does not apply, which `compute` shows with None."""
+    shown: tuple[str, ...] = ()
+    """The members that its call's record keeps, for approvers and reviewers to read."""
+    told: tuple[str, ...] = ()
+    """Those that a caller is told when its call does not run, so that it can do better."""
+    is_searched: bool = False
+    """Whether reviewers search the log by it. Then it is worked out even if no rule reads it."""
+    prepare: Callable[[FactContext], Any] | None = None
+    """For a fact that waits for history: the work that grows with the arguments, and can be done `once` before."""
+
+
+TEXT, WHOLE, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))
+
+
+def list_of(item: JsonObject) -> JsonObject:
+    return {"type": "array", "items": item}
+
+
+def text_like(pattern: str, description: str) -> JsonObject:
+    return {**TEXT, "x-form": [pattern, description]}
+
+
+def one_of(kind: str, names: Iterable[str]) -> JsonObject:
+    """`kind` is what a value is called when one is misspelt."""
+    return {**TEXT, "x-kind": kind, "enum": sorted(set(map(str, names)))}
+
+
+def record_of(kind: str, members: JsonObject, optional: Iterable[str] = ()) -> JsonObject:
+    required = [name for name in members if name not in optional]
+    return {
+        "type": "object",
+        "x-kind": kind,
+        "properties": members,
+        "required": required,
+        "additionalProperties": False,
+    }

@@ -1,0 +1,124 @@
+"""Working out the facts that a call's rules need."""
+
+import pkgutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+
+from foresign.errors import ArgumentError
+from foresign.facts import declared
+from foresign.facts.declared.addresses import hosts
+from foresign.facts.fact import Cost, Fact, FactContext
+from foresign.facts.facts_file import MAX_AMOUNT
+from foresign.facts.policy_input import Needs, PolicyInput
+from foresign.facts.shell.effects import prints_outsiders_text
+from foresign.facts.shell.of_call import script_of
+from foresign.model.history import History, HistoryDelta
+from foresign.model.text import JsonObject
+
+ALL_FACTS: list[Fact] = [
+    fact
+    for file in pkgutil.iter_modules(declared.__path__)
+    for fact in import_module(f"{declared.__name__}.{file.name}").FACTS
+]
+
+COSTLY = {"facts": [it.name for it in ALL_FACTS if it.cost is not Cost.ALWAYS], "history": ["tags", "counters"]}
+OF_THE_PACK = ("classes", "operations")
+"""Members whose values are fixed names, and never an agent's text."""
+FROM_SIGHTINGS = frozenset(it.name for it in ALL_FACTS if it.cost is Cost.HISTORY)
+FROM_HISTORY = FROM_SIGHTINGS | {*COSTLY["history"]}
+
+
+def needs_of(references: Iterable[tuple[str, ...]]) -> Needs:
+    """A reference is a path into the document. One that stops short needs everything below it."""
+    paths = {reference[:2] for reference in references}
+    return frozenset(name for part, names in COSTLY.items() for name in names if paths & {(), (part,), (part, name)})
+
+
+EVERYTHING = needs_of([()])
+
+
+def gather(subject: FactContext) -> None:
+    """Work out all that needs no history. Raises `ArgumentError` for a call that is past a limit."""
+    subject.history_delta = history_delta_of(subject)
+    _compute(subject, Cost.ALWAYS, Cost.WHEN_READ)
+    for fact in ALL_FACTS:
+        if fact.prepare and fact.name in subject.needs:
+            subject.once(fact.prepare)
+
+
+def policy_input_of(subject: FactContext, history: History) -> PolicyInput:
+    subject.history = history
+    _compute(subject, Cost.HISTORY)
+    return PolicyInput(
+        subject.call.caller.principal,
+        subject.capability,
+        subject.profile.tags,
+        subject.now,
+        subject.call.arguments,
+        subject.unpacked,
+        subject.facts,
+        history,
+        subject.facts_file.zone,
+    )
+
+
+def shown_of(subject: FactContext) -> JsonObject:
+    return {
+        fact.name: {member: value for member in fact.shown if (value := subject.facts[fact.name][member])}
+        for fact in ALL_FACTS
+        if fact.shown and fact.name in subject.facts
+    }
+
+
+def shown_without_secrets(subject: FactContext, masked: JsonObject) -> JsonObject:
+    """Only those of its paths, tables and the like that follow from the masked arguments too."""
+    twin = FactContext(
+        replace(subject.call, arguments=masked),
+        subject.capability,
+        subject.facts_file,
+        subject.profile,
+        subject.now,
+        frozenset(it.name for it in ALL_FACTS if it.shown and it.name in subject.facts),
+    )
+    with suppress(ArgumentError):
+        _compute(twin, Cost.ALWAYS, Cost.WHEN_READ)
+
+    def common(ours: list[str], theirs: Iterable[str]) -> list[str]:
+        return sorted(set(ours).intersection(theirs))
+
+    facts = {
+        name: {
+            member: values if member in OF_THE_PACK else common(values, twin.facts.get(name, {}).get(member, ()))
+            for member, values in members.items()
+        }
+        for name, members in shown_of(subject).items()
+    }
+    paths = {it: common(subject.observed.get(it, []), twin.observed.get(it, ())) for it in ("paths", "aliases")}
+    return {**paths, "facts": facts}
+
+
+def notes_on(subject: FactContext) -> tuple[str, ...]:
+    told = ((fact.name, member) for fact in ALL_FACTS if fact.name in subject.facts for member in fact.told)
+    return tuple(f"{name} {member}: {'; '.join(it)}" for name, member in told if (it := subject.facts[name][member]))
+
+
+def history_delta_of(subject: FactContext) -> HistoryDelta:
+    amounts = {}
+    for name, counter in subject.profile.counters.items():
+        if (amount := counter.amount_in(subject.call.arguments)) is not None:
+            amounts[name] = amount
+        elif not subject.call.incomplete:
+            raise ArgumentError(f"{counter.sum} must be a number from 0 to {MAX_AMOUNT:.0e}, for the counter {name}")
+    tags, script = subject.profile.history_tags, subject.once(script_of)
+    if script and (subject.once(hosts) or any(map(prints_outsiders_text, script.commands))):
+        tags |= {"untrusted"}
+    return HistoryDelta(tags, amounts)
+
+
+def _compute(subject: FactContext, *costs: Cost) -> None:
+    for fact in ALL_FACTS:
+        is_wanted = fact.cost in costs and (fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in subject.needs)
+        if is_wanted and (value := fact.compute(subject)) is not None:
+            subject.facts[fact.name] = value

@@ -1,0 +1,130 @@
+"""Programs that take a program of their own. Only what plainly runs nothing else is accepted."""
+
+import re
+from itertools import pairwise
+
+from foresign.facts.shell.script import Command
+from foresign.facts.shell.usage import Invocation, Role, Word
+
+INLINE_CODE = {
+    "python": ("-c",),
+    "node": ("-e", "-p", "--eval", "--print"),
+    "tsx": ("-e", "-p", "--eval", "--print"),
+    "ts-node": ("-e", "-p", "--eval", "--print"),
+    "bun": ("-e", "--eval", "--print"),
+    "perl": ("-e", "-E"),
+    "ruby": ("-e",),
+    "php": ("-r",),
+    "make": ("--eval", "-E", "-p", "--print-data-base"),
+    "rg": ("--pre", "--hostname-bin"),
+    "fd": ("-x", "-X", "--exec", "--exec-batch"),
+    "fdfind": ("-x", "-X", "--exec", "--exec-batch"),
+    "sort": ("--compress-program",),
+    "just": ("-c", "--command", "--shell"),
+    "zip": ("-T", "--unzip-command"),
+    "git grep": ("-O", "--open-files-in-pager"),
+    "git rebase": ("-x", "--exec"),
+    "git clone": ("-u", "-c", "--config", "--template"),
+}
+GIT_RUNS = (
+    "--upload-pack",
+    "--receive-pack",
+    "--exec",
+    "--exec-path",
+    "--config-env",
+    "--extcmd",
+    "--git-dir",
+    "--work-tree",
+)
+HARMLESS_GIT_SETTING = re.compile(
+    r"(?:user\.(?:name|email)|color\.[\w.]+|advice\.\w+|core\.(?:quotepath|autocrlf)|init\.defaultbranch)=.*"
+    r"|core\.(?:pager|editor)=(?:cat|true|)",
+    re.IGNORECASE,
+)
+# An address, then a command that only prints, deletes or substitutes. `e`, `r`, `w` and their like are not here.
+_ADDRESS = r"(?:\d++(?:~\d++)?|\$|/(?:[^/\\\n\[]|\\.|\[[^]/\n]*+\])*+/I?)"
+SED_COMMAND = re.compile(
+    rf"[\s;]*+(?:{_ADDRESS}(?:,(?:{_ADDRESS}|\+\d++))?)?[ !]*+(?:[{{}}]|[pdqnNDPhHgGxl=](?=\s*+(?:[;}}]|$))"
+    r"|[aic](?:[^\\\n]|\\(?s:.))*+$"
+    r"|[sy]([/|#,:@!%])(?:(?!\1)[^\\\n\[]|\\.|\[(?:(?!\1)[^]\n])*+\])*+\1(?:(?!\1)[^\\\n]|\\.)*+\1[gpiImM\d]*+(?=\s*+(?:[;}]|$)))",
+    re.MULTILINE,
+)
+INTERPRETERS = frozenset({"python", "node", "perl", "ruby", "php"})
+CURL_ESCAPE = re.compile(r"^(?!https?:)[a-z][a-z0-9]*://|%output\{|^(?:-H|--header=)?@", re.IGNORECASE)
+AWK_REACHES_OUT = re.compile(r"system|getline|ENVIRON|ARGV|SYMTAB|@|\\\n")
+# A `/` in any other place may divide or may start a pattern, and then there is no telling what is quoted.
+AWK_LITERAL = re.compile(r""""(?:[^"\\\n]|\\.)*+"|(?:^|(?<=[~(!{;,&|]))\s*+/(?:[^/\\\n\[]|\\.|\[[^]/\n]*+\])++/""")
+
+
+def hides_code(command: Command) -> str | None:
+    invocation = command.invocation
+    if invocation.has(*INLINE_CODE.get(invocation.name, ())):
+        return "it runs code that is given in its arguments"
+    if invocation.name in INTERPRETERS and (command.stdin or command.feeder) and not _names_a_program(invocation):
+        return "it runs code that is given on its input"
+    if invocation.name == "tar" and (
+        not all(it.is_known for it in invocation.flags) or any(":" in it.text for it in invocation.values(Role.CHANGE))
+    ):
+        return "it has an option that is not known, or an archive on another machine"
+    if invocation.usage.stops and any("data:" in it.value.text for it in invocation.flags if it.value):
+        return "it runs code that is given in its arguments"
+    if invocation.name == "curl" and any(CURL_ESCAPE.search(it.text) for it in command.words):
+        return "it uses a protocol other than HTTP, or a file that its options do not name plainly"
+    if invocation.name == "sed" and any(re.search(r"[/*]", it.text) for it in invocation.values_of("-i", "--in-place")):
+        return "it writes a backup elsewhere"
+    if command.program == "git" and (invocation.has(*GIT_RUNS) or not _has_only_harmless_settings(command)):
+        return "it has an option that can run another program, or use another repository"
+    if invocation.name in ("make", "just") and _redefines_make(invocation):
+        return "it changes what its recipes run"
+    if invocation.name == "sed" and (
+        invocation.has("--file", "-f") or not all(map(_is_plain_sed, _sed_scripts(invocation)))
+    ):
+        return "its script may run commands or use other files"
+    if invocation.name in ("awk", "gawk", "mawk") and not _is_plain_awk(invocation):
+        return "its script may run commands or use other files"
+    if invocation.name in ("jq", "yq") and any(
+        re.search(r"(?<![.\w])(?:env|ENV|load\w*)\b", it.text) for it in invocation.arguments
+    ):
+        return "its script reads the environment or other files"
+    return None
+
+
+def _names_a_program(invocation: Invocation) -> bool:
+    return invocation.has("-m") or [it.text for it in invocation.arguments[:1]] not in ([], ["-"])
+
+
+def _has_only_harmless_settings(git: Command) -> bool:
+    subcommand = next((it.word for it in git.invocation.operands), None)
+    before = git.words[: next((at for at, it in enumerate(git.words) if it is subcommand), len(git.words))]
+    settings = [word for flag, word in pairwise(before) if flag.text == "-c"]
+    is_attached = any(re.match(r"-c.", it.text) for it in before)
+    return not is_attached and all(HARMLESS_GIT_SETTING.fullmatch(it.text) for it in settings)
+
+
+def _redefines_make(invocation: Invocation) -> bool:
+    is_from_input = any(it.text.startswith(("-", "/dev/")) for it in invocation.values(Role.READ))
+    settings = [it.text for it in invocation.arguments if "=" in it.text]
+    return is_from_input or not all(re.fullmatch(r"(?!SHELL|MAKE)\w+=[\w.,/+-]*", it) for it in settings)
+
+
+def _sed_scripts(invocation: Invocation) -> list[Word]:
+    return [invocation.script] if invocation.script else invocation.values_of("-e", "--expression") or [Word("?")]
+
+
+def _is_plain_sed(script: Word) -> bool:
+    position, text = 0, script.text.rstrip("; \n")
+    while position < len(text) and (command := SED_COMMAND.match(text, position)):
+        position = command.end()
+    return script.is_known and position == len(text)
+
+
+def _is_plain_awk(invocation: Invocation) -> bool:
+    script, is_plain = invocation.script, all(it.name in ("-F", "-v", "--") for it in invocation.flags)
+    if not (is_plain and script and script.is_known and len(script.text) < 2000):
+        return False
+    code = AWK_LITERAL.sub("0", script.text)
+    if re.search("[/#]", code):
+        code, redirect = script.text, r"(?s)print.*>"
+    else:
+        redirect = r"print[^;{}]*>"
+    return not (AWK_REACHES_OUT.search(script.text) or re.search(rf"{redirect}|(?<!\|)\|(?!\|)", code))

@@ -1,0 +1,145 @@
+"""The pack that is in force, and its replacement when the files change."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from foresign.config import AuditConfig, Config
+from foresign.errors import FileError, ForesignError, StoreError
+from foresign.facts.facts_file import FactsFile
+from foresign.gate.history.stored import keep_counts
+from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.model.text import to_json
+from foresign.policy.pack import Pack
+from foresign.policy.source import CASES_FOLDER, is_pack_file, may_hold_data, read_source, visible_files
+from foresign.store import grants
+from foresign.store.log import Transaction
+from foresign.store.records import last_of, standing_refusal
+from foresign.store.store import Store
+
+POLL_SECONDS = 0.2
+# A half-written file often parses, so nothing is read until this many looks in a row find the folder unchanged.
+QUIET_POLLS = 4
+RETRY_POLLS = 25
+
+Vet = Callable[[PackSource], Awaitable[None]]
+"""Raises for a pack that must not come into force."""
+
+logger = structlog.get_logger()
+
+
+class PackReloader:
+    def __init__(self, pack: Pack, config: Config) -> None:
+        self.pack = pack
+        self._config = config.policy
+        self._audit = config.audit
+        self._retired: list[Pack] = []
+
+    async def announce(self, store: Store) -> None:
+        """Log the pack's text, before it decides anything."""
+        check_stored_masks(self.pack.source, self.pack.facts, self._audit)
+        await store.write(partial(_record_pack, pack=self.pack))
+
+    async def watch(self, store: Store, vet: Vet, on_change: Callable[[], None]) -> None:
+        """Looks rather than listens: file events miss network mounts and a ConfigMap's swap of symlinks."""
+        seen: object = None
+        tried, quiet = seen, 0
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            while self._retired:  # calls that were asking it have had a moment to finish
+                await self._retired.pop().close()
+            before, seen = seen, await asyncio.to_thread(fingerprint_of, self._config.dir)
+            quiet = quiet + 1 if seen == before else 0
+            if seen != tried and quiet % RETRY_POLLS == QUIET_POLLS:
+                pack = self.pack
+                tried = seen if await self._try(store, vet, seen) else None
+                if self.pack is not pack:
+                    on_change()
+
+    async def close(self) -> None:
+        for pack in (*self._retired, self.pack):
+            await pack.close()
+
+    async def _try(self, store: Store, vet: Vet, fingerprint: object) -> bool:
+        """Return False if the same files are worth trying again."""
+        try:
+            await self._reload(store, vet, fingerprint)
+        except (ForesignError, OSError) as error:
+            logger.error("THE POLICY WAS NOT RELOADED: the last good pack stays in force", cause=str(error))
+            if not isinstance(error, StoreError):
+                store.write_soon(partial(_record_refusal, kept=self.pack, problem=str(error)))
+            return isinstance(error, FileError)
+        return True
+
+    async def _reload(self, store: Store, vet: Vet, fingerprint: object) -> None:
+        source = await asyncio.to_thread(read_source, self._config.dir)
+        if await asyncio.to_thread(fingerprint_of, self._config.dir) != fingerprint:
+            return  # it changed while it was read, and will be read again
+        if source.digest == self.pack.digest:
+            await store.write(partial(_record_pack, pack=self.pack, only_if_mended=True))
+            return
+        await vet(source)
+        async with AsyncExitStack() as handover:
+            for engine in self.pack.engines:
+                await handover.enter_async_context(engine.handing_over())
+            self._retired.append(pack := await Pack.load(source, self._config))  # closed, unless it comes into force
+            check_stored_masks(source, pack.facts, self._audit)
+            await store.write(partial(_record_pack, pack=pack))
+            removed = sorted({rule.id for rule in self.pack.rules} - {rule.id for rule in pack.rules})
+            self.pack, self._retired[-1] = pack, self.pack
+        (logger.warning if removed else logger.info)(
+            "the policy was reloaded", policy=pack.digest, removed_rules=removed
+        )
+
+
+def check_stored_masks(source: PackSource, facts: FactsFile, audit: AuditConfig) -> None:
+    try:
+        facts.all_detectors.check(audit.redact)
+    except ValueError as error:
+        raise FileError(
+            source.folder / FACTS_FILE,
+            f"audit.redact, in the configuration, names a class that this pack lacks: {error}",
+        ) from None
+
+
+def fingerprint_of(folder: Path) -> object:
+    try:
+        names = {path: path.relative_to(folder).as_posix() for path in visible_files(folder)}
+        files = [
+            (path, path.stat())
+            for path, name in names.items()
+            if is_pack_file(path.name.lower()) or name.startswith(f"{CASES_FOLDER}/")
+        ]
+        # Only their names count, as a busy file that is no part of the pack must not keep it from being reloaded.
+        beside = [path for path, name in names.items() if may_hold_data(name)]
+    except (FileError, OSError) as error:
+        return str(error)
+    return beside, [(path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in files]
+
+
+def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool = False) -> None:
+    transaction.flush()
+    previous, is_mended = last_of(transaction.connection, "policy"), standing_refusal(transaction.connection)
+    if not is_mended and (only_if_mended or (previous and previous.body["policy"] == pack.digest)):
+        return
+    for name, counter in pack.facts.counters.items():
+        keep_counts(transaction, counter.stored_as(name), counter.window)
+    rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
+    removed = {rule["id"] for rule in (previous.details.get("rules", []) if previous else [])} - {
+        it["id"] for it in rules
+    }
+    fields = {"policy": pack.digest, "languages": [it.language for it in pack.engines], "removed": sorted(removed)}
+    transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})
+    grants.end(transaction, lambda it: it.reach.policy != pack.digest, "policy_changed")
+
+
+def _record_refusal(transaction: Transaction, kept: Pack, problem: str) -> None:
+    transaction.flush()
+    refusal = standing_refusal(transaction.connection)
+    if not refusal or refusal.details.get("problem") != problem:
+        transaction.append("policy_refused", {"policy": kept.digest}, {"problem": to_json(problem)})

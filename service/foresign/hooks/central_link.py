@@ -1,0 +1,73 @@
+"""Reaching a central Foresign, and looking up for it what only this machine can see."""
+
+import json
+import os
+import unicodedata
+import urllib.error
+import urllib.request
+from typing import Any
+from urllib.parse import urlsplit
+
+from foresign.hooks import HookError, OffLimitsError
+from foresign.hooks.resident_link import private_folder
+from foresign.hooks.wildcards import files_matching
+from foresign.support.proxies import proxy_for
+from foresign.support.repositories import NO_REPOSITORY, UNKNOWN, Repositories
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        """The token must not follow one."""
+
+
+def _proxies_for(url: str) -> dict[str, str]:
+    """urllib speaks no SOCKS, so it passes over such a proxy."""
+    address, proxy = urlsplit(url), proxy_for(url) or ""
+    is_loopback = address.hostname in ("localhost", "127.0.0.1", "::1")
+    return {address.scheme: proxy} if proxy.startswith("http") and not is_loopback else {}
+
+
+class Central:
+    def __init__(self, url: str, token_file: str) -> None:
+        self.url = url.rstrip("/").removesuffix("/mcp")
+        self.token_file = os.path.abspath(os.path.expanduser(token_file))
+        if "/" not in token_file and not os.path.exists(self.token_file):
+            raise HookError("--token-file names no file. Its value is not repeated, as it may be the token itself")
+        with open(self.token_file, encoding="utf-8-sig") as file:
+            self.token = file.read().strip()
+        if not (self.token.isascii() and self.token.isprintable() and self.token):
+            raise HookError(f"{self.token_file} must hold a token and nothing else")
+        self.folder = private_folder(os.path.expanduser("~/.foresign/hook"))
+
+    def post(self, path: str, body: Any) -> dict[str, Any]:
+        headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
+        opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler(_proxies_for(self.url)))
+        try:
+            with opener.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)) as reply:  # noqa: S310
+                answer: dict[str, Any] = json.load(reply)
+        except urllib.error.HTTPError as error:
+            raise HookError(f"{self.url} answered {error.code}: {error.read(300).decode(errors='replace')}") from None
+        except urllib.error.URLError as error:
+            raise HookError(f"{self.url} cannot be reached ({error.reason})") from None
+        return answer
+
+    def readings_for(self, request: dict[str, Any]) -> dict[str, Any]:
+        asked, leads = self.post("/v1/questions", request), dict[str, set[str]]()
+        for written, path in asked["paths"].items():
+            spellings = {written, unicodedata.normalize("NFC", written)}
+            leads.setdefault(path, set()).update(map(os.path.realpath, spellings))
+        for pattern in asked["globs"]:
+            matches = files_matching(pattern)
+            leads.setdefault(pattern, set()).update(matches, map(os.path.realpath, matches))
+        if os.path.realpath(self.token_file) in set().union(*leads.values()):
+            raise OffLimitsError("the call names the file that holds this machine's token")
+        around = Repositories().around
+        found = {around(os.path.realpath(folder)) for folder in asked["folders"]} or {None}
+        start = request["context"].get("cwd")
+        project = {os.path.realpath(start)} if start else set()
+        project |= {repository.work_tree for repository in map(around, project) if repository}
+        return {
+            "leads": {path: sorted(it - {path}) for path, it in leads.items() if it - {path}},
+            "branch": UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY,
+            "project": sorted(project),
+        }

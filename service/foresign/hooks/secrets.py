@@ -1,0 +1,46 @@
+"""What a hook masks itself, before it reports a result: only this machine can read its token and its secret files."""
+
+from __future__ import annotations
+
+import os
+
+from foresign.hooks import HookError
+from foresign.support.known_secrets.matching import KnownSecrets, Secret
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def without_secrets_here(result: Any, search: dict[str, Any] | None, token: str | None) -> Any:
+    # Claude Code saves a long output to a file, and tells the model to read the rest there.
+    saved = result.get("persistedOutputPath") if search and isinstance(result, dict) else None
+    rest = _text_in(saved) if saved else ""
+    known = _secrets_under(search, [result, rest]) if search else KnownSecrets()
+    known.add([Secret(token)] if token else [])
+    if saved and (shown := known.without(rest)) != rest:
+        with open(saved, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            file.write(shown)
+    return known.without(result)
+
+
+def could_show_secrets(search: dict[str, Any], token_file: str) -> bool:
+    folders = tuple(os.path.join(os.path.realpath(folder), "") for folder in search["folders"])
+    return os.path.realpath(token_file).startswith(folders) or bool(_secrets_under({**search, "nearby": []}, None))
+
+
+def _secrets_under(search: dict[str, Any], result: Any) -> KnownSecrets:
+    from foresign.support.known_secrets.files import Search, TooMuchError
+
+    try:
+        return Search(**search).secrets(result)
+    except TooMuchError as error:
+        raise HookError(str(error)) from None
+
+
+def _text_in(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+            return file.read()
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,108 @@
+"""What a grant covers: calls that ask for no more than was shown, but for the arguments that its rules free.
+
+Whatever the arguments hold, the call must touch nothing that the approved one did not.
+"""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from decimal import Decimal
+from typing import TypeVar
+
+from foresign.model.decision import EVERY_ARGUMENT
+from foresign.model.text import digest_of
+
+T = TypeVar("T")
+
+ANY_FILE = "<file>"
+KINDS = ("classes", "branches", "operations", "destinations")
+
+
+@dataclass(frozen=True)
+class GrantScope:
+    policy: str
+    definition: str
+    folders: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    branches: list[str] = field(default_factory=list)
+    operations: list[str] = field(default_factory=list)
+    destinations: list[str] = field(default_factory=list)
+    free: list[str] = field(default_factory=list)
+    """The arguments that may have any value."""
+    arguments: dict[str, str] | None = None
+    """A fingerprint of what must stay of each. Release 0.1 kept none, so its grants cover only the approved call."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """The start of each argument in which only files may differ, as approvers see it."""
+    addressed: list[str] = field(default_factory=list)
+    """The arguments that say where it goes. Without one, a server may send it anywhere."""
+    roots: list[str] = field(default_factory=list)
+    """Where an enforcer's relative paths start."""
+    wording: list[str] = field(default_factory=list)
+    """The arguments that are plainly content."""
+    ceilings: dict[str, str] = field(default_factory=dict)
+    """The most that each amount may be."""
+    choices: dict[str, list[str]] = field(default_factory=dict)
+    """The recipients that each argument may choose among."""
+
+    @property
+    def digest(self) -> str:
+        return digest_of(asdict(self))
+
+    def covers(self, other: "GrantScope") -> bool:
+        ceilings, choices = fixed(self.ceilings, self.free), fixed(self.choices, self.free)
+        return (
+            self.arguments is not None
+            and fixed(self.arguments, self.free) == fixed(other.arguments or {}, self.free)
+            and all(Decimal(other.ceilings[name]) <= Decimal(most) for name, most in ceilings.items())
+            and all(set(other.choices[name]) <= set(among) for name, among in choices.items())
+            and self.roots == other.roots
+            and set(self.addressed) <= set(other.addressed)
+            and self.bounds(other)
+        )
+
+    def bounds(self, other: "GrantScope") -> bool:
+        """Naming no folder or destination is not the same as naming only these."""
+        return (
+            (self.policy, self.definition) == (other.policy, other.definition)
+            and (bool(self.folders), bool(self.destinations)) == (bool(other.folders), bool(other.destinations))
+            and all(any(lies_in(folder, own) for own in self.folders) for folder in other.folders)
+            and all(set(getattr(other, kind)) <= set(getattr(self, kind)) for kind in KINDS)
+        )
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """As an approver is shown it."""
+        if self.arguments is None:
+            return {"Only with": "the arguments of the approved call"}
+        ceilings, choices = fixed(self.ceilings, self.free), fixed(self.choices, self.free)
+        has_files = any(ANY_FILE in value for value in self.shown.values())
+        terms = {
+            "Only with exactly": [f"{name} = {value}" for name, value in self.shown.items()],
+            f"Where {ANY_FILE} is any one file inside": self.folders if has_files else [],
+            "With an amount from 0 up to": [f"{name} = {most}" for name, most in ceilings.items()],
+            "With one or more of": [f"{name} = {' or '.join(among)}" for name, among in choices.items()],
+            "With any text as": [*fixed(dict.fromkeys(self.wording), self.free)],
+            "Only when started in": self.roots,
+            "With any value of": ["every argument"] if EVERY_ARGUMENT in self.free else self.free,
+        }
+        if self.free:
+            terms |= {
+                "But naming paths only inside": self.folders,
+                "But running only commands of the classes": self.classes,
+                "But pushing only to": self.branches,
+                "But only SQL, on any table, that does": self.operations,
+                "But sending only to": self.destinations,
+            }
+        elif self.wording:
+            terms["But naming no address or link except"] = self.destinations or ["(none)"]
+        elif not self.arguments:
+            terms["Only with"] = ["no arguments"]
+        return {label: ", ".join(values) for label, values in terms.items() if values}
+
+
+def fixed(arguments: dict[str, T], free: Collection[str]) -> dict[str, T]:
+    return {} if EVERY_ARGUMENT in free else {name: value for name, value in arguments.items() if name not in free}
+
+
+def lies_in(path: str, folder: str) -> bool:
+    """`.` is the folder of a server that has not said where it works."""
+    return not f"{path}/".startswith(("/", "../", "~")) if folder == "." else f"{path}/".startswith(f"{folder}/")

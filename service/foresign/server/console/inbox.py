@@ -1,0 +1,160 @@
+"""Requests that await an answer."""
+
+import json
+import threading
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from cachetools import LRUCache
+from sqlalchemy import Connection, select
+from starlette.responses import Response
+
+from foresign.approvals.requests import APPROVAL, Request, Vote, find, get, pending
+from foresign.approvals.voting import objection, vote
+from foresign.errors import ForesignError
+from foresign.model.text import JsonObject, leaves, shorten
+from foresign.model.times import parse_duration
+from foresign.server.console.arguments import arranged
+from foresign.server.console.request import ConsoleRequest, see
+from foresign.server.console.sessions import Viewer
+from foresign.store import grants, pauses
+from foresign.store.log import RECORD, Transaction
+from foresign.store.records import Entry, last_of, newest
+
+MAX_CARDS = 50
+MAX_SCANNED = 5000
+MAX_INLINE = 3000
+MAX_KEPT = 100
+EARLIER_CALLS = 5
+SHORT_GRANT = 15 * 60
+NAMES_A_SOURCE = ("url", "urls", "uri", "path", "paths", "file_path", "command", "query", "sql")
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The part of a card that never changes."""
+
+    arguments: Any
+    is_whole: bool
+    """Nobody is offered Approve for what they have not been shown."""
+    facts: JsonObject
+    """What the rules made of its shell text or SQL, when it was first held."""
+    has_read_untrusted: bool
+    earlier: list[tuple[JsonObject, str]]
+    """The caller's calls before it, newest first, each with what it was about."""
+
+    @classmethod
+    def of(cls, connection: Connection, request: Request, *, whole: bool) -> "Asked":
+        text = connection.execute(select(APPROVAL.c.arguments).where(APPROVAL.c.id == request.id)).scalar_one()
+        whole = whole or len(text) < MAX_INLINE
+        held = newest(connection, RECORD.c.call == request.call, RECORD.c.type == "decision", limit=1)
+        context, position = (held[0].details.get("context", {}), held[0].index) if held else ({}, 0)
+        theirs = RECORD.c.principal == request.principal, RECORD.c.rules.is_not(None), RECORD.c.position < position
+        earlier = [(it.body, _source_of(it)) for it in reversed(newest(connection, *theirs, limit=EARLIER_CALLS))]
+        is_tainted = "untrusted" in context.get("history", {}).get("tags", ())
+        return cls(arranged(json.loads(text), whole=whole), whole, context.get("facts", {}), is_tainted, earlier)
+
+
+def _source_of(entry: Entry) -> str:
+    named = (value for name, value in leaves(entry.details.get("arguments")) if name in NAMES_A_SOURCE)
+    return shorten(str(next(named, "")), 100)
+
+
+@dataclass(frozen=True)
+class Card:
+    request: Request
+    asked: Asked
+    cannot_approve: str | None
+    cannot_reject: str | None
+    own_vote: Vote | None
+    grant: grants.Grant | None
+
+    @property
+    def grant_choices(self) -> list[float]:
+        longest = self.request.longest_grant if self.asked.is_whole and not self.cannot_approve else 0
+        return sorted({min(SHORT_GRANT, longest), longest} - {0})
+
+
+def _may_see(viewer: Viewer, request: Request) -> bool:
+    person = viewer.person
+    return viewer.audits or not person.groups.isdisjoint(request.groups) or request.is_open_to_owner(person)
+
+
+def _own_vote(request: Request, viewer: Viewer) -> Vote | None:
+    names = viewer.person.id, *viewer.person.links
+    return next((cast for cast in reversed(request.votes) if cast.voter in names and not cast.lapsed), None)
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._asked: LRUCache[tuple[str, int | None], Asked] = LRUCache(10 * MAX_CARDS)
+        """An open page asks every few seconds, and arguments may run to megabytes. An erasure starts it afresh."""
+        self._lock = threading.Lock()
+
+    async def waiting(self, exchange: ConsoleRequest) -> Response:
+        """`shown` names the cards that the page has already, which stay in their places whatever became of them."""
+        viewer, now = exchange.viewer, exchange.store.log.clock()
+        shown = [it for it in exchange.query("shown").split(",") if it.isprintable()][-MAX_KEPT:]
+
+        def gather(connection: Connection) -> JsonObject:
+            waiting = pending(connection, now, limit=MAX_SCANNED, cut_at=1)
+            # What this person can still answer comes first, so that a full page never hides it.
+            theirs = [request for request in waiting if _may_see(viewer, request)]
+            theirs.sort(key=lambda request: bool(objection(request, viewer.person, (), approves=True)))
+            kept = [it for it in find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1) if _may_see(viewer, it)]
+            requests = {it.id: it for it in (*theirs[:MAX_CARDS], *kept)}
+            return {"cards": self._cards(exchange, connection, list(requests.values())), "waiting": len(theirs)}
+
+        return await exchange.page("inbox", most=MAX_CARDS, **await exchange.store.read(gather))
+
+    async def one_request(self, exchange: ConsoleRequest) -> Response:
+        """Once the page has the arguments, it asks only for the rest."""
+
+        def gather(connection: Connection) -> Card:
+            request = get(connection, exchange.store.log.clock(), exchange.request.path_params["id"], cut_at=1)
+            if not _may_see(exchange.viewer, request):
+                raise ForesignError(f"this request is for the group {' or '.join(request.groups)}")
+            return self._cards(exchange, connection, [request], whole=True)[0]
+
+        return await exchange.page("request", card=await exchange.store.read(gather))
+
+    async def answer(self, exchange: ConsoleRequest) -> Response:
+        form, viewer, approval_id = exchange.form, exchange.viewer, exchange.request.path_params["id"]
+        if not (approves := form.get("vote") == "approve" or "grant" in form) and form.get("vote") != "reject":
+            raise ForesignError("a vote is approve or reject")
+        try:
+            grant = parse_duration(form["grant"]) if "grant" in form else 0
+        except ValueError as error:
+            raise ForesignError(str(error)) from None
+        ballot = partial(vote, approves=approves, reason=form.get("reason", "").strip() or None, grant=grant)
+
+        def cast_once(transaction: Transaction) -> None:
+            """A second click on the same button finds its answer given, which is no failure."""
+            given = _own_vote(get(transaction.connection, transaction.now, approval_id, cut_at=1), viewer)
+            if not (given and (given.approves, given.grant) == (approves, grant)):
+                ballot(transaction, approval_id, viewer.person, shown=form.get("reach") if grant else None)
+
+        await exchange.store.write(cast_once)
+        return see(f"/console/requests/{approval_id}")
+
+    def _cards(
+        self, exchange: ConsoleRequest, connection: Connection, requests: list[Request], *, whole: bool = False
+    ) -> list[Card]:
+        viewer, stops = exchange.viewer, pauses.in_force(connection).values()
+        given = {it.approval: it for it in grants.in_force(connection, exchange.store.log.clock())}
+        erasure = last_of(connection, "erasure")
+
+        def asked(request: Request) -> Asked:
+            if whole and "x-refresh" not in exchange.request.headers:  # a link cannot set a header
+                return Asked.of(connection, request, whole=True)
+            with self._lock:
+                if (key := (request.id, erasure.index if erasure else None)) not in self._asked:
+                    self._asked[key] = Asked.of(connection, request, whole=False)
+                return replace(self._asked[key], is_whole=True) if whole else self._asked[key]
+
+        def card(request: Request) -> Card:
+            approve, reject = (objection(request, viewer.person, stops, approves=it) for it in (True, False))
+            return Card(request, asked(request), approve, reject, _own_vote(request, viewer), given.get(request.id))
+
+        return list(map(card, requests))

@@ -1,0 +1,64 @@
+"""People's sessions. They are rows, so any replica knows them and signing out ends one everywhere."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, insert, select
+
+from foresign.config import ConsoleConfig
+from foresign.errors import AuthenticationError
+from foresign.model.principal import Principal
+from foresign.model.times import stamp
+from foresign.store.log import Transaction
+from foresign.store.tables import Visit, table_of
+from foresign.store.tokens import by_digest, digest_of_secret, holder_of
+
+VISIT = table_of(Visit)
+
+
+@dataclass(frozen=True)
+class Viewer:
+    person: Principal
+    audits: bool
+    administers: bool
+
+    @classmethod
+    def of(cls, person: Principal, config: ConsoleConfig) -> "Viewer":
+        administers = not person.groups.isdisjoint(config.administrators)
+        return cls(person, administers or not person.groups.isdisjoint(config.auditors), administers)
+
+    @property
+    def sections(self) -> dict[str, str]:
+        names = ["Grants"] + ["Activity", "Plans", "Agents", "Policy"] * self.audits + ["Stop"] * self.administers
+        return {"Inbox": "/console/", **{name: f"/console/{name.lower()}" for name in names}}
+
+
+def begin(transaction: Transaction, secret: str, person: Principal, seconds: float) -> None:
+    row = {"person": person.id, "groups": sorted(person.groups), "credential": person.credential}
+    names, expires = {"name": person.name, "aliases": sorted(person.aliases)}, stamp(transaction.now, seconds)
+    transaction.connection.execute(
+        insert(VISIT), {"digest": digest_of_secret(secret), **row, **names, "expires": expires}
+    )
+    transaction.append("console", {"event": "signed_in", "name": person.id, "groups": row["groups"]})
+
+
+def end(transaction: Transaction, secret: str) -> None:
+    transaction.connection.execute(delete(VISIT).where(VISIT.c.digest == digest_of_secret(secret)))
+
+
+def person_of(connection: Connection, secret: str, now: datetime) -> Principal | None:
+    query = select(VISIT).where(VISIT.c.digest == digest_of_secret(secret), VISIT.c.expires > stamp(now))
+    if (visit := connection.execute(query).first()) is None:
+        return None
+    if visit.credential is None:
+        return Principal(
+            visit.person,
+            frozenset(visit.groups),
+            is_person=True,
+            name=visit.name,
+            aliases=frozenset(visit.aliases or ()),
+        )
+    try:
+        return holder_of(by_digest(connection, visit.credential), now)  # revoking a token ends its sessions
+    except AuthenticationError:
+        return None

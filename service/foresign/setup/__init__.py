@@ -1,0 +1,1 @@
+"""Setting Foresign up, and checking a set-up."""

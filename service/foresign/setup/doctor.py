@@ -1,0 +1,342 @@
+"""Checking a whole set-up. Upstreams are started, but no tool is called."""
+
+import asyncio
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from foresign.app.assembly import built_in_capabilities, probe
+from foresign.config import Config, UpstreamConfig
+from foresign.errors import AuthenticationError, FileError, ForesignError
+from foresign.evidence.self_check import SelfCheck
+from foresign.facts.facts_file import FactsFile
+from foresign.gate.reload import check_stored_masks
+from foresign.hooks.hosts import HOSTS
+from foresign.hooks.install import Scope, faults_of, installed
+from foresign.model.capability import Capability, Kind
+from foresign.model.pack_source import PackSource
+from foresign.model.places import Places
+from foresign.model.text import plural
+from foresign.policy.pack import Pack
+from foresign.policy.rules import Masking
+from foresign.policy.source import read_source
+from foresign.server.identity.oidc import Oidc
+from foresign.setup.importing.guesses import takes_shell_text
+from foresign.store import pauses, pins
+from foresign.store.log import is_lost, open_log
+from foresign.store.sqlite import FILE_NAME
+from foresign.tools.binding import Binding
+from foresign.tools.registry import ServerState
+from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.check.checker import check_with_cases
+from foresign.workbench.check.findings import errors_in
+from foresign.workbench.check.vetting import known_tools
+
+NOT_TRIED = "{} was not tried, as a variable is not set"
+MAX_NAMES_SHOWN = 8
+RESTORE = "restore a backup with `foresign restore FILE`"
+RECORD_LOSS = ", or record the loss with `foresign audit erase --record N`"
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    status: Literal["ok", "note", "fail"]
+    message: str
+    advice: str | None = None
+
+
+class Doctor:
+    """The checks in order. Each goes on without what an earlier one failed to provide."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._facts: FactsFile | None = None
+        self._source: PackSource | None = None
+        self._pinned: pins.Accepted = {}
+        self._pinned_tools: list[Capability] = []
+        self._held_back: set[str] = set()
+        self._paused: list[str] = []
+
+    async def checks(self) -> list[Check]:
+        return [
+            Check("configuration", "ok", str(self._config.file)),
+            *self._variables(),
+            *await self._policy(),
+            *await _shadow_pack(self._config),
+            *_permissions(self._config),
+            self._log(),
+            *self._pauses(),
+            *_planner(self._config),
+            *await _identity_provider(self._config),
+            *await self._upstreams(),
+            *_reach(self._config),
+            *await asyncio.to_thread(list, _hooks(self._config)),
+        ]
+
+    def _variables(self) -> Iterator[Check]:
+        advice = "set it in this shell, and in the `env` of the client entry that starts Foresign"
+        return (Check("variables", "fail", problem, advice) for problem in self._config.lacking())
+
+    async def _policy(self) -> list[Check]:
+        if self._config.lacking("policy"):
+            return [Check("policy", "note", NOT_TRIED.format("it"))]
+        settings = self._config.policy
+        try:
+            source = read_source(settings.dir)
+            pack = await Pack.load(source, settings)
+        except ForesignError as error:
+            return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
+        await pack.close()
+        try:
+            check_stored_masks(source, pack.facts, self._config.audit)
+        except FileError as error:
+            return [_failure("policy", error, "mend audit.redact, or add the class under [detectors]")]
+        self._facts, self._source = pack.facts, source
+        opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
+        loads = Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa)
+        return [*loads, *_masks(pack), *_prompts(pack.facts)]
+
+    def _log(self) -> Check:
+        if self._config.lacking("database"):
+            return Check("log", "note", NOT_TRIED.format("the database"))
+        has_begun = self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)
+        if not has_begun and not is_lost(self._config):  # opening it would begin one
+            return Check("log", "note", "there is none yet: it begins when Foresign first starts")
+        try:
+            with open_log(self._config) as log, log.database.reading() as connection:
+                self._pinned, self._pinned_tools = pins.accepted(connection), pins.pinned_tools(connection)
+                self._held_back = {change.capability for change in pins.changed(connection)}
+                self._paused = list(pauses.in_force(connection))
+                if damage := log.database.damage():
+                    return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
+                verifying = SelfCheck(log)
+                for _ in verifying.entries(connection):
+                    pass
+        except FileError as error:
+            return _failure("log", error, "make sure that its folder exists, and that this user may use it")
+        except ForesignError as error:
+            on_postgres = "check `database`, and that PostgreSQL is running"
+            return _failure("log", error, on_postgres if self._config.database else RESTORE)
+        if verifying.fault:
+            advice = RESTORE + RECORD_LOSS * ("no erasure record covers" in verifying.fault)
+            return Check("log", "fail", f"it does not verify. {verifying.fault}", advice)
+        return Check("log", "ok", f"the database is sound, and its {plural(verifying.checked, 'record')} verify")
+
+    def _pauses(self) -> Iterator[Check]:
+        for target in self._paused:
+            yield Check("pause", "note", f"{target} is paused", "run `foresign resume` when it may go on")
+
+    async def _upstreams(self) -> list[Check]:
+        registry, checks = await probe(self._config), []
+        servers = registry.servers
+        for name, upstream in self._config.upstreams.items():
+            if self._config.lacking(f"upstreams.{name}"):
+                checks.append(Check("upstream", "note", NOT_TRIED.format(name)))
+            elif problem := servers[name].problem:
+                checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream, problem)))
+            else:
+                checks += self._tools(servers[name])
+        if self._source:
+            tools = known_tools(self._config, registry, built_in_capabilities(self._config), self._pinned_tools)
+            checks += await self._rules(self._source, tools)
+        return checks
+
+    async def _rules(self, source: PackSource, tools: Catalogue) -> list[Check]:
+        if not (errors := errors_in(await check_with_cases(source, tools, self._config))):
+            return []
+        message = f"`foresign policy check` finds {plural(len(errors), 'error')}. The first: {errors[0]}"
+        if self._config.policy.strict:
+            return [Check("rules", "fail", message, "mend it: under policy.strict, Foresign refuses this pack")]
+        return [Check("rules", "note", message)]
+
+    def _tools(self, server: ServerState) -> Iterator[Check]:
+        offered = [binding.capability for binding in server.bindings]
+        yield Check(
+            "upstream", "ok", f"{server.name} connects; tools: {sum(it.kind is not Kind.METHOD for it in offered)}"
+        )
+        for tool, reason in server.rejected.items():
+            advice = "update the server, or tell its makers; its other tools still work"
+            yield Check("tools", "fail", f"{server.name}.{tool} is unusable: {reason}", advice)
+        yield from (check for binding in server.bindings for check in _loose_schemas(binding))
+        yield from self._shell_in_own_folder(server.name, offered)
+        changed = [
+            it.name for it in server.offer.to_pin if it.name in self._pinned and not pins.pin_of(it, self._pinned)
+        ]
+        if held := [name for name in changed if name in self._held_back]:
+            advice = "review the difference with `foresign tools accept`"
+            yield Check("pins", "fail", f"held back, as the definition changed: {_some(held)}", advice)
+        if unseen := [name for name in changed if name not in self._held_back]:
+            advice = "start Foresign so that it logs the change, then review it with `foresign tools accept`"
+            yield Check("pins", "fail", f"will be held back, as the definition changed: {_some(unseen)}", advice)
+        if self._facts and (untagged := [it.name for it in offered if _is_unknown_to(self._facts, it)]):
+            advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
+            yield Check("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
+
+    def _shell_in_own_folder(self, name: str, offered: list[Capability]) -> Iterator[Check]:
+        upstream, own = self._config.upstreams[name], Places(map(os.path.realpath, self._config.own_paths))
+        launch = " ".join([upstream.command or "", *upstream.args])
+        has_cwd = "cwd" in upstream.model_fields_set
+        start = os.path.realpath(upstream.cwd if has_cwd else upstream.path_root or self._config.workspace.root)
+        runs_commands = any(
+            (self._facts and self._facts.profile_of(tool).shell_arguments) or takes_shell_text(tool, launch)
+            for tool in offered
+        )
+        if (
+            upstream.command
+            and upstream.paths != "remote"
+            and runs_commands
+            and (own.holds(start) or own.lies_below(start))
+        ):
+            message = f"{name} runs commands, and starts in {start}, where Foresign's own files and signing key are"
+            yield Check("own-files", "fail", message, f"set upstreams.{name}.cwd to the project's folder")
+
+
+async def _shadow_pack(config: Config) -> list[Check]:
+    if not (folder := config.policy.shadow_dir) or config.lacking("policy"):
+        return []
+    try:
+        pack = await Pack.load(read_source(folder), config.policy.model_copy(update={"opa_url": None}))
+    except ForesignError as error:
+        return [_failure("shadow", error, "mend it, or remove policy.shadow_dir: until then it judges nothing")]
+    await pack.close()
+    return [Check("shadow", "ok", f"{folder} loads")]
+
+
+def _loose_schemas(binding: Binding) -> Iterator[Check]:
+    name = binding.capability.name
+    if parts := binding.schema.unenforced:
+        yield Check(
+            "tools",
+            "note",
+            f"{name} can be called, but these parts of its schema are invalid and not enforced: {_some(parts)}",
+        )
+    if fault := binding.output_fault:
+        yield Check("tools", "note", f"{name} is listed without its outputSchema, which would break clients: {fault}")
+
+
+async def _identity_provider(config: Config) -> list[Check]:
+    if not config.oidc:
+        return []
+    if config.lacking("oidc"):
+        return [Check("oidc", "note", NOT_TRIED.format("the identity provider"))]
+    provider = Oidc(config.oidc)
+    try:
+        keys = await provider.published_keys()
+        for endpoint in ("authorization_endpoint", "token_endpoint") if config.oidc.console_client_id else ():
+            await provider.endpoint(endpoint)
+    except AuthenticationError as error:
+        return [_failure("oidc", error, "check oidc.issuer against the `iss` of a token")]
+    return [Check("oidc", "ok", f"{config.oidc.issuer} answers, with {plural(len(keys), 'signing key')}")]
+
+
+def _is_unknown_to(facts: FactsFile, capability: Capability) -> bool:
+    profile = facts.profile_of(capability)
+    return not (profile.tags or profile.shell_arguments or profile.sql_arguments)
+
+
+def _masks(pack: Pack) -> Iterator[Check]:
+    if not any(rule.effect is Masking.REDACT for rule in pack.rules):
+        advice = "copy `mask-credentials` and `no-masks-written` from the pack that `foresign init` writes"
+        yield Check("masks", "note", "the pack has no redact rule, so a token in a result reaches the model", advice)
+
+
+def _prompts(facts: FactsFile) -> Iterator[Check]:
+    for glob in facts.tags.get("read", ()):
+        if fnmatchcase("any-server.prompts/get", glob):
+            message = f"{glob!r} tags every server's prompts as `read`, and some servers run a command to make a prompt"
+            yield Check("tags", "note", message, "name the servers whose prompts you trust, as in 'docs.prompts/get'")
+
+
+def _permissions(config: Config) -> Iterator[Check]:
+    folder = config.state_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if config.database:
+        yield Check("state", "ok", "it is kept in PostgreSQL")
+    elif not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        advice = "set state_dir to a folder that this user can write to"
+        yield Check("state", "fail", f"{nearest} is not a folder that can be written to", advice)
+    elif nearest != folder:
+        yield Check("state", "ok", f"{folder} can be created")
+    else:
+        yield _privacy("state", folder, "700")
+    if os.path.exists(config.key_file):
+        yield _privacy("key", config.key_file, "600")
+
+
+def _privacy(check: str, path: Path, mode: str) -> Check:
+    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return Check(check, "fail", f"{path} is open to other users", f"run `chmod {mode}` on it")
+    return Check(check, "ok", f"{path} is private")
+
+
+def _planner(config: Config) -> Iterator[Check]:
+    planning = config.planning
+    if planning.enabled and planning.key:
+        yield Check("planner", "ok", f"{planning.provider} is configured (not contacted)")
+    elif planning.enabled:
+        message = "there is no API key, so only what needs no model will work"
+        yield Check("planner", "note", message, f"set {planning.key_variable} to draft plans with a model")
+
+
+def _hooks(config: Config) -> Iterator[Check]:
+    """Those that are installed for this configuration."""
+    for host in HOSTS:
+        try:
+            for settings in installed(host, list(Scope)):
+                if str(config.file) not in settings.commands()[0]:
+                    continue
+                if faults := list(faults_of(settings)):
+                    advice = f"once that is mended, restart the agent and run `foresign hooks status {host}`"
+                    yield Check("hooks", "fail", f"{host}, in {settings.file}: {'; '.join(faults)}", advice)
+                else:
+                    yield Check("hooks", "ok", f"{host} is governed through {settings.file}")
+        except FileError as error:
+            yield Check("hooks", "note", f"whether {host} has a hook is not known: {error.message}")
+
+
+def _reach(config: Config) -> Iterator[Check]:
+    """The gate refuses paths that it can see in a call. It cannot see what a server does with a whole folder."""
+    own = Places(map(os.path.realpath, config.own_paths))
+    advice = "move Foresign's folder outside what this upstream serves, or serve a narrower folder"
+    for name, upstream in config.upstreams.items():
+        for place in _places_given_to(upstream):
+            if own.holds(place) or own.lies_below(place):
+                yield Check("own-files", "fail", f"{name} can reach Foresign's own files through {place}", advice)
+
+
+def _places_given_to(upstream: UpstreamConfig) -> list[str]:
+    if not upstream.command or upstream.paths == "remote":
+        return []
+    # A path may be one part of an argument: --root=PATH, PATH:/mount, or type=bind,src=PATH,dst=/mount.
+    words = {*upstream.args, *(word for argument in upstream.args for word in _paths_within(argument))}
+    paths = [upstream.cwd / os.path.expanduser(word) for word in words if word]
+    paths = [path for path in paths if os.path.exists(path)] + ([upstream.path_root] if upstream.path_root else [])
+    return sorted(set(map(os.path.realpath, paths)))
+
+
+def _paths_within(argument: str) -> Iterator[str]:
+    for option in argument.split(","):
+        if not option.startswith(("dst=", "destination=", "target=")):
+            yield option.rpartition("=")[2].partition(":")[0]
+
+
+def _how_to_connect(name: str, upstream: UpstreamConfig, problem: str) -> str:
+    if "foresign login" in problem:
+        return f"run `foresign login {name}`"
+    if upstream.url:
+        return f"check upstreams.{name}.url and its headers, and that the server is running"
+    return f"run the command of upstreams.{name} by hand: a first start may have packages to download"
+
+
+def _failure(check: str, error: ForesignError, advice: str) -> Check:
+    return Check(check, "fail", error.message, error.advice or advice)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,1 @@
+"""Files, processes, threads, logging and JSON-RPC."""

@@ -1,0 +1,9 @@
+"""Where a configuration's hooks keep their files. The hook and the configuration both need to know."""
+
+import os
+
+
+def folder_beside(config: str) -> str:
+    """By the configuration's name alone, as reading it would take longer than all else that a hook does."""
+    folder, name = os.path.split(os.path.abspath(config))
+    return os.path.join(folder, f".{name}.hook")

@@ -1,0 +1,104 @@
+"""Requests to other machines: the way that they take, and why one failed.
+
+No message has an address in it, as an address may hold a credential.
+"""
+
+import socket
+import ssl
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Generic, TypeVar
+
+import httpx2
+
+from foresign.support.proxies import proxy_for
+
+T = TypeVar("T", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
+
+UNUSABLE_PROXY = "its proxy variable is not an http://, https://, socks://, socks5:// or socks5h:// address"
+
+
+class UnusableProxyError(httpx2.ProxyError):
+    pass
+
+
+class _Routes(Generic[T]):
+    """A pool of connections for each proxy, made when a request first needs it.
+
+    httpx2 by itself reads every proxy variable as a client is made, and fails on one that no request would use.
+    """
+
+    def __init__(self, kind: type[T], settings: dict[str, Any]) -> None:
+        self.pools: dict[str | None, T] = {}
+        self._kind: type[T] = kind
+        self._settings = settings
+
+    def pool_for(self, request: httpx2.Request) -> T:
+        if (proxy := proxy_for(str(request.url))) not in self.pools:
+            try:
+                self.pools[proxy] = self._kind(proxy=proxy, **self._settings)
+            except (ValueError, httpx2.InvalidURL):  # its text would quote the proxy's password
+                raise UnusableProxyError(UNUSABLE_PROXY, request=request) from None
+        return self.pools[proxy]
+
+
+class Transport(httpx2.BaseTransport):
+    def __init__(self) -> None:
+        self._routes = _Routes(httpx2.HTTPTransport, {})
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        return self._routes.pool_for(request).handle_request(request)
+
+    def close(self) -> None:
+        for pool in self._routes.pools.values():
+            pool.close()
+
+
+class AsyncTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, **settings: Any) -> None:
+        self._routes = _Routes(httpx2.AsyncHTTPTransport, settings)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        return await self._routes.pool_for(request).handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for pool in self._routes.pools.values():
+            await pool.aclose()
+
+
+def http_client(**settings: Any) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(transport=AsyncTransport(), **settings)
+
+
+def why_unreachable(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return (
+                f"its TLS certificate is not trusted ({getattr(cause, 'verify_message', None) or cause.args[-1]}):"
+                " if a private authority issued it, name that authority's certificate in SSL_CERT_FILE"
+            )
+        if isinstance(cause, ssl.SSLError):
+            return "TLS could not be set up: check that the address is one that speaks https"
+        if isinstance(cause, socket.gaierror):
+            return "its host name, or the proxy's, is not known: check the address"
+        if isinstance(cause, UnusableProxyError):
+            return UNUSABLE_PROXY
+        if isinstance(cause, httpx2.ProxyError):
+            return "the proxy refused the connection: check HTTPS_PROXY, ALL_PROXY and NO_PROXY"
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, httpx2.ReadTimeout | TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) and proxy_for(str(error.request.url)):
+        return "it cannot be reached through the proxy: check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY"
+    return "it cannot be reached"
+
+
+def retry_after(response: httpx2.Response, now: datetime) -> float | None:
+    """In seconds, whether the header gives those or a date."""
+    if (text := response.headers.get("retry-after", "").strip()).isdecimal():
+        return float(text)
+    try:
+        return max(0, (parsedate_to_datetime(text) - now).total_seconds())
+    except (TypeError, ValueError, OverflowError):
+        return None

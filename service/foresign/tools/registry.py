@@ -1,0 +1,223 @@
+"""Every capability that exists now, and the health of the servers that offer them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from foresign.model.call import Call
+from foresign.model.capability import Capability, Kind
+from foresign.model.decision import Cause, Decision
+from foresign.model.text import JsonObject, shorten
+from foresign.tools.binding import Binding
+from foresign.tools.external import Externals
+from foresign.tools.names import PLAN_TOOL_PREFIX, exposed_name
+
+WAIT_SECONDS = 10
+REFRESH_SECONDS = 2
+
+Listener = Callable[[str, str | None], None]
+"""Told `tools`, `prompts` or `resources` when that list changes, and `resource` with a URI when that one does."""
+
+
+@dataclass
+class Offer:
+    bindings: list[Binding] = field(default_factory=list)
+    rejected: dict[str, str] = field(default_factory=dict)
+    """Tools that cannot be called, each with the reason."""
+    instructions: Capability | None = None
+    prompts: list[JsonObject] = field(default_factory=list)
+    resources: list[JsonObject] = field(default_factory=list)
+    templates: list[JsonObject] = field(default_factory=list)
+
+    @cached_property
+    def uris(self) -> frozenset[str]:
+        return frozenset(resource["uri"] for resource in self.resources)
+
+    @cached_property
+    def schemes(self) -> frozenset[str]:
+        return frozenset(uri.partition(":")[0] for uri in self.uris)
+
+    @property
+    def to_pin(self) -> list[Capability]:
+        tools = [it.capability for it in self.bindings if it.capability.kind is Kind.UPSTREAM_TOOL]
+        return [*tools, *filter(None, [self.instructions])]
+
+    def lists(self) -> dict[str, object]:
+        tools = [binding.capability.digest for binding in self.bindings]
+        return {"tools": tools, "prompts": self.prompts, "resources": (self.resources, self.templates)}
+
+
+class ServerState:
+    """One server's place in the registry. An upstream's supervisor keeps it current."""
+
+    def __init__(self, registry: "Registry", name: str, prefixed: bool) -> None:
+        self.name = name
+        self.prefixed = prefixed
+        self.offer = Offer()
+        self.problem: str | None = None
+        self.first_start = True
+        self.wanted = asyncio.Event()
+        """Set when a call is waiting, to cut the pause between two attempts to connect."""
+        self.stale = asyncio.Event()
+        """Set to have its lists read again."""
+        self.announce = registry.announce
+        self._registry = registry
+        self._reported = asyncio.Event()
+        self._published = asyncio.Event()
+        self.connecting()
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return self.offer.bindings
+
+    @property
+    def rejected(self) -> dict[str, str]:
+        return self.offer.rejected
+
+    def still_offers(self, capability: Capability) -> bool:
+        binding = self._registry.by_name.get(capability.name)
+        return binding is not None and binding.capability is capability
+
+    def connecting(self) -> None:
+        if not self.first_start or not self.problem:
+            self._deadline = time.monotonic() + WAIT_SECONDS
+        self.problem = self.problem or f"it has not started within {WAIT_SECONDS} s"
+        self._reported.clear()
+
+    def publish(self, offer: Offer) -> None:
+        # What has not changed keeps its identity, and with it every cache and every call in flight.
+        known = {(old.capability.digest, old.capability.paths): old for old in self.bindings}
+        offer.bindings = [known.get((new.capability.digest, new.capability.paths), new) for new in offer.bindings]
+        before, self.offer = self.offer.lists(), offer
+        self._registry.index()
+        if not (self.first_start and time.monotonic() < self._deadline):  # else every list has waited for this
+            for kind, entries in offer.lists().items():
+                if entries != before[kind]:
+                    self.announce(kind, None)
+        self.report(None)
+        self._published.set()
+
+    def report(self, problem: str | None) -> None:
+        """An attempt to connect has ended."""
+        self.problem, self.first_start = problem, False
+        self.wanted.clear()
+        self._reported.set()
+
+    async def reported(self) -> None:
+        if not self._reported.is_set():
+            await wait_at_most(self._reported, self._deadline - time.monotonic())
+
+    async def first_attempt(self) -> None:
+        """Wait as long as the server's own start_timeout allows."""
+        if self.first_start:
+            await self._reported.wait()
+
+    async def reach(self) -> None:
+        """Give a server that is down or starting its chance to come up."""
+        if self.problem and self._reported.is_set():
+            self.connecting()
+            self.wanted.set()
+        await self.reported()
+
+    async def refresh(self) -> None:
+        """Few servers announce changes to their resources. A slow one is shown as it was."""
+        self._published.clear()
+        self.stale.set()
+        await wait_at_most(self._published, REFRESH_SECONDS)
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation before Python 3.12
+            await event.wait()
+
+
+class Registry:
+    def __init__(self, externals: Externals | None = None) -> None:
+        self.externals = externals or Externals()
+        """Kept apart, so that MCP and plans can neither list nor call them."""
+        self.servers: dict[str, ServerState] = {}
+        self.by_name: dict[str, Binding] = {}
+        self.by_tool_name: dict[str, Binding] = {}
+        self.prompts: dict[str, tuple[str, JsonObject]] = {}
+        """By exposed name: the server, and the prompt as it gave it."""
+        self.listeners: list[Listener] = []
+
+    def add_server(self, name: str, *, prefixed: bool = True) -> ServerState:
+        self.servers[name] = ServerState(self, name, prefixed)
+        return self.servers[name]
+
+    def add_built_in(self, name: str, bindings: list[Binding], *, prefixed: bool = True) -> None:
+        self.add_server(name, prefixed=prefixed).publish(Offer(bindings))
+
+    def server_of(self, capability: str) -> str:
+        """Empty if there is no such server."""
+        name = capability.partition(".")[0]
+        return name if name in self.servers or name in self.externals.servers else ""
+
+    def binding_for(self, call: Call) -> Binding | None:
+        return self.externals.binding_for(call.capability) if call.enforcer else self.by_name.get(call.capability)
+
+    async def why_not_callable(self, call: Call) -> Decision | None:
+        """A server that is down or starting gets its chance to come up first."""
+        name, _, tool = (capability := call.capability).partition(".")
+        if call.enforcer:
+            reason = f"{shorten(capability)!r} is neither a host tool nor declared under [external]"
+            return None if self.binding_for(call) else Decision.refusal(Cause.UNKNOWN_CAPABILITY, reason)
+        if (server := self.servers.get(name)) and server.problem:
+            await server.reach()
+        if server and server.problem:
+            return Decision.refusal(Cause.UNAVAILABLE, f"the upstream {name} is unavailable: {server.problem}")
+        if capability in self.by_name:
+            return None
+        if server and tool in server.rejected:
+            return Decision.refusal(Cause.UNUSABLE, f"{capability} is unusable: {server.rejected[tool]}")
+        return Decision.refusal(Cause.UNKNOWN_CAPABILITY, f"Unknown capability {shorten(capability)!r}")
+
+    def announce(self, kind: str, uri: str | None = None) -> None:
+        for listener in self.listeners:
+            listener(kind, uri)
+
+    async def started(self) -> None:
+        """Wait for the servers that are on their first start."""
+        for server in self.servers.values():
+            if server.first_start:
+                await server.reported()
+
+    async def capability_for(self, name: str) -> str | None:
+        """The capability that an MCP tool name stands for, or would if its server offered it."""
+        server, _, tool = name.partition("__")
+        if name not in self.by_tool_name:
+            await (self.servers[server].reach() if server in self.servers else self.started())
+        if binding := self.by_tool_name.get(name):
+            return binding.capability.name
+        return f"{server}.{tool}" if server in self.servers and f"{server}.{tool}" not in self.by_name else None
+
+    async def resolve(self, name: str) -> str:
+        """A capability's name, from that or from its tool's name as a client shows it to the agent."""
+        if "." in name:
+            return name
+        bare = name.split("__", 2)[-1] if name.startswith("mcp__") and name.count("__") > 1 else name
+        return await self.capability_for(name) or await self.capability_for(bare) or name
+
+    def index(self) -> None:
+        tools: dict[str, Binding] = {}
+        prompts: dict[str, tuple[str, JsonObject]] = {}
+        for server in self.servers.values():
+            for binding in server.bindings:
+                if binding.capability.kind is not Kind.METHOD:
+                    tools.setdefault(self._free_name(server, binding.capability.tool, tools), binding)
+            for prompt in server.offer.prompts:
+                prompts.setdefault(self._free_name(server, prompt["name"], prompts), (server.name, prompt))
+        self.by_name = {it.capability.name: it for server in self.servers.values() for it in server.bindings}
+        self.by_tool_name, self.prompts = tools, prompts
+
+    def _free_name(self, server: ServerState, own_name: str, taken: JsonObject) -> str:
+        """A name without a prefix cannot pose as a front, as another server's, or as one that came earlier."""
+        name = exposed_name(server.name, own_name, prefixed=server.prefixed)
+        prefix, separator, _ = name.partition("__")
+        poses = name.startswith(PLAN_TOOL_PREFIX) or (bool(separator) and prefix in self.servers)
+        return exposed_name(server.name, own_name, prefixed=True) if poses or name in taken else name
