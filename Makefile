@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The last release, which the benchmarks compare with.
+RELEASE ?= 2773b9e
 
-.PHONY: demo test test-slow test-programs test-servers test-hosts test-frameworks conformance chaos bench bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
+.PHONY: demo test test-slow test-programs test-servers test-hosts test-frameworks conformance chaos bench bench-release bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -35,10 +37,13 @@ conformance: $(READY)
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos.run
 
-bench: .tools/env-gateway/.ready
-	$(BIN)/python -m compileall -q service audit
+bench: bench-release
 	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
 	$(BIN)/python -m benchmarks.gateway.stalls
+
+bench-release: .tools/env-gateway/.ready .tools/release-$(RELEASE)/.ready
+	$(BIN)/python -m compileall -q service audit
+	$(BIN)/python -m benchmarks.gateway.release .tools/env-gateway/bin/python .tools/release-$(RELEASE)/bin/foresign
 
 bench-coding: $(READY)
 	$(BIN)/python -m benchmarks.coding.run
@@ -66,6 +71,13 @@ bench-dojo: .tools/env-dojo/.ready
 .tools/env-%/.ready: benchmarks/%/requirements.txt $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -r $<
+	@touch $@
+
+.tools/release-%/.ready: | $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	git archive --prefix=source/ $* | tar -x -C $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --no-deps -r $(@D)/source/requirements.lock
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --no-deps --no-build-isolation $(@D)/source
 	@touch $@
 
 .tools/env-examples/.ready: examples/requirements.txt $(READY)

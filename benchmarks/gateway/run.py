@@ -31,6 +31,9 @@ from tests.postgres import running_postgres
 from tests.rig import free_port
 
 TURN_SECONDS = 0.7
+HEADINGS = (
+    "| Transport | Server | Callers | p50, ms | p99, ms | Calls a second | CPU a call, ms | MB |\n" + "|---" * 8 + "|"
+)
 
 
 @dataclass
@@ -48,8 +51,12 @@ class Sample:
     def p50(self):
         return median(self.latencies)
 
+    @property
+    def cpu(self):
+        return self.cpu_seconds / len(self.latencies)
+
     def __str__(self):
-        p99, cpu = quantiles(self.latencies, n=100)[98], self.cpu_seconds / len(self.latencies)
+        p99, cpu = quantiles(self.latencies, n=100)[98], self.cpu
         return f"{self.p50 * 1000:.2f} | {p99 * 1000:.1f} | {self.rate:,.0f} | {cpu * 1000:.2f} | {self.megabytes:.0f}"
 
 
@@ -136,11 +143,7 @@ async def run(python, folder, turns):
     await asyncio.to_thread(grow, long, 1_000_000)
     os.sync()
     three = {"fastmcp": proxy, "Foresign, Cedar": cedar, "Foresign, Rego": rego}
-    print(
-        "| Transport | Server | Callers | p50, ms | p99, ms | Calls a second | CPU a call, ms | MB |\n"
-        + "|---" * 8
-        + "|"
-    )
+    print(HEADINGS)
     counting = {"Foresign, a counter": with_budget(governed(folder / "counter"))}
     stdio = await compare("stdio", {"Upstream alone": direct, **three, **counting}, turns)
     # Apart from the rest, as it goes on working between its turns.
@@ -161,10 +164,10 @@ async def run(python, folder, turns):
         return samples[f"Foresign, {language}", callers].rate / samples["fastmcp", callers].rate
 
     print("\n| Ratio | Target | Measured | |\n|---|---|---|---|")
-    target("Calls a second: stdio, Cedar, 1 caller", speed(stdio, "Cedar", 1), at_least=1.5)
+    target("Calls a second: stdio, Cedar, 1 caller", speed(stdio, "Cedar", 1), at_least=1.8)
     for name, ratio in alone.items():
         print(f"| The same: {name.removeprefix('Foresign, ')} | | {ratio:.2f} | |")
-    target("Calls a second: stdio, Cedar, 16 callers", speed(stdio, "Cedar", 16), at_least=3)
+    target("Calls a second: stdio, Cedar, 16 callers", speed(stdio, "Cedar", 16), at_least=4)
     target("Calls a second: stdio, Rego, 16 callers", speed(stdio, "Rego", 16), at_least=2)
     counted = speed(stdio, "a counter", 16) / speed(stdio, "Cedar", 16)
     target("Calls a second: a counter, to none, 16 callers", counted, at_least=0.5)

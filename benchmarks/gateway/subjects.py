@@ -18,10 +18,10 @@ RULES = {
     ' when {{ context.input.text == "bad{0}" }};\n',
     "rego": 'deny contains "r{0}" if {{ input.capability.name == "up.{1}"; input.arguments.text == "bad{0}" }}\n',
 }
-STARTER_RULES = 8
+STARTER_RULES = 9
 
 
-def governed(folder, language="cedar", tools=2, rules=20):
+def governed(folder, language="cedar", tools=2, rules=20, *, with_token=True):
     """The starter pack with its default settings, and further rules spread over the tools: ten of them on `echo`."""
     project = Project(folder, language)
     project.use_pack()
@@ -32,7 +32,7 @@ def governed(folder, language="cedar", tools=2, rules=20):
     facts.write_text(facts.read_text().replace('"*.resources/read",', '"up.*", "*.resources/read",'))
     project.configure(upstreams={"up": {"command": sys.executable, "args": ["-S", ECHO, str(tools)], "prefix": False}})
     project.configure(limits={"requests_per_minute": 10**8})
-    project.secret = project.token("bench")
+    project.secret = project.token("bench") if with_token else ""
     return project
 
 
