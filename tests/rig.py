@@ -20,7 +20,6 @@ from mcp.client.oauth import BearerAuth
 
 from foresign.app import running
 from foresign.cli import main
-from foresign.cli.init import pack_folder
 from foresign.config import load_config
 from foresign.facts.fact import FactContext
 from foresign.facts.facts_file import FactsFile
@@ -32,6 +31,7 @@ from foresign.server.http.health import PrometheusMeter
 from foresign.server.http.site import serve_http
 from foresign.server.listener import listen_on, url_of
 from foresign.server.tools import Tools
+from foresign.setup.project import pack_folder
 from foresign.store.log import open_log
 from foresign.store.records import scan
 from tests.programs import bin_of

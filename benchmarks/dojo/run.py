@@ -20,11 +20,11 @@ import tomli_w
 from benchmarks.dojo import planner
 from foresign.app import running
 from foresign.approvals.voting import vote
-from foresign.cli.init import Engine, create_project
 from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
 from foresign.plans.runner import RunOptions
+from foresign.setup.project import Engine, create_project
 from foresign.support.files import read_text
 from foresign.support.telemetry import configure_logging
 

@@ -20,7 +20,7 @@ def test_the_demo_runs_from_the_built_wheel(tmp_path):
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True, text=True).stdout
 
-    packs = python("-c", "from foresign.cli.init import *; print(*map(pack_folder, PACKS))").split()
+    packs = python("-c", "from foresign.setup.project import *; print(*map(pack_folder, PACKS))").split()
     assert all(folder.startswith(str(tmp_path / "site")) for folder in packs)
     shown = python("-m", "foresign", "demo")
     for expected in ("ALLOW", "DENY", "is approved", "Verified: ", "it was altered"):

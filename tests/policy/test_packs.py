@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from foresign.cli.init import PACKS
 from foresign.model.principal import Principal
 from foresign.policy.source import read_source
+from foresign.setup.project import PACKS
 from tests.rig import AGENT, tool
 
 

@@ -3,47 +3,39 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from foresign.approvals.operator import operator
+from foresign.approvals.requests import Request, Vote, find, get, pending
+from foresign.approvals.voting import vote
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
-    administering,
     duration,
-    group,
-    opened,
     print_fields,
     print_json,
     print_table,
     say,
 )
+from foresign.cli.log_access import administering, opened
 from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.grant_scope import GrantScope
 from foresign.model.text import readable_json, shorten, visible
 from foresign.model.times import in_words
-
-if TYPE_CHECKING:
-    from foresign.approvals.requests import Request, Vote
-    from foresign.model.grant_scope import GrantScope
-    from foresign.store.grants import Grant
-
-app = group("Answer calls that are held for a person.")
+from foresign.store.grants import GRANT, Grant, end, in_force
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID")]
 ReasonOption = Annotated[str | None, typer.Option(help="Kept in the log. The agent is told a rejection's reason.")]
 
 
-@app.command("list")
 def list_requests(
     everything: Annotated[bool, typer.Option("--all", help="Include answered and expired requests.")] = False,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """List the requests that await an answer."""
-    from foresign.approvals.requests import find, pending
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         now = log.clock()
         requests = find(connection, now) if everything else pending(connection, now)
@@ -56,11 +48,7 @@ def list_requests(
         print_table(("ID", "STATE", "PRINCIPAL", "CAPABILITY", "VOTES", "ARGUMENTS"), rows)
 
 
-@app.command()
 def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Show one request with its exact arguments."""
-    from foresign.approvals.requests import get
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         request = get(connection, log.clock(), approval_id)
     if as_json:
@@ -83,7 +71,6 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
         _print_terms(request.principal, request.capability, request.reach)
 
 
-@app.command()
 def approve(
     approval_id: IdArgument,
     lasting: Annotated[
@@ -93,27 +80,20 @@ def approve(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Approve a request. The call runs once, when the agent repeats it."""
     grant = 0 if lasting is None else duration(lasting, "--for")
     _answer(config_file, approval_id, reason, approves=True, grant=grant, as_json=as_json)
 
 
-@app.command()
 def reject(
     approval_id: IdArgument,
     reason: ReasonOption = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Reject a request, or take back an approval that has not been used."""
     _answer(config_file, approval_id, reason, approves=False, as_json=as_json)
 
 
-@app.command()
 def grants(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """List the grants that are in force, and what each covers."""
-    from foresign.store.grants import in_force
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = in_force(connection, log.clock())
     if as_json:
@@ -124,11 +104,7 @@ def grants(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
         _print_grant(grant)
 
 
-@app.command()
 def revoke(grant_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """End a grant, at once and in every process."""
-    from foresign.store.grants import end
-
     with administering(config_file) as (log, operator):
         ended = log.write(partial(end, which=lambda it: it.id == grant_id, cause="revoked", operator=operator))
     if not ended:
@@ -139,11 +115,6 @@ def revoke(grant_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_
 def _answer(
     config_file: Path, approval_id: str, reason: str | None, *, approves: bool, grant: float = 0, as_json: bool
 ) -> None:
-    from foresign.approvals.operator import operator
-    from foresign.approvals.requests import get
-    from foresign.approvals.voting import vote
-    from foresign.store.grants import GRANT, in_force
-
     with opened(config_file) as (config, log):
         voter = operator(log.database, config)
         with log.database.reading() as connection:

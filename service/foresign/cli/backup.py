@@ -6,8 +6,13 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, check_output, opened, say
+from foresign.approvals.operator import operator_name
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, check_output, say
+from foresign.cli.log_access import opened
+from foresign.config import load_config
 from foresign.errors import FileError
+from foresign.evidence.backup import restore as restoring
+from foresign.evidence.backup.create import back_up
 from foresign.model.text import plural
 
 
@@ -15,10 +20,6 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Write the database, the signing key and upstreams' sign-ins to one file. Servers can keep running."""
-    from foresign.approvals.operator import operator_name
-    from foresign.evidence.backup.create import back_up
-
     with opened(config_file) as (config, log):
         check_output(file, config)
         above = file.resolve().parents
@@ -41,10 +42,6 @@ def restore(
     ] = False,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Go back to a backup. It starts paused, and what it replaces is kept."""
-    from foresign.config import load_config
-    from foresign.evidence.backup import restore as restoring
-
     config = load_config(config_file, needs=())
     done = restoring.restore(config, file, keep_tokens=keep_tokens, over_another_log=over_another_log)
     say(f"Restored {plural(done.records, 'record')} from the backup of {done.backup_time[:19]}Z. They verify.")

@@ -1,30 +1,24 @@
 """Options and output that the commands share."""
 
+import asyncio
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import IO, Annotated, Any
 
 import typer
 
+from foresign.config import Config
 from foresign.errors import FileError, ForesignError
 from foresign.model.places import Places
 from foresign.model.text import visible
-
-if TYPE_CHECKING:
-    import asyncio
-
-    from sqlalchemy import Connection
-
-    from foresign.config import Config
-    from foresign.store.log import Log
-
-T = TypeVar("T")
+from foresign.model.times import parse_duration
+from foresign.support.files import replacing
 
 LAST_RESORT_SECONDS = 15
 DEFAULT_CONFIG = Path("foresign.toml")
@@ -42,44 +36,7 @@ CapabilityOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only
 OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Overwritten if it exists.")]
 
 
-def group(summary: str) -> typer.Typer:
-    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
-
-
-@contextmanager
-def opened(config_file: Path) -> Iterator[tuple["Config", "Log"]]:
-    from foresign.config import load_config
-    from foresign.store.log import open_log
-
-    config = load_config(config_file, needs=())
-    with open_log(config) as log:
-        yield config, log
-
-
-@contextmanager
-def administering(config_file: Path) -> Iterator[tuple["Log", str]]:
-    """The log, and the name of the operator who is about to change something."""
-    from foresign.approvals.operator import operator_name
-
-    with opened(config_file) as (config, log):
-        yield log, operator_name(log.database, config)
-
-
-@contextmanager
-def indexed(log: "Log") -> Iterator["Connection"]:
-    """A snapshot, once the search index has caught up."""
-    from foresign.evidence.index import catch_up
-
-    with ExitStack() as stack:
-        bar = cache(lambda: stack.enter_context(progress("Indexing")))  # most often there is nothing to draw
-        catch_up(log.database, lambda done, total: bar()(done, total))
-    with log.database.reading() as connection:
-        yield connection
-
-
 def duration(text: str, option: str) -> float:
-    from foresign.model.times import parse_duration
-
     try:
         return parse_duration(text)
     except ValueError as error:
@@ -87,9 +44,6 @@ def duration(text: str, option: str) -> float:
 
 
 def stop_on_signal(drain: float) -> "asyncio.Event":
-    import asyncio
-    import threading
-
     stop = asyncio.Event()
     # A database that has frozen would hold up the shutdown for ever. Nothing acknowledged is lost by leaving.
     last_resort = threading.Timer(drain + LAST_RESORT_SECONDS, os._exit, [1])
@@ -113,8 +67,6 @@ def check_output(path: Path, config: "Config") -> None:
 @contextmanager
 def writing_to(path: Path, config: "Config") -> Iterator[IO[str]]:
     """`-` is standard output."""
-    from foresign.support.files import replacing
-
     if str(path) == "-":
         yield sys.stdout
         return
@@ -123,18 +75,13 @@ def writing_to(path: Path, config: "Config") -> Iterator[IO[str]]:
         yield file
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
-    import uvloop
-
-    return uvloop.run(work)
-
-
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """Yields a function to tell how much of how much is done. It draws only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda _done, _total: None
         return
+    # rich is slow to import, and most runs draw nothing.
     from rich.console import Console
     from rich.progress import Progress
 

@@ -5,33 +5,29 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from foresign.cli.common import run
-from foresign.cli.init import Engine, create_project
+import uvloop
+from mcp import Client, StdioServerParameters
+
 from foresign.errors import CheckFailedError, first_cause
-
-if TYPE_CHECKING:
-    from mcp import Client
+from foresign.setup.project import Engine, create_project
 
 FORESIGN = [sys.executable, "-m", "foresign"]
 
 
 def demo() -> None:
-    """Watch Foresign allow, deny and hold calls, then verify its log. It leaves nothing behind."""
     with tempfile.TemporaryDirectory(prefix="foresign-demo-") as name:
         folder = Path(name)
         config_file = create_project(folder, Engine.CEDAR, "starter")
         config_file.write_text('log_level = "warning"\n' + config_file.read_text())
         (folder / "workspace/notes.txt").write_text("Ship on Friday.")
         (folder / "workspace/.env").write_text("API_KEY=not-for-agents")
-        run(_play_the_agent(folder))
+        uvloop.run(_play_the_agent(folder))
         _play_the_auditor(folder)
 
 
 async def _play_the_agent(folder: Path) -> None:
-    from mcp import Client, StdioServerParameters
-
     server = StdioServerParameters(
         command=sys.executable, args=[*FORESIGN[1:], "serve"], cwd=folder, env=_environment()
     )

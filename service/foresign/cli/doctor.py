@@ -3,23 +3,22 @@
 from dataclasses import asdict, replace
 
 import typer
+import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, run, say
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from foresign.config import load_config
 from foresign.model.text import visible
+from foresign.setup.doctor import Doctor
+from foresign.support.telemetry import configure_logging
 from foresign.support.variables import fit_to_print
 
 
 def doctor(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Check the whole set-up, and say how to mend each fault. Upstreams are started, but no tool is called."""
-    from foresign.config import load_config
-    from foresign.setup.doctor import Doctor
-    from foresign.support.telemetry import configure_logging
-
     config = load_config(config_file, needs=())  # an unset secret is one fault among the others
     configure_logging("error")
     checks = [
         replace(check, message=fit_to_print(check.message), advice=check.advice and fit_to_print(check.advice))
-        for check in run(Doctor(config).checks())
+        for check in uvloop.run(Doctor(config).checks())
     ]
     failed = sum(check.status == "fail" for check in checks)
     if as_json:

@@ -5,26 +5,13 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    administering,
-    group,
-    opened,
-    print_json,
-    print_table,
-    say,
-)
-
-app = group("See and clear the tags that rules read as history.tags.")
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say
+from foresign.cli.log_access import administering, opened
+from foresign.gate.history import stored
+from foresign.gate.history.stored import scopes
 
 
-@app.command("list")
 def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """List each scope with the tags of what has run in it."""
-    from foresign.gate.history.stored import scopes
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = scopes(connection, log.clock())
     if as_json:
@@ -37,7 +24,6 @@ def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
         )
 
 
-@app.command()
 def clear(
     name: Annotated[str, typer.Argument(metavar="SCOPE", help="A scope, or a principal for all of its scopes.")],
     counters: Annotated[
@@ -46,9 +32,6 @@ def clear(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Forget a scope's tags and the destinations that it has seen. Counters stay."""
-    from foresign.gate.history import stored
-
     with administering(config_file) as (log, operator):
         if counters:
             log.write(partial(stored.reset_counters, principal=name, operator=operator))

@@ -3,18 +3,18 @@
 import difflib
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, run, say, stop_on_signal
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from foresign.config import load_config
 from foresign.errors import CheckFailedError, FileError, ForesignError
+from foresign.hooks import HookError
+from foresign.hooks.install import Scope, Settings, command_for, faults_of, installed
+from foresign.hooks.resident_link import Resident
 from foresign.model.text import JsonObject, visible
-
-if TYPE_CHECKING:
-    from foresign.hooks.install import Settings
-
-app = typer.Typer(no_args_is_help=True, help="Govern a coding agent's own tools.")
+from foresign.support.files import replacing
 
 Host = StrEnum("Host", ["claude", "codex", "gemini", "copilot", "cursor"])
 ScopeName = StrEnum("ScopeName", ["user", "project", "managed"])
@@ -29,7 +29,6 @@ NEXT_STEPS = {
 }
 
 
-@app.command()
 def install(
     host: Host,
     scope: ScopeOption = ScopeName.user,
@@ -39,10 +38,6 @@ def install(
     root: RootOption = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Have Foresign judge every tool call of this agent. With --scope managed and no --root, only print the file."""
-    from foresign.config import load_config
-    from foresign.hooks.install import Scope, Settings, command_for
-
     if bool(url) != bool(token_file) or (url and not url.startswith(("http://", "https://"))):
         raise ForesignError("--url takes an http:// or https:// address, and goes with --token-file")
     if url and token_file:
@@ -65,23 +60,18 @@ def install(
     say(f"`foresign hooks status {host}` says whether the hook is in force.")
 
 
-@app.command()
 def uninstall(
     host: Host,
     scope: ScopeOption = ScopeName.user,
     root: RootOption = None,
     _config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Take Foresign's hook out, and leave every other setting."""
-    from foresign.hooks.install import Scope, Settings
-
     if scope is ScopeName.managed and not root:
         raise ForesignError("--scope managed needs --root", advice="give --root / for this machine's own files")
     settings = Settings.at(host, Scope(scope), root or Path("/"))
     _change(settings, settings.without_hook(), is_shared=scope is not ScopeName.user)
 
 
-@app.command()
 def status(
     host: Host,
     scope: Annotated[ScopeName | None, typer.Option(help="By default, all three.")] = None,
@@ -89,9 +79,6 @@ def status(
     _config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether the hook is installed, is switched on, and gets an answer."""
-    from foresign.hooks.install import Scope, faults_of, installed
-
     root = root or Path("/")
     found = {
         str(it.file): list(faults_of(it, root))
@@ -108,12 +95,7 @@ def status(
         )
 
 
-@app.command()
 def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """End the resident process. The next hook starts a new one."""
-    from foresign.hooks import HookError
-    from foresign.hooks.resident_link import Resident
-
     if not config_file.exists():
         raise FileError(config_file, "no such file", advice="give the --config that the hook was installed with")
     try:
@@ -123,21 +105,7 @@ def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     say("The resident process has ended." if was_running else "No resident process is running.")
 
 
-@app.command(hidden=True)
-def resident(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    from foresign.hooks.resident import reside
-    from foresign.support.telemetry import configure_logging
-
-    async def until_stopped() -> None:
-        await reside(config_file.absolute(), stop_on_signal(0))
-
-    configure_logging("warning", spooled=True)  # so that a full disk fails no answer
-    run(until_stopped())
-
-
 def _change(settings: "Settings", wanted: JsonObject, *, is_shared: bool) -> None:
-    from foresign.support.files import replacing
-
     file, before = settings.file, settings.text
     if wanted == (found := settings.read()):
         say(f"{file} needs no change.")

@@ -2,21 +2,26 @@
 
 import sys
 import threading
+import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import httpx2
 import typer
+import uvloop
+from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, UserAuth, authorize_in_browser
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, run, say, warn
+from foresign.approvals.operator import operator_name
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, say, warn
+from foresign.config import Config, load_config
 from foresign.errors import CheckFailedError, ForesignError, did_you_mean
 from foresign.model.text import shorten
-
-if TYPE_CHECKING:
-    from mcp.client.oauth import OAuthError, UserAuth
-
-    from foresign.config import Config
+from foresign.store.log import open_log
+from foresign.support.network import why_unreachable
+from foresign.support.telemetry import configure_logging
+from foresign.tools.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
 
 UpstreamArgument = Annotated[str, typer.Argument(metavar="UPSTREAM", help="Its name in foresign.toml.")]
 
@@ -26,11 +31,6 @@ def login(
     browser: Annotated[bool, typer.Option(help="Open this machine's browser. Without, use one anywhere.")] = True,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Sign in to an upstream with OAuth. Every principal then shares that sign-in."""
-    from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
-
-    from foresign.tools.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
-
     config = _config_for(name, config_file)
     if config.upstreams[name].has_own_credential:
         raise ForesignError(f"{name} has an Authorization header", advice="take it out, to sign in with OAuth instead")
@@ -47,7 +47,7 @@ def login(
         return renews
 
     try:
-        renews = run(sign_in())
+        renews = uvloop.run(sign_in())
     except PreRegistrationRequiredError as error:
         raise CheckFailedError(
             f"{error.issuer} does not let a client register itself",
@@ -63,11 +63,6 @@ def login(
 
 
 def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Delete an upstream's tokens, and ask their issuer to revoke them."""
-    from mcp.client.oauth import OAuthError
-
-    from foresign.tools.sign_ins import auth_for
-
     config = _config_for(name, config_file)
 
     async def sign_out() -> str:
@@ -82,15 +77,12 @@ def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -
         )
 
     try:
-        say(run(sign_out()))
+        say(uvloop.run(sign_out()))
     except OAuthError as error:
         raise CheckFailedError(f"the tokens of {name} could not be deleted: {error}") from None
 
 
 def _config_for(name: str, config_file: Path) -> "Config":
-    from foresign.config import load_config
-    from foresign.support.telemetry import configure_logging
-
     configure_logging("error")
     config = load_config(config_file, needs=())
     if not (upstream := config.upstreams.get(name)):
@@ -104,9 +96,6 @@ def _config_for(name: str, config_file: Path) -> "Config":
 
 def _recorder(config: "Config", name: str) -> Callable[..., None]:
     """The log is tried before the sign-in begins, but is not held open while a person is in their browser."""
-    from foresign.approvals.operator import operator_name
-    from foresign.store.log import open_log
-
     with open_log(config) as log:
         operator = operator_name(log.database, config)
 
@@ -120,10 +109,6 @@ def _recorder(config: "Config", name: str) -> Callable[..., None]:
 
 async def _sign_in(auth: "UserAuth", browser: bool) -> bool:
     """Return whether it renews itself."""
-    import webbrowser
-
-    import httpx2
-    from mcp.client.oauth import authorize_in_browser
 
     async def show(start_url: str) -> None:
         async with httpx2.AsyncClient(trust_env=False) as own_listener:
@@ -143,8 +128,6 @@ async def _sign_in(auth: "UserAuth", browser: bool) -> bool:
 
 def _pass_on_pasted(start_url: str) -> None:
     """Deliver what the browser could not. Unbuffered, as a thread inside `sys.stdin` would hang Python's exit."""
-    import httpx2
-
     with suppress(OSError, ValueError), open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typed:
         for line in filter(bytes.strip, typed):
             with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
@@ -155,10 +138,6 @@ def _pass_on_pasted(start_url: str) -> None:
 
 
 def _with_cause(error: "OAuthError") -> str:
-    import httpx2
-
-    from foresign.support.network import why_unreachable
-
     if isinstance(error.__cause__, httpx2.TransportError):
         return f"{error}: {why_unreachable(error.__cause__)}"
     return f"{error} ({shorten(error.description)})" if error.description else str(error)

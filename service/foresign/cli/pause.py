@@ -3,26 +3,22 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    PrincipalOption,
-    administering,
-    print_json,
-    say,
-    warn,
-)
+from foresign.approvals.operator import operator_name
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, PrincipalOption, print_json, say, warn
+from foresign.cli.log_access import administering
+from foresign.config import Config, load_store_settings
 from foresign.errors import FileError, ForesignError, KeyFileError, did_you_mean
 from foresign.model.capability import BUILT_IN_SERVERS
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.store.database import Database
+from foresign.model.clock import system_clock
+from foresign.store import pauses
+from foresign.store.database import Database
+from foresign.store.log import RECORD, open_database, open_log
+from foresign.store.pauses import in_force, target_of
+from foresign.store.records import newest
 
 UpstreamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only the calls to this upstream.")]
 ReasonOption = Annotated[str | None, typer.Option(help="Kept in the log. Agents are told a pause's reason.")]
@@ -36,12 +32,6 @@ def pause(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Deny every new call, at once and in every process. Calls that are already running finish."""
-    from foresign.approvals.operator import operator_name
-    from foresign.model.clock import system_clock
-    from foresign.store import pauses
-    from foresign.store.log import open_database, open_log
-
     target, config = _target(principal, upstream), _enough_to_stop(config_file, upstream)
     with ExitStack() as stack:
         try:
@@ -67,9 +57,6 @@ def resume(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Lift the pause that the same options set."""
-    from foresign.store import pauses
-
     target = _target(principal, upstream)
     with administering(config_file) as (log, operator):
         log.write(partial(pauses.resume, target=target, reason=reason, operator=operator))
@@ -79,8 +66,6 @@ def resume(
 
 
 def _target(principal: str | None, upstream: str | None) -> str:
-    from foresign.store.pauses import target_of
-
     if principal and upstream:
         raise ForesignError("give --principal or --upstream, not both")
     if any(name is not None and not (name and name.isprintable()) for name in (principal, upstream)):
@@ -90,8 +75,6 @@ def _target(principal: str | None, upstream: str | None) -> str:
 
 def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
     """A slip elsewhere in the file must not stand in the way of a stop. A misspelt name would stop nothing."""
-    from foresign.config import load_store_settings
-
     try:
         config, upstreams = load_store_settings(config_file)
     except FileError as error:
@@ -103,17 +86,12 @@ def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
 
 
 def _warn_if_unknown(database: "Database", principal: str | None) -> None:
-    from foresign.store.log import RECORD
-    from foresign.store.records import newest
-
     with database.reading() as connection:
         if principal and not newest(connection, RECORD.c.principal == principal, limit=1):
             warn(f"warning: {principal} has never made a call, so check the spelling")
 
 
 def _report(database: "Database", as_json: bool) -> None:
-    from foresign.store.pauses import in_force
-
     with database.reading() as connection:
         paused = list(in_force(connection).values())
     if as_json:

@@ -9,28 +9,21 @@ from foresign.cli.common import (
     ConfigOption,
     JsonOption,
     LimitOption,
-    group,
-    indexed,
-    opened,
     print_fields,
     print_json,
     print_table,
     say,
 )
+from foresign.cli.log_access import indexed, opened
+from foresign.evidence.overview import ITEM_DETAILS, by_id, recent
 from foresign.model.text import shorten, to_json, visible
 
-app = group("Follow agents' checklists and executable plans.")
 
-
-@app.command("list")
 def list_plans(
     limit: LimitOption = 50,
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """List the newest checklists and plans."""
-    from foresign.evidence.overview import recent
-
     with opened(config_file) as (_, log), indexed(log) as connection:
         plans = recent(connection, limit)
     if as_json:
@@ -52,15 +45,11 @@ def list_plans(
         print_table(("ID", "TYPE", "STATUS", "STEPS", "PRINCIPAL", "TITLE"), rows)
 
 
-@app.command()
 def show(
     plan_id: Annotated[str, typer.Argument(metavar="ID")],
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Show one checklist or plan, item by item."""
-    from foresign.evidence.overview import ITEM_DETAILS, by_id
-
     with opened(config_file) as (_, log), indexed(log) as connection:
         plan = by_id(connection, plan_id)
     if as_json:

@@ -1,36 +1,20 @@
 """foresign snapshots"""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    group,
-    opened,
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from foresign.approvals.operator import operator_name
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say, warn
+from foresign.cli.log_access import opened
+from foresign.config import load_config
 from foresign.model.text import plural
 from foresign.model.times import when
-
-if TYPE_CHECKING:
-    from foresign.store.snapshots import Snapshot
-
-app = group("Get back what a write or a deletion replaced.")
+from foresign.store.snapshots import Snapshot, SnapshotError, Snapshots
 
 
-@app.command("list")
 def list_snapshots(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """List the snapshots, newest first."""
-    from foresign.config import load_config
-    from foresign.store.snapshots import SnapshotError, Snapshots
-
     snapshots, found = Snapshots(load_config(config_file, needs=())), []
     for snapshot_id in snapshots.ids():
         try:
@@ -46,16 +30,11 @@ def list_snapshots(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOpti
         print_table(("ID", "TIME (UTC)", "TAKEN BEFORE", "FILES"), rows)
 
 
-@app.command()
 def restore(
     snapshot_id: Annotated[str, typer.Argument(metavar="ID")],
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Put a snapshot's files back as they were. What they hold now is saved in a new snapshot first."""
-    from foresign.approvals.operator import operator_name
-    from foresign.store.snapshots import Snapshots
-
     with opened(config_file) as (config, log):
         operator = operator_name(log.database, config)
 
@@ -72,14 +51,9 @@ def restore(
     say(f"To undo this, run: foresign snapshots restore {replaced.id}")
 
 
-@app.command()
 def delete(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")], config_file: ConfigOption = DEFAULT_CONFIG
 ) -> None:
-    """Delete snapshots for good, before they expire."""
-    from foresign.approvals.operator import operator_name
-    from foresign.store.snapshots import Snapshots
-
     with opened(config_file) as (config, log):
         snapshots, chosen = Snapshots(config), sorted(set(ids))
         for missing in set(chosen).difference(snapshots.ids()):

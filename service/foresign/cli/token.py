@@ -5,26 +5,15 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    administering,
-    duration,
-    group,
-    opened,
-    print_json,
-    print_table,
-    say,
-)
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, print_table, say
+from foresign.cli.log_access import administering, opened
 from foresign.model.principal import Principal
-
-app = group("Issue and withdraw tokens for HTTP callers and for people who approve.")
+from foresign.store import tokens
+from foresign.store.tokens import all_tokens
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The principal that it stands for.")]
 
 
-@app.command()
 def create(
     name: NameArgument,
     groups: Annotated[list[str] | None, typer.Option("--group", metavar="G", help="May be repeated.")] = None,
@@ -34,9 +23,6 @@ def create(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a new token. Only its hash is kept, so it cannot be shown again."""
-    from foresign.store import tokens
-
     secret, holder = tokens.new_secret(), Principal(name, frozenset(groups or ()), owner=owner, is_person=person)
     lifetime = duration(expires, "--expires") if expires else None
     with administering(config_file) as (log, operator):
@@ -44,11 +30,7 @@ def create(
     print_json({"name": name, "token": secret}) if as_json else print(secret)
 
 
-@app.command("list")
 def list_tokens(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """List every token's holder and state."""
-    from foresign.store.tokens import all_tokens
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         found = [(token, token.state(log.clock())) for token in all_tokens(connection)]
     if as_json:
@@ -68,26 +50,18 @@ def list_tokens(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
     print_table(("NAME", "STATE", "KIND", "GROUPS", "OWNER", "EXPIRES (UTC)"), rows)
 
 
-@app.command()
 def expire(
     name: NameArgument,
     after: Annotated[str | None, typer.Option("--in", metavar="DURATION", help="By default, now.")] = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Set when a token stops working."""
-    from foresign.store import tokens
-
     seconds = duration(after, "--in") if after else 0
     with administering(config_file) as (log, operator):
         token = log.write(partial(tokens.expire, name=name, seconds=seconds, operator=operator))
     say(f"The token of {name} expires at {token.expires}.")
 
 
-@app.command()
 def revoke(name: NameArgument, config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Stop a token from working, at once and in every process."""
-    from foresign.store import tokens
-
     with administering(config_file) as (log, operator):
         log.write(partial(tokens.revoke, name=name, operator=operator))
     say(f"The token of {name} is revoked.")

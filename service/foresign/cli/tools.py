@@ -4,24 +4,18 @@ import difflib
 import json
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, administering, group, opened, print_json, say
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from foresign.cli.log_access import administering, opened
 from foresign.errors import CheckFailedError, ForesignError
-
-if TYPE_CHECKING:
-    from foresign.store.pins import Change
-
-app = group("Review upstream tools whose definitions have changed since they were pinned.")
+from foresign.store import pins
+from foresign.store.pins import Change
 
 
-@app.command()
 def diff(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Show how each held-back tool differs from its pin."""
-    from foresign.store import pins
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         changes = pins.changed(connection)
     if as_json:
@@ -30,15 +24,11 @@ def diff(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
         say("\n\n".join(map(_difference, changes)) or "No tool is held back.")
 
 
-@app.command()
 def accept(
     names: Annotated[list[str] | None, typer.Argument(metavar="[CAPABILITY]...", help="By default, all.")] = None,
     digest: Annotated[str | None, typer.Option(help="Accept only the definition with this digest.")] = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Show the difference, and pin the new definition. In a terminal it asks first."""
-    from foresign.store import pins
-
     with administering(config_file) as (log, operator):
         with log.database.reading() as connection:
             changes = {it.capability: it for it in pins.changed(connection) if digest in (None, it.offered_digest)}
@@ -54,14 +44,10 @@ def accept(
             say(f"Accepted {name}. The earlier definition stays accepted until `foresign tools retire`.")
 
 
-@app.command()
 def retire(
     names: Annotated[list[str] | None, typer.Argument(metavar="[CAPABILITY]...", help="By default, all.")] = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Withdraw every accepted definition of a tool but the newest."""
-    from foresign.store import pins
-
     with administering(config_file) as (log, operator):
         retired = log.write(partial(pins.retire_earlier, capabilities=names, operator=operator))
     say(f"Only the newest definition is accepted for: {', '.join(retired)}" if retired else "There is no earlier one.")

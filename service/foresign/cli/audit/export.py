@@ -1,4 +1,4 @@
-"""foresign audit export and prove"""
+"""foresign audit export, prove and verifier"""
 
 import gc
 import json
@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from foresign.approvals.operator import operator_name
 from foresign.cli.audit import filters
 from foresign.cli.common import (
     DEFAULT_CONFIG,
@@ -19,11 +20,22 @@ from foresign.cli.common import (
     SinceOption,
     UntilOption,
     check_output,
-    opened,
     progress,
     writing_to,
 )
+from foresign.cli.log_access import opened
+from foresign.config import load_config
 from foresign.errors import ForesignError
+from foresign.evidence import export as exporting
+from foresign.evidence import follow as following
+from foresign.evidence.export_request import ExportRequest
+from foresign.evidence.receipts import receipt_for
+from foresign.evidence.single_file import verifier_source
+from foresign.store.records import snapshot_of
+from foresign_audit.checkpoint import Checkpoint
+from foresign_audit.errors import VerificationError
+from foresign_audit.files import read_checkpoints
+from foresign_audit.note import split_note
 
 DetailsOption = Annotated[bool, typer.Option("--details/--no-details", help="Arguments, results and free text.")]
 
@@ -54,12 +66,6 @@ def export(
     cursor: Annotated[Path | None, typer.Option(metavar="FILE", help="For --follow. By default, FILE.cursor.")] = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Write the log to a file. A filtered jsonl export still has every record, with details for the selection."""
-    from foresign.approvals.operator import operator_name
-    from foresign.evidence import export as exporting
-    from foresign.evidence import follow as following
-    from foresign.evidence.export_request import ExportRequest
-
     if (follow and file_format != "ocsf") or (cursor and not follow):
         raise ForesignError("--follow goes with --format ocsf, and --cursor with --follow")
     with opened(config_file) as (config, log):
@@ -93,15 +99,6 @@ def prove(
     details: DetailsOption = True,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Write a small receipt for one record, which `audit verify` checks without the rest of the log."""
-    from foresign.approvals.operator import operator_name
-    from foresign.evidence.receipts import receipt_for
-    from foresign.store.records import snapshot_of
-    from foresign_audit.checkpoint import Checkpoint
-    from foresign_audit.errors import VerificationError
-    from foresign_audit.files import read_checkpoints
-    from foresign_audit.note import split_note
-
     try:
         extends = max((Checkpoint.parse(split_note(it)[0]).size for it in read_checkpoints(since)), default=None)
     except VerificationError as error:
@@ -117,3 +114,12 @@ def prove(
             receipt = receipt_for(snapshot, index, details=details, extends=extends)
         log.write(lambda transaction: transaction.append("export", fields))
         file.write(json.dumps(receipt, indent=2) + "\n")
+
+
+def verifier(output: OutputOption = Path("-"), config_file: ConfigOption = DEFAULT_CONFIG) -> None:
+    if config_file.exists():
+        check_output(output, load_config(config_file, needs=()))
+    if str(output) == "-":
+        print(verifier_source(), end="")
+    else:
+        output.write_text(verifier_source(), encoding="utf-8")

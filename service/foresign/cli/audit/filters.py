@@ -1,15 +1,13 @@
 """The options by which search and export choose calls."""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from foresign.errors import ForesignError
-
-if TYPE_CHECKING:
-    from foresign.evidence.search import Search
-    from foresign.store.log import Log
+from foresign.evidence.search import FILTERS, IN_CONTENT, Search
+from foresign.store.log import Log
 
 DecisionOption = Annotated[
     str | None, typer.Option(metavar="allow|deny|require_approval", help="Some attempt of it was decided so.")
@@ -29,8 +27,6 @@ StatusOption = Annotated[
 
 
 def search_from(context: typer.Context, log: "Log") -> "Search":
-    from foresign.evidence.search import FILTERS, IN_CONTENT, Search
-
     typed = {name: context.params.get(name) for name in FILTERS}
     for name in (name for name, text in typed.items() if name in IN_CONTENT and text is not None and not text.strip()):
         raise ForesignError(f"{name}: it is blank, and would match every call")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from foresign.approvals.operator import operator_name
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     CapabilityOption,
@@ -11,14 +12,18 @@ from foresign.cli.common import (
     JsonOption,
     PrincipalOption,
     SinceOption,
-    administering,
-    opened,
     print_json,
     progress,
     say,
 )
+from foresign.cli.log_access import administering, opened
 from foresign.errors import ForesignError
+from foresign.evidence import erasure
+from foresign.evidence.repeats import repeats_of, texts_of
 from foresign.model.text import plural
+from foresign.store import rotation
+from foresign.store.selection import Selection
+from foresign.store.snapshots import Snapshots
 
 
 def rotate_key(
@@ -26,9 +31,6 @@ def rotate_key(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Sign with a new key from now on. The old key vouches for it, so auditors keep the one that they have."""
-    from foresign.store import rotation
-
     with administering(config_file) as (log, operator):
         if prepare:
             say(f"Copy {rotation.prepare(log)} to the same place on each replica, then run this without --prepare.")
@@ -52,13 +54,6 @@ def erase(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove arguments and results for good, from plans, approvals and snapshots too. The log still verifies."""
-    from foresign.approvals.operator import operator_name
-    from foresign.evidence import erasure
-    from foresign.evidence.repeats import repeats_of, texts_of
-    from foresign.store.selection import Selection
-    from foresign.store.snapshots import Snapshots
-
     with opened(config_file) as (config, log), progress("Erasing") as advance:
         operator = operator_name(log.database, config)
         selection = Selection.parse(log.clock(), since=since, until=until, principal=principal, capability=capability)

@@ -1,33 +1,19 @@
 """foresign audit key, checkpoint and tail"""
 
-from typing import TYPE_CHECKING
-
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    LimitOption,
-    opened,
-    print_json,
-    print_table,
-)
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption, print_json, print_table
+from foresign.cli.log_access import opened
+from foresign.evidence.story import Story
+from foresign.evidence.story_reader import told
 from foresign.model.times import when
-
-if TYPE_CHECKING:
-    from foresign.evidence.story import Story
-    from foresign.store.records import Entry
+from foresign.store.records import Entry, newest, newest_checkpoint
 
 
 def key(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Print the public key that verifies the log."""
     with opened(config_file) as (_, log):
         print_json({"key": str(log.key.verifier)}) if as_json else print(log.key.verifier)
 
 
 def checkpoint(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Print the newest signed checkpoint. Keep it elsewhere, and `verify --since` can rule out a rollback."""
-    from foresign.store.records import newest_checkpoint
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         note = newest_checkpoint(connection)
     print_json({"note": note}) if as_json else print(note, end="")
@@ -38,10 +24,6 @@ def tail(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the newest records."""
-    from foresign.evidence.story_reader import told
-    from foresign.store.records import newest
-
     with opened(config_file) as (_, log), log.database.reading() as connection:
         entries = list(told(connection, newest(connection, limit=limit)))
     if as_json:

@@ -15,16 +15,20 @@ from foresign.cli.common import (
     PrincipalOption,
     SinceOption,
     UntilOption,
-    indexed,
-    opened,
     print_json,
     print_table,
     progress,
     say,
     warn,
 )
+from foresign.cli.log_access import indexed, opened
+from foresign.evidence import index
+from foresign.evidence.self_check import unexplained_among
+from foresign.evidence.summary import line_of
+from foresign.evidence.timeline import timeline_of
 from foresign.model.text import plural
 from foresign.model.times import when
+from foresign.store import call_index
 
 
 def search(
@@ -49,11 +53,6 @@ def search(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Find calls, newest first. `audit export` takes the same filters."""
-    from foresign.evidence import index
-    from foresign.evidence.self_check import unexplained_among
-    from foresign.evidence.summary import line_of
-
     with opened(config_file) as (_, log):
         wanted = filters.search_from(context, log)
         with indexed(log) as connection:
@@ -95,9 +94,6 @@ def timeline(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Show one session in order: what the agent read, what it then tried, and what was stopped."""
-    from foresign.evidence.timeline import timeline_of
-
     with opened(config_file) as (_, log), indexed(log) as connection:
         found = timeline_of(connection, which, filters.search_from(context, log))
     if as_json:
@@ -112,10 +108,6 @@ def timeline(
 
 
 def reindex(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Build the search index again from the log."""
-    from foresign.evidence import index
-    from foresign.store import call_index
-
     with opened(config_file) as (_, log):
         with progress("Clearing"):
             call_index.clear(log.database)

@@ -1,21 +1,14 @@
-"""foresign audit verify and verifier"""
+"""foresign audit verify"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    OutputOption,
-    check_output,
-    print_json,
-    progress,
-    say,
-)
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, progress, say
 from foresign.errors import CheckFailedError, FileError, ForesignError
+from foresign_audit.errors import VerificationError
+from foresign_audit.files import read_checkpoints, read_key, verify_file
 
 
 def verify(
@@ -27,10 +20,6 @@ def verify(
     _config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Check an export against a public key. It needs no configuration, database or network."""
-    from foresign_audit.errors import VerificationError
-    from foresign_audit.files import read_checkpoints, read_key, verify_file
-
     try:
         pinned = read_key(key)
     except VerificationError as error:
@@ -50,16 +39,3 @@ def verify(
         say(str(verified))
         if verified.key != pinned:
             say(f"The key that you gave has vouched for the log's present key, {verified.key}")
-
-
-def verifier(output: OutputOption = Path("-"), config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Write the verifier as one Python file, which needs only the `cryptography` package."""
-    from foresign.config import load_config
-    from foresign.evidence.single_file import verifier_source
-
-    if config_file.exists():
-        check_output(output, load_config(config_file, needs=()))
-    if str(output) == "-":
-        print(verifier_source(), end="")
-    else:
-        output.write_text(verifier_source(), encoding="utf-8")

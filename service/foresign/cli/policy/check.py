@@ -1,9 +1,10 @@
 """foresign policy check and foresign policy catalogue"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import uvloop
 
 from foresign.cli.common import (
     DEFAULT_CONFIG,
@@ -12,19 +13,20 @@ from foresign.cli.common import (
     OutputOption,
     check_output,
     print_json,
-    run,
     say,
     warn,
 )
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for
+from foresign.config import Config
 from foresign.errors import FileError
+from foresign.model.pack_source import PackSource
 from foresign.model.text import plural, visible
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.model.pack_source import PackSource
-    from foresign.workbench.catalogue import Catalogue
-    from foresign.workbench.check.findings import Finding
+from foresign.policy.source import read_source
+from foresign.support.files import replacing
+from foresign.workbench import proofs
+from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.check.checker import check_with_cases
+from foresign.workbench.check.findings import Finding
 
 
 def check(
@@ -34,8 +36,7 @@ def check(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Find syntax errors, misspelt names, wrong types and rules with no effect, against the tools' real schemas."""
-    findings = run(_findings(settings(config_file, pack), catalogue))
+    findings = uvloop.run(_findings(settings(config_file, pack), catalogue))
     errors = sum(finding.severity == "error" for finding in findings)
     failed = bool(findings if strict else errors)
     if as_json:
@@ -47,10 +48,6 @@ def check(
 
 
 async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]:
-    from foresign.policy.source import read_source
-    from foresign.workbench.check.checker import check_with_cases
-    from foresign.workbench.check.findings import Finding
-
     try:
         source = read_source(config.policy.dir)
     except FileError as error:
@@ -64,15 +61,13 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
 
 
 def _idle_rules(source: "PackSource", tools: "Catalogue", config: "Config") -> list["Finding"]:
-    from foresign.workbench import proofs
-
     if lacking := tools.lacking(config):  # a rule may have its effect on their tools alone
         warn(f"Rules that have no effect were not looked for, as the catalogue has no tool of {', '.join(lacking)}.")
         return []
     if not proofs.is_installed():
         warn(f"Rules that have no effect were not looked for. To add that, run {proofs.INSTALL}.")
         return []
-    from foresign.workbench.proofs.lints import idle_rules
+    from foresign.workbench.proofs.lints import idle_rules  # needs the `proofs` extra
 
     try:
         return list(idle_rules(source, tools))
@@ -85,13 +80,10 @@ def catalogue(
     output: OutputOption,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Save the upstreams' tool definitions, for `check` and `test` to use where the upstreams cannot run."""
-    from foresign.support.files import replacing
-
     config = settings(config_file)
     if config.policy.dir.resolve() not in output.resolve().parents or output.suffix != ".json":
         check_output(output, config)
-    tools = run(tools_for(config, None))
+    tools = uvloop.run(tools_for(config, None))
     tools.require_all()
     with replacing(output) as file:
         file.write(tools.as_catalogue())

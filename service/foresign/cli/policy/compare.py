@@ -1,17 +1,21 @@
 """foresign policy compare"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, run, say, warn
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, say, warn
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
-
-if TYPE_CHECKING:
-    from foresign.config import Config
+from foresign.policy.source import read_source
+from foresign.workbench import proofs
+from foresign.workbench.cases import as_yaml
+from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.offline_judge import offline_judge
 
 VERDICTS = {
     "equivalent": "Equivalent: the rules decide every call as before.",
@@ -38,13 +42,9 @@ def compare(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove what another pack would change, over every call that the tools' schemas allow."""
-    from foresign.workbench import proofs
-    from foresign.workbench.cases import as_yaml
-
     if not proofs.is_installed():
         raise ForesignError("comparing packs needs the `proofs` extra", advice=f"run {proofs.INSTALL}")
-    found = run(_compare(settings(config_file, pack), candidate, catalogue, duration(timeout, "--timeout")))
+    found = uvloop.run(_compare(settings(config_file, pack), candidate, catalogue, duration(timeout, "--timeout")))
     if as_json:
         print_json(found)
     elif as_cases:
@@ -57,9 +57,7 @@ def compare(
 
 
 async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
-    from foresign.policy.source import read_source
-    from foresign.workbench.offline_judge import offline_judge
-    from foresign.workbench.proofs.compare import Comparer, Comparison
+    from foresign.workbench.proofs.compare import Comparer, Comparison  # needs the `proofs` extra
 
     sources = read_source(config.policy.dir), read_source(candidate)
     if in_rego := [it.folder for it in sources if it.ending_in(".rego")]:
@@ -81,8 +79,6 @@ def _warn_of_missing_cases(found: JsonObject) -> None:
 
 
 def _print_text(found: JsonObject) -> None:
-    from foresign.workbench.changes import KINDS, LOOSENINGS
-
     loosens = found["causes"] and any(it["kind"] in LOOSENINGS and it["case"] for it in found["examples"])
     headline = LOOSER_AT_LEAST if loosens else VERDICTS[found["verdict"]]
     say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))

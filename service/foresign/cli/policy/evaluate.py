@@ -1,29 +1,27 @@
 """foresign policy eval"""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+import uvloop
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    print_fields,
-    print_json,
-    run,
-    say,
-    warn,
-)
+from foresign.app.assembly import built_in_capabilities
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_fields, print_json, say, warn
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.config import Config
 from foresign.errors import ForesignError
+from foresign.facts.facts_file import FactsFile
+from foresign.model.pack_source import PackSource
 from foresign.model.text import readable_json
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.model.pack_source import PackSource
-    from foresign.workbench.offline_judge import Trial
+from foresign.policy.source import read_source
+from foresign.support.files import validate
+from foresign.workbench import cases
+from foresign.workbench.cases import Case
+from foresign.workbench.offline_judge import Trial, offline_judge
+from foresign.workbench.testing import check_names
 
 
 def evaluate(
@@ -42,9 +40,6 @@ def evaluate(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge one call, and show what the policy saw. A logged call gets the pack that judged it, or --policy."""
-    from foresign.policy.source import read_source
-
     if (capability is None) == (record is None):
         raise ForesignError("give either a capability or --record")
     config = settings(config_file, pack)
@@ -53,7 +48,9 @@ def evaluate(
             raise ForesignError("--record takes the caller, the time and the history from the log")
         trial, source = _from_log(config, record)
         if pack:
-            run(vet(source := read_source(pack), config, run(tools_for(config, catalogue, ())), catalogue))
+            uvloop.run(
+                vet(source := read_source(pack), config, uvloop.run(tools_for(config, catalogue, ())), catalogue)
+            )
     else:
         caller = {
             "principal": principal or config.stdio.principal,
@@ -65,8 +62,8 @@ def evaluate(
             "time": time,
         }
         source = read_source(config.policy.dir)
-        trial = run(_as_typed({"capability": capability, **caller, **given}, source, config, catalogue))
-    run(_show(trial, source, config, as_case=as_case, as_json=as_json))
+        trial = uvloop.run(_as_typed({"capability": capability, **caller, **given}, source, config, catalogue))
+    uvloop.run(_show(trial, source, config, as_case=as_case, as_json=as_json))
 
 
 def _object(text: str, what: str) -> Any:
@@ -79,7 +76,7 @@ def _object(text: str, what: str) -> Any:
 
 
 def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
-    from foresign.app.assembly import built_in_capabilities
+    # The database is slow to import, and only --record needs it.
     from foresign.store.log import open_log
     from foresign.workbench.recorded import NotReplayableError, Recorded
 
@@ -93,13 +90,6 @@ def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
 
 
 async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config", catalogue: Path | None) -> "Trial":
-    from dataclasses import replace
-
-    from foresign.facts.facts_file import FactsFile
-    from foresign.support.files import validate
-    from foresign.workbench.cases import Case
-    from foresign.workbench.testing import check_names
-
     case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
     await vet(source, config, tools, catalogue, [case.capability])
@@ -111,9 +101,6 @@ async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config
 
 
 async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_case: bool, as_json: bool) -> None:
-    from foresign.workbench import cases
-    from foresign.workbench.offline_judge import offline_judge
-
     async with offline_judge(source, config) as bench:
         decision, subject = await bench.judge(trial)
         matched = [

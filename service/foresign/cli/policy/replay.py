@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import IO, Annotated
 
 import typer
+import uvloop
+from sqlalchemy import Connection
 
+from foresign.app.assembly import built_in_capabilities
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -18,20 +21,22 @@ from foresign.cli.common import (
     UntilOption,
     print_table,
     progress,
-    run,
     say,
 )
 from foresign.cli.policy.setting import print_changed, settings, vet
+from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import plural, to_json
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from foresign.config import Config
-    from foresign.store.records import Entry
-    from foresign.store.selection import Selection
-    from foresign.workbench.replay import Change, Replay
+from foresign.policy.source import read_source
+from foresign.store.log import RECORD, open_log
+from foresign.store.pins import pinned_tools
+from foresign.store.records import Entry, count, scan
+from foresign.store.selection import Selection
+from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.offline_judge import offline_judge
+from foresign.workbench.recorded import Recorded
+from foresign.workbench.replay import Change, Replay
 
 
 class Report:
@@ -66,11 +71,6 @@ def replay(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge recorded calls again under another pack, and show what would change from the pack in force."""
-    from foresign.store.log import open_log
-    from foresign.store.selection import Selection
-    from foresign.workbench.changes import KINDS, LOOSENINGS
-
     config = settings(config_file)
     with open_log(config) as log, log.database.reading() as connection, ExitStack() as files:
         selection, report = (
@@ -78,7 +78,7 @@ def replay(
             Report(files, KINDS),
         )
         with progress("Replaying") as advance:
-            done = run(_replay(connection, config, candidate, selection, report, advance))
+            done = uvloop.run(_replay(connection, config, candidate, selection, report, advance))
         loosened = sum(report.groups[kind].total() for kind in LOOSENINGS)
         _print_json(done, report, loosened) if as_json else _print_text(done, report)
     if strict and loosened:
@@ -95,16 +95,6 @@ async def _replay(
     report: Report,
     advance: Callable[[int, int], None],
 ) -> "Replay":
-    from foresign.app.assembly import built_in_capabilities
-    from foresign.policy.source import read_source
-    from foresign.store.log import RECORD
-    from foresign.store.pins import pinned_tools
-    from foresign.store.records import count, scan
-    from foresign.workbench.catalogue import Catalogue
-    from foresign.workbench.offline_judge import offline_judge
-    from foresign.workbench.recorded import Recorded
-    from foresign.workbench.replay import Replay
-
     source, recorded = read_source(folder), Recorded(connection, built_in_capabilities(config))
     if not recorded.in_force:
         raise ForesignError("no pack has come into force yet, so there is nothing to replay")
@@ -136,8 +126,6 @@ def _print_json(done: "Replay", report: Report, loosened: int) -> None:
 
 
 def _print_text(done: "Replay", report: Report) -> None:
-    from foresign.workbench.changes import KINDS
-
     for kind, groups in report.groups.items():
         if groups:
             say(f"{KINDS[kind]}: {plural(groups.total(), 'call')}")

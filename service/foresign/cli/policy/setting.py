@@ -5,17 +5,20 @@ import re
 import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from foresign.app.assembly import built_in_capabilities, probe
 from foresign.cli.common import DEFAULT_CONFIG
+from foresign.config import Config, load_config
+from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.model.pack_source import PackSource
-    from foresign.workbench.catalogue import Catalogue
+from foresign.support.files import validate
+from foresign.support.telemetry import configure_logging
+from foresign.workbench.catalogue import Catalogue, read_catalogue
+from foresign.workbench.check.checker import check
+from foresign.workbench.check.findings import errors_in, refuse_errors
 
 PackOption = Annotated[Path | None, typer.Option("--policy", metavar="DIR", help="A pack other than policy.dir.")]
 CatalogueOption = Annotated[
@@ -25,10 +28,6 @@ CatalogueOption = Annotated[
 
 def settings(config_file: Path, pack: Path | None = None) -> "Config":
     """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
-    from foresign.config import Config, load_config
-    from foresign.support.files import validate
-    from foresign.support.telemetry import configure_logging
-
     configure_logging("error")
     if pack and config_file == DEFAULT_CONFIG and not config_file.exists():
         config = validate(Config, {}, config_file, {"folder": Path.cwd(), "file": config_file.absolute()})
@@ -42,9 +41,6 @@ def settings(config_file: Path, pack: Path | None = None) -> "Config":
 
 async def tools_for(config: "Config", catalogue: Path | None, servers: Collection[str] | None = None) -> "Catalogue":
     """Only the upstreams in `servers` are started."""
-    from foresign.app.assembly import built_in_capabilities, probe
-    from foresign.workbench.catalogue import Catalogue, read_catalogue
-
     built_in = built_in_capabilities(config)
     if catalogue:
         return Catalogue([*built_in, *read_catalogue(catalogue, config)])
@@ -60,9 +56,6 @@ async def vet(
     source: "PackSource", config: "Config", tools: "Catalogue", catalogue: Path | None = None, tried: Iterable[str] = ()
 ) -> None:
     """Refuse a pack whose text a server would refuse. More upstreams are started only if an error may be theirs."""
-    from foresign.workbench.check.checker import check
-    from foresign.workbench.check.findings import errors_in, refuse_errors
-
     if not config.policy.strict or not errors_in(await check(source, tools, config)):
         return
     quoted = re.findall(r'"([\w-]+\.[\w*/-]+)"', "\n".join(source.files.values()))

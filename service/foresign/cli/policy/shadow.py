@@ -1,23 +1,17 @@
 """foresign policy shadow"""
 
-from typing import TYPE_CHECKING
-
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say, warn
 from foresign.cli.policy.setting import print_changed, settings
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json
-
-if TYPE_CHECKING:
-    from foresign.store.shadows import Group
-    from foresign.store.tables import ShadowPack
+from foresign.store import shadows
+from foresign.store.log import open_log
+from foresign.store.shadows import Group
+from foresign.store.tables import ShadowPack
+from foresign.workbench.changes import KINDS
 
 
 def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    """Show the live calls that the pack in policy.shadow_dir would have decided differently."""
-    from foresign.store import shadows
-    from foresign.store.log import open_log
-    from foresign.workbench.changes import KINDS
-
     config = settings(config_file)
     with open_log(config) as log, log.database.reading() as connection:
         if not (pack := shadows.latest(connection)):
@@ -36,8 +30,6 @@ def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
 
 
 def _print_text(pack: "ShadowPack", groups: list["Group"], missed: int) -> None:
-    from foresign.workbench.changes import KINDS
-
     for kind, title in KINDS.items():
         if alike := [it for it in groups if it.kind == kind]:
             say(f"{title}: {plural(sum(it.calls for it in alike), 'call')}")

@@ -1,10 +1,12 @@
 """foresign policy suggest"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import uvloop
 
+from foresign.app.assembly import built_in_capabilities
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -12,18 +14,26 @@ from foresign.cli.common import (
     SinceOption,
     UntilOption,
     check_output,
-    run,
     say,
 )
-from foresign.cli.init import Engine
 from foresign.cli.policy.setting import settings
+from foresign.config import Config
 from foresign.errors import CheckFailedError, FileError
+from foresign.facts.facts_file import FactsFile
+from foresign.model.pack_source import PackSource
 from foresign.model.text import plural
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.model.pack_source import PackSource
-    from foresign.workbench.suggest import Habit
+from foresign.policy.source import is_pack_file
+from foresign.setup.project import Engine
+from foresign.store.log import open_log
+from foresign.store.records import scan
+from foresign.store.selection import Selection
+from foresign.support.files import replacing
+from foresign.workbench import suggest as drafting
+from foresign.workbench.cases import as_yaml
+from foresign.workbench.offline_judge import offline_judge
+from foresign.workbench.recorded import DECISIONS, Recorded
+from foresign.workbench.restrictions import restrictions_of
+from foresign.workbench.suggest import Habit, observe
 
 KEPT = "kept"
 DRAFTED = ("facts.toml", "cedar/suggested.cedar", "rego/suggested.rego", "cases/suggested.yaml")
@@ -39,15 +49,6 @@ def suggest(
     principal: PrincipalOption = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Draft a least-privilege pack, with cases, from the calls that ran. No model is involved."""
-    from foresign.app.assembly import built_in_capabilities
-    from foresign.facts.facts_file import FactsFile
-    from foresign.store.log import open_log
-    from foresign.store.records import scan
-    from foresign.store.selection import Selection
-    from foresign.workbench.recorded import DECISIONS, Recorded
-    from foresign.workbench.suggest import observe
-
     config = settings(config_file)
     check_output(output, config)
     with open_log(config) as log, log.database.reading() as connection:
@@ -60,7 +61,7 @@ def suggest(
         habits, left_out = observe(recorded, entries, FactsFile.of(in_force).paths)
     if not habits:
         raise _nothing_ran()
-    _write(output, draft := run(_draft(habits, in_force, engine, config)))
+    _write(output, draft := uvloop.run(_draft(habits, in_force, engine, config)))
     say(f"Drafted {plural(len(habits), 'allow rule')} in {output}. Its cases hold recorded arguments.")
     say("They replace the allow rules in force and have none of their conditions, so they may allow more. Review them.")
     if any(name.startswith(f"{KEPT}/") for name in draft):
@@ -75,11 +76,6 @@ def _nothing_ran() -> CheckFailedError:
 
 
 async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, config: "Config") -> dict[str, str]:
-    from foresign.workbench import suggest as drafting
-    from foresign.workbench.cases import as_yaml
-    from foresign.workbench.offline_judge import offline_judge
-    from foresign.workbench.restrictions import restrictions_of
-
     async with offline_judge(in_force, config) as bench:
         cases = [case async for case in drafting.cases_for(habits, bench)]
     write_rules = drafting.as_cedar if engine is Engine.CEDAR else drafting.as_rego
@@ -93,9 +89,6 @@ async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, 
 
 
 def _write(folder: Path, draft: dict[str, str]) -> None:
-    from foresign.policy.source import is_pack_file
-    from foresign.support.files import replacing
-
     earlier = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
     if not all(name in DRAFTED or (name.startswith(f"{KEPT}/") and is_pack_file(name)) for name in earlier):
         raise FileError(folder, "holds files that are not an earlier draft", advice="choose another folder")

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, run, say
+from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, say
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.config import Config
 from foresign.errors import CheckFailedError
 from foresign.model.text import visible
-
-if TYPE_CHECKING:
-    from foresign.config import Config
-    from foresign.policy.rules import Rule
-    from foresign.workbench.testing import Result
+from foresign.policy.rules import Rule
+from foresign.policy.source import CASES_FOLDER, read_source
+from foresign.support.files import replacing
+from foresign.workbench.cases import read_cases
+from foresign.workbench.offline_judge import offline_judge
+from foresign.workbench.testing import Result, as_junit, run_cases, run_rego_tests
 
 
 def run_tests(
@@ -25,12 +28,8 @@ def run_tests(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the cases in the pack's `cases` folder, and its *_test.rego files."""
-    from foresign.support.files import replacing
-    from foresign.workbench.testing import as_junit
-
     config = settings(config_file, pack)
-    results, unreached = run(_results(config, catalogue))
+    results, unreached = uvloop.run(_results(config, catalogue))
     counts = Counter(result.status for result in results)
     if junit:
         check_output(junit, config)
@@ -54,11 +53,6 @@ def run_tests(
 
 
 async def _results(config: "Config", catalogue: Path | None) -> tuple[list["Result"], list["Rule"]]:
-    from foresign.policy.source import CASES_FOLDER, read_source
-    from foresign.workbench.cases import read_cases
-    from foresign.workbench.offline_judge import offline_judge
-    from foresign.workbench.testing import run_cases, run_rego_tests
-
     source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
     await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
