@@ -1,9 +1,8 @@
-"""Parts of the application that the commands need too: what there is to call, and work in the background."""
+"""Parts of the application that the commands need too: finding what the upstreams offer, and work in the background."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from fnmatch import fnmatchcase
 from typing import Any
 
 import structlog
@@ -12,49 +11,28 @@ from foresign.config import Config
 from foresign.errors import FileError
 from foresign.facts.facts_file import FactsFile
 from foresign.gate.controls import ControlsCache
-from foresign.model.capability import Capability, Kind
-from foresign.model.places import Places
+from foresign.model.capability import Capability
 from foresign.policy.source import read_source
 from foresign.store.snapshots import Snapshots
 from foresign.store.store import Store
 from foresign.support.telemetry import describe_bug
-from foresign.tools.checklist import tools as checklist
-from foresign.tools.cognition import tools as cognition
-from foresign.tools.external import HOST_CAPABILITIES, Externals
 from foresign.tools.registry import Registry
-from foresign.tools.workspace import Workspace
-from foresign.workbench.catalogue import read_catalogue
+from foresign.workbench.catalogue import built_in_capabilities as built_in_capabilities
 
 BackgroundTask = Coroutine[Any, Any, None]
 
 SNAPSHOT_SWEEP_SECONDS = 600
 
 
-def built_in_capabilities(config: Config) -> list[Capability]:
-    """All of them, enabled or not, as a pack may speak of any."""
-    workspace = Workspace(config.workspace.root, lambda: Places(()), Snapshots(config))
-    own = [*(it.capability for it in workspace.bindings()), *cognition.CAPABILITIES, *checklist.CAPABILITIES]
-    return [*own, *externals_of(config).known.values()]
-
-
-def externals_of(config: Config) -> Externals:
-    """A glob stands in the list for the tools that fit it, so that `policy check` knows of them."""
-    known = [*HOST_CAPABILITIES]
-    for server, declared in config.external.items():
-        known += [Capability(server, tool, kind=Kind.EXTERNAL) for tool in declared.tools]
-        for it in read_catalogue(declared.catalogue, config) if declared.catalogue else ():
-            if it.server == server and any(fnmatchcase(it.tool, glob) for glob in declared.tools):
-                known.append(Capability(server, it.tool, it.definition, kind=Kind.EXTERNAL))
-    return Externals(known, {server: declared.tools for server, declared in config.external.items()})
-
-
 def delivering(config: Config, store: Store, own_url: str) -> AbstractAsyncContextManager[None]:
     if not config.webhooks:
         return nullcontext()
-    from foresign.app.webhooks import WebhookSender
+    from foresign.app.webhooks import WebhookSender  # its HTTP client is slow to import
 
     base_url = config.http.base_url or own_url
-    return in_background([WebhookSender(store, name, it, base_url).run() for name, it in config.webhooks.items()])
+    return in_background(
+        [WebhookSender(store, name, webhook, base_url).run() for name, webhook in config.webhooks.items()]
+    )
 
 
 async def clear_expired_snapshots(snapshots: Snapshots) -> None:
@@ -118,8 +96,8 @@ def supervisors(
 
 
 @asynccontextmanager
-async def in_background(tasks_to_run: list[BackgroundTask]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(chore) for chore in tasks_to_run]
+async def in_background(coroutines: list[BackgroundTask]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(work) for work in coroutines]
     for task in tasks:
         task.add_done_callback(_report_bug)
     try:

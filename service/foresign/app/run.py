@@ -6,10 +6,8 @@ from functools import partial
 
 from foresign.app.assembly import (
     BackgroundTask,
-    built_in_capabilities,
     clear_expired_snapshots,
     delivering,
-    externals_of,
     first_attempts,
     in_background,
     probe_and_pin,
@@ -40,6 +38,7 @@ from foresign.tools.checklist.tools import Checklists
 from foresign.tools.cognition.tools import Cognition
 from foresign.tools.registry import Registry
 from foresign.tools.workspace import Workspace
+from foresign.workbench.catalogue import built_in_capabilities, externals_of
 from foresign.workbench.check.vetting import PackVetter
 from foresign.workbench.shadow.supervisor import Shadow
 
@@ -69,8 +68,8 @@ async def running(
         ask_upstreams = (
             partial(first_attempts, registry) if runs_upstreams else partial(probe_and_pin, config, controls)
         )
-        reviewer = PackVetter(config, store, registry, built_in_capabilities(config), ask_upstreams)
-        shadow = Shadow(config, folder, store, reviewer.vet_shadow) if (folder := config.policy.shadow_dir) else None
+        vetter = PackVetter(config, store, registry, built_in_capabilities(config), ask_upstreams)
+        shadow = Shadow(config, folder, store, vetter.vet_shadow) if (folder := config.policy.shadow_dir) else None
         gate = Gate(
             config, registry, keeper, controls, store, incidents, offloader, meter, shadow.offer if shadow else None
         )
@@ -96,15 +95,15 @@ async def running(
 
             registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)
 
-        if described := [it for it in registry.externals.known.values() if it.server != HOST and it.definition]:
+        if described := [tool for tool in registry.externals.known.values() if tool.server != HOST and tool.definition]:
             await controls.pin(described)  # so that the log has their schemas, and their secrets are known
 
         async def admit(offered: list[Capability]) -> None:
-            await reviewer.vet_late_upstream(keeper.pack.source, offered)
+            await vetter.vet_late_upstream(keeper.pack.source, offered)
             await controls.pin(offered)
 
         await stack.enter_async_context(in_background(supervisors(config, registry, admit) if runs_upstreams else []))
-        await reviewer.vet(keeper.pack.source, keeper.pack)
+        await vetter.vet(keeper.pack.source, keeper.pack)
         await keeper.announce(store)
         if shadow:
             await stack.enter_async_context(shadow.running())
@@ -117,7 +116,7 @@ async def running(
             controls.watch(lambda: registry.announce("tools")),
             cleanup.run(),
             clear_expired_snapshots(snapshots),
-            keeper.watch(store, reviewer.vet, on_reload),
+            keeper.watch(store, vetter.vet, on_reload),
         ]
         await stack.enter_async_context(in_background(tasks_to_run))
         runner = Runner(gate, Plans(store, keeper, controls, registry, offloader, config), offloader)

@@ -1,9 +1,9 @@
 """foresign.toml."""
 
-from foresign.config.settings import (
+from foresign.config.loading import load_config, load_store_settings
+from foresign.config.sections import (
     SERVER_NAME,
     AuditConfig,
-    Config,
     ConsoleConfig,
     Effort,
     HistoryConfig,
@@ -15,9 +15,8 @@ from foresign.config.settings import (
     PolicyConfig,
     UpstreamConfig,
     WebhookConfig,
-    load_config,
-    load_store_settings,
 )
+from foresign.config.settings import Config
 
 __all__ = [
     "SERVER_NAME",

@@ -1,6 +1,6 @@
 """A capability joined to the code that performs it."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 
 from foresign.model.call import Call, Channel
@@ -38,9 +38,3 @@ class Binding:
         if self.capability.is_task:  # Foresign waits for the task, so to a client it is a plain call
             del listed["execution"]
         return listed
-
-
-def tool_definition(name: str, description: str, properties: JsonObject, required: Iterable[str] = ()) -> JsonObject:
-    """A built-in's definition. It takes no argument that it does not name."""
-    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-    return {"name": name, "description": description, "inputSchema": schema}

@@ -1,4 +1,4 @@
-"""Converting values that a schema refuses, such as "5" for an integer, where they have just one reading."""
+"""Converting values that a schema refuses, such as "5" for an integer, where they have just one meaning."""
 
 import json
 from contextlib import suppress
@@ -15,13 +15,16 @@ def converted(value: Any, shape: Shape, *, is_top: bool = True) -> Any:
     if not shape.schemas:
         return value
     if not _fits(value, shape):
-        value = next((it for it in _readings(value) if _fits(it, shape)), value)
+        value = next((option for option in _conversions(value) if _fits(option, shape)), value)
     if isinstance(value, list):
         return [converted(item, shape.item(position), is_top=False) for position, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
-    always = {name for it in shape.schemas[:1] if isinstance(it.get("required"), list) for name in it["required"]}
-    missing = {name: it[0] for name in sorted(always - value.keys()) if len(it := shape.member(name).defaults) == 1}
+    always = {
+        name for schema in shape.schemas[:1] if isinstance(schema.get("required"), list) for name in schema["required"]
+    }
+    defaults = {name: shape.member(name).defaults for name in sorted(always - value.keys())}
+    missing = {name: values[0] for name, values in defaults.items() if len(values) == 1}
     return missing | {
         name: converted(member, shape.member(name), is_top=False)
         for name, member in value.items()
@@ -37,10 +40,10 @@ def _null_leaves_out(name: str, shape: Shape, is_top: bool) -> bool:
 
 def _fits(value: Any, shape: Shape) -> bool:
     """Whether any branch of the schema may take a value of this kind."""
-    listed = [it for schema in shape.schemas for it in _listed_in(schema)]
-    branches = [it for schema in shape.schemas for key in ("anyOf", "oneOf") for it in schema.get(key) or ()]
-    is_open = any(it is True or (isinstance(it, dict) and NARROWS.isdisjoint(it)) for it in branches)
-    kinds = shape.types.union(*(KINDS[type(it)] for it in listed))
+    listed = [allowed for schema in shape.schemas for allowed in _listed_in(schema)]
+    branches = [branch for schema in shape.schemas for key in ("anyOf", "oneOf") for branch in schema.get(key) or ()]
+    is_open = any(branch is True or (isinstance(branch, dict) and NARROWS.isdisjoint(branch)) for branch in branches)
+    kinds = shape.types.union(*(KINDS[type(allowed)] for allowed in listed))
     return not kinds or (is_open and "type" not in shape.schemas[0]) or not kinds.isdisjoint(KINDS[type(value)])
 
 
@@ -49,7 +52,7 @@ def _listed_in(schema: JsonObject) -> list[Any]:
     return [*values, *([schema["const"]] if "const" in schema else []), *[None] * (schema.get("nullable") is True)]
 
 
-def _readings(value: Any) -> list[Any]:
+def _conversions(value: Any) -> list[Any]:
     if type(value) is int:
         return [str(value)]
     if isinstance(value, str):

@@ -7,31 +7,12 @@ from functools import lru_cache
 
 from foresign.errors import HandlerError
 from foresign.model.call import Call, Channel
-from foresign.model.capability import HOST, Capability, Kind
+from foresign.model.capability import Capability, Kind
 from foresign.model.text import JsonObject
 from foresign.tools.binding import Binding
 
 # A name that fits a glob is the caller's own text, and goes in the permanent part of the log.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-TEXT, TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
-
-
-def _host(name: str, description: str, tags: str, properties: JsonObject, *required: str) -> Capability:
-    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": True}
-    definition = {"name": name, "description": description, "inputSchema": schema}
-    return Capability(HOST, name, definition, frozenset(tags.split()), kind=Kind.EXTERNAL)
-
-
-HOST_CAPABILITIES = [
-    _host("shell", "Run shell text", "", {"command": TEXT, "cwd": TEXT}, "command"),
-    _host("read", "Read files", "read", {"paths": TEXTS}, "paths"),
-    _host("search", "List or search files", "read", {"paths": TEXTS}, "paths"),
-    _host("write", "Write files", "write", {"paths": TEXTS}, "paths"),
-    _host("edit", "Edit files", "write", {"paths": TEXTS}, "paths"),
-    _host("fetch", "Fetch or search the web", "outbound untrusted", {"urls": TEXTS}, "urls"),
-    _host("internal", "Change only the agent's own state", "read", {"tool": TEXT, "arguments": {}}, "tool"),
-    _host("other", "Any tool that is neither mapped nor declared", "", {"tool": TEXT, "arguments": {}}, "tool"),
-]
 
 
 async def _never_run(call: Call, _channel: Channel) -> JsonObject:
@@ -40,9 +21,9 @@ async def _never_run(call: Call, _channel: Channel) -> JsonObject:
 
 class Externals:
     def __init__(self, known: Iterable[Capability] = (), globs: Mapping[str, list[str]] | None = None) -> None:
-        self.known = {it.name: it for it in known}
+        self.known = {capability.name: capability for capability in known}
         self.globs = globs or {}
-        self.servers = {*self.globs, *(it.server for it in self.known.values())}
+        self.servers = {*self.globs, *(capability.server for capability in self.known.values())}
         self.binding_for = lru_cache(maxsize=4096)(self._bind)
 
     def get(self, name: str) -> Capability | None:

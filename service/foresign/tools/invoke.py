@@ -14,19 +14,19 @@ logger = structlog.get_logger()
 
 
 async def invoke(binding: Binding, call: Call, channel: Channel) -> Outcome:
-    witness = _Witness(channel)
+    recorder = _AnswerRecorder(channel)
     try:
-        result = await binding._handler(call, witness)  # noqa: SLF001
+        result = await binding._handler(call, recorder)  # noqa: SLF001
         outcome = Outcome(Status.ERROR if result.get("isError") else Status.OK, result)
     except HandlerError as error:
         outcome = Outcome.of(error)
     except Exception as error:
         logger.error("a handler failed unexpectedly", call=call.id, **describe_bug(error))
         outcome = Outcome.of(OutcomeUnknownError("the handler failed unexpectedly"))
-    return replace(outcome, answers=tuple(witness.answers)) if witness.answers else outcome
+    return replace(outcome, answers=tuple(recorder.answers)) if recorder.answers else outcome
 
 
-class _Witness(RelayChannel):
+class _AnswerRecorder(RelayChannel):
     """Of the caller's answers, a handler gets only those that it asked for. They go in the outcome's record."""
 
     def __init__(self, caller: Channel) -> None:
@@ -38,6 +38,6 @@ class _Witness(RelayChannel):
         await self._caller.progress(progress, total, message)
 
     async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
-        answers = {key: it for key, it in (await super().ask(questions)).items() if key in questions}
-        self.answers += [{"method": questions[key].get("method"), "answer": it} for key, it in answers.items()]
+        answers = {key: answer for key, answer in (await super().ask(questions)).items() if key in questions}
+        self.answers += [{"method": questions[key].get("method"), "answer": answer} for key, answer in answers.items()]
         return answers

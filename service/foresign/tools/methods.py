@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from foresign.model.capability import Capability, Kind, PathContext
 from foresign.model.text import JsonObject
-from foresign.tools.binding import tool_definition
+from foresign.tools.definitions.schemas import TEXT, tool_definition
 
 NOWHERE = PathContext()
-TEXT, OBJECT = {"type": "string"}, {"type": "object"}
+OBJECT = {"type": "object"}
 METHODS: dict[str, tuple[str, JsonObject, list[str]]] = {
     "resources/read": ("resources", {"uri": TEXT}, ["uri"]),
     "resources/subscribe": ("resources", {"uri": TEXT}, ["uri"]),

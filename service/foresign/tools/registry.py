@@ -42,7 +42,7 @@ class Offer:
 
     @property
     def to_pin(self) -> list[Capability]:
-        tools = [it.capability for it in self.bindings if it.capability.kind is Kind.UPSTREAM_TOOL]
+        tools = [binding.capability for binding in self.bindings if binding.capability.kind is Kind.UPSTREAM_TOOL]
         return [*tools, *filter(None, [self.instructions])]
 
     def lists(self) -> dict[str, object]:
@@ -212,11 +212,13 @@ class Registry:
                     tools.setdefault(self._free_name(server, binding.capability.tool, tools), binding)
             for prompt in server.offer.prompts:
                 prompts.setdefault(self._free_name(server, prompt["name"], prompts), (server.name, prompt))
-        self.by_name = {it.capability.name: it for server in self.servers.values() for it in server.bindings}
+        self.by_name = {
+            binding.capability.name: binding for server in self.servers.values() for binding in server.bindings
+        }
         self.by_tool_name, self.prompts = tools, prompts
 
     def _free_name(self, server: ServerState, own_name: str, taken: JsonObject) -> str:
-        """A name without a prefix cannot pose as a front, as another server's, or as one that came earlier."""
+        """A name without a prefix cannot pose as a plan tool, as another server's, or as one that came earlier."""
         name = exposed_name(server.name, own_name, prefixed=server.prefixed)
         prefix, separator, _ = name.partition("__")
         poses = name.startswith(PLAN_TOOL_PREFIX) or (bool(separator) and prefix in self.servers)

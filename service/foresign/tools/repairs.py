@@ -87,7 +87,9 @@ def _reword(schema: JsonObject) -> None:
         schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
     takes_null = schema.get("nullable") is True
     if isinstance(types := schema.get("type"), str | list):
-        names = [TYPE_NAMES.get(str(it).lower(), str(it)) for it in (types if isinstance(types, list) else [types])]
+        names = [
+            TYPE_NAMES.get(str(name).lower(), str(name)) for name in (types if isinstance(types, list) else [types])
+        ]
         schema["type"] = list(dict.fromkeys(names + ["null"] * takes_null))
     if takes_null and isinstance(schema.get("enum"), list):
         schema["enum"].append(None)
@@ -97,7 +99,7 @@ def _enum_defies_type(schema: JsonObject) -> bool:
     """As in an integer that must be "1" or "2", which nothing is."""
     types, values = Shape({"type": schema.get("type")}).types, schema.get("enum")
     return bool(
-        types and isinstance(values, list) and values and all(types.isdisjoint(KINDS[type(it)]) for it in values)
+        types and isinstance(values, list) and values and all(types.isdisjoint(KINDS[type(value)]) for value in values)
     )
 
 

@@ -4,22 +4,22 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from foresign.errors import ForesignError, HandlerError
 from foresign.model.call import Call, Channel, data_result, text_result
-from foresign.model.capability import Capability, PathContext
+from foresign.model.capability import Capability
 from foresign.model.places import Places
 from foresign.model.text import JsonObject, shorten
 from foresign.store.snapshots import Snapshot, SnapshotError, Snapshots
 from foresign.support.files import decode
 from foresign.support.nofollow import open_folder, open_regular_file, replacing_file
-from foresign.tools.binding import Binding, tool_definition
+from foresign.tools.binding import Binding
+from foresign.tools.definitions.workspace import workspace_capabilities
 
 MAX_READ_BYTES = 4 * 1024 * 1024
 MAX_LISTED = 10_000
-
-PATH = {"type": "string", "minLength": 1, "maxLength": 4096, "description": "A path relative to the workspace's root."}
 
 
 class Workspace:
@@ -40,17 +40,8 @@ class Workspace:
             ) from None
 
     def bindings(self) -> list[Binding]:
-        content = {"type": "string", "description": "The file's whole new text."}
         return [
-            self._bind(self.read_file, "read", "Read a UTF-8 text file in the workspace.", {"path": PATH}),
-            self._bind(self.list_files, "read", "List a workspace folder, by default the root.", {"path": PATH}),
-            self._bind(
-                self.write_file,
-                "write",
-                "Create or replace a text file in the workspace, with any folders above it.",
-                {"path": PATH, "content": content},
-            ),
-            self._bind(self.delete_file, "destructive", "Delete one file in the workspace.", {"path": PATH}),
+            Binding(capability, partial(self._handle, capability)) for capability in workspace_capabilities(self._root)
         ]
 
     def read_file(self, path: str) -> JsonObject:
@@ -97,20 +88,14 @@ class Workspace:
             os.unlink(name, dir_fd=folder)
         return data_result({"path": path, "deleted": True, **_naming(snapshot)})
 
-    def _bind(self, operation: Callable[..., JsonObject], tag: str, description: str, takes: JsonObject) -> Binding:
-        async def handler(call: Call, _channel: Channel) -> JsonObject:
-            arguments = call.arguments if tag == "read" else {**call.arguments, "call": call.id}
-            try:
-                return await asyncio.to_thread(operation, **arguments)
-            except (OSError, HandlerError, SnapshotError) as error:
-                problem = error.strerror if isinstance(error, OSError) else error
-                raise HandlerError(f"{shorten(call.arguments.get('path', '.'))!r}: {problem}") from None
-
-        tool = operation.__name__
-        definition = tool_definition(tool, description, takes, () if tool == "list_files" else takes)
-        definition["annotations"] = {"readOnlyHint": tag == "read", "openWorldHint": False}
-        where = PathContext((str(self._root),), local=True)
-        return Binding(Capability("workspace", tool, definition, frozenset({tag}), where), handler)
+    async def _handle(self, capability: Capability, call: Call, _channel: Channel) -> JsonObject:
+        operation: Callable[..., JsonObject] = getattr(self, capability.tool)
+        arguments = call.arguments if "read" in capability.tags else {**call.arguments, "call": call.id}
+        try:
+            return await asyncio.to_thread(operation, **arguments)
+        except (OSError, HandlerError, SnapshotError) as error:
+            problem = error.strerror if isinstance(error, OSError) else error
+            raise HandlerError(f"{shorten(call.arguments.get('path', '.'))!r}: {problem}") from None
 
     def _resolve(self, path: str) -> Path:
         target = Path(os.path.realpath(self._root / path))

@@ -16,6 +16,11 @@ from foresign.model.capability import Capability, Kind, PathContext
 from foresign.model.text import shorten
 from foresign.policy.source import MAX_CATALOGUE_BYTES
 from foresign.support.files import Section, read_text, validate
+from foresign.tools.definitions.checklist import CHECKLIST_CAPABILITIES
+from foresign.tools.definitions.cognition import COGNITION_CAPABILITIES
+from foresign.tools.definitions.host import HOST_CAPABILITIES
+from foresign.tools.definitions.workspace import workspace_capabilities
+from foresign.tools.external import Externals
 from foresign.tools.methods import METHODS
 from foresign.tools.schema import Schema
 from foresign.workbench.names import one_of_each_kind
@@ -104,6 +109,23 @@ class Catalogue:
             if capability.kind not in (Kind.BUILT_IN, Kind.EXTERNAL):
                 servers.setdefault(capability.server, []).append(capability.definition)
         return CatalogueFile(servers=servers).model_dump_json(indent=2) + "\n"
+
+
+def built_in_capabilities(config: Config) -> list[Capability]:
+    """All of them, enabled or not, as a pack may speak of any."""
+    own = [*workspace_capabilities(config.workspace.root), *COGNITION_CAPABILITIES, *CHECKLIST_CAPABILITIES]
+    return [*own, *externals_of(config).known.values()]
+
+
+def externals_of(config: Config) -> Externals:
+    """A glob stands in the list for the tools that fit it, so that `policy check` knows of them."""
+    known = [*HOST_CAPABILITIES]
+    for server, declared in config.external.items():
+        known += [Capability(server, tool, kind=Kind.EXTERNAL) for tool in declared.tools]
+        for saved in read_catalogue(declared.catalogue, config) if declared.catalogue else ():
+            if saved.server == server and any(fnmatchcase(saved.tool, glob) for glob in declared.tools):
+                known.append(Capability(server, saved.tool, saved.definition, kind=Kind.EXTERNAL))
+    return Externals(known, {server: declared.tools for server, declared in config.external.items()})
 
 
 def read_catalogue(file: Path, config: Config) -> list[Capability]:

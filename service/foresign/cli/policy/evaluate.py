@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
-from foresign.app.assembly import built_in_capabilities
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_fields, print_json, say, warn
 from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
 from foresign.config import Config
@@ -20,6 +19,7 @@ from foresign.policy.source import read_source
 from foresign.support.files import validate
 from foresign.workbench import cases
 from foresign.workbench.cases import Case
+from foresign.workbench.catalogue import built_in_capabilities
 from foresign.workbench.offline_judge import Trial, offline_judge
 from foresign.workbench.testing import check_names
 

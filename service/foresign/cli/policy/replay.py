@@ -11,7 +11,6 @@ import typer
 import uvloop
 from sqlalchemy import Connection
 
-from foresign.app.assembly import built_in_capabilities
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -32,7 +31,7 @@ from foresign.store.log import RECORD, open_log
 from foresign.store.pins import pinned_tools
 from foresign.store.records import Entry, count, scan
 from foresign.store.selection import Selection
-from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.catalogue import Catalogue, built_in_capabilities
 from foresign.workbench.changes import KINDS, LOOSENINGS
 from foresign.workbench.offline_judge import offline_judge
 from foresign.workbench.recorded import Recorded

@@ -9,14 +9,13 @@ from typing import Annotated
 
 import typer
 
-from foresign.app.assembly import built_in_capabilities, probe
 from foresign.cli.common import DEFAULT_CONFIG
 from foresign.config import Config, load_config
 from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject
 from foresign.support.files import validate
 from foresign.support.telemetry import configure_logging
-from foresign.workbench.catalogue import Catalogue, read_catalogue
+from foresign.workbench.catalogue import Catalogue, built_in_capabilities, read_catalogue
 from foresign.workbench.check.checker import check
 from foresign.workbench.check.findings import errors_in, refuse_errors
 
@@ -44,10 +43,15 @@ async def tools_for(config: "Config", catalogue: Path | None, servers: Collectio
     built_in = built_in_capabilities(config)
     if catalogue:
         return Catalogue([*built_in, *read_catalogue(catalogue, config)])
-    wanted = {name: it for name, it in config.upstreams.items() if servers is None or name in servers}
-    registry = await probe(config.model_copy(update={"upstreams": wanted}))
-    unreachable = {name: server.problem for name, server in registry.servers.items() if server.problem}
-    tools = Catalogue([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
+    wanted = {name: upstream for name, upstream in config.upstreams.items() if servers is None or name in servers}
+    if not wanted:
+        tools = Catalogue(built_in)
+    else:
+        from foresign.app.assembly import probe  # slow to import, as it brings in the whole application
+
+        registry = await probe(config.model_copy(update={"upstreams": wanted}))
+        unreachable = {name: server.problem for name, server in registry.servers.items() if server.problem}
+        tools = Catalogue([*built_in, *(binding.capability for binding in registry.by_name.values())], unreachable)
     tools.servers |= config.upstreams.keys()
     return tools
 

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.app.assembly import built_in_capabilities
 from foresign.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -30,6 +29,7 @@ from foresign.store.selection import Selection
 from foresign.support.files import replacing
 from foresign.workbench import suggest as drafting
 from foresign.workbench.cases import as_yaml
+from foresign.workbench.catalogue import built_in_capabilities
 from foresign.workbench.offline_judge import offline_judge
 from foresign.workbench.recorded import DECISIONS, Recorded
 from foresign.workbench.restrictions import restrictions_of

@@ -4,10 +4,9 @@ from typing import Any
 
 from foresign.errors import HandlerError
 from foresign.model.text import JsonObject, shorten
+from foresign.tools.definitions.checklist import MAX_ITEMS
 
-STATUSES = ("pending", "in_progress", "waiting", "completed", "blocked", "skipped")
 FINISHED = ("completed", "skipped")
-MAX_ITEMS = 100
 
 
 def find(plan: JsonObject, target: Any) -> JsonObject:

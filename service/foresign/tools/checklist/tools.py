@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from foresign.errors import HandlerError, StoreError
 from foresign.model.call import Call, Channel, data_result
-from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.store import checklists
@@ -15,9 +14,7 @@ from foresign.store.log import Transaction
 from foresign.store.store import Store
 from foresign.tools.binding import Binding
 from foresign.tools.checklist import items
-from foresign.tools.checklist.definitions import DEFINITIONS
-
-CAPABILITIES = [Capability("checklist", it["name"], it, frozenset({"checklist"})) for it in DEFINITIONS]
+from foresign.tools.definitions.checklist import CHECKLIST_CAPABILITIES
 
 Mask = Callable[[JsonObject], JsonObject]
 """Takes out what may not be stored."""
@@ -29,7 +26,7 @@ class Checklists:
         self._mask = mask
 
     def bindings(self) -> list[Binding]:
-        return [Binding(capability, self._handle) for capability in CAPABILITIES]
+        return [Binding(capability, self._handle) for capability in CHECKLIST_CAPABILITIES]
 
     async def _handle(self, call: Call, _channel: Channel) -> JsonObject:
         call = replace(call, arguments=await asyncio.to_thread(self._mask, call.arguments))

@@ -44,8 +44,8 @@ def http_failure(status: int, retry_after: str | None, body: object, key: str) -
         return HandlerError(f"the provider did not accept the API key (HTTP {status})")
     while isinstance(body, dict):
         body = body.get("message", body.get("error"))
-    said = f": {shorten(body.replace(key, '…') if len(key) > 8 else body, 300)}" if isinstance(body, str) else ""
+    detail = f": {shorten(body.replace(key, '…') if len(key) > 8 else body, 300)}" if isinstance(body, str) else ""
     if status == 429:
         wait = f"in {retry_after} s" if retry_after and retry_after.isdecimal() else "later"
-        return HandlerError(f"the provider's rate limit or quota was reached, so try again {wait}{said}")
-    return HandlerError(f"the provider answered with HTTP {status}{said}")
+        return HandlerError(f"the provider's rate limit or quota was reached, so try again {wait}{detail}")
+    return HandlerError(f"the provider answered with HTTP {status}{detail}")

@@ -3,43 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import get_args
 
-from foresign.config import Effort, Limits, PlanningConfig
+from foresign.config import Limits, PlanningConfig
 from foresign.errors import HandlerError
 from foresign.model.call import Call, Channel, data_result, text_result
-from foresign.model.capability import Capability
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, to_json
-from foresign.tools.binding import Binding, tool_definition
+from foresign.tools.binding import Binding
 from foresign.tools.cognition import drafts
 from foresign.tools.cognition.provider import Prompt, Provider, Turn
-
-EFFORT = {"type": "string", "enum": list(get_args(Effort)), "description": "Overrides the configured effort."}
-CONTEXT = {
-    "type": "array",
-    "items": {
-        "type": "object",
-        "properties": {"source": {"type": "string"}, "content": {"type": "string"}},
-        "required": ["source", "content"],
-    },
-}
-OBJECTIVE = {"objective": {"type": "string", "minLength": 1}, "context": CONTEXT, "reasoning_effort": EFFORT}
-GENERATION = {
-    "prompt": {"type": "string", "minLength": 1},
-    "instructions": {"type": "string", "description": "How to answer: a role, a tone, a format."},
-    "reasoning_effort": EFFORT,
-}
-
-
-CAPABILITIES = [
-    Capability("cognition", name, tool_definition(name, about, takes, list(takes)[:1]), frozenset({"cognition"}))
-    for name, about, takes in (
-        ("generate_text", "Have the configured model write text. The output is that text.", GENERATION),
-        ("reason", "Have the configured model analyse an objective.", OBJECTIVE),
-        ("plan", "Have the configured model draft steps, without storing or running them.", OBJECTIVE),
-    )
-]
+from foresign.tools.definitions.cognition import COGNITION_CAPABILITIES
 
 
 class Cognition:
@@ -56,7 +29,7 @@ class Cognition:
         self._connecting = asyncio.Lock()
 
     def bindings(self) -> list[Binding]:
-        return [Binding(capability, getattr(self, capability.tool)) for capability in CAPABILITIES]
+        return [Binding(capability, getattr(self, capability.tool)) for capability in COGNITION_CAPABILITIES]
 
     async def generate_text(self, call: Call, _channel: Channel) -> JsonObject:
         instructions = call.arguments.get("instructions") or "Write what is asked, with no preamble."
@@ -70,7 +43,8 @@ class Cognition:
 
     async def plan(self, call: Call, _channel: Channel) -> JsonObject:
         provider = await self._connect()
-        offered = {it.capability.name: it for it in (await self._visible_to(call.caller.principal)).values()}
+        visible = await self._visible_to(call.caller.principal)
+        offered = {binding.capability.name: binding for binding in visible.values()}
         question = to_json({"capabilities": drafts.describe(offered), **_task(call)})
         schema = drafts.plan_schema(list(offered), open_objects=provider.open_objects)
         prompt = self._prompt(call, drafts.PLAN_INSTRUCTIONS, question, schema)

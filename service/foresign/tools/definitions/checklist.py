@@ -1,21 +1,20 @@
 """The checklist tools as agents see them."""
 
+from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
-from foresign.tools.binding import tool_definition
-from foresign.tools.checklist.items import MAX_ITEMS, STATUSES
+from foresign.tools.definitions.schemas import closed_object, tool_definition
+
+STATUSES = ("pending", "in_progress", "waiting", "completed", "blocked", "skipped")
+MAX_ITEMS = 100
 
 
 def _text(description: str, limit: int = 2000) -> JsonObject:
     return {"type": "string", "pattern": r"\S", "maxLength": limit, "description": description}
 
 
-def _object(properties: JsonObject, *required: str) -> JsonObject:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
 UUID = {"type": "string", "pattern": "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"}
 TARGET = {
-    **_object({"id": {"type": "string"}, "position": {"type": "integer", "minimum": 1}}),
+    **closed_object({"id": {"type": "string"}, "position": {"type": "integer", "minimum": 1}}),
     "type": ["object", "string", "integer"],
     "minProperties": 1,
     "maxProperties": 1,
@@ -34,27 +33,28 @@ ITEM_FIELDS = {
         "maxItems": 50,
         "description": "What shows that it is done, with any limits and assumptions.",
     },
-    "outcome": _object(
+    "outcome": closed_object(
         {
             "status": _text("How far the criteria were met: satisfied, partial or unsuccessful.", 64),
             "summary": _text("What came of it."),
         },
-        "status",
+        ["status"],
     ),
     "followUpOf": {**TARGET, "description": "The earlier item that this one follows up."},
 }
-ITEM = _object(ITEM_FIELDS, "label", "completionCriteria")
+ITEM = closed_object(ITEM_FIELDS, ["label", "completionCriteria"])
 ITEMS = {"type": "array", "items": ITEM, "minItems": 1, "maxItems": MAX_ITEMS}
 
 
-def _tool(name: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:
+def _tool(name: str, description: str, *required: str, **properties: JsonObject) -> Capability:
     conversation = {**UUID, "description": "A UUID. Leave it out for this conversation; never send a placeholder."}
     definition = tool_definition(name, description, {**properties, "conversationId": conversation}, required)
-    reads = name == "get_active_plan"
-    return {**definition, "annotations": {"readOnlyHint": reads, "destructiveHint": False, "openWorldHint": False}}
+    is_read_only = name == "get_active_plan"
+    definition["annotations"] = {"readOnlyHint": is_read_only, "destructiveHint": False, "openWorldHint": False}
+    return Capability("checklist", name, definition, frozenset({"checklist"}))
 
 
-DEFINITIONS = [
+CHECKLIST_CAPABILITIES = [
     _tool(
         "create_plan",
         "Start a checklist that the user can follow, for substantial work of several steps that they have asked for."
@@ -80,7 +80,7 @@ DEFINITIONS = [
         "target",
         "patch",
         target=TARGET,
-        patch={**_object(ITEM_FIELDS), "minProperties": 1},
+        patch={**closed_object(ITEM_FIELDS), "minProperties": 1},
     ),
     _tool(
         "add_plan_item",
