@@ -33,7 +33,7 @@ def verify_receipt(receipt: dict[str, Any], key: VerifierKey, since: Sequence[st
         checkpoint = Checkpoint.open(str(note), keys.current)
     check_inclusion(inclusion, record["index"], leaf, checkpoint.size, checkpoint.root)
     with about("the earlier checkpoint"):
-        earlier = next((it for it in map(keys.open_earlier, since) if it.size == receipt.get("since")), None)
+        earlier = next((head for head in map(keys.open_earlier, since) if head.size == receipt.get("since")), None)
         if since and not earlier:
             raise VerificationError("the receipt has no proof from it; make one with `audit prove --since`")
     if earlier:

@@ -21,7 +21,7 @@ from foresign.evidence.self_check import unexplained_among
 from foresign.evidence.story_reader import stories_at
 from foresign.model.text import JsonObject, to_json
 from foresign.store import grants
-from foresign.store.batching import in_batches
+from foresign.store.batching import Progress, ignore_progress, in_batches
 from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH, PLAN
@@ -33,7 +33,7 @@ from foresign_audit.errors import VerificationError
 from foresign_audit.gaps import has_gap
 from foresign_audit.record import check_details
 
-LOOKED_AT_ONCE = 400
+RECORDS_AT_ONCE = 400
 PAUSE_SECONDS = 0.005
 ERASED = "(erased)"
 SIZED = select(RECORD.c.position, RECORD.c.body, func.length(RECORD.c.details))
@@ -43,7 +43,7 @@ ERASABLE = RECORD.c.details.is_not(None), RECORD.c.type.in_(ERASABLE_TYPES)
 
 
 @dataclass(frozen=True)
-class Portion:
+class Batch:
     entries: list[Entry]
     intact: set[int]
     """Those whose details are all there, as they were signed."""
@@ -55,23 +55,23 @@ def erase(
     selection: Selection,
     operator: str,
     records: Sequence[int] = (),
-    on_progress: Callable[[int, int], None] = lambda _done, _total: None,
+    on_progress: Progress = ignore_progress,
 ) -> int:
-    """Return how many records lost their details. Each portion is one short transaction, with a record of its own."""
+    """Return how many records lost their details. Each batch is one short transaction, with a record of its own."""
     wanted, cause = selection.conditions, {"selection": selection.as_json(), "operator": operator}
     with log.database.reading() as connection:
         if records:
             wanted.append(all_about(connection, records))
-        end = connection.scalar(select(RECORD.c.position).order_by(RECORD.c.position.desc()).limit(1)) or 0
+        end = connection.scalar(select(func.max(RECORD.c.position))) or 0
     erased, after = 0, -1
     while True:
         with log.database.reading() as connection:
             query = SIZED.where(*ERASABLE, *wanted, RECORD.c.position.between(after + 1, end))
-            rows = connection.execute(query.order_by(RECORD.c.position).limit(LOOKED_AT_ONCE)).all()
+            rows = connection.execute(query.order_by(RECORD.c.position).limit(RECORDS_AT_ONCE)).all()
         if not rows:
             break
-        for entries in _portions_of(rows):
-            erased += _erase_portion(log, entries, cause)
+        for entries in _batches_of(rows):
+            erased += _erase_batch(log, entries, cause)
             on_progress(after := entries[-1].index, end)
     if records:
         log.write(partial(_record_losses, wanted=wanted, cause=cause))
@@ -83,23 +83,17 @@ def erase(
 def erase_exactly(log: Log, positions: Sequence[int], operator: str) -> int:
     """These records, and no others of their calls."""
     erased = 0
-    for start in range(0, len(positions), LOOKED_AT_ONCE):
-        chosen = RECORD.c.position.in_(positions[start : start + LOOKED_AT_ONCE])
+    for start in range(0, len(positions), RECORDS_AT_ONCE):
+        chosen = RECORD.c.position.in_(positions[start : start + RECORDS_AT_ONCE])
         with log.database.reading() as connection:
             rows = connection.execute(SIZED.where(*ERASABLE, chosen).order_by(RECORD.c.position)).all()
-        for entries in _portions_of(rows):
-            erased += _erase_portion(log, entries, {"selection": {}, "operator": operator})
+        for entries in _batches_of(rows):
+            erased += _erase_batch(log, entries, {"selection": {}, "operator": operator})
     return erased
 
 
-def _portions_of(sized: Sequence[Any]) -> Iterable[list[Entry]]:
+def _batches_of(sized: Sequence[Any]) -> Iterable[list[Entry]]:
     return in_batches((Entry(position, body, None), size) for position, body, size in sized)
-
-
-def _erase_portion(log: Log, entries: list[Entry], cause: JsonObject) -> int:
-    with log.database.reading() as connection:
-        portion = _examined(connection, entries)
-    return _write_and_give_way(log, partial(_erase_records, portion=portion, cause=cause))
 
 
 def all_about(connection: Connection, records: Sequence[int]) -> ColumnElement[bool]:
@@ -148,15 +142,23 @@ def _write_and_give_way(log: Log, job: Job[int]) -> int:
     return count
 
 
-def _examined(connection: Connection, entries: list[Entry]) -> Portion:
+def _erase_batch(log: Log, entries: list[Entry], cause: JsonObject) -> int:
+    with log.database.reading() as connection:
+        batch = _examine(connection, entries)
+    return _write_and_give_way(log, partial(_erase_records, batch=batch, cause=cause))
+
+
+def _examine(connection: Connection, entries: list[Entry]) -> Batch:
     """All that reads the details is done before the write, which calls wait for."""
-    stored = select(RECORD.c.position, RECORD.c.details).where(RECORD.c.position.in_([e.index for e in entries]))
+    positions = [entry.index for entry in entries]
+    stored = select(RECORD.c.position, RECORD.c.details).where(RECORD.c.position.in_(positions))
     texts = {position: text or "{}" for position, text in connection.execute(stored)}
     intact = {entry.index for entry in entries if _is_intact(entry.body, texts[entry.index])}
     on_checklists = [entry for entry in entries if entry.body.get("capability", "").startswith("checklist.")]
-    theirs = select(CHECKLIST.c.id).where(CHECKLIST.c.principal.in_({e.body.get("principal") for e in on_checklists}))
-    said = "".join(texts[entry.index] for entry in on_checklists)
-    return Portion(entries, intact, [checklist for checklist in connection.scalars(theirs) if checklist in said])
+    principals = {entry.body.get("principal") for entry in on_checklists}
+    candidates = connection.scalars(select(CHECKLIST.c.id).where(CHECKLIST.c.principal.in_(principals)))
+    details = "".join(texts[entry.index] for entry in on_checklists)
+    return Batch(entries, intact, [checklist for checklist in candidates if checklist in details])
 
 
 def _is_intact(body: JsonObject, details_text: str) -> bool:
@@ -167,19 +169,20 @@ def _is_intact(body: JsonObject, details_text: str) -> bool:
     return not has_gap(body, details)
 
 
-def _erase_records(transaction: Transaction, portion: Portion, cause: JsonObject) -> int:
-    connection, entries = transaction.connection, portion.entries
+def _erase_records(transaction: Transaction, batch: Batch, cause: JsonObject) -> int:
+    connection, entries = transaction.connection, batch.entries
     still_there = RECORD.c.position.in_([entry.index for entry in entries]), *ERASABLE
     positions = sorted(connection.scalars(select(RECORD.c.position).where(*still_there)))
     connection.execute(update(RECORD).where(*still_there).values(details=None))
     index.forget(transaction, positions)
-    approvals, plans = ({e.body[name] for e in entries if name in e.body} for name in ("approval", "plan"))
+    approvals = {entry.body["approval"] for entry in entries if "approval" in entry.body}
+    plans = {entry.body["plan"] for entry in entries if "plan" in entry.body}
     connection.execute(delete(APPROVAL).where(APPROVAL.c.id.in_(approvals)))  # nobody may approve what they cannot read
     grants.end(transaction, lambda grant: grant.approval in approvals, "erased", cause["operator"])
     _blank_plans(transaction, PLAN.c.id.in_(plans))
-    checklists = connection.execute(delete(CHECKLIST).where(CHECKLIST.c.id.in_(portion.checklists))).rowcount
+    checklists = connection.execute(delete(CHECKLIST).where(CHECKLIST.c.id.in_(batch.checklists))).rowcount
     if positions:
-        covered = {"positions": [position for position in positions if position in portion.intact]}
+        covered = {"positions": [position for position in positions if position in batch.intact]}
         fields = {"records": len(positions), "first": positions[0], "last": positions[-1], **covered}
         transaction.append("erasure", {**fields, **({"checklists": checklists} if checklists else {}), **cause})
     return len(positions)
@@ -197,11 +200,8 @@ def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObjec
     """Those that no erased record leads to."""
 
     def chosen(table: Table, moment: Any) -> list[ColumnElement[bool]]:
-        period = [
-            *([moment >= selection.since] if selection.since else []),
-            *([moment < selection.until] if selection.until else []),
-        ]
-        return [*period, *([is_named(table.c.principal, selection.principal)] if selection.principal else [])]
+        theirs = [is_named(table.c.principal, selection.principal)] if selection.principal else []
+        return [*selection.in_period(moment), *theirs]
 
     def erase_plans(transaction: Transaction, ids: list[str]) -> int:
         return note(transaction, _blank_plans(transaction, PLAN.c.id.in_(ids)), 0)
@@ -217,11 +217,9 @@ def _erase_plans_and_checklists(log: Log, selection: Selection, cause: JsonObjec
 
     if not selection.capability:
         with log.database.reading() as connection:
-            sizes = connection.execute(
-                select(PLAN.c.id, func.length(PLAN.c.steps)).where(*chosen(PLAN, PLAN.c.created))
-            )
-            portions = list(in_batches(sizes))
-        for ids in portions:
+            sizes = select(PLAN.c.id, func.length(PLAN.c.steps)).where(*chosen(PLAN, PLAN.c.created))
+            batches = list(in_batches(connection.execute(sizes)))
+        for ids in batches:
             _write_and_give_way(log, partial(erase_plans, ids=ids))
     if not selection.capability or selection.capability.startswith(("checklist.", "*")):
         log.write(erase_checklists)

@@ -7,9 +7,10 @@ from typing import IO
 
 from sqlalchemy import select
 
+from foresign.store.batching import Progress, ignore_progress
 from foresign.errors import ForesignError, StoreError
 from foresign.evidence import ocsf, report, spreadsheet
-from foresign.evidence.export_request import ExportRequest, Progress, in_order
+from foresign.evidence.export_request import ExportRequest, in_order, reporting
 from foresign.model.text import to_json
 from foresign.store.log import RECORD, Log
 from foresign.store.records import PAGE, Entry, Snapshot, scan, snapshot_of
@@ -23,10 +24,10 @@ PERMANENT_FILTERS = ("since", "until", "decision", "status")
 """Times and fixed words. Any other filter may be somebody's private words, so it is among the record's details."""
 
 
-def native_lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
+def native_lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> Iterator[str]:
     """Every record is there whatever the selection, which is what shows that nothing was left out."""
     yield header_line(snapshot.checkpoint.origin)
-    if order.details and not order.search.as_json():
+    if request.details and not request.search.as_json():
         query = select(RECORD.c.position, RECORD.c.body, RECORD.c.leaf, RECORD.c.details).order_by(RECORD.c.position)
         for rows in snapshot.connection.execute(query.execution_options(yield_per=PAGE)).partitions():
             on_progress(rows[0].position, snapshot.checkpoint.size)
@@ -36,7 +37,7 @@ def native_lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress
 
     key, withheld = _key_of(snapshot), Withheld()
     leaves = select(RECORD.c.leaf).order_by(RECORD.c.position).execution_options(yield_per=PAGE)
-    chosen = _disclosures(snapshot, order, on_progress)
+    chosen = _disclosures(snapshot, request, on_progress)
     for (entry, is_disclosed), leaf in zip(chosen, snapshot.connection.scalars(leaves), strict=False):
         # A filter cannot match a detail that is gone, so a record that has lost any is not passed off as unwanted.
         if not is_disclosed and entry.sealed and not has_gap(entry.body, entry.sealed):
@@ -55,17 +56,15 @@ def _key_of(snapshot: Snapshot) -> SignerKey:
     return key
 
 
-def _disclosures(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[tuple[Entry, bool]]:
+def _disclosures(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> Iterator[tuple[Entry, bool]]:
     """Each record, with whether its details go into the file."""
-    if order.details:
+    if request.details:
         for entry, story in in_order(snapshot, on_progress):
-            explains_the_rest = entry.body["type"] in ("policy", "tool") or entry.index == order.record
-            yield entry, explains_the_rest or order.wants(entry, story)
-        return
-    for entry in scan(snapshot.connection, at_once=20):
-        if entry.index % 2000 == 0:
-            on_progress(entry.index, snapshot.checkpoint.size)
-        yield entry, False
+            explains_the_rest = entry.body["type"] in ("policy", "tool") or entry.index == request.record
+            yield entry, explains_the_rest or request.wants(entry, story)
+    else:
+        for entry in reporting(scan(snapshot.connection, at_once=20), snapshot.checkpoint.size, on_progress):
+            yield entry, False
 
 
 FORMATS: dict[str, Callable[[Snapshot, ExportRequest, Progress], Iterator[str]]] = {
@@ -76,21 +75,21 @@ FORMATS: dict[str, Callable[[Snapshot, ExportRequest, Progress], Iterator[str]]]
 }
 
 
-def announce(log: Log, order: ExportRequest) -> ExportRequest:
-    if order.format not in FORMATS:
-        raise ForesignError(f"there is no format {order.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
-    typed = order.search.as_json()
+def record_export(log: Log, request: ExportRequest) -> ExportRequest:
+    if request.format not in FORMATS:
+        raise ForesignError(f"there is no format {request.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
+    typed = request.search.as_json()
     permanent = {name: typed.pop(name) for name in PERMANENT_FILTERS if name in typed}
-    fields = {"format": order.format, "selection": permanent, "details": order.details, "operator": order.operator}
-    if order.format == "jsonl":
+    fields = {"format": request.format, "selection": permanent, "details": request.details, "operator": request.operator}
+    if request.format == "jsonl":
         fields["signs_withheld"] = True
     details = {"search": to_json(typed)} if typed else None
-    return replace(order, record=log.write(lambda transaction: transaction.append("export", fields, details)))
+    return replace(request, record=log.write(lambda transaction: transaction.append("export", fields, details)))
 
 
-def export(log: Log, order: ExportRequest, file: IO[str], on_progress: Progress = lambda _done, _total: None) -> None:
+def export(log: Log, request: ExportRequest, file: IO[str], on_progress: Progress = ignore_progress) -> None:
     with ExitStack() as stack:
         # A report rests on the log as it was before its own record, which a native export made just earlier matches.
-        earlier = stack.enter_context(snapshot_of(log)) if order.format == "html" else None
-        order = announce(log, order)
-        file.writelines(FORMATS[order.format](earlier or stack.enter_context(snapshot_of(log)), order, on_progress))
+        earlier = stack.enter_context(snapshot_of(log)) if request.format == "html" else None
+        request = record_export(log, request)
+        file.writelines(FORMATS[request.format](earlier or stack.enter_context(snapshot_of(log)), request, on_progress))

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from foresign.store.batching import Progress
 from foresign.evidence.search import Search
 from foresign.evidence.story import Story
-from foresign.evidence.story_reader import Told, told
+from foresign.evidence.story_reader import EntryWithStory, told
 from foresign.store.log import RECORD
 from foresign.store.records import Entry, Snapshot, scan
 
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,21 @@ class ExportRequest:
         """A filter chooses calls, and each brings all of its records."""
         return self.search.matches(story) if story else self.search.matches_record(entry.body)
 
-    def chosen(self, snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterable[Told]:
+    def chosen(self, snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterator[EntryWithStory]:
         everything = in_order(snapshot, on_progress, start)
-        return (it for it in everything if self.wants(*it)) if self.search.as_json() else everything
+        if not self.search.as_json():
+            return everything
+        return ((entry, story) for entry, story in everything if self.wants(entry, story))
 
 
-def in_order(snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterator[Told]:
+def in_order(snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterator[EntryWithStory]:
     connection, size = snapshot.connection, snapshot.checkpoint.size
-    for entry, story in told(connection, scan(connection, RECORD.c.position.between(start, size - 1))):
+    entries = scan(connection, RECORD.c.position.between(start, size - 1))
+    return told(connection, reporting(entries, size, on_progress))
+
+
+def reporting(entries: Iterable[Entry], size: int, on_progress: Progress) -> Iterator[Entry]:
+    for entry in entries:
         if entry.index % 2000 == 0:
             on_progress(entry.index, size)
-        yield entry, story
+        yield entry

@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from foresign.store.batching import Progress, ignore_progress
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.evidence import ocsf
-from foresign.evidence.export import announce
+from foresign.evidence.export import record_export
 from foresign.evidence.export_request import ExportRequest
 from foresign.store.log import Log
 from foresign.store.records import Snapshot, snapshot_of
@@ -30,25 +31,25 @@ class Cursor(Section):
 
 
 def follow(
-    log: Log, order: ExportRequest, output: Path | None, cursor_file: Path | None, stop: threading.Event
+    log: Log, request: ExportRequest, output: Path | None, cursor_file: Path | None, stop: threading.Event
 ) -> None:
     """The output is opened afresh for each batch, so the collector may rotate it. None is standard output."""
-    if order.search.status or order.search.approver:
+    if request.search.status or request.search.approver:
         raise ForesignError("--follow cannot filter by --status or --approver, which are known only later")
     cursor = _load(cursor_file, log.key.verifier.name)
-    announce(log, order)
+    record_export(log, request)
     while True:
         with suppress(StoreError), snapshot_of(log) as snapshot:  # it goes on when the database is back
             if snapshot.checkpoint.size < cursor.next:
                 raise FileError(cursor_file, "is ahead of the log, which must have been restored or rolled back")
             if snapshot.checkpoint.size > cursor.next:
-                cursor = _catch_up(snapshot, order, output, cursor, cursor_file)
+                cursor = _catch_up(snapshot, request, output, cursor, cursor_file)
         if stop.wait(POLL_SECONDS):
             return
 
 
 def _catch_up(
-    snapshot: Snapshot, order: ExportRequest, output: Path | None, cursor: Cursor, cursor_file: Path | None
+    snapshot: Snapshot, request: ExportRequest, output: Path | None, cursor: Cursor, cursor_file: Path | None
 ) -> Cursor:
     def save(file: IO[str], reached: int) -> Cursor:
         file.flush()
@@ -62,7 +63,7 @@ def _catch_up(
 
     with _appending(output, cursor) as file:
         save(file, cursor.next)
-        file.writelines(ocsf.lines(snapshot, order, lambda _done, _total: None, cursor.next))
+        file.writelines(ocsf.lines(snapshot, request, ignore_progress, cursor.next))
         return save(file, snapshot.checkpoint.size)
 
 

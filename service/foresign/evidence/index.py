@@ -69,7 +69,7 @@ def advance(database: Database, records: int = RECORDS_AT_ONCE) -> tuple[int, in
         return reached, size
     with database.writing() as connection:
         if call_index.mark_of(connection) == mark:  # else another process was quicker, or something has been erased
-            call_index.put(database, connection, [calls[it] for it in sorted(calls)])
+            call_index.put(database, connection, [calls[position] for position in sorted(calls)])
             call_index.move_mark(connection, mark._replace(reached=end))
         return call_index.mark_of(connection).reached, size
 
@@ -80,7 +80,7 @@ def forget(transaction: Transaction, positions: list[int]) -> None:
     mark = call_index.mark_of(connection)
     stories = {story.index: story for story in stories_at(connection, positions)}
     known = connection.scalars(select(CALLS.c.story).where(CALLS.c.story.in_(stories)).order_by(CALLS.c.story)).all()
-    call_index.put(transaction.database, connection, [_indexed(stories[it]) for it in known])
+    call_index.put(transaction.database, connection, [_indexed(stories[position]) for position in known])
     call_index.move_mark(connection, mark._replace(erasures=mark.erasures + 1))
 
 
@@ -101,15 +101,15 @@ async def keep_up(database: Database) -> None:
 
 
 def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, also: Iterable[str] = ()) -> Select[Any]:
-    names = {name: it for name in ("principal", "capability") if (it := getattr(search, name))}
+    names = {name: value for name in ("principal", "capability") if (value := getattr(search, name))}
     where = [
-        *(is_named(CALLS.c[name], it) for name, it in names.items()),
+        *(is_named(CALLS.c[name], value) for name, value in names.items()),
         *([CALLS.c.ended >= search.since] if search.since else []),
         *([CALLS.c.began < search.until] if search.until else []),
         *([CALLS.c.status.in_(search.states)] if search.status else []),
     ]
-    exact = [(name, it) for name, it in names.items() if "*" not in it]
-    folders = [("path", it) for it in search.folded_path.split("/") if it and "*" not in it]
+    exact = [(name, value) for name, value in names.items() if "*" not in value]
+    folders = [("path", folder) for folder in search.folded_path.split("/") if folder and "*" not in folder]
     pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
     places = _words_for([*folders, *([("session", search.session)] if search.session else [])])
     words = Words([*_words_for([*exact, *search.facets]), *also], places, pieces[:: len(pieces) // MAX_ASKED + 1])
@@ -145,7 +145,7 @@ def _indexed(story: Story) -> tuple[dict[str, Any], str]:
 
 
 def _content_of(story: Story) -> Iterable[str]:
-    if max(len(it.details_text or "") for it in (story.first, story.last)) > 8 * MAX_TEXT_BYTES:
+    if max(len(attempt.details_text or "") for attempt in (story.first, story.last)) > 8 * MAX_TEXT_BYTES:
         return [TOO_MANY, ANYWHERE]
     text = _bytes_of(text_of(story))
     return [*_places_of(story), *([TOO_MANY] if len(text) > MAX_TEXT_BYTES else _pieces_of(text))]

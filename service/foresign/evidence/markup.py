@@ -73,7 +73,7 @@ def _mark(match: re.Match[str]) -> Markup:
 
 def relative_to(time: str, now: datetime) -> str:
     seconds = (datetime.fromisoformat(time) - now).total_seconds()
-    unit, size = next((it for it in UNITS if abs(seconds) >= it[1] * 1.5), UNITS[-1])
+    unit, size = next(((unit, size) for unit, size in UNITS if abs(seconds) >= size * 1.5), UNITS[-1])
     if unit == "second" and seconds <= 0:
         return "just now"
     amount = plural(round(abs(seconds) / size), unit)

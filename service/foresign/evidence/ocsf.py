@@ -7,8 +7,9 @@ from functools import lru_cache, partial
 import msgspec
 from msgspec import Raw
 
+from foresign.store.batching import Progress, ignore_progress
 from foresign import __version__
-from foresign.evidence.export_request import ExportRequest, Progress
+from foresign.evidence.export_request import ExportRequest
 from foresign.evidence.story import Story
 from foresign.model.text import JsonObject, to_json
 from foresign.store.records import Entry, Snapshot
@@ -38,10 +39,10 @@ VERDICT_FIELDS = {
 STATUSES = {"ok": (1, "Success"), "error": (2, "Failure"), "unknown": (0, "Unknown")}
 
 
-def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress, start: int = 0) -> Iterator[str]:
-    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=order.details))
-    for entry, story in order.chosen(snapshot, on_progress, start):
-        event = _event_for(entry, entry.sealed if order.details else {}, snapshot.checkpoint.origin)
+def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress, start: int = 0) -> Iterator[str]:
+    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=request.details))
+    for entry, story in request.chosen(snapshot, on_progress, start):
+        event = _event_for(entry, entry.sealed if request.details else {}, snapshot.checkpoint.origin)
         yield msgspec.json.encode(event | of_the_call(story) if story else event).decode() + "\n"
 
 
@@ -107,7 +108,7 @@ def _of_the_call(story: Story, *, details: bool) -> JsonObject:
         **{name: body[name] for name in ("owner", "approvers", "grant") if name in body},
     }
     if story.answers:
-        call["votes"] = [{name: it.body[name] for name in ("voter", "vote", "time")} for it in story.votes]
+        call["votes"] = [{name: vote.body[name] for name in ("voter", "vote", "time")} for vote in story.votes]
     if details and story.session:
         call["session"] = story.session
     fields: JsonObject = {"enrichments": [{"name": "call", "value": body["call"], "data": Raw(to_json(call))}]}

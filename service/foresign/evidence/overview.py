@@ -36,9 +36,8 @@ ITEM_DETAILS = {
 
 def recent(connection: Connection, limit: int) -> list[JsonObject]:
     plans = connection.execute(select(PLAN).order_by(PLAN.c.id.desc()).limit(limit)).all()
-    found = [_plan(connection, row) for row in plans] + list(
-        map(_checklist, checklists.newest(connection, limit=limit))
-    )
+    found = [_plan(connection, row) for row in plans]
+    found += map(_checklist, checklists.newest(connection, limit=limit))
     return sorted(found, key=lambda entry: entry["updatedAt"], reverse=True)[:limit]
 
 
@@ -68,14 +67,11 @@ def _plan(connection: Connection, row: Any) -> JsonObject:
     sent = connection.execute(select(DISPATCH.c.step, DISPATCH.c.status).where(DISPATCH.c.plan == row.id))
     # An erased record no longer names its step, and then only the claim tells how that ended.
     statuses = {claim.step: claim.status for claim in sent}
-    told = {
-        step: it
-        for step, it in _telling_calls(connection, row.id).items()
-        if step not in statuses or it.body["dispatched"]
-    }
-    if statuses or any(it.state is not State.DRY_RUN for it in told.values()):  # then a dry run no longer tells
-        told = {step: it for step, it in told.items() if it.state is not State.DRY_RUN}
-    statuses |= {step: STEP_STATES.get(it.state, it.state.value) for step, it in told.items()}
+    calls = _decisive_calls(connection, row.id)
+    calls = {step: story for step, story in calls.items() if step not in statuses or story.body["dispatched"]}
+    if statuses or any(story.state is not State.DRY_RUN for story in calls.values()):  # dry runs are out of date
+        calls = {step: story for step, story in calls.items() if story.state is not State.DRY_RUN}
+    statuses |= {step: STEP_STATES.get(story.state, story.state.value) for step, story in calls.items()}
     items = [
         {**step, "label": step["description"] or step["capability"], "status": statuses.get(step["id"], "pending")}
         for step in json.loads(row.steps)
@@ -89,10 +85,10 @@ def _plan(connection: Connection, row: Any) -> JsonObject:
         status = "held" if "held" in seen else "incomplete"
     summary = {"id": row.id, "principal": row.principal, "title": json.loads(row.objective), "status": status}
     summary |= {"items": items, **_counted(items, "succeeded"), "updatedAt": row.created}
-    return {"type": "plan", **summary, "calls": {step: _why(story) for step, story in told.items()}}
+    return {"type": "plan", **summary, "calls": {step: _why(story) for step, story in calls.items()}}
 
 
-def _telling_calls(connection: Connection, plan: str) -> dict[str, Story]:
+def _decisive_calls(connection: Connection, plan: str) -> dict[str, Story]:
     """For each step: the call that ran, or else the last that was meant to, or else the last dry run."""
     best: dict[str, Story] = {}
     for story in find(connection, Search(plan=plan)):

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from foresign.errors import ForesignError
 from foresign.model.text import JsonObject
 from foresign.store.log import RECORD
-from foresign.store.records import Snapshot, newest, scan
+from foresign.store.records import Snapshot, newest, of_type, scan
 from foresign_audit.note import to_base64
 from foresign_audit.proof import consistency_spans, inclusion_spans, prove
 from foresign_audit.receipt import RECEIPT_FORMAT
@@ -25,7 +25,7 @@ def receipt_for(snapshot: Snapshot, index: int, *, details: bool, extends: int |
         leaves = select(RECORD.c.leaf).order_by(RECORD.c.position).execution_options(yield_per=5000)
         return list(map(to_base64, prove(spans, connection.scalars(leaves))))
 
-    keys = scan(connection, RECORD.c.call.is_(None), RECORD.c.type == "key")
+    keys = scan(connection, of_type("key"))
     return {
         "format": RECEIPT_FORMAT,
         "record": {

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from foresign.evidence.export_request import ExportRequest, Progress
-from foresign.evidence.search import ERASABLE
+from foresign.store.batching import Progress, ignore_progress
+from foresign.evidence.export_request import ExportRequest, reporting
+from foresign.evidence.search import PRIVATE_FILTERS
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import Chart
 from foresign.evidence.story import GROUP_OF, State, Story
@@ -43,19 +44,17 @@ class Listing:
         self.newest.append(position)
 
 
-def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
-    from foresign.evidence.markup import environment
+def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> Iterator[str]:
+    from foresign.evidence.markup import environment  # Jinja is slow to import, and no other format needs it
 
-    connection, search, now = snapshot.connection, order.search, snapshot.log.clock()
+    connection, search, now = snapshot.connection, request.search, snapshot.log.clock()
     check, chart, pack_at_start = SelfCheck(snapshot.log), Chart(search, now), None
     with snapshot.log.database.reading() as afterwards:
         own_note = newest_checkpoint(afterwards)
     listings: dict[str, Listing] = defaultdict(Listing)
     tallies: dict[str, dict[str, Counter[str]]] = {name: defaultdict(Counter) for name in ("principal", "capability")}
-    for entry, story in told(connection, check.entries(connection)):
+    for entry, story in told(connection, reporting(check.entries(connection), snapshot.checkpoint.size, on_progress)):
         body = entry.body
-        if entry.index % 2000 == 0:
-            on_progress(entry.index, check.size)
         if story and story.index == entry.index and search.matches(story):
             listings[_section_of(story)].add(story.index)
             chart.add(story.began, story.state)
@@ -71,25 +70,22 @@ def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> It
             elif body["type"] in ADMINISTRATIVE and body.get("event") != "pinned":
                 listings["events"].add(entry.index)
 
-    yield from (
-        environment("foresign.evidence")
-        .get_template("report.html")
-        .generate(
-            order=order,
+    template = environment("foresign.evidence").get_template("report.html")
+    yield from template.generate(
+            request=request,
             snapshot=snapshot,
             check=check,
-            private=ERASABLE,
+            private=PRIVATE_FILTERS,
             own_note=own_note,
             now=stamp(now),
             chart=chart,
-            tallies={name: sorted(it.items(), key=lambda row: -row[1].total()) for name, it in tallies.items()},
+            tallies={name: sorted(tally.items(), key=lambda row: -row[1].total()) for name, tally in tallies.items()},
             listings=listings,
             pack_at_start=pack_at_start,
             stories_in=lambda listing: stories_at(connection, list(listing.newest)),
             entries_in=lambda listing: scan(connection, RECORD.c.position.in_(listing.newest), at_once=10),
             values_of=values_of,
             error_of=error_of,
-        )
     )
 
 

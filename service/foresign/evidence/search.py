@@ -20,7 +20,7 @@ from foresign_audit.gaps import fits
 MAX_LENGTH = 1000
 ALSO_CALLED = {"deny": State.DENIED, "failed": State.ERROR, "succeeded": State.OK, "ran": State.OK}
 IN_CONTENT = ("path", "host", "text", "command_class", "table")
-ERASABLE = (*IN_CONTENT, "approver", "rule", "session", "plan")
+PRIVATE_FILTERS = (*IN_CONTENT, "approver", "rule", "session", "plan")
 """These may be somebody's private words, so a report without details does not repeat them."""
 
 AUTHORITY, DROPPED = re.compile(r"://[^/?# ]{1,300}"), re.compile("[\t\r\n\xad'\"]")
@@ -70,7 +70,7 @@ class Search(Selection):
     def facets(self) -> frozenset[Facet]:
         """What a call must have among `facets_of` it."""
         given = {"approver": self.approver and _person(self.approver), "table": self.table and fold(self.table)}
-        given |= {name: (it := getattr(self, name)) and fold(it) for name in ("rule", "command_class")}
+        given |= {name: (typed := getattr(self, name)) and fold(typed) for name in ("rule", "command_class")}
         given |= {name: getattr(self, name) for name in ("decision", "plan")}
         return frozenset((name, value) for name, value in given.items() if value)
 
@@ -80,7 +80,7 @@ class Search(Selection):
 
     @cached_property
     def needles(self) -> list[str]:
-        return [it for it in (fold(self.text or ""), _host_in(self.host or "")) if it]
+        return [needle for needle in (fold(self.text or ""), _host_in(self.host or "")) if needle]
 
     def matches(self, story: Story) -> bool:
         return (
@@ -130,7 +130,7 @@ class Search(Selection):
     @property
     def blind_spots(self) -> list[str]:
         """What this search cannot find, even if it happened."""
-        spots = {
+        caveats = {
             "Erased, masked and secret values cannot be searched.": set(IN_CONTENT) | {"session"},
             "Results are not searched, only arguments.": {"text", "host"},
             "A file that a program opened by itself is not known.": {"path"},
@@ -138,7 +138,7 @@ class Search(Selection):
             "A call has no command classes or tables if it was refused before the rules, or if it is from before"
             " release 0.2.0 and no rule read them: try a text search.": {"command_class", "table"},
         }
-        return [spot for spot, filters in spots.items() if filters & self.as_json().keys()]
+        return [caveat for caveat, filters in caveats.items() if filters & self.as_json().keys()]
 
 
 FILTERS = tuple(field.name for field in fields(Search))
@@ -180,7 +180,7 @@ def _words_of(arguments: Any) -> Iterator[str]:
 def text_of(story: Story) -> str:
     """With escapes undone too, and its links' hosts as a shell or a URL parser would read them."""
     text = "\n".join(_texts_in([story.detail("requested"), story.detail("arguments")]))
-    hosts = [DROPPED.sub("", it) for it in AUTHORITY.findall(text) if DROPPED.search(it)]
+    hosts = [DROPPED.sub("", host) for host in AUTHORITY.findall(text) if DROPPED.search(host)]
     text = fold("\n".join([text, *([unquote(text)] if "%" in text else []), *hosts]))
     return f"{text}\n{_in_unicode(text)}" if "xn--" in text else text
 
@@ -211,8 +211,8 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from _texts_in(item)
     elif isinstance(value, str):
         yield value
-        for spelt in json_within(value) if "\\" in value else ():
-            yield from _texts_in(spelt)
+        for embedded in json_within(value) if "\\" in value else ():
+            yield from _texts_in(embedded)
     elif value is not None:
         yield to_json(value)
 

@@ -1,7 +1,7 @@
 """Checking the stored log as an auditor would check an export."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import Connection, select
 
@@ -9,13 +9,13 @@ from foresign.errors import StoreError
 from foresign.model.text import plural
 from foresign.model.times import stamp
 from foresign.store.log import COPIED_FIELDS, HEAD, RECORD, Log, look_up_columns
-from foresign.store.records import ENTRIES, PAGE, Entry, newest_checkpoint, scan
+from foresign.store.records import ENTRIES, PAGE, Entry, newest_checkpoint, of_type, scan
 from foresign_audit.errors import VerificationError
 from foresign_audit.gaps import Gaps, has_gap
 from foresign_audit.record import check_details
 from foresign_audit.tree import Tree, leaf_hash
 
-STRETCH = 20_000
+RECORDS_AT_ONCE = 20_000
 KEPT_BYTES = 12
 ROWS = ENTRIES.add_columns(RECORD.c.leaf, *(RECORD.c[name] for name in (*COPIED_FIELDS, "rules")))
 FAULTS = VerificationError, StoreError, ValueError, AttributeError, KeyError, TypeError
@@ -56,8 +56,8 @@ class SelfCheck:
         try:
             head = self._log.open_checkpoint(note)
             self.size, end = head.size, min(head.size, tree.size + (most or head.size))
-            stretch = ROWS.where(RECORD.c.position.between(tree.size, end - 1)).order_by(RECORD.c.position)
-            for row in connection.execute(stretch.execution_options(yield_per=PAGE)):
+            query = ROWS.where(RECORD.c.position.between(tree.size, end - 1)).order_by(RECORD.c.position)
+            for row in connection.execute(query.execution_options(yield_per=PAGE)):
                 if row[0] != tree.size:
                     break
                 entry = _checked(row)
@@ -73,6 +73,11 @@ class SelfCheck:
         except FAULTS as error:
             self.fault = f"At record {self.checked:,}: {error}."
 
+    def run(self, connection: Connection, most: int | None = None) -> Self:
+        for _ in self.entries(connection, most):
+            pass
+        return self
+
     def _conclude(self) -> None:
         try:
             self._gaps.refuse_any()
@@ -84,7 +89,7 @@ class SelfCheck:
         self._tree.append(leaf)
 
 
-class Watch(SelfCheck):
+class RunningCheck(SelfCheck):
     """A check that goes on as the log grows, and remembers enough to tell if a record has changed since."""
 
     def __init__(self, log: Log) -> None:
@@ -95,8 +100,7 @@ class Watch(SelfCheck):
         """Return whether there is more to check."""
         if self.fault is None:
             with self._log.database.reading() as connection:
-                for _ in self.entries(connection, STRETCH):
-                    pass
+                self.run(connection, RECORDS_AT_ONCE)
         return self.fault is None and self.checked < self.size
 
     def altered_among(self, connection: Connection, entries: Sequence[Entry]) -> set[int]:
@@ -126,7 +130,7 @@ def unexplained_among(connection: Connection, entries: Iterable[Entry]) -> set[i
     for entry in lacking.values():
         gaps.see(entry.index, entry.body, entry.sealed)
     signed_since = RECORD.c.position > min(lacking), RECORD.c.position < select(HEAD.c.size).scalar_subquery()
-    for erasure in scan(connection, RECORD.c.call.is_(None), RECORD.c.type == "erasure", *signed_since):
+    for erasure in scan(connection, of_type("erasure"), *signed_since):
         ends = erasure.body.get("first", 0), erasure.body.get("last", -1)
         if any(ends[0] <= position <= ends[1] for position in lacking):
             for entry in scan(connection, RECORD.c.position.in_(ends)):  # they tell whose attempts it reached

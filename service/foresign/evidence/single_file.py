@@ -30,7 +30,7 @@ def verifier_source() -> str:
     bodies = []
     for name in IN_ORDER:
         text = files("foresign_audit").joinpath(f"{name}.py").read_text(encoding="utf-8")
-        statements = [it for it in ast.parse(text).body if isinstance(it, ast.Import | ast.ImportFrom)]
+        statements = [node for node in ast.parse(text).body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {line for line in map(ast.unparse, statements) if "foresign_audit" not in line}
         lines = text.split("\n")
         del lines[statements[0].lineno - 1 : statements[-1].end_lineno]

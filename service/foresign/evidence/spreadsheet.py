@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from foresign.evidence.export_request import ExportRequest, Progress
+from foresign.store.batching import Progress, ignore_progress
+from foresign.evidence.export_request import ExportRequest
 from foresign.evidence.story import Story
 from foresign.model.text import shorten, visible
 from foresign.store.records import Entry, Snapshot
@@ -39,14 +40,14 @@ BEFORE_FORMULA = re.compile(rf';(?=[\s"\\]*{FORMULA})')
 _unescaped = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> Iterator[str]:
+def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> Iterator[str]:
     buffer = io.StringIO("\ufeff")  # without the mark, Excel reads the file in a local encoding
     buffer.seek(1)
     writer = csv.writer(buffer)
     writer.writerow(["index", "time", *NAMES, "summary", *DETAILS, *OF_THE_CALL])
-    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=order.details))
-    for entry, story in order.chosen(snapshot, on_progress):
-        writer.writerow(_row(entry, entry.sealed if order.details else {}) + of_the_call(story))
+    of_the_call = lru_cache(maxsize=16)(partial(_of_the_call, details=request.details))
+    for entry, story in request.chosen(snapshot, on_progress):
+        writer.writerow(_row(entry, entry.sealed if request.details else {}) + of_the_call(story))
         if buffer.tell() > 1 << 16:
             yield buffer.getvalue()
             buffer.seek(0)
@@ -57,7 +58,7 @@ def lines(snapshot: Snapshot, order: ExportRequest, on_progress: Progress) -> It
 def _row(entry: Entry, sealed: dict[str, Detail]) -> list[object]:
     body = entry.body
     reason, arguments, result = [sealed[name]["value"] if name in sealed else "" for name in DETAILS]
-    fields = ["" if it is None else _as_name(it) if type(it) is str else _field(it) for it in map(body.get, NAMES)]
+    fields = map(_field, map(body.get, NAMES))
     prose = _as_name(entry.summary), reason and _as_text(entry.detail("reason"))
     return [entry.index, body["time"], *fields, *prose, arguments and _as_json(arguments), result and _as_json(result)]
 
@@ -65,9 +66,9 @@ def _row(entry: Entry, sealed: dict[str, Detail]) -> list[object]:
 def _of_the_call(story: Story | None, *, details: bool) -> list[object]:
     if story is None:
         return [""] * len(OF_THE_CALL)
-    body, votes = story.body, [f"{it.body['voter']} {it.body['vote']} {it.body['time']}" for it in story.votes]
+    body, votes = story.body, [f"{vote.body['voter']} {vote.body['vote']} {vote.body['time']}" for vote in story.votes]
     paths = _as_json(f"[{','.join(map(_unescaped, story.paths))}]") if details and story.paths else ""
-    ending = story.state.value, story.index, story.attempts, _field(votes) if votes else "", body.get("grant", "")
+    ending = story.state.value, story.index, story.attempts, _field(votes), body.get("grant", "")
     return [_as_name(body.get("owner", "")), paths, *ending, _as_name((details and story.session) or "")]
 
 
@@ -76,8 +77,12 @@ def _as_json(text: str) -> str:
     return _as_text(BEFORE_FORMULA.sub(r"\\u003b", text) if ";" in text else text)
 
 
-def _field(value: bool | list[str]) -> str:
-    return str(value).lower() if isinstance(value, bool) else _as_name(", ".join(value))
+def _field(value: str | bool | list[str] | None) -> str:
+    if isinstance(value, str):
+        return _as_name(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return _as_name(", ".join(value)) if value else ""
 
 
 def _as_text(text: str) -> str:

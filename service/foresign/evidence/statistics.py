@@ -31,7 +31,7 @@ class Chart:
     def __init__(self, selection: Selection, now: datetime) -> None:
         self.unit, self._length = "hour", 0
         self._bars: dict[str, Counter[str]] = defaultdict(Counter)
-        self._end = min(now, datetime.fromisoformat(it) - timedelta.resolution) if (it := selection.until) else now
+        self._end = min(now, datetime.fromisoformat(until) - timedelta.resolution) if (until := selection.until) else now
 
     def add(self, began: str, state: State) -> None:
         """Oldest first."""
@@ -53,7 +53,8 @@ class Chart:
 
     def _lay_out(self, start: datetime) -> None:
         span = self._end - start
-        self.unit, self._length, step = next((it for it in UNITS if span / it[2] <= MAX_BARS), UNITS[-1])
+        fitting = ((unit, length, step) for unit, length, step in UNITS if span / step <= MAX_BARS)
+        self.unit, self._length, step = next(fitting, UNITS[-1])
         for moment in (*(start + step * number for number in range(span // step + 1)), self._end):
             self._bars[stamp(moment)[: self._length]] = Counter()
 

@@ -48,7 +48,7 @@ GROUPS = {
     "unreal": (State.DRY_RUN, State.SKIPPED, State.STORED_RESULT),
 }
 WOULD = {"deny": "be denied", "require_approval": "need approval"}
-ENDINGS = {it.value: it for it in (State.OK, State.ERROR, State.UNKNOWN)}
+ENDINGS = {state.value: state for state in (State.OK, State.ERROR, State.UNKNOWN)}
 GROUP_OF = {state: group for group, states in GROUPS.items() for state in states}
 
 
@@ -103,14 +103,12 @@ class Story:
 
     @property
     def began(self) -> str:
-        began: str = self.first.body["time"]
-        return began
+        return str(self.first.body["time"])
 
     @property
     def ended(self) -> str:
         """A grant may end long after its call did."""
-        ended: str = max(entry.body["time"] for entry in (self.first, self.last, *self.votes, *self.outcomes))
-        return ended
+        return str(max(entry.body["time"] for entry in (self.first, self.last, *self.votes, *self.outcomes)))
 
     @property
     def votes(self) -> list[Entry]:
@@ -142,8 +140,7 @@ class Story:
 
     @property
     def paths(self) -> list[str]:
-        paths: list[str] = self.context.get("paths", [])
-        return paths
+        return list(self.context.get("paths", ()))
 
     @property
     def session(self) -> str | None:
@@ -151,8 +148,7 @@ class Story:
         return session
 
     def fact(self, name: str, member: str) -> list[str]:
-        values: list[str] = self.context.get("facts", {}).get(name, {}).get(member, [])
-        return values
+        return list(self.context.get("facts", {}).get(name, {}).get(member, ()))
 
     @property
     def in_words(self) -> str:
@@ -168,7 +164,7 @@ class Story:
             return f"{'an earlier step did not succeed; ' * ('skipped' in body)}it would {would} ({why})"
         notes = [
             ", ".join(body["rules"]) if body.get("cause") == "rejected" else self.last.grounds,
-            *(f"{it.body['voter']} voted to {it.body['vote']}" for it in self.votes if it.body["voter"] not in named),
+            *(f"{vote.body['voter']} voted to {vote.body['vote']}" for vote in self.votes if vote.body["voter"] not in named),
             plural(self.attempts, "attempt") if self.attempts > 1 else "",
         ]
         return "; ".join(filter(None, notes))
@@ -192,8 +188,8 @@ class Story:
             **{name: body.get(name) for name in ("rules", "policy", "approval", "grant", "plan")},
             "approvers": body.get("approvers", []),
             "votes": [
-                {**{name: it.body[name] for name in ("voter", "vote", "time")}, "reason": it.detail("reason")}
-                for it in self.votes
+                {**{name: vote.body[name] for name in ("voter", "vote", "time")}, "reason": vote.detail("reason")}
+                for vote in self.votes
             ],
             "attempts": self.attempts,
             "session": self.session,

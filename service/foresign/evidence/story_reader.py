@@ -15,27 +15,28 @@ from foresign.store.log import RECORD, thread_of
 from foresign.store.records import ENTRIES, PAGE, Entry, scan
 
 REAL_DECISION = RECORD.c.rules.is_not(None)
-Told = tuple[Entry, Story | None]
+EntryWithStory = tuple[Entry, Story | None]
 
 
-def told(connection: Connection, entries: Iterable[Entry]) -> Iterator[Told]:
+def told(connection: Connection, entries: Iterable[Entry]) -> Iterator[EntryWithStory]:
     """Each entry with its whole story as of the connection's snapshot, or None if it belongs to no call."""
-    lately: dict[str, Story] = {}  # or a request with many retries would be counted again for every page
-    for page in in_batches(((it, len(it.details_text or "")) for it in entries), most=PAGE):
+    held: dict[str, Story] = {}  # kept from page to page, or a request with many retries would be counted for each
+    for page in in_batches(((entry, len(entry.details_text or "")) for entry in entries), most=PAGE):
         calls = _records_by_call(connection, page)
-        waiting = {call: it for call, records in calls.items() if (it := _approval_of(records[0]))}
-        answered = {it.body["approval"] for it in page if it.body["type"] in ("vote", "grant")}
+        waiting = {call: approval for call, records in calls.items() if (approval := _approval_of(records[0]))}
+        answered = {entry.body["approval"] for entry in page if entry.body["type"] in ("vote", "grant")}
         wanted = answered.union(waiting.values())
-        lately = {it: lately[it] for it in wanted & lately.keys()} | _of_approvals(connection, wanted - lately.keys())
+        held = {approval: story for approval, story in held.items() if approval in wanted}
+        held |= _of_approvals(connection, wanted - held.keys())
         stories = {
-            call: lately.get(waiting[call]) if call in waiting else Story(first, first, outcomes)
+            call: held.get(waiting[call]) if call in waiting else Story(first, first, outcomes)
             for call, (first, *outcomes) in calls.items()
             if first.body["type"] == "decision"
         }
         for entry in page:
             body = entry.body
             is_answer = body["type"] in ("vote", "grant")
-            yield entry, lately.get(body["approval"]) if is_answer else stories.get(body.get("call", ""))
+            yield entry, held.get(body["approval"]) if is_answer else stories.get(body.get("call", ""))
 
 
 def stories_at(connection: Connection, positions: Sequence[int]) -> Iterator[Story]:
@@ -46,13 +47,15 @@ def stories_at(connection: Connection, positions: Sequence[int]) -> Iterator[Sto
             some = positions[start : start + PAGE]
             sized = select(RECORD.c.position, func.length(RECORD.c.details)).where(RECORD.c.position.in_(some))
             sizes = dict(connection.execute(sized).all())
-            for portion in in_batches((it, sizes[it]) for it in some if it in sizes):
-                found = {
-                    row[0]: Entry(*row) for row in connection.execute(ENTRIES.where(RECORD.c.position.in_(portion)))
-                }
-                yield from (found[it] for it in portion)
+            for batch in in_batches((position, sizes[position]) for position in some if position in sizes):
+                found = _entries_at(connection, batch)
+                yield from (found[position] for position in batch)
 
     return (story for _, story in told(connection, entries()) if story)
+
+
+def _entries_at(connection: Connection, positions: Collection[int]) -> dict[int, Entry]:
+    return {row.position: Entry(*row) for row in connection.execute(ENTRIES.where(RECORD.c.position.in_(positions)))}
 
 
 def _approval_of(entry: Entry) -> str | None:
@@ -101,26 +104,25 @@ def _of_approvals(connection: Connection, approvals: Collection[str]) -> dict[st
         return {}
     theirs, position = RECORD.c.approval.in_(approvals), RECORD.c.position
     kinds = RECORD.c.approval, RECORD.c.decision, RECORD.c.rules
-    folded = select(
-        *kinds, func.min(position).label("first"), func.max(position).label("last"), func.count().label("n")
-    )
+    summary = func.min(position).label("first"), func.max(position).label("last"), func.count().label("attempts")
     attempts = defaultdict(list)
-    for row in connection.execute(folded.where(theirs, REAL_DECISION).group_by(*kinds)):
+    for row in connection.execute(select(*kinds, *summary).where(theirs, REAL_DECISION).group_by(*kinds)):
         attempts[row.approval].append(row)
-    ends = {it: (min(row.first for row in rows), max(row.last for row in rows)) for it, rows in attempts.items()}
-    wanted = ENTRIES.where(position.in_({it for pair in ends.values() for it in pair}))
-    decisions = {row[0]: Entry(*row) for row in connection.execute(wanted)}
+    ends = {
+        approval: (min(row.first for row in rows), max(row.last for row in rows)) for approval, rows in attempts.items()
+    }
+    decisions = _entries_at(connection, {end for pair in ends.values() for end in pair})
     answers = defaultdict(list)
     for entry in starmap(Entry, sorted(connection.execute(ENTRIES.where(theirs, RECORD.c.type != "decision")))):
         answers[entry.body["approval"]].append(entry)
-    sent = _looked_up(connection, [it.body["call"] for it in decisions.values() if it.body["dispatched"]])
+    sent = _looked_up(connection, [entry.body["call"] for entry in decisions.values() if entry.body["dispatched"]])
     return {
         approval: Story(
             decisions[first],
             decisions[last],
             sent.get(decisions[last].body["call"], [])[1:],
             answers[approval],
-            sum(row.n for row in attempts[approval]),
+            sum(row.attempts for row in attempts[approval]),
             [(row.decision, json.loads(row.rules)) for row in attempts[approval]],
             partial(_contexts_between, connection, approval, first, last),
         )

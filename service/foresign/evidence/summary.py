@@ -1,6 +1,6 @@
 """A call's arguments in a line or a cell. Each value is shortened by itself, so a long memo hides no payee."""
 
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from foresign.evidence.story import Story
@@ -17,10 +17,10 @@ def values_of(story: Story, width: int) -> list[tuple[str, str]]:
         arguments = {"(name)": requested, **(arguments or {})}
     if arguments is None:
         return [("", "(no longer stored)" if story.lacks_details else "(not recorded)")]
-    found = [(name, it if isinstance(it, str) else to_json(it)) for name, it in _fairly(arguments)]
+    found = [(name, value if isinstance(value, str) else to_json(value)) for name, value in _leading_values_first(arguments)]
     shown = [(shorten(name, 60), shorten(text, width)) for name, text in found[:MAX_VALUES]]
     rest = [("", f"(and {plural(len(found) - MAX_VALUES, 'more value')})")] if len(found) > MAX_VALUES else []
-    return sorted(shown, key=lambda it: len(it[1]) >= width) + rest
+    return sorted(shown, key=lambda pair: len(pair[1]) >= width) + rest
 
 
 def line_of(story: Story, width: int = 80) -> str:
@@ -31,10 +31,11 @@ def line_of(story: Story, width: int = 80) -> str:
 
 
 def error_of(outcome: Entry) -> str:
-    return shorten(" ".join(str(it) for name, it in leaves(outcome.detail("result")) if name == "text"), 300)
+    return shorten(" ".join(str(value) for name, value in leaves(outcome.detail("result")) if name == "text"), 300)
 
 
-def _fairly(arguments: dict[str, Any]) -> list[tuple[str, Any]]:
+def _leading_values_first(arguments: dict[str, Any]) -> list[tuple[str, Any]]:
     """The first values of every argument before the rest of any."""
-    each = [leaves(value, name) for name, value in arguments.items()]
-    return [*(it for values in each for it in islice(values, 3)), *(it for values in each for it in values)]
+    by_argument = [leaves(value, name) for name, value in arguments.items()]
+    leading = [leaf for values in by_argument for leaf in islice(values, 3)]
+    return [*leading, *chain(*by_argument)]

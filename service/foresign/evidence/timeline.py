@@ -44,17 +44,17 @@ class Timeline:
 
     @property
     def summary(self) -> str:
-        first = next((it for it in self.moments if "untrusted" in it.read), None)
+        first = next((moment for moment in self.moments if "untrusted" in moment.read), None)
         whole = f"{plural(len(self.moments), 'call')}: {_counted(self.moments)}."
         if self.erased:
             whole += f" Its {plural(self.erased, 'call')} whose details are no longer stored may belong here too."
         if first is None:
             return f"{whole} None of them is recorded as a read of untrusted content."
-        after = [it for it in self.moments if it.after_untrusted]
+        after = [moment for moment in self.moments if moment.after_untrusted]
         return f"{whole} It read untrusted content at record {first.record}. After that: {_counted(after)}."
 
     def as_json(self) -> JsonObject:
-        return {**vars(self), "summary": self.summary, "moments": [vars(it) for it in self.moments]}
+        return {**vars(self), "summary": self.summary, "moments": [vars(moment) for moment in self.moments]}
 
 
 def timeline_of(connection: Connection, which: str, period: Search) -> Timeline:
@@ -67,11 +67,12 @@ def timeline_of(connection: Connection, which: str, period: Search) -> Timeline:
     theirs = replace(period, principal=anchor.body["principal"])
     stories = find(connection, replace(theirs, session=session))
     # A held call counts from its last attempt, as that is when it had its effect.
-    moments = [moment for _, moment in sorted((it.last.index, _moment_of(it)) for it in islice(stories, MAX_CALLS + 1))]
+    by_last_attempt = {story.last.index: _moment_of(story) for story in islice(stories, MAX_CALLS + 1)}
+    moments = [by_last_attempt[position] for position in sorted(by_last_attempt)]
     if len(moments) > MAX_CALLS:
         raise ForesignError(f"the session has more than the limit of {MAX_CALLS:,} calls", advice="give a period")
-    first = next((at for at, it in enumerate(moments) if "untrusted" in it.read), len(moments))
-    marked = [replace(it, after_untrusted=at > first) for at, it in enumerate(moments)]
+    first = next((at for at, moment in enumerate(moments) if "untrusted" in moment.read), len(moments))
+    marked = [replace(moment, after_untrusted=at > first) for at, moment in enumerate(moments)]
     return Timeline(anchor.body["principal"], session, marked, count_erased(connection, theirs))
 
 
@@ -95,8 +96,7 @@ def _moment_of(story: Story) -> Moment:
 
 
 def _counted(moments: list[Moment]) -> str:
-    groups = [GROUP_OF[it.status] for it in moments]
+    groups = [GROUP_OF[moment.status] for moment in moments]
     unreal = f", {groups.count('unreal')} dry or stored" if "unreal" in groups else ""
-    return (
-        f"{groups.count('sent')} sent to a tool, {groups.count('held')} held, {groups.count('stopped')} stopped{unreal}"
-    )
+    sent, held, stopped = map(groups.count, ("sent", "held", "stopped"))
+    return f"{sent} sent to a tool, {held} held, {stopped} stopped{unreal}"

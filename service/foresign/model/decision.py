@@ -95,7 +95,7 @@ class Decision:
 
     @property
     def masked_classes(self) -> frozenset[str]:
-        return frozenset().union(*(it.classes for it in self.redactions))
+        return frozenset().union(*(redaction.classes for redaction in self.redactions))
 
     @classmethod
     def refusal(cls, cause: Cause, reason: str) -> "Decision":

@@ -10,9 +10,9 @@ ANY_ACCOUNT = "os:*"
 """Among a requester's names, it says that they are a person, and so may be at the command line too."""
 
 
-def may_be_same(these: Iterable[str], those: Iterable[str]) -> bool:
+def may_be_same(first: Iterable[str], second: Iterable[str]) -> bool:
     """Generous, so it serves only to refuse a vote. `Ann`, `oidc:ann` and `ann@example.com` all match `ann`."""
-    ours, theirs = ({re.sub("^(oidc|os):", "", name.strip().casefold()) for name in it} for it in (these, those))
+    ours, theirs = ({re.sub("^(oidc|os):", "", name.strip().casefold()) for name in names} for names in (first, second))
     return bool(ours & _with_mailboxes(theirs) or theirs & _with_mailboxes(ours))
 
 

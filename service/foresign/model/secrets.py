@@ -48,13 +48,13 @@ class _Search:
     def __init__(self, secrets: Collection[Any]) -> None:
         self.whole = set(secrets)
         spellings = {
-            _lower(it) for text in map(str, self.whole) for it in (text, to_json(text)[1:-1], repr(text)[1:-1])
+            _lower(spelling) for text in map(str, self.whole) for spelling in (text, to_json(text)[1:-1], repr(text)[1:-1])
         }
-        self._words = {it for it in spellings if len(it) < LONG}
+        self._words = {spelling for spelling in spellings if len(spelling) < LONG}
         self._pieces = {
             piece
-            for it in spellings - self._words
-            for piece in (it[-PIECE:], *(it[start : start + PIECE] for start in range(0, len(it) - PIECE, PIECE)))
+            for spelling in spellings - self._words
+            for piece in (spelling[-PIECE:], *(spelling[start : start + PIECE] for start in range(0, len(spelling) - PIECE, PIECE)))
         }
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for piece in self._pieces:
@@ -83,9 +83,9 @@ class _Search:
                         yield start, end
 
     @staticmethod
-    def _past_cut(text: str, position: int, reach: int) -> int:
+    def _past_cut(text: str, position: int, distance: int) -> int:
         """A message that was shortened may end in the middle of a piece."""
-        return max(position, text.find("…", position, position + reach + 1) + 1)
+        return max(position, text.find("…", position, position + distance + 1) + 1)
 
 
 def _lower(text: str) -> str:
@@ -105,33 +105,33 @@ def hide(
     anywhere = {name.casefold() for name in names}
     if_undeclared = {name.casefold() for shape in shapes for name in secret_names_in(shape.schemas)}
 
-    def visit(value: Any, shapes: list[Shape], *, is_named: bool = False) -> Any:
+    def without_secrets(value: Any, shapes: list[Shape], *, is_named: bool = False) -> Any:
         if value is not None and value is not arguments and (is_named or any(map(_is_secret, shapes))):
             secrets.append(value)
             return stand_in(value)
         if isinstance(value, dict):
-            return {name: visit_member(name, member, shapes) for name, member in value.items()}
+            return {name: member_without_secrets(name, member, shapes) for name, member in value.items()}
         if isinstance(value, list):
-            return [visit(item, [it.item(position) for it in shapes]) for position, item in enumerate(value)]
+            return [without_secrets(item, [shape.item(position) for shape in shapes]) for position, item in enumerate(value)]
         # Where the schema wants text, as for a command, an approver must see all of it.
-        if isinstance(value, str) and not any(it.types and it.types <= {"string", "null"} for it in shapes):
-            for spelt in json_within(value):
-                if (shown := visit(spelt, shapes)) != spelt:
+        if isinstance(value, str) and not any(shape.types and shape.types <= {"string", "null"} for shape in shapes):
+            for embedded in json_within(value):
+                if (shown := without_secrets(embedded, shapes)) != embedded:
                     json.loads(value, object_pairs_hook=_refuse_repeats)  # or what is shown would leave some out
                     return to_json(shown)
         return value
 
-    def visit_member(name: str, member: Any, shapes: list[Shape]) -> Any:
+    def member_without_secrets(name: str, member: Any, shapes: list[Shape]) -> Any:
         folded = name.casefold()
-        is_stray = folded in if_undeclared and not any(name in it.property_names for it in shapes)
-        spellings = [(it, spelling) for it in shapes for spelling in {name, it.names_by_fold.get(folded, name)}]
-        inner = shapes if name == LITERAL else [it.member(spelling) for it, spelling in spellings]
-        return visit(member, inner, is_named=is_stray or folded in anywhere)
+        is_stray = folded in if_undeclared and not any(name in shape.property_names for shape in shapes)
+        spellings = [(shape, spelling) for shape in shapes for spelling in {name, shape.names_by_fold.get(folded, name)}]
+        inner = shapes if name == LITERAL else [shape.member(spelling) for shape, spelling in spellings]
+        return without_secrets(member, inner, is_named=is_stray or folded in anywhere)
 
     def stand_in(value: Any) -> str:
         return f"(hidden, keyed hash {keyed_hash(digest_of(value))[:32]})"
 
-    shown = visit(arguments, shapes)
+    shown = without_secrets(arguments, shapes)
     values = tuple(leaf for _, leaf in leaves(secrets) if leaf != "" and not isinstance(leaf, bool))
     return Hidden(shown, values) if secrets else None
 
@@ -146,7 +146,7 @@ def secret_names_in(schema: Any, root: Any = None) -> Iterator[str]:
     if isinstance(schema, dict):
         root = root or schema
         if isinstance(properties := schema.get("properties"), dict):
-            yield from (name for name, it in properties.items() if _is_secret(Shape(root, [it])))
+            yield from (name for name, schema in properties.items() if _is_secret(Shape(root, [schema])))
     for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
         yield from secret_names_in(part, root)
 

@@ -38,8 +38,8 @@ class Shape:
         self.schemas = list(self._flatten([root] if schemas is None else schemas))
         self.types = {
             TYPE_NAMES.get(name.lower(), name)
-            for it in self.schemas
-            for name in _as_list(it.get("type"))
+            for schema in self.schemas
+            for name in _as_list(schema.get("type"))
             if isinstance(name, str)
         }
         self._children: dict[str | int | None, Shape] = {}
@@ -53,17 +53,17 @@ class Shape:
 
     @cached_property
     def required(self) -> set[str]:
-        return {name for it in self.schemas for name in _as_list(it.get("required")) if isinstance(name, str)}
+        return {name for schema in self.schemas for name in _as_list(schema.get("required")) if isinstance(name, str)}
 
     @cached_property
     def defaults(self) -> list[Any]:
-        return [it["default"] for it in self.schemas if "default" in it]
+        return [schema["default"] for schema in self.schemas if "default" in schema]
 
     def member(self, name: str) -> "Shape":
         # Undeclared names share one shape, so that an agent cannot grow this cache.
         key = name if name in self.property_names else None
         if key not in self._children:
-            self._children[key] = Shape(self._root, [part for it in self.schemas for part in _member_of(it, key)])
+            self._children[key] = Shape(self._root, [part for schema in self.schemas for part in _member_of(schema, key)])
         return self._children[key]
 
     def item(self, position: int) -> "Shape":

@@ -30,7 +30,7 @@ def visible(text: str, *, keep: str = "") -> str:
     """Spell out control, direction and zero-width characters, so that text cannot hide or drive a terminal."""
     if text.isascii() and text.isprintable():
         return text
-    return "".join(ascii(each)[1:-1] if is_invisible(each) and each not in keep else each for each in text)
+    return "".join(ascii(char)[1:-1] if is_invisible(char) and char not in keep else char for char in text)
 
 
 def shorten(text: str, limit: int = 200) -> str:

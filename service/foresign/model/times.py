@@ -42,7 +42,7 @@ def parse_moment(text: str, now: datetime) -> datetime:
 
 def in_words(seconds: float) -> str:
     units = ("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)
-    unit, size = next((it for it in units if seconds % it[1] == 0), units[-1])
+    unit, size = next(((unit, size) for unit, size in units if seconds % size == 0), units[-1])
     return f"{seconds / size:g} {unit}{'s' * (seconds != size)}"
 
 

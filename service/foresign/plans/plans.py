@@ -71,7 +71,7 @@ class Plans:
             steps = make_steps(drafts, self.limits)
             if self._masked([step.id for step in steps]).counts:
                 raise ArgumentError("a step's id holds something that may not be stored (audit.redact)")
-            secrets = [it.hide(step.input, keys) for it, step in zip(declared, steps, strict=True)]
+            secrets = [declaration.hide(step.input, keys) for declaration, step in zip(declared, steps, strict=True)]
             # A model that retries often rewords its descriptions, so only what would run counts.
             digest = keys.keyed_hash(digest_of([[step.id, step.capability, step.input] for step in steps]))
             secret_size = len(to_json([vars(step) for step in steps])) if any(secrets) else 0
@@ -81,9 +81,8 @@ class Plans:
 
         def find_or_insert(transaction: Transaction) -> tuple[str, str, bool]:
             same = PLAN.c.held & (PLAN.c.digest == row["digest"])
-            held = resume and self._find(
-                transaction.connection, caller, same, PLAN.c.id, PLAN.c.created, PLAN.c.is_untainted
-            )
+            columns = PLAN.c.id, PLAN.c.created, PLAN.c.is_untainted
+            held = resume and self._find(transaction.connection, caller, same, *columns)
             return (held.id, held.created, bool(held.is_untainted)) if held else self._insert(transaction, caller, row)
 
         plan_id, created, is_untainted = await self._store.write(find_or_insert)
@@ -93,14 +92,10 @@ class Plans:
 
     async def get(self, caller: Caller, plan_id: str) -> Plan:
         def read(connection: Connection) -> Plan | None:
-            row = self._find(connection, caller, PLAN.c.id == plan_id, PLAN)
-            return row and Plan(
-                row.id,
-                json.loads(row.objective),
-                [Step(**it) for it in json.loads(row.steps)],
-                row.created,
-                bool(row.is_untainted),
-            )
+            if not (row := self._find(connection, caller, PLAN.c.id == plan_id, PLAN)):
+                return None
+            steps = [Step(**fields) for fields in json.loads(row.steps)]
+            return Plan(row.id, json.loads(row.objective), steps, row.created, bool(row.is_untainted))
 
         if not (plan_id.isprintable() and (plan := await self._store.read(read))):
             raise HandlerError("plan_id not found in this session")
@@ -184,13 +179,13 @@ def _storable(
     objective: str, steps: list[Step], secrets: list[Hidden | None], mask: Callable[[Any], Masked]
 ) -> JsonObject:
     stored = [
-        replace(step, input=it.arguments, fault=SECRET_FAULT) if it else step
-        for step, it in zip(steps, secrets, strict=True)
+        replace(step, input=hidden.arguments, fault=SECRET_FAULT) if hidden else step
+        for step, hidden in zip(steps, secrets, strict=True)
     ]
     if any(secrets):
-        scrub = Hidden({}, tuple(value for it in secrets if it for value in it.values)).scrub
+        scrub = Hidden({}, tuple(value for hidden in secrets if hidden for value in hidden.values)).scrub
         objective = scrub(objective)
-        stored = [replace(it, description=scrub(it.description), rationale=scrub(it.rationale)) for it in stored]
-    objective, *prose = mask([objective, *({name: getattr(it, name) for name in PROSE} for it in stored)]).value
-    stored = [replace(it, **said) for it, said in zip(stored, prose, strict=True)]
+        stored = [replace(step, description=scrub(step.description), rationale=scrub(step.rationale)) for step in stored]
+    objective, *prose = mask([objective, *({name: getattr(step, name) for name in PROSE} for step in stored)]).value
+    stored = [replace(step, **texts) for step, texts in zip(stored, prose, strict=True)]
     return {"objective": to_json(objective), "steps": to_json([vars(step) for step in stored])}

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
+from typing import Any
+from foresign.model.arguments import Unfit
+from foresign.plans.report import StepReport, StepStatus
 from foresign.errors import ArgumentError, ScanError, StoreError
 from foresign.gate.gate import Gate
 from foresign.model.arguments import Unfit
@@ -17,7 +20,6 @@ from foresign.model.history import NO_DELTA
 from foresign.model.principal import Caller
 from foresign.model.references import resolve, steps_used
 from foresign.model.text import JsonObject, is_large, to_json
-from foresign.plans.outputs import Outputs
 from foresign.plans.plan import Plan, Step
 from foresign.plans.plans import Plans
 from foresign.plans.report import StepReport, StepStatus
@@ -36,12 +38,40 @@ class RunOptions:
     continue_on_error: bool = False
 
 
+class Outputs:
+    """The results that one run holds. They are bounded, however many steps it has and however much each returns."""
+
+    def __init__(self, referred_to: set[str], message_bytes: int) -> None:
+        self.by_step: dict[str, Any] = {}
+        """For later steps' references. It has each step that has succeeded."""
+        self._referred_to = referred_to
+        self._room_for_references = message_bytes
+        self._room_in_report = message_bytes // 4  # a reply has each result twice, and once as escaped text
+
+    def take(self, report: StepReport, size: int) -> StepReport:
+        """Return the report as the caller gets it."""
+        if report.status is StepStatus.SUCCEEDED:
+            self.by_step[report.step.id] = self._for_references(report, size)
+        if size > self._room_in_report:
+            return report.without_result("its result does not fit in this reply (a quarter of limits.message_bytes)")
+        self._room_in_report -= size
+        return report
+
+    def _for_references(self, report: StepReport, size: int) -> Any:
+        if report.output_omitted:
+            return Unfit(report.output_omitted)
+        if report.step.id not in self._referred_to or size > self._room_for_references:
+            return Unfit("the outputs that this plan refers to are larger than limits.message_bytes")
+        self._room_for_references -= size
+        return report.output
+
+
 class Runner:
     def __init__(self, gate: Gate, plans: Plans, offloader: Offloader) -> None:
         self.plans = plans
         self._gate = gate
         self._offloader = offloader
-        self._turns = KeyedLock()
+        self._locks = KeyedLock()
         self._runs: set[asyncio.Task[list[StepReport]]] = set()
 
     async def run(self, plan: Plan, caller: Caller, options: RunOptions, channel: Channel) -> list[StepReport]:
@@ -64,10 +94,10 @@ class Runner:
         self, plan: Plan, caller: Caller, options: RunOptions, channel: Channel, stop: asyncio.Event
     ) -> list[StepReport]:
         # Taking turns lets a concurrent retry report real results. What forbids a repeat is the gate's claim.
-        async with self._turns.of(plan.id):
+        async with self._locks.of(plan.id):
             sent, inputs = await self.plans.sent_steps(plan), [step.input for step in plan.steps]
             uses = await self._offloader.run(caller.principal.id, partial(_uses_of, plan), large=is_large(inputs))
-            outputs = Outputs({it for used in uses.values() for it in used}, self.plans.limits.message_bytes)
+            outputs = Outputs({step_id for used in uses.values() for step_id in used}, self.plans.limits.message_bytes)
             confirmation = Confirmation.FLAG if options.confirmed else Confirmation.NOT_GIVEN
             reports: list[StepReport] = []
             blocker = None
@@ -78,9 +108,9 @@ class Runner:
                 dry_run = (options.dry_run or blocker is not None) and step.id not in sent
                 call = Call(caller, step.capability, step.input, dry_run, confirmation, StepKey(plan.id, step.id))
                 call = replace(call, as_planned=step.input) if plan.is_untainted else call
-                awaited = tuple(it for it in uses[step.id] if dry_run and it not in outputs.by_step)
+                awaited = tuple(step_id for step_id in uses[step.id] if dry_run and step_id not in outputs.by_step)
                 if dry_run:
-                    assumed = sum((it.history_delta for it in reports if it.status is not StepStatus.DENIED), NO_DELTA)
+                    assumed = sum((earlier.history_delta for earlier in reports if earlier.status is not StepStatus.DENIED), NO_DELTA)
                     call = replace(call, assumed=assumed, incomplete=bool(awaited), skipped=blocker is not None)
                 call = replace(call, arguments=await self._arguments(step, call, uses[step.id], outputs))
                 report, size = await (
@@ -94,7 +124,7 @@ class Runner:
                 reports.append(report)
                 await channel.progress(len(reports), len(plan.steps), f"{step.id} {report.status}")
             is_held = any(report.status is StepStatus.HELD for report in reports)
-            is_withheld = any(it.step.id in sent and it.status is StepStatus.DENIED for it in reports)
+            is_withheld = any(earlier.step.id in sent and earlier.status is StepStatus.DENIED for earlier in reports)
             is_over = not is_withheld and all(report.cause in CONCLUSIVE for report in reports)
             if not options.dry_run and (is_held or is_over):
                 with suppress(StoreError):
@@ -107,7 +137,7 @@ class Runner:
         def resolved() -> JsonObject:
             given = step.input
             if call.incomplete:
-                given = {name: it for name, it in given.items() if set(steps_used(it)) <= outputs.by_step.keys()}
+                given = {name: value for name, value in given.items() if set(steps_used(value)) <= outputs.by_step.keys()}
             try:
                 return cast(JsonObject, resolve(given, outputs.by_step, self.plans.limits.argument_bytes))
             except ArgumentError as error:

@@ -46,14 +46,17 @@ def move_mark(connection: Connection, mark: Mark) -> None:
 
 def put(database: Database, connection: Connection, calls: Sequence[tuple[dict[str, Any], str]]) -> None:
     """Each call is its row and its words. It replaces what the index had."""
-    if known := connection.scalars(
-        select(CALLS.c.story).where(CALLS.c.story.in_([it["story"] for it, _ in calls]))
-    ).all():
-        connection.execute(delete(CALLS).where(CALLS.c.story.in_(known)))
-        connection.execute(delete(WORDS).where(WORDS.c.rowid.in_(known)))
+    stories = [row["story"] for row, _ in calls]
+    if known := connection.scalars(select(CALLS.c.story).where(CALLS.c.story.in_(stories))).all():
+        _remove(connection, known)
     if calls:
         database.insert(CALLS, [row for row, _ in calls])
         database.insert(WORDS, [{"rowid": row["story"], "words": words} for row, words in calls])
+
+
+def _remove(connection: Connection, stories: Collection[int]) -> None:
+    connection.execute(delete(CALLS).where(CALLS.c.story.in_(stories)))
+    connection.execute(delete(WORDS).where(WORDS.c.rowid.in_(stories)))
 
 
 def matching(connection: Connection, words: Words, *where: ColumnElement[bool], before: int) -> Select[Any]:
@@ -76,9 +79,8 @@ def clear(database: Database) -> None:
     while True:
         with database.writing() as connection:
             move_mark(connection, Mark(0, mark_of(connection).erasures + 1))
-            some = {it for key in (CALLS.c.story, WORDS.c.rowid) for it in connection.scalars(select(key).limit(500))}
-            connection.execute(delete(CALLS).where(CALLS.c.story.in_(some)))
-            connection.execute(delete(WORDS).where(WORDS.c.rowid.in_(some)))
+            some = {story for key in (CALLS.c.story, WORDS.c.rowid) for story in connection.scalars(select(key).limit(500))}
+            _remove(connection, some)
         if len(some) < 500:
             return
         time.sleep(PAUSE_SECONDS)

@@ -33,7 +33,7 @@ class Grant:
 
     @property
     def rules(self) -> list[str]:
-        return list(dict.fromkeys(it.rule for it in self.requirements))
+        return list(dict.fromkeys(requirement.rule for requirement in self.requirements))
 
     def as_json(self) -> JsonObject:
         return asdict(self)
@@ -72,11 +72,9 @@ def end(
         connection.execute(delete(GRANT).where(GRANT.c.id == grant.id))
         unused = APPROVAL.c.id == grant.approval, APPROVAL.c.state == "approved"
         connection.execute(update(APPROVAL).where(*unused).values(state="expired"))
-        why = (
-            {"cause": "expired"}
-            if grant.expires <= now
-            else {"cause": cause, **({"operator": operator} if operator else {})}
-        )
+        why = {"cause": cause, "operator": operator} if operator else {"cause": cause}
+        if grant.expires <= now:
+            why = {"cause": "expired"}
         transaction.append("grant", {"event": "ended", **_names(grant), **why})
     return ending
 

@@ -12,7 +12,7 @@ from foresign.model.text import JsonObject, shorten, to_json, visible
 from foresign.model.times import stamp
 from foresign.store import grants, votes
 from foresign.store.log import HEAD, RECORD, Transaction, new_revision
-from foresign.store.records import scan
+from foresign.store.records import of_type, scan
 from foresign.store.tables import Pause, table_of
 
 PAUSE = table_of(Pause)
@@ -42,41 +42,41 @@ def pause_unsigned(connection: Connection, target: str, reason: str | None, oper
 
 
 def unrecorded(connection: Connection) -> list[Pause]:
-    def is_recorded(stop: Pause) -> bool:
-        at_that_time = RECORD.c.call.is_(None), RECORD.c.type == "pause", RECORD.c.time == stop.since
-        return any(it.body["target"] == stop.target for it in scan(connection, *at_that_time, details=False))
+    def is_recorded(paused: Pause) -> bool:
+        at_that_time = of_type("pause"), RECORD.c.time == paused.since
+        return any(entry.body["target"] == paused.target for entry in scan(connection, *at_that_time, details=False))
 
-    return [it for it in in_force(connection).values() if not is_recorded(it)]
+    return [paused for paused in in_force(connection).values() if not is_recorded(paused)]
 
 
 def record_unsigned(transaction: Transaction) -> None:
     transaction.flush()
-    for stop in unrecorded(transaction.connection):
-        _record_pause(transaction, stop, recorded_later=True)
+    for paused in unrecorded(transaction.connection):
+        _record_pause(transaction, paused, recorded_later=True)
 
 
 def _put(connection: Connection, target: str, reason: str | None, operator: str, now: datetime) -> Pause:
     shown = visible(shorten(reason, 1000)) if reason else None  # a pause is never refused for its reason
-    stop = Pause(target=target, reason=shown, operator=operator, since=stamp(now))
+    paused = Pause(target=target, reason=shown, operator=operator, since=stamp(now))
     connection.execute(delete(PAUSE).where(PAUSE.c.target == target))
-    connection.execute(insert(PAUSE), stop.model_dump())
-    return stop
+    connection.execute(insert(PAUSE), paused.model_dump())
+    return paused
 
 
-def _record_pause(transaction: Transaction, stop: Pause, **more: bool) -> None:
-    fields = {"event": "paused", "target": stop.target, "operator": stop.operator, **more}
-    _record(transaction, fields, stop.reason, datetime.fromisoformat(stop.since))
+def _record_pause(transaction: Transaction, paused: Pause, **more: bool) -> None:
+    fields = {"event": "paused", "target": paused.target, "operator": paused.operator, **more}
+    _record(transaction, fields, paused.reason, datetime.fromisoformat(paused.since))
 
     def is_stopped(grant: grants.Grant) -> bool:
         people = *grant.approvers, *grant.aliases
-        return stop.target in targets_over(grant.principal, grant.capability) or is_on_person(stop, people)
+        return paused.target in targets_over(grant.principal, grant.capability) or is_on_person(paused, people)
 
-    grants.end(transaction, is_stopped, "paused", stop.operator)
-    votes.lapse(transaction, partial(is_on_person, stop), votes.PAUSED)
+    grants.end(transaction, is_stopped, "paused", paused.operator)
+    votes.lapse(transaction, partial(is_on_person, paused), votes.PAUSED)
 
 
-def is_on_person(stop: Pause, names: Iterable[str]) -> bool:
-    kind, _, name = stop.target.partition(" ")
+def is_on_person(paused: Pause, names: Iterable[str]) -> bool:
+    kind, _, name = paused.target.partition(" ")
     return kind == "principal" and may_be_same([name], names)
 
 

@@ -50,9 +50,8 @@ def arguments_of(connection: Connection, call: str) -> JsonObject | None:
 
 
 def overdue(connection: Connection, now: datetime) -> list[str]:
-    return list(
-        connection.scalars(select(PERMIT.c.call).where(PERMIT.c.deadline <= stamp(now)).limit(MAX_CLOSED_AT_ONCE))
-    )
+    query = select(PERMIT.c.call).where(PERMIT.c.deadline <= stamp(now))
+    return list(connection.scalars(query.limit(MAX_CLOSED_AT_ONCE)))
 
 
 def close(transaction: Transaction, calls: list[str]) -> None:
@@ -64,6 +63,5 @@ def close(transaction: Transaction, calls: list[str]) -> None:
 
 
 def clear_expired(transaction: Transaction) -> None:
-    transaction.connection.execute(
-        delete(PERMIT).where(PERMIT.c.deadline.is_(None), PERMIT.c.expires <= stamp(transaction.now))
-    )
+    is_over = PERMIT.c.deadline.is_(None), PERMIT.c.expires <= stamp(transaction.now)
+    transaction.connection.execute(delete(PERMIT).where(*is_over))

@@ -42,7 +42,7 @@ def pin_of(capability: Capability, pins: Accepted) -> str | None:
     """The digest of the accepted definition that this one counts as."""
     if capability.digest in (known := pins.get(capability.name, {})):
         return capability.digest
-    return next((it for it, text in known.items() if _essence(text, capability.unpinned) == capability.essence), None)
+    return next((digest for digest, text in known.items() if _essence(text, capability.unpinned) == capability.essence), None)
 
 
 @lru_cache(maxsize=4096)
@@ -52,30 +52,30 @@ def _essence(text: str, unpinned: frozenset[str]) -> str:
 
 def definitions_with_secrets(connection: Connection, pins: Accepted) -> dict[str, tuple[str, ...]]:
     """The accepted ones and any that is offered in their place, as a changed tool may have dropped a declaration."""
-    offered = {it.capability: [to_json(it.offered)] for it in changed(connection)}
+    offered = {change.capability: [to_json(change.offered)] for change in changed(connection)}
     texts = {name: [*known.values(), *offered.get(name, ())] for name, known in pins.items()}
-    return {
-        name: tuple(each) for name, each in texts.items() if any(it in text for text in each for it in SCHEMA_WORDS)
-    }
+    return {name: tuple(versions) for name, versions in texts.items() if any(map(_may_declare_secrets, versions))}
+
+
+def _may_declare_secrets(definition: str) -> bool:
+    return any(word in definition for word in SCHEMA_WORDS)
 
 
 def pinned_tools(connection: Connection) -> list[Capability]:
-    rows = connection.execute(
-        select(PIN.c.capability, PIN.c.definition).where(~PIN.c.capability.endswith(INSTRUCTIONS))
-    )
-    named = ((name.partition("."), json.loads(definition)) for name, definition in rows)
+    query = select(PIN.c.capability, PIN.c.definition).where(~PIN.c.capability.endswith(INSTRUCTIONS))
+    named = ((name.partition("."), json.loads(definition)) for name, definition in connection.execute(query))
     return [Capability(server, tool, definition, kind=Kind.UPSTREAM_TOOL) for (server, _, tool), definition in named]
 
 
 def changed(connection: Connection) -> list[Change]:
     rows = connection.execute(select(PIN).where(PIN.c.offered.is_not(None)).order_by(PIN.c.capability))
-    return [Change(it.capability, json.loads(it.definition), json.loads(it.offered), it.offered_digest) for it in rows]
+    return [Change(row.capability, json.loads(row.definition), json.loads(row.offered), row.offered_digest) for row in rows]
 
 
 def observe(transaction: Transaction, capabilities: Iterable[Capability]) -> None:
     """Pin what is new, and note what differs from its pin."""
     connection = transaction.connection
-    pins, offers = accepted(connection), {it.capability: it for it in changed(connection)}
+    pins, offers = accepted(connection), {change.capability: change for change in changed(connection)}
     for capability in capabilities:
         name, digest, text = capability.name, capability.digest, to_json(capability.definition)
         offer, change = offers.get(name), update(PIN).where(PIN.c.capability == name)
@@ -93,8 +93,8 @@ def observe(transaction: Transaction, capabilities: Iterable[Capability]) -> Non
 
 def keep_in_view(transaction: Transaction, capabilities: Iterable[Capability]) -> None:
     """A tool has room for one waiting change, which a process with another version may have taken or cleared."""
-    waiting = {it.capability for it in changed(transaction.connection)}
-    observe(transaction, [it for it in capabilities if it.name not in waiting])
+    waiting = {change.capability for change in changed(transaction.connection)}
+    observe(transaction, [capability for capability in capabilities if capability.name not in waiting])
 
 
 def accept(transaction: Transaction, change: Change, operator: str) -> None:

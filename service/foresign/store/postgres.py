@@ -42,7 +42,7 @@ HALF_BUILT = text(
 
 def _parsed(address: str) -> tuple[URL, dict[str, Any]]:
     """SQLAlchemy is more lenient about passwords. Only libpq reads several hosts, or a socket as the host."""
-    import psycopg.conninfo
+    import psycopg.conninfo  # an optional extra
 
     rest = address.partition("://")[2]
     if not re.search("[,%]", re.split("[/?]", rest.partition("?")[0].rpartition("@")[2])[0]):
@@ -102,7 +102,7 @@ class Postgres(Database):
 
     def purge(self, *, thorough: bool) -> bool:
         """A GIN index never forgets a word, so it is built again. The write-ahead log is the server's to recycle."""
-        from psycopg.errors import LockNotAvailable
+        from psycopg.errors import LockNotAvailable  # an optional extra
 
         with self._explained(), self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             try:

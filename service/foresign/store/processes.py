@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from foresign.model.text import JsonObject
 from foresign.store.log import RECORD, Transaction
-from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, scan
+from foresign.store.records import DISPATCHED, HAS_OUTCOME, Entry, count, scan
 from foresign.store.tables import Process, table_of
 
 PROCESS = table_of(Process)
@@ -24,25 +24,13 @@ def registered(connection: Connection) -> dict[str, int]:
 
 def open_calls(connection: Connection, process: str, start: int) -> list[Entry]:
     theirs = RECORD.c.body.contains(f'"process":"{process}"', autoescape=True)
-    return list(
-        scan(
-            connection,
-            RECORD.c.position >= start,
-            RECORD.c.type == "decision",
-            DISPATCHED,
-            theirs,
-            ~HAS_OUTCOME,
-            details=False,
-        )
-    )
+    is_open = RECORD.c.type == "decision", DISPATCHED, ~HAS_OUTCOME
+    return list(scan(connection, RECORD.c.position >= start, theirs, *is_open, details=False))
 
 
 def has_outcome(transaction: Transaction, call: str) -> bool:
     transaction.flush()
-    return (
-        transaction.connection.execute(select(RECORD.c.position).where(RECORD.c.call == call, HAS_OUTCOME)).first()
-        is not None
-    )
+    return bool(count(transaction.connection, RECORD.c.call == call, RECORD.c.type == "outcome"))
 
 
 def close_as_unknown(transaction: Transaction, decisions: Iterable[JsonObject]) -> None:

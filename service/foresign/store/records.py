@@ -22,7 +22,7 @@ ENTRIES = select(RECORD.c.position, RECORD.c.body, RECORD.c.details)
 BODIES = select(RECORD.c.position, RECORD.c.body, null())
 PAGE = 200
 LAST_INDEX = 2**62
-WHEN_ASKED = {"allow": "policy allows it", "deny": "policy denies it", "require_approval": "it needs approval"}
+POLICY_SAYS = {"allow": "policy allows it", "deny": "policy denies it", "require_approval": "it needs approval"}
 # A quote inside a body's strings is escaped, so this matches only the field itself.
 DISPATCHED = RECORD.c.body.contains('"dispatched":true')
 _later = RECORD.alias("later")
@@ -74,7 +74,7 @@ class Entry:
         match body["type"]:
             case "decision" if "unpermitted" in body:
                 why = body.get("cause", "").replace("_", " ") or ", ".join(body["rules"])
-                return f"on the word of {body['enforced_by']}; {WHEN_ASKED[body['decision']]} ({why})"
+                return f"on the word of {body['enforced_by']}; {POLICY_SAYS[body['decision']]} ({why})"
             case "decision":
                 notes = [
                     body.get("cause", "").replace("_", " ") or ", ".join(body["rules"]),
@@ -92,13 +92,10 @@ class Entry:
                 return f"after {body['duration_ms']:,.0f} ms" if "duration_ms" in body else untimed
             case "vote":
                 return f"by {body['voter']}"
+            case "grant" if "approvers" in body:
+                return f"{body['grant']} {body['event']} by {', '.join(body['approvers'])}"
             case "grant":
-                how = (
-                    f"by {', '.join(body['approvers'])}"
-                    if "approvers" in body
-                    else f"({body['cause'].replace('_', ' ')})"
-                )
-                return f"{body['grant']} {body['event']} {how}"
+                return f"{body['grant']} {body['event']} ({body['cause'].replace('_', ' ')})"
             case "policy":
                 return f"pack {body['policy'][7:19]}"
             case "policy_refused":
@@ -115,9 +112,9 @@ class Entry:
                 return f"from the backup of {body['backup_time'][:19]}Z by {body['operator']}"
             case "key":
                 return "+".join(body["key"].split("+")[:2])
-        subject = body.get("target") or body.get("scope") or body.get("name") or body.get("format") or ""
+        about = body.get("target") or body.get("scope") or body.get("name") or body.get("format") or ""
         by = f" by {body['operator']}" if "operator" in body else ""
-        return shorten(f"{subject} {body.get('event', '').replace('_', ' ')}".strip() + by, 100).lstrip()
+        return shorten(f"{about} {body.get('event', '').replace('_', ' ')}".strip() + by, 100).lstrip()
 
     def as_json(self) -> JsonObject:
         fields = {name: value for name, value in self.body.items() if name != "commitments"}
@@ -126,21 +123,23 @@ class Entry:
 
 def newest(connection: Connection, *where: ColumnElement[bool], limit: int, details: bool = True) -> list[Entry]:
     """The last `limit` matching records, oldest first."""
-    rows = connection.execute(
-        (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position.desc()).limit(limit)
-    )
-    return [Entry(*row) for row in rows][::-1]
+    query = (ENTRIES if details else BODIES).where(*where).order_by(RECORD.c.position.desc()).limit(limit)
+    return [Entry(*row) for row in connection.execute(query)][::-1]
 
 
-def last_of(connection: Connection, kind: str) -> Entry | None:
-    """The newest record of a type that belongs to no call, which the index on `call` finds at once."""
-    return next(iter(newest(connection, RECORD.c.call.is_(None), RECORD.c.type == kind, limit=1)), None)
+def of_type(*types: str) -> ColumnElement[bool]:
+    """For records that belong to no call, which the index on `call` finds at once."""
+    return RECORD.c.call.is_(None) & RECORD.c.type.in_(types)
+
+
+def last_of(connection: Connection, *types: str) -> Entry | None:
+    return next(iter(newest(connection, of_type(*types), limit=1)), None)
 
 
 def standing_refusal(connection: Connection) -> Entry | None:
     """The record of a broken pack that has not been mended since."""
-    about_packs = RECORD.c.call.is_(None), RECORD.c.type.in_(["policy", "policy_refused"])
-    return next((it for it in newest(connection, *about_packs, limit=1) if it.body["type"] != "policy"), None)
+    last = last_of(connection, "policy", "policy_refused")
+    return last if last and last.body["type"] == "policy_refused" else None
 
 
 def scan(

@@ -51,18 +51,15 @@ class Selection:
     def as_json(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value}
 
-    @property
-    def period(self) -> Conditions:
-        return [
-            *([RECORD.c.time >= self.since] if self.since else []),
-            *([RECORD.c.time < self.until] if self.until else []),
-        ]
+    def in_period(self, time: ColumnElement[str]) -> Conditions:
+        return [*([time >= self.since] if self.since else []), *([time < self.until] if self.until else [])]
 
     @property
     def conditions(self) -> Conditions:
-        named = {RECORD.c.principal: self.principal, RECORD.c.capability: self.capability}
+        names = {RECORD.c.principal: self.principal, RECORD.c.capability: self.capability}
+        named = [is_named(column, name) for column, name in names.items() if name]
         decided = [RECORD.c.decision == self.decision] if self.decision else []
-        return [*self.period, *(is_named(column, name) for column, name in named.items() if name), *decided]
+        return [*self.in_period(RECORD.c.time), *named, *decided]
 
 
 def is_named(column: ColumnElement[str], name: str) -> ColumnElement[bool]:

@@ -44,9 +44,9 @@ def add(transaction: Transaction, digest: str, found: Findings) -> None:
     skipped = dict(Counter(so_far.skipped) + found.skipped)
     transaction.connection.execute(update(PACK).where(PACK.c.digest == digest), {**totals, "skipped": skipped})
     rows = [
-        {name: it[name] for name in ("record", "kind", "capability")}
-        | {"digest": digest, "before": it["before_terms"], "after": it["after_terms"], "entry": it}
-        for it in found.changes
+        {name: change[name] for name in ("record", "kind", "capability")}
+        | {"digest": digest, "before": change["before_terms"], "after": change["after_terms"], "entry": change}
+        for change in found.changes
     ]
     if rows:
         transaction.connection.execute(insert(CHANGE), rows)

@@ -91,7 +91,7 @@ def expire(transaction: Transaction, name: str, seconds: float, operator: str) -
 
 def _active(transaction: Transaction, name: str) -> Token | None:
     tokens = all_tokens(transaction.connection)
-    return next((it for it in tokens if it.name == name and it.state(transaction.now) == "active"), None)
+    return next((token for token in tokens if token.name == name and token.state(transaction.now) == "active"), None)
 
 
 def _require(transaction: Transaction, name: str) -> Token:
@@ -104,9 +104,11 @@ def _change(transaction: Transaction, event: str, token: Token, operator: str) -
     change = update(TOKEN).where(TOKEN.c.digest == token.digest)
     transaction.connection.execute(change, {"expires": token.expires, "revoked": token.revoked})
     _record(transaction, event, token, operator)
-    grants.end(
-        transaction, lambda it: token.name in (it.principal, *it.approvers, *it.aliases), "credential_ended", operator
-    )
+
+    def is_theirs(grant: grants.Grant) -> bool:
+        return token.name in (grant.principal, *grant.approvers, *grant.aliases)
+
+    grants.end(transaction, is_theirs, "credential_ended", operator)
     if token.revoked:
         votes.lapse(transaction, lambda names: token.name in names, votes.TOKEN_ENDED)
     return token

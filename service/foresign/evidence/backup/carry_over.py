@@ -10,14 +10,14 @@ from functools import partial
 from sqlalchemy import Connection, delete, func, insert, select
 
 from foresign.errors import StoreError
-from foresign.evidence.backup.replacement import Present
+from foresign.evidence.backup.replacement import CurrentDatabase
 from foresign.evidence.erasure import erase_exactly
 from foresign.gate.history.stored import MARK, SIGHTING, TALLY
 from foresign.model.history import Origin
 from foresign.store import pauses, tokens
 from foresign.store.checklists import CHECKLIST
 from foresign.store.log import RECORD, Log, Transaction
-from foresign.store.records import scan
+from foresign.store.records import of_type, scan
 
 NEVER = "~"
 """It sorts after every time."""
@@ -25,19 +25,19 @@ FAULTS = StoreError, KeyError, TypeError, ValueError
 
 
 @dataclass
-class Later:
+class CarriedOver:
     erased: int = 0
     revoked: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     """The parts that could not be read."""
 
 
-def carry_over(present: Present, log: Log, records: int, operator: str) -> Later:
-    later = Later()
+def carry_over(current: CurrentDatabase, log: Log, records: int, operator: str) -> CarriedOver:
+    later = CarriedOver()
 
     def attempt(part: str, carry: Callable[[Connection], object]) -> None:
         try:
-            with present.reading() as replaced:
+            with current.reading() as replaced:
                 carry(replaced)
         except FAULTS:
             later.unknown.append(part)
@@ -57,16 +57,15 @@ def carry_over(present: Present, log: Log, records: int, operator: str) -> Later
 
 def _erase_again(replaced: Connection, log: Log, records: int, operator: str) -> int:
     """Only what an erasure took. Details that went missing in any other way are what a restore is for."""
-    erasures = RECORD.c.call.is_(None), RECORD.c.type == "erasure"
+    erasures = of_type("erasure")
     with log.database.reading() as restored:
-        known = {entry.body_text for entry in scan(restored, *erasures)}
-        later = [entry.body for entry in scan(replaced, *erasures) if entry.body_text not in known]
+        known = {entry.body_text for entry in scan(restored, erasures)}
+        later = [entry.body for entry in scan(replaced, erasures) if entry.body_text not in known]
         positions: set[int] = set()
         for erasure in later:
             if erasure.get("first", records) < records:
-                stretch = select(RECORD.c.position, RECORD.c.leaf).where(
-                    RECORD.c.position.between(erasure["first"], erasure["last"])
-                )
+                covered = RECORD.c.position.between(erasure["first"], erasure["last"])
+                stretch = select(RECORD.c.position, RECORD.c.leaf).where(covered)
                 emptied = set(replaced.execute(stretch.where(RECORD.c.details.is_(None))))
                 positions |= {position for position, _ in emptied & set(restored.execute(stretch))}
     count = erase_exactly(log, sorted(positions), operator)
@@ -93,9 +92,9 @@ def _revoke_again(transaction: Transaction, replaced: Connection, operator: str)
 
 def _pause_again(transaction: Transaction, replaced: Connection, operator: str) -> None:
     in_force = pauses.in_force(transaction.connection)
-    for target, stop in pauses.in_force(replaced).items():
+    for target, pause in pauses.in_force(replaced).items():
         if target not in in_force:
-            pauses.pause(transaction, target, stop.reason, operator)
+            pauses.pause(transaction, target, pause.reason, operator)
 
 
 def _add_history(transaction: Transaction, replaced: Connection) -> None:

@@ -25,19 +25,12 @@ def back_up(log: Log, config: Config, path: Path, operator: str) -> int:
     sign_ins = _sign_ins(config)
     log.write(lambda transaction: transaction.append("backup", {"operator": operator}))
     with log.database.reading() as connection:
-        check = verified(log, connection)
+        check = SelfCheck(log).run(connection)
         if check.fault:  # a restore would refuse it, and that is too late to find out
             problem = f"no backup was made, as the log does not verify. {check.fault}"
             raise CheckFailedError(problem, advice="keep your earlier backups, and run `foresign doctor`")
         archive.write(path, connection, {archive.KEY: log.keys.serialise().encode(), **sign_ins}, stamp(log.clock()))
     return check.size
-
-
-def verified(log: Log, connection: Connection) -> SelfCheck:
-    check = SelfCheck(log)
-    for _ in check.entries(connection):
-        pass
-    return check
 
 
 def _sign_ins(config: Config) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Putting a restored state in the place of the present one, which nothing else may use meanwhile."""
+"""Putting a restored state in the place of the current one, which nothing else may use meanwhile."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ from foresign.support.files import is_locked
 SQLITE_FILES = FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm"
 
 
-class Present(ABC):
+class CurrentDatabase(ABC):
     """The database that is to be replaced. It may be damaged, or gone."""
 
     @abstractmethod
@@ -39,7 +39,7 @@ class Present(ABC):
 
 
 @contextmanager
-def claimed(config: Config) -> Iterator[Present]:
+def claimed(config: Config) -> Iterator[CurrentDatabase]:
     if lacking := config.lacking("database"):
         raise FileError(config.file, lacking[0])
     if is_locked(config.file):  # a server whose folder was deleted holds no claim on the new one
@@ -54,7 +54,7 @@ def claimed(config: Config) -> Iterator[Present]:
             yield _InSqlite(config.state_dir)
 
 
-class _InSqlite(Present):
+class _InSqlite(CurrentDatabase):
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir
 
@@ -82,7 +82,7 @@ class _InSqlite(Present):
         sync(self._folder)
 
 
-class _InPostgres(Present):
+class _InPostgres(CurrentDatabase):
     def __init__(self, database: Postgres) -> None:
         self._database = database
 

@@ -1,6 +1,6 @@
 """Restoring a backup.
 
-It is unpacked into a log of its own, verified, and made safe there. Only then does it take the present log's place, so
+It is unpacked into a log of its own, verified, and made safe there. Only then does it take the current log's place, so
 no process ever sees a used approval or a revoked token alive again, and a refusal changes nothing.
 """
 
@@ -18,9 +18,9 @@ from foresign.approvals.requests import APPROVAL, State
 from foresign.config import Config
 from foresign.errors import CheckFailedError, FileError, KeyFileError, StoreError
 from foresign.evidence.backup import archive
-from foresign.evidence.backup.carry_over import Later, carry_over
-from foresign.evidence.backup.create import verified
-from foresign.evidence.backup.replacement import Present, claimed, sync
+from foresign.evidence.backup.carry_over import CarriedOver, carry_over
+from foresign.evidence.self_check import SelfCheck
+from foresign.evidence.backup.replacement import CurrentDatabase, claimed, sync
 from foresign.evidence.erasure import purge
 from foresign.model.times import stamp
 from foresign.store import grants, marker, pauses, permits, rotation, tokens
@@ -29,7 +29,7 @@ from foresign.store.git_ignore import keep_out_of_git
 from foresign.store.keys import KeyFile, next_to
 from foresign.store.log import RECORD, Log, Transaction
 from foresign.store.outbox import NOTICE
-from foresign.store.records import scan
+from foresign.store.records import of_type, scan
 from foresign.store.sqlite import Sqlite
 from foresign.store.tables import Visit, table_of
 from foresign.tools.sign_ins import STORE_FILE
@@ -42,31 +42,31 @@ class Restored:
     backup_time: str
     records: int
     revoked: list[str]
-    later: Later
+    later: CarriedOver
     kept_in: Path | None
 
 
 def restore(config: Config, file: Path, *, keep_tokens: bool, over_another_log: bool) -> Restored:
     work = config.state_dir / WORK_FOLDER
-    with claimed(config) as present:
+    with claimed(config) as current:
         keep_out_of_git(config)
         shutil.rmtree(work, ignore_errors=True)  # a restore that was killed leaves it
         work.mkdir(0o700)
         try:
-            return _Restore(config, file, present, work).run(keep_tokens, over_another_log)
+            return _Restore(config, file, current, work).run(keep_tokens, over_another_log)
         finally:
             shutil.rmtree(work, ignore_errors=True)
 
 
 class _Restore:
-    def __init__(self, config: Config, file: Path, present: Present, work: Path) -> None:
+    def __init__(self, config: Config, file: Path, current: CurrentDatabase, work: Path) -> None:
         self._config = config
         self._file = file
-        self._present = present
+        self._current = current
         self._staged, self._kept = work / "staged", work / "kept"
-        self._present_key: KeyFile | None = None
+        self._current_key: KeyFile | None = None
         with suppress(KeyFileError):
-            self._present_key = KeyFile.load(config.key_file)
+            self._current_key = KeyFile.load(config.key_file)
 
     def run(self, keep_tokens: bool, over_another_log: bool) -> Restored:
         backup_time = archive.unpack(self._file, self._staged)
@@ -81,8 +81,8 @@ class _Restore:
 
             fields = {"backup_time": backup_time, "tokens_kept": keep_tokens, "operator": operator}
             log.write(lambda transaction: transaction.append("restore", fields))
-            revoked = log.write(partial(_disarm, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator))
-            later = Later() if is_another else carry_over(self._present, log, records, operator)
+            revoked = log.write(partial(_end_permissions, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator))
+            later = CarriedOver() if is_another else carry_over(self._current, log, records, operator)
             self._follow_a_newer_key(log, operator)
             purge(log, thorough=False)
         kept_in = self._put_in_place(log.keys, now)
@@ -99,7 +99,7 @@ class _Restore:
         except KeyFileError:
             raise FileError(self._file, "its log does not verify with its key", advice="nothing was changed") from None
         with database.reading() as connection:
-            check = verified(log, connection)
+            check = SelfCheck(log).run(connection)
         if check.fault:
             refuse(check.fault)
         return log, check.size
@@ -108,23 +108,23 @@ class _Restore:
         self._kept.mkdir(0o700)
         if self._config.key_file.exists():
             sync(Path(shutil.copy(self._config.key_file, self._kept / archive.KEY)))
-        self._present.keep(self._kept, now)
+        self._current.keep(self._kept, now)
 
     def _holds_another_log(self, log: Log) -> bool:
         """By the key's lasting secret, and by the first record: a restore that was killed may have left its key."""
-        if self._present_key and self._present_key.pepper != log.keys.pepper:
+        if self._current_key and self._current_key.pepper != log.keys.pepper:
             return True
         first = select(RECORD.c.leaf).where(RECORD.c.position == 0)
-        with suppress(StoreError), self._present.reading() as present, log.database.reading() as restored:
-            return present.scalar(first) not in (None, restored.scalar(first))
+        with suppress(StoreError), self._current.reading() as current, log.database.reading() as restored:
+            return current.scalar(first) not in (None, restored.scalar(first))
         return False
 
     def _follow_a_newer_key(self, log: Log, operator: str) -> None:
         """A key that was retired since the backup may have been stolen, so it only signs the handover."""
-        if not (key := self._present_key) or key.pepper != log.keys.pepper:
+        if not (key := self._current_key) or key.pepper != log.keys.pepper:
             return
         with log.database.reading() as connection:
-            known = [entry.body["key"] for entry in scan(connection, RECORD.c.call.is_(None), RECORD.c.type == "key")]
+            known = [entry.body["key"] for entry in scan(connection, of_type("key"))]
         if str(key.signer.verifier) not in known:
             key.save(next_to(log.key_file))
             rotation.rotate(log, operator)
@@ -137,9 +137,9 @@ class _Restore:
             kept_in = self._kept.replace(tempfile.mkdtemp(prefix=prefix, dir=config.state_dir))
             sync(config.state_dir)
         marker.leave(config)
-        if not self._present_key or self._present_key.serialise() != keys.serialise():
+        if not self._current_key or self._current_key.serialise() != keys.serialise():
             keys.save(config.key_file)
-        self._present.replace_with(self._staged)
+        self._current.replace_with(self._staged)
         return kept_in
 
     def _put_back_sign_ins(self) -> None:
@@ -150,7 +150,7 @@ class _Restore:
             saved.replace(file)
 
 
-def _disarm(transaction: Transaction, backup_time: str, keep_tokens: bool, operator: str) -> list[str]:
+def _end_permissions(transaction: Transaction, backup_time: str, keep_tokens: bool, operator: str) -> list[str]:
     """End whatever may have been used or withdrawn since the backup. Return the names of the tokens that it revoked."""
     connection = transaction.connection
     grants.end(transaction, lambda _: True, "restored", operator)

@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import IO
 from urllib.parse import urlencode
@@ -16,7 +17,7 @@ from foresign.evidence import index
 from foresign.evidence.export import FORMATS, export
 from foresign.evidence.export_request import ExportRequest
 from foresign.evidence.search import FILTERS, Search
-from foresign.evidence.self_check import Watch
+from foresign.evidence.self_check import RunningCheck
 from foresign.evidence.statistics import Chart
 from foresign.evidence.story import IN_WORDS, State
 from foresign.evidence.story_reader import told
@@ -24,7 +25,6 @@ from foresign.evidence.summary import line_of
 from foresign.evidence.timeline import timeline_of
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
-from foresign.server.console.searching import searched
 from foresign.store.log import RECORD
 from foresign.store.records import LAST_INDEX, newest
 from foresign.store.store import Store
@@ -37,7 +37,7 @@ MAX_COUNTED, MAX_READ = 20_000, 500
 class Activity:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._check = Watch(store.log)
+        self._check = RunningCheck(store.log)
         self._checking: asyncio.Task[None] | None = None
 
     async def calls(self, exchange: ConsoleRequest) -> Response:
@@ -63,7 +63,7 @@ class Activity:
                 **_charted(connection, search, Chart(search, now)),
             }
 
-        found, behind = await searched(self._store, gather)
+        found, behind = await exchange.search(gather)
         form["typed"] = {**typed, "status": search.status or "", "decision": search.decision or ""}
         return await exchange.page("activity", problem=None, behind=behind, **form, **found)
 
@@ -71,14 +71,14 @@ class Activity:
         position = min(exchange.request.path_params["index"], LAST_INDEX)
 
         def gather(connection: Connection) -> JsonObject:
-            for subject, story in told(connection, newest(connection, RECORD.c.position == position, limit=1)):
-                entries = {it.index: it for it in (subject, *(story.entries if story else ()))}
+            for record, story in told(connection, newest(connection, RECORD.c.position == position, limit=1)):
+                entries = {entry.index: entry for entry in (record, *(story.entries if story else ()))}
                 given = RECORD.c.body.contains(f'"event":"given","grant":"{story and story.body.get("grant")}"')
                 is_granted = story and "grant" in story.body
                 return {
-                    "subject": subject,
+                    "record": record,
                     "story": story,
-                    "entries": [entries[it] for it in sorted(entries)],
+                    "entries": [entries[position] for position in sorted(entries)],
                     "grants": newest(connection, RECORD.c.call.is_(None), given, limit=1) if is_granted else [],
                     "altered": self._check.altered_among(connection, list(entries.values())),
                 }
@@ -90,7 +90,7 @@ class Activity:
         typed = {name: exchange.query(name) for name in ("since", "until")}
         which, period = str(exchange.request.path_params["index"]), Search.parse(self._store.log.clock(), **typed)
         try:
-            found, behind = await searched(self._store, lambda it: timeline_of(it, which, period))
+            found, behind = await exchange.search(partial(timeline_of, which=which, period=period))
         except StoreError:
             raise
         except ForesignError as error:
@@ -101,23 +101,22 @@ class Activity:
         return await exchange.page("integrity_page", check=await self._checked())
 
     async def verify_again(self, exchange: ConsoleRequest) -> Response:
-        self._check = Watch(self._store.log)
+        self._check = RunningCheck(self._store.log)
         typed = {name: text for name in FILTERS if (text := exchange.form.get(name))}
         return see(f"/console/activity?{urlencode(typed)}".rstrip("?"))
 
     async def export(self, exchange: ConsoleRequest) -> Response:
         search = Search.parse(self._store.log.clock(), **{name: exchange.form.get(name) for name in FILTERS})
-        order = ExportRequest(
-            exchange.form.get("format") or exchange.query("format"), search, exchange.viewer.person.id
-        )
+        file_format = exchange.form.get("format") or exchange.query("format")
+        wanted = ExportRequest(file_format, search, exchange.viewer.person.id)
         # Written whole before a byte is sent, so that a failure never looks like a short log.
         folder = None if exchange.config.database else exchange.config.state_dir
         file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=folder)  # noqa: SIM115
-        await asyncio.to_thread(export, self._store.log, order, file)
-        headers = {"content-disposition": f'attachment; filename="foresign-audit.{order.suffix}"'}
+        await asyncio.to_thread(export, self._store.log, wanted, file)
+        headers = {"content-disposition": f'attachment; filename="foresign-audit.{wanted.suffix}"'}
         return StreamingResponse(_chunks(file), headers=headers, media_type="application/octet-stream")
 
-    async def _checked(self) -> Watch:
+    async def _checked(self) -> RunningCheck:
         """A long log is checked in the background, and the page shows how far that has got."""
         if self._checking is None or self._checking.done():
             self._checking = asyncio.create_task(self._catch_up())
@@ -143,7 +142,7 @@ def _charted(connection: Connection, search: Search, chart: Chart) -> JsonObject
         most, rows = MAX_COUNTED, connection.execute(index.proposed(connection, search).limit(MAX_COUNTED + 1))
         calls = [(row.began, State(row.status)) for row in rows]
     else:
-        most, calls = MAX_READ, [(it.began, it.state) for it in islice(index.find(connection, search), MAX_READ + 1)]
+        most, calls = MAX_READ, [(story.began, story.state) for story in islice(index.find(connection, search), MAX_READ + 1)]
     for call in sorted(calls[:most]):
         chart.add(*call)
     return {"chart": chart, "is_whole": len(calls) <= most}

@@ -77,23 +77,25 @@ def _with_edits(members: dict[str, Any]) -> dict[str, Any]:
 
 
 def _difference(before: str, after: str) -> Iterator[tuple[str, str]]:
-    old, new = (re.findall(r"\w+|\r\n|.", it, re.DOTALL) for it in (before, after))
-    start = next(
-        (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one != other), min(len(old), len(new))
-    )
-    backwards = zip(reversed(old[start:]), reversed(new[start:]), strict=False)
-    end = next((at for at, (one, other) in enumerate(backwards) if one != other), min(len(old), len(new)) - start)
+    old, new = (re.findall(r"\w+|\r\n|.", text, re.DOTALL) for text in (before, after))
+    start = _common_length(old, new)
+    end = _common_length(old[start:][::-1], new[start:][::-1])
     yield from _unchanged("".join(old[:start]))
     tail, old, new = "".join(old[len(old) - end :]), old[start : len(old) - end], new[start : len(new) - end]
     if max(len(old), len(new)) > MAX_COMPARED:
-        old, new = ("".join(it).splitlines(keepends=True) for it in (old, new))
+        old, new = ("".join(pieces).splitlines(keepends=True) for pieces in (old, new))
     if max(len(old), len(new)) > MAX_COMPARED:
         old, new = ["".join(old)], ["".join(new)]
     for kind, *places in SequenceMatcher(None, old, new).get_opcodes():
         removed, added = "".join(old[places[0] : places[1]]), "".join(new[places[2] : places[3]])
-        changes = [it for it in (("removed", removed), ("added", added)) if it[1]]
+        changes = [change for change in (("removed", removed), ("added", added)) if change[1]]
         yield from _unchanged(added) if kind == "equal" else changes
     yield from _unchanged(tail)
+
+
+def _common_length(old: list[str], new: list[str]) -> int:
+    differences = (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
+    return next(differences, min(len(old), len(new)))
 
 
 def _unchanged(text: str) -> list[tuple[str, str]]:

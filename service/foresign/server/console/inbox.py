@@ -18,7 +18,7 @@ from foresign.model.times import parse_duration
 from foresign.server.console.arguments import arranged
 from foresign.server.console.request import ConsoleRequest, see
 from foresign.server.console.sessions import Viewer
-from foresign.store import grants, pauses
+from foresign.store import grants, pauses, permits
 from foresign.store.log import RECORD, Transaction
 from foresign.store.records import Entry, last_of, newest
 
@@ -32,7 +32,7 @@ NAMES_A_SOURCE = ("url", "urls", "uri", "path", "paths", "file_path", "command",
 
 
 @dataclass(frozen=True)
-class Asked:
+class HeldCall:
     """The part of a card that never changes."""
 
     arguments: Any
@@ -45,13 +45,13 @@ class Asked:
     """The caller's calls before it, newest first, each with what it was about."""
 
     @classmethod
-    def of(cls, connection: Connection, request: Request, *, whole: bool) -> "Asked":
+    def of(cls, connection: Connection, request: Request, *, whole: bool) -> "HeldCall":
         text = connection.execute(select(APPROVAL.c.arguments).where(APPROVAL.c.id == request.id)).scalar_one()
         whole = whole or len(text) < MAX_INLINE
-        held = newest(connection, RECORD.c.call == request.call, RECORD.c.type == "decision", limit=1)
-        context, position = (held[0].details.get("context", {}), held[0].index) if held else ({}, 0)
+        held = permits.decision_on(connection, request.call)
+        context, position = (held.details.get("context", {}), held.index) if held else ({}, 0)
         theirs = RECORD.c.principal == request.principal, RECORD.c.rules.is_not(None), RECORD.c.position < position
-        earlier = [(it.body, _source_of(it)) for it in reversed(newest(connection, *theirs, limit=EARLIER_CALLS))]
+        earlier = [(entry.body, _source_of(entry)) for entry in reversed(newest(connection, *theirs, limit=EARLIER_CALLS))]
         is_tainted = "untrusted" in context.get("history", {}).get("tags", ())
         return cls(arranged(json.loads(text), whole=whole), whole, context.get("facts", {}), is_tainted, earlier)
 
@@ -64,7 +64,7 @@ def _source_of(entry: Entry) -> str:
 @dataclass(frozen=True)
 class Card:
     request: Request
-    asked: Asked
+    held_call: HeldCall
     cannot_approve: str | None
     cannot_reject: str | None
     own_vote: Vote | None
@@ -72,7 +72,7 @@ class Card:
 
     @property
     def grant_choices(self) -> list[float]:
-        longest = self.request.longest_grant if self.asked.is_whole and not self.cannot_approve else 0
+        longest = self.request.longest_grant if self.held_call.is_whole and not self.cannot_approve else 0
         return sorted({min(SHORT_GRANT, longest), longest} - {0})
 
 
@@ -88,22 +88,22 @@ def _own_vote(request: Request, viewer: Viewer) -> Vote | None:
 
 class Inbox:
     def __init__(self) -> None:
-        self._asked: LRUCache[tuple[str, int | None], Asked] = LRUCache(10 * MAX_CARDS)
+        self._held_calls: LRUCache[tuple[str, int | None], HeldCall] = LRUCache(10 * MAX_CARDS)
         """An open page asks every few seconds, and arguments may run to megabytes. An erasure starts it afresh."""
         self._lock = threading.Lock()
 
     async def waiting(self, exchange: ConsoleRequest) -> Response:
         """`shown` names the cards that the page has already, which stay in their places whatever became of them."""
         viewer, now = exchange.viewer, exchange.store.log.clock()
-        shown = [it for it in exchange.query("shown").split(",") if it.isprintable()][-MAX_KEPT:]
+        shown = [name for name in exchange.query("shown").split(",") if name.isprintable()][-MAX_KEPT:]
 
         def gather(connection: Connection) -> JsonObject:
             waiting = pending(connection, now, limit=MAX_SCANNED, cut_at=1)
             # What this person can still answer comes first, so that a full page never hides it.
             theirs = [request for request in waiting if _may_see(viewer, request)]
             theirs.sort(key=lambda request: bool(objection(request, viewer.person, (), approves=True)))
-            kept = [it for it in find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1) if _may_see(viewer, it)]
-            requests = {it.id: it for it in (*theirs[:MAX_CARDS], *kept)}
+            kept = [request for request in find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1) if _may_see(viewer, request)]
+            requests = {request.id: request for request in (*theirs[:MAX_CARDS], *kept)}
             return {"cards": self._cards(exchange, connection, list(requests.values())), "waiting": len(theirs)}
 
         return await exchange.page("inbox", most=MAX_CARDS, **await exchange.store.read(gather))
@@ -141,20 +141,20 @@ class Inbox:
     def _cards(
         self, exchange: ConsoleRequest, connection: Connection, requests: list[Request], *, whole: bool = False
     ) -> list[Card]:
-        viewer, stops = exchange.viewer, pauses.in_force(connection).values()
-        given = {it.approval: it for it in grants.in_force(connection, exchange.store.log.clock())}
+        viewer, paused = exchange.viewer, pauses.in_force(connection).values()
+        given = {grant.approval: grant for grant in grants.in_force(connection, exchange.store.log.clock())}
         erasure = last_of(connection, "erasure")
 
-        def asked(request: Request) -> Asked:
+        def held_call(request: Request) -> HeldCall:
             if whole and "x-refresh" not in exchange.request.headers:  # a link cannot set a header
-                return Asked.of(connection, request, whole=True)
+                return HeldCall.of(connection, request, whole=True)
             with self._lock:
-                if (key := (request.id, erasure.index if erasure else None)) not in self._asked:
-                    self._asked[key] = Asked.of(connection, request, whole=False)
-                return replace(self._asked[key], is_whole=True) if whole else self._asked[key]
+                if (key := (request.id, erasure.index if erasure else None)) not in self._held_calls:
+                    self._held_calls[key] = HeldCall.of(connection, request, whole=False)
+                return replace(self._held_calls[key], is_whole=True) if whole else self._held_calls[key]
 
         def card(request: Request) -> Card:
-            approve, reject = (objection(request, viewer.person, stops, approves=it) for it in (True, False))
-            return Card(request, asked(request), approve, reject, _own_vote(request, viewer), given.get(request.id))
+            approve, reject = (objection(request, viewer.person, paused, approves=approves) for approves in (True, False))
+            return Card(request, held_call(request), approve, reject, _own_vote(request, viewer), given.get(request.id))
 
         return list(map(card, requests))

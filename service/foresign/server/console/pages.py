@@ -1,17 +1,22 @@
-"""Plans, agents, the policy in force, and the emergency stop."""
+"""The smaller pages: grants, plans, agents, the policy in force, and the emergency stop."""
 
 from functools import partial
 
 from sqlalchemy import Connection, select
 from starlette.responses import Response
 
+from functools import partial
+from starlette.responses import Response
+from foresign.approvals.requests import group_of
+from foresign.server.console.request import ConsoleRequest, see
+from foresign.server.console.sessions import Viewer
+from foresign.store import grants
 from foresign.errors import ForesignError
 from foresign.evidence import overview
 from foresign.evidence.statistics import hits_by_rule
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
-from foresign.server.console.searching import searched
 from foresign.store import pauses, shadows, tokens
 from foresign.store.log import RECORD
 from foresign.store.records import last_of, newest, standing_refusal
@@ -23,12 +28,12 @@ HIT_DAYS = 30
 
 
 async def plans(exchange: ConsoleRequest) -> Response:
-    found, behind = await searched(exchange.store, partial(overview.recent, limit=MAX_PLANS))
+    found, behind = await exchange.search(partial(overview.recent, limit=MAX_PLANS))
     return await exchange.page("plans", plans=found, behind=behind)
 
 
 async def plan(exchange: ConsoleRequest) -> Response:
-    found, behind = await searched(exchange.store, partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
+    found, behind = await exchange.search(partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
     return await exchange.page("plan", plan=found, behind=behind, labels=overview.ITEM_DETAILS)
 
 
@@ -52,7 +57,7 @@ async def policy(exchange: ConsoleRequest) -> Response:
 
 async def agents(exchange: ConsoleRequest) -> Response:
     def gather(connection: Connection) -> list[JsonObject]:
-        holders = {it.name: it for it in tokens.all_tokens(connection) if not it.is_person}  # each one's newest token
+        holders = {token.name: token for token in tokens.all_tokens(connection) if not token.is_person}  # each one's newest token
         decided = RECORD.c.type == "decision"
         return [
             {"token": token, "last": newest(connection, RECORD.c.principal == name, decided, limit=1, details=False)}
@@ -78,13 +83,33 @@ async def pause_or_resume(exchange: ConsoleRequest) -> Response:
 async def _targets(exchange: ConsoleRequest) -> list[str]:
     callers = select(RECORD.c.principal).where(RECORD.c.principal.is_not(None)).distinct().order_by(RECORD.c.principal)
     logged = await exchange.store.read(lambda connection: connection.scalars(callers).all())
-    holders = [it.name for it in await exchange.store.read(tokens.all_tokens) if not it.revoked]
+    holders = [token.name for token in await exchange.store.read(tokens.all_tokens) if not token.revoked]
     principals = sorted({*logged, *holders, exchange.config.stdio.principal})
+    upstreams = [*exchange.config.servers, *sorted(BUILT_IN_SERVERS - {"foresign"})]
     return [
         pauses.EVERYTHING,
-        *(
-            pauses.target_of(upstream=name)
-            for name in [*exchange.config.servers, *sorted(BUILT_IN_SERVERS - {"foresign"})]
-        ),
+        *(pauses.target_of(upstream=name) for name in upstreams),
         *(pauses.target_of(principal=name) for name in principals),
     ]
+
+
+def _may_see(viewer: Viewer, grant: grants.Grant) -> bool:
+    person = viewer.person
+    is_theirs = not {person.id, *person.links}.isdisjoint([grant.owner, *grant.approvers])
+    return viewer.audits or is_theirs or not person.groups.isdisjoint(map(group_of, grant.requirements))
+
+
+async def grants_in_force(exchange: ConsoleRequest) -> Response:
+    found = await exchange.store.read(partial(grants.in_force, now=exchange.store.log.clock()))
+    return await exchange.page("grants", grants=[grant for grant in found if _may_see(exchange.viewer, grant)])
+
+
+async def revoke_grant(exchange: ConsoleRequest) -> Response:
+    """Whoever can see one can end it, as that only makes things stricter."""
+    viewer, chosen = exchange.viewer, exchange.request.path_params["id"]
+
+    def is_chosen(grant: grants.Grant) -> bool:
+        return grant.id == chosen and _may_see(viewer, grant)
+
+    await exchange.store.write(partial(grants.end, which=is_chosen, cause="revoked", operator=viewer.person.id))
+    return see("/console/grants")

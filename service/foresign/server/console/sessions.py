@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select
 
+from foresign.model.text import JsonObject
 from foresign.config import ConsoleConfig
 from foresign.errors import AuthenticationError
 from foresign.model.principal import Principal
@@ -13,7 +14,7 @@ from foresign.store.log import Transaction
 from foresign.store.tables import Visit, table_of
 from foresign.store.tokens import by_digest, digest_of_secret, holder_of
 
-VISIT = table_of(Visit)
+SESSION = table_of(Visit)
 
 
 @dataclass(frozen=True)
@@ -34,31 +35,25 @@ class Viewer:
 
 
 def begin(transaction: Transaction, secret: str, person: Principal, seconds: float) -> None:
-    row = {"person": person.id, "groups": sorted(person.groups), "credential": person.credential}
+    row: JsonObject = {"person": person.id, "groups": sorted(person.groups), "credential": person.credential}
     names, expires = {"name": person.name, "aliases": sorted(person.aliases)}, stamp(transaction.now, seconds)
-    transaction.connection.execute(
-        insert(VISIT), {"digest": digest_of_secret(secret), **row, **names, "expires": expires}
-    )
+    row |= {"digest": digest_of_secret(secret), "expires": expires}
+    transaction.connection.execute(insert(SESSION), row | names)
     transaction.append("console", {"event": "signed_in", "name": person.id, "groups": row["groups"]})
 
 
 def end(transaction: Transaction, secret: str) -> None:
-    transaction.connection.execute(delete(VISIT).where(VISIT.c.digest == digest_of_secret(secret)))
+    transaction.connection.execute(delete(SESSION).where(SESSION.c.digest == digest_of_secret(secret)))
 
 
 def person_of(connection: Connection, secret: str, now: datetime) -> Principal | None:
-    query = select(VISIT).where(VISIT.c.digest == digest_of_secret(secret), VISIT.c.expires > stamp(now))
-    if (visit := connection.execute(query).first()) is None:
+    query = select(SESSION).where(SESSION.c.digest == digest_of_secret(secret), SESSION.c.expires > stamp(now))
+    if (session := connection.execute(query).first()) is None:
         return None
-    if visit.credential is None:
-        return Principal(
-            visit.person,
-            frozenset(visit.groups),
-            is_person=True,
-            name=visit.name,
-            aliases=frozenset(visit.aliases or ()),
-        )
+    if session.credential is None:
+        groups, aliases = frozenset(session.groups), frozenset(session.aliases or ())
+        return Principal(session.person, groups, is_person=True, name=session.name, aliases=aliases)
     try:
-        return holder_of(by_digest(connection, visit.credential), now)  # revoking a token ends its sessions
+        return holder_of(by_digest(connection, session.credential), now)  # revoking a token ends its sessions
     except AuthenticationError:
         return None

@@ -88,14 +88,11 @@ class SignIn:
             "redirect_uri": _callback(exchange),
             "code_verifier": exchange.derive(f"verifier {attempt}"),
         }
+        endpoint = await oidc.endpoint("token_endpoint")
         if secret := oidc.config.console_client_secret:
-            reply = await oidc.fetch(
-                await oidc.endpoint("token_endpoint"),
-                data=grant,
-                auth=(quote(client_id, safe=""), quote(secret, safe="")),
-            )
+            reply = await oidc.fetch(endpoint, data=grant, auth=(quote(client_id, safe=""), quote(secret, safe="")))
         else:
-            reply = await oidc.fetch(await oidc.endpoint("token_endpoint"), data={**grant, "client_id": client_id})
+            reply = await oidc.fetch(endpoint, data={**grant, "client_id": client_id})
         claims = await oidc.claims_of(str(reply.get("id_token")), client_id)
         if claims.get("nonce") != exchange.derive(f"nonce {attempt}") or claims.get("azp", client_id) != client_id:
             raise AuthenticationError("the ID token belongs to another sign-in")
@@ -121,9 +118,8 @@ async def _admit(exchange: ConsoleRequest, person: Principal, destination: str) 
 
 
 def _within_console(address: str) -> str:
-    return (
-        address if re.fullmatch(r"/console/[\w/-]{0,100}(\?[\w%&=+.*:-]{0,500})?", address, re.ASCII) else "/console/"
-    )
+    is_within = re.fullmatch(r"/console/[\w/-]{0,100}(\?[\w%&=+.*:-]{0,500})?", address, re.ASCII)
+    return address if is_within else "/console/"
 
 
 def _callback(exchange: ConsoleRequest) -> str:

@@ -16,7 +16,7 @@ from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError, StoreError
 from foresign.evidence.markup import environment
 from foresign.model.people import linked
-from foresign.server.console import grants, pages, sessions
+from foresign.server.console import pages, sessions
 from foresign.server.console.activity import Activity
 from foresign.server.console.arguments import Cut, Edit
 from foresign.server.console.inbox import Inbox
@@ -51,7 +51,7 @@ class Console:
         self._store = store
         self._incidents = incidents
         self._templates = environment("foresign.server.console")
-        self._templates.tests.update(edit=lambda it: isinstance(it, Edit), cut=lambda it: isinstance(it, Cut))
+        self._templates.tests.update(edit=lambda value: isinstance(value, Edit), cut=lambda value: isinstance(value, Cut))
         sign_in, activity, inbox = SignIn(authenticator, incidents), Activity(store), Inbox()
         self._sign_in = sign_in
         table: list[tuple[str, str, Role, str, Handler]] = [
@@ -63,8 +63,8 @@ class Console:
             ("GET", "", Role.PERSON, "Inbox", inbox.waiting),
             ("GET", "requests/{id}", Role.PERSON, "Inbox", inbox.one_request),
             ("POST", "requests/{id}", Role.PERSON, "Inbox", inbox.answer),
-            ("GET", "grants", Role.PERSON, "Grants", grants.in_force),
-            ("POST", "grants/{id}", Role.PERSON, "Grants", grants.revoke),
+            ("GET", "grants", Role.PERSON, "Grants", pages.grants_in_force),
+            ("POST", "grants/{id}", Role.PERSON, "Grants", pages.revoke_grant),
             ("GET", "activity", Role.AUDITOR, "Activity", activity.calls),
             ("GET", "sessions/{index:int}", Role.AUDITOR, "Activity", activity.timeline),
             ("GET", "records/{index:int}", Role.AUDITOR, "Activity", activity.story),
@@ -103,9 +103,8 @@ class Console:
         except CheckFailedError as error:
             response = await exchange.problem(409, "That was not done", f"refused: {error.message}")
         except ForesignError as error:
-            response = await exchange.problem(
-                404 if request.method == "GET" else 400, "That did not work", error.message
-            )
+            status = 404 if request.method == "GET" else 400
+            response = await exchange.problem(status, "That did not work", error.message)
         response.headers.update(HEADERS)
         if exchange.secret != cookie:
             is_https = (self._config.http.public_url or str(request.url)).startswith("https:")
@@ -114,10 +113,9 @@ class Console:
 
     async def _refusal(self, exchange: ConsoleRequest, role: Role) -> Response | None:
         request, config = exchange.request, self._config.console
-        if person := await self._store.read(
-            lambda it: sessions.person_of(it, exchange.secret, self._store.log.clock())
-        ):
-            exchange.visitor = sessions.Viewer.of(linked(person, self._config.people), config)
+        look_up = partial(sessions.person_of, secret=exchange.secret, now=self._store.log.clock())
+        if person := await self._store.read(look_up):
+            exchange.signed_in = sessions.Viewer.of(linked(person, self._config.people), config)
         elif request.method == "POST" and request.url.path.startswith("/console/requests/"):
             exchange.form = {"next": request.url.path}
             return await self._sign_in.form(exchange, unsent=(await _read_form(request)).get("reason", ""))
@@ -135,7 +133,7 @@ class Console:
         return None
 
     async def _forbid(self, exchange: ConsoleRequest, reason: str) -> Response:
-        self._incidents.report("forbidden", reason, exchange.visitor.person.id if exchange.visitor else None)
+        self._incidents.report("forbidden", reason, exchange.signed_in.person.id if exchange.signed_in else None)
         return await exchange.problem(403, "Not allowed", reason)
 
 

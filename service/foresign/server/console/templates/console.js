@@ -65,8 +65,8 @@ function hold(form) {
 async function problemWith(response) {
   if (!response) return "Foresign did not answer, so it is not known whether your answer was recorded.";
   if (response.type === "opaqueredirect") return "";
-  const said = all("[role=alert]:not([hidden])", await pageIn(response));
-  return said[0]?.textContent ?? `Your answer was not recorded (HTTP ${response.status}).`;
+  const alerts = all("[role=alert]:not([hidden])", await pageIn(response));
+  return alerts[0]?.textContent ?? `Your answer was not recorded (HTTP ${response.status}).`;
 }
 
 async function cast(event) {
