@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.logs import grow
-from foresign.evidence import index
+from foresign.evidence.search import index
 from foresign.support.telemetry import configure_logging
 from tests.console.visitor import person, visiting
 from tests.rig import FORESIGN, Project

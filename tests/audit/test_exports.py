@@ -12,7 +12,7 @@ import jsonschema_rs
 import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from foresign.evidence import export as exporting
+from foresign.evidence.exports import export as exporting
 from foresign.model.principal import Principal
 from tests.gate.test_approvals import answer
 from tests.rig import AGENT, FORESIGN, ManualClock, Project, cli, tool, until

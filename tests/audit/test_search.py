@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from foresign.evidence import index
+from foresign.evidence.search import index
 from foresign.model.call import Confirmation
 from foresign.model.principal import Principal
 from foresign.store.log import open_log

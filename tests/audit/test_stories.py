@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from foresign.evidence import story_reader
-from foresign.evidence.story import IN_WORDS
+from foresign.evidence.stories import reader
+from foresign.evidence.stories.story import IN_WORDS
 from foresign.model.principal import Principal
 from foresign.model.times import stamp
 from foresign.store.processes import close_as_unknown
@@ -113,7 +113,7 @@ def some_filters(chance, calls):
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_every_view_tells_the_same_true_story(project, monkeypatch, database, seed):
     chance, clock = random.Random(f"{database} {seed}"), ManualClock()
-    monkeypatch.setattr(story_reader, "PAGE", 7)  # so that stories cross pages
+    monkeypatch.setattr(reader, "PAGE", 7)  # so that stories cross pages
     project.allow_all(cedar=RULES)
     project.upstream("bank", *map(tool, ENDINGS), script={"results": {"bounce": {"content": [], "isError": True}}})
     token = person(project, "rae", "auditors")

@@ -15,7 +15,7 @@ from foresign.app.assembly import (
 )
 from foresign.app.services import Services
 from foresign.config import Config
-from foresign.evidence.index import keep_up
+from foresign.evidence.search.index import keep_up
 from foresign.gate.cleanup import Cleanup
 from foresign.gate.controls import ControlsCache
 from foresign.gate.gate import Gate

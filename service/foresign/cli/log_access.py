@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from foresign.approvals.operator import operator_name
 from foresign.cli.common import progress
 from foresign.config import Config, load_config
-from foresign.evidence.index import catch_up
+from foresign.evidence.search.index import catch_up
 from foresign.store.log import Log, open_log
 
 

@@ -15,7 +15,7 @@ from foresign.cli.common import (
     say,
 )
 from foresign.cli.log_access import indexed, opened
-from foresign.evidence.overview import ITEM_DETAILS, by_id, recent
+from foresign.evidence.search.plan_overview import ITEM_DETAILS, by_id, recent
 from foresign.model.text import shorten, to_json, visible
 
 

@@ -11,7 +11,7 @@ import structlog
 
 from foresign.config import Config
 from foresign.errors import ForesignError
-from foresign.evidence.erasure import erase, purge
+from foresign.evidence.erasure.erasing import erase, purge
 from foresign.model.times import stamp
 from foresign.store import outbox
 from foresign.store.log import Log, Transaction

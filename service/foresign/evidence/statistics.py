@@ -7,8 +7,8 @@ from json import loads
 
 from sqlalchemy import Connection, func, select
 
-from foresign.evidence.story import GROUP_OF, State
-from foresign.evidence.story_reader import REAL_DECISION
+from foresign.evidence.stories.reader import REAL_DECISION
+from foresign.evidence.stories.story import GROUP_OF, State
 from foresign.model.times import stamp
 from foresign.store.log import RECORD
 from foresign.store.records import scan
@@ -31,7 +31,9 @@ class Chart:
     def __init__(self, selection: Selection, now: datetime) -> None:
         self.unit, self._length = "hour", 0
         self._bars: dict[str, Counter[str]] = defaultdict(Counter)
-        self._end = min(now, datetime.fromisoformat(until) - timedelta.resolution) if (until := selection.until) else now
+        self._end = (
+            min(now, datetime.fromisoformat(until) - timedelta.resolution) if (until := selection.until) else now
+        )
 
     def add(self, began: str, state: State) -> None:
         """Oldest first."""

@@ -54,7 +54,7 @@ def resolve(value: Any, outputs: Mapping[str, Any], max_bytes: int) -> Any:
     """Replace each reference with the value that it stands for, which is not searched for references in turn."""
     remaining = max_bytes
 
-    def resolved(node: Any) -> Any:
+    def resolve_node(node: Any) -> Any:
         nonlocal remaining
         match _operator(node), node:
             case ("$from", target), _:
@@ -64,16 +64,16 @@ def resolve(value: Any, outputs: Mapping[str, Any], max_bytes: int) -> Any:
                     raise ArgumentError(f"its references add up to more than {max_bytes} bytes (limits.argument_bytes)")
                 return found
             case ("$concat", members), _:
-                return "".join(part if isinstance(part, str) else to_json(part) for part in resolved(members))
+                return "".join(part if isinstance(part, str) else to_json(part) for part in resolve_node(members))
             case ("$literal", literal), _:
                 return literal
             case _, dict():
-                return {name: resolved(member) for name, member in node.items()}
+                return {name: resolve_node(member) for name, member in node.items()}
             case _, list():
-                return [resolved(member) for member in node]
+                return [resolve_node(member) for member in node]
         return node
 
-    return resolved(value)
+    return resolve_node(value)
 
 
 def _look_up(target: str, outputs: Mapping[str, Any]) -> Any:
@@ -108,7 +108,11 @@ def from_outputs(template: Any, given: Any) -> Any:
         return given
     if isinstance(template, list):
         return [from_outputs(*pair) for pair in zip(template, given, strict=True) if _refers(pair[0])]
-    return {name: from_outputs(member, given[name]) for name, member in template.items() if name in given and _refers(member)}
+    return {
+        name: from_outputs(member, given[name])
+        for name, member in template.items()
+        if name in given and _refers(member)
+    }
 
 
 def literal_part(template: Any) -> Any:

@@ -48,13 +48,18 @@ class _Search:
     def __init__(self, secrets: Collection[Any]) -> None:
         self.whole = set(secrets)
         spellings = {
-            _lower(spelling) for text in map(str, self.whole) for spelling in (text, to_json(text)[1:-1], repr(text)[1:-1])
+            _lower(spelling)
+            for text in map(str, self.whole)
+            for spelling in (text, to_json(text)[1:-1], repr(text)[1:-1])
         }
         self._words = {spelling for spelling in spellings if len(spelling) < LONG}
         self._pieces = {
             piece
             for spelling in spellings - self._words
-            for piece in (spelling[-PIECE:], *(spelling[start : start + PIECE] for start in range(0, len(spelling) - PIECE, PIECE)))
+            for piece in (
+                spelling[-PIECE:],
+                *(spelling[start : start + PIECE] for start in range(0, len(spelling) - PIECE, PIECE)),
+            )
         }
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for piece in self._pieces:
@@ -112,7 +117,9 @@ def hide(
         if isinstance(value, dict):
             return {name: member_without_secrets(name, member, shapes) for name, member in value.items()}
         if isinstance(value, list):
-            return [without_secrets(item, [shape.item(position) for shape in shapes]) for position, item in enumerate(value)]
+            return [
+                without_secrets(item, [shape.item(position) for shape in shapes]) for position, item in enumerate(value)
+            ]
         # Where the schema wants text, as for a command, an approver must see all of it.
         if isinstance(value, str) and not any(shape.types and shape.types <= {"string", "null"} for shape in shapes):
             for embedded in json_within(value):
@@ -124,7 +131,9 @@ def hide(
     def member_without_secrets(name: str, member: Any, shapes: list[Shape]) -> Any:
         folded = name.casefold()
         is_stray = folded in if_undeclared and not any(name in shape.property_names for shape in shapes)
-        spellings = [(shape, spelling) for shape in shapes for spelling in {name, shape.names_by_fold.get(folded, name)}]
+        spellings = [
+            (shape, spelling) for shape in shapes for spelling in {name, shape.names_by_fold.get(folded, name)}
+        ]
         inner = shapes if name == LITERAL else [shape.member(spelling) for shape, spelling in spellings]
         return without_secrets(member, inner, is_named=is_stray or folded in anywhere)
 

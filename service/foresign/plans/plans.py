@@ -185,7 +185,9 @@ def _storable(
     if any(secrets):
         scrub = Hidden({}, tuple(value for hidden in secrets if hidden for value in hidden.values)).scrub
         objective = scrub(objective)
-        stored = [replace(step, description=scrub(step.description), rationale=scrub(step.rationale)) for step in stored]
+        stored = [
+            replace(step, description=scrub(step.description), rationale=scrub(step.rationale)) for step in stored
+        ]
     objective, *prose = mask([objective, *({name: getattr(step, name) for name in PROSE} for step in stored)]).value
     stored = [replace(step, **texts) for step, texts in zip(stored, prose, strict=True)]
     return {"objective": to_json(objective), "steps": to_json([vars(step) for step in stored])}

@@ -119,7 +119,9 @@ def run_report(plan: Plan, steps: list[StepReport], completed_at: str, *, dry_ru
         for report in steps
         if report.depends_on
     ]
-    notes += [f"{report.step.id}: it succeeded, but {report.output_omitted}." for report in steps if report.output_omitted]
+    notes += [
+        f"{report.step.id}: it succeeded, but {report.output_omitted}." for report in steps if report.output_omitted
+    ]
     if dry_run:
         notes.insert(0, "This was a dry run: no capability was called and no approval was requested.")
     return {

@@ -42,7 +42,9 @@ def pin_of(capability: Capability, pins: Accepted) -> str | None:
     """The digest of the accepted definition that this one counts as."""
     if capability.digest in (known := pins.get(capability.name, {})):
         return capability.digest
-    return next((digest for digest, text in known.items() if _essence(text, capability.unpinned) == capability.essence), None)
+    return next(
+        (digest for digest, text in known.items() if _essence(text, capability.unpinned) == capability.essence), None
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -69,7 +71,9 @@ def pinned_tools(connection: Connection) -> list[Capability]:
 
 def changed(connection: Connection) -> list[Change]:
     rows = connection.execute(select(PIN).where(PIN.c.offered.is_not(None)).order_by(PIN.c.capability))
-    return [Change(row.capability, json.loads(row.definition), json.loads(row.offered), row.offered_digest) for row in rows]
+    return [
+        Change(row.capability, json.loads(row.definition), json.loads(row.offered), row.offered_digest) for row in rows
+    ]
 
 
 def observe(transaction: Transaction, capabilities: Iterable[Capability]) -> None:

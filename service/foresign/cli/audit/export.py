@@ -26,11 +26,11 @@ from foresign.cli.common import (
 from foresign.cli.log_access import opened
 from foresign.config import load_config
 from foresign.errors import ForesignError
-from foresign.evidence import export as exporting
-from foresign.evidence import follow as following
-from foresign.evidence.export_request import ExportRequest
-from foresign.evidence.receipts import receipt_for
-from foresign.evidence.single_file import verifier_source
+from foresign.evidence.exports import export as exporting
+from foresign.evidence.exports import follow as following
+from foresign.evidence.exports.receipts import receipt_for
+from foresign.evidence.exports.request import ExportRequest
+from foresign.evidence.exports.verifier_file import verifier_source
 from foresign.store.records import snapshot_of
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError

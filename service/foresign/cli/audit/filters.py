@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foresign.errors import ForesignError
-from foresign.evidence.search import FILTERS, IN_CONTENT, Search
+from foresign.evidence.search.query import FILTERS, IN_CONTENT, Search
 from foresign.store.log import Log
 
 DecisionOption = Annotated[

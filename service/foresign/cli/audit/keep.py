@@ -18,8 +18,8 @@ from foresign.cli.common import (
 )
 from foresign.cli.log_access import administering, opened
 from foresign.errors import ForesignError
-from foresign.evidence import erasure
-from foresign.evidence.repeats import repeats_of, texts_of
+from foresign.evidence.erasure import erasing
+from foresign.evidence.erasure.repeats import repeats_of, texts_of
 from foresign.model.text import plural
 from foresign.store import rotation
 from foresign.store.selection import Selection
@@ -60,9 +60,9 @@ def erase(
         if everything == bool(records or selection.as_json()):
             raise ForesignError("say what to erase: either some filters, or --all")
         with log.database.reading() as connection:
-            texts = texts_of(connection, erasure.all_about(connection, records)) if records else set()
-        erased = erasure.erase(log, selection, operator, records or (), advance)
-        snapshots = erasure.erase_snapshots(log, Snapshots(config))
+            texts = texts_of(connection, erasing.all_about(connection, records)) if records else set()
+        erased = erasing.erase(log, selection, operator, records or (), advance)
+        snapshots = erasing.erase_snapshots(log, Snapshots(config))
         with log.database.reading() as connection:
             repeats = repeats_of(connection, texts)
         # Said before the purge, which can fail: a second run no longer knows what to look for.
@@ -73,4 +73,4 @@ def erase(
             with_them = f", and {plural(snapshots, 'snapshot')}" if snapshots else ""
             for line in f"Erased the details of {plural(erased, 'record')}{with_them}.", *repeats.in_words():
                 say(line)
-        erasure.purge(log, thorough=True)
+        erasing.purge(log, thorough=True)

@@ -2,8 +2,8 @@
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption, print_json, print_table
 from foresign.cli.log_access import opened
-from foresign.evidence.story import Story
-from foresign.evidence.story_reader import told
+from foresign.evidence.stories.reader import with_stories
+from foresign.evidence.stories.story import Story
 from foresign.model.times import when
 from foresign.store.records import Entry, newest, newest_checkpoint
 
@@ -25,7 +25,7 @@ def tail(
     as_json: JsonOption = False,
 ) -> None:
     with opened(config_file) as (_, log), log.database.reading() as connection:
-        entries = list(told(connection, newest(connection, limit=limit)))
+        entries = list(with_stories(connection, newest(connection, limit=limit)))
     if as_json:
         print_json([{**entry.as_json(), **_of_the_call(story)} for entry, story in entries])
     else:

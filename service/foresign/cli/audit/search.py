@@ -22,13 +22,12 @@ from foresign.cli.common import (
     warn,
 )
 from foresign.cli.log_access import indexed, opened
-from foresign.evidence import index
+from foresign.evidence.search import index, index_tables
+from foresign.evidence.search.timeline import timeline_of
 from foresign.evidence.self_check import unexplained_among
-from foresign.evidence.summary import line_of
-from foresign.evidence.timeline import timeline_of
+from foresign.evidence.stories.summary import line_of
 from foresign.model.text import plural
 from foresign.model.times import when
-from foresign.store import call_index
 
 
 def search(
@@ -110,6 +109,6 @@ def timeline(
 def reindex(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     with opened(config_file) as (_, log):
         with progress("Clearing"):
-            call_index.clear(log.database)
+            index_tables.clear(log.database)
         with indexed(log) as connection:
             say(f"Indexed {plural(index.standing(connection)[0], 'record')}.")

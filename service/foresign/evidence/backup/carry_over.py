@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 
 from foresign.errors import StoreError
 from foresign.evidence.backup.replacement import CurrentDatabase
-from foresign.evidence.erasure import erase_exactly
+from foresign.evidence.erasure.erasing import erase_exactly
 from foresign.gate.history.stored import MARK, SIGHTING, TALLY
 from foresign.model.history import Origin
 from foresign.store import pauses, tokens

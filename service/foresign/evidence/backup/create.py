@@ -6,8 +6,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import Connection
-
 from foresign.config import Config
 from foresign.errors import CheckFailedError, FileError
 from foresign.evidence.backup import archive

@@ -13,7 +13,7 @@ from sqlmodel import SQLModel
 from foresign.config import Config
 from foresign.errors import FileError, StoreError
 from foresign.evidence.backup import archive
-from foresign.store.call_index import WORDS
+from foresign.evidence.search.index_tables import WORDS
 from foresign.store.database import InUseError
 from foresign.store.log import RECORD
 from foresign.store.postgres import Postgres

@@ -19,9 +19,9 @@ from foresign.config import Config
 from foresign.errors import CheckFailedError, FileError, KeyFileError, StoreError
 from foresign.evidence.backup import archive
 from foresign.evidence.backup.carry_over import CarriedOver, carry_over
-from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.backup.replacement import CurrentDatabase, claimed, sync
-from foresign.evidence.erasure import purge
+from foresign.evidence.erasure.erasing import purge
+from foresign.evidence.self_check import SelfCheck
 from foresign.model.times import stamp
 from foresign.store import grants, marker, pauses, permits, rotation, tokens
 from foresign.store.claims import DISPATCH, PLAN
@@ -81,7 +81,9 @@ class _Restore:
 
             fields = {"backup_time": backup_time, "tokens_kept": keep_tokens, "operator": operator}
             log.write(lambda transaction: transaction.append("restore", fields))
-            revoked = log.write(partial(_end_permissions, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator))
+            revoked = log.write(
+                partial(_end_permissions, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator)
+            )
             later = CarriedOver() if is_another else carry_over(self._current, log, records, operator)
             self._follow_a_newer_key(log, operator)
             purge(log, thorough=False)

@@ -13,16 +13,16 @@ from sqlalchemy import Connection
 from starlette.responses import Response, StreamingResponse
 
 from foresign.errors import ForesignError, StoreError
-from foresign.evidence import index
-from foresign.evidence.export import FORMATS, export
-from foresign.evidence.export_request import ExportRequest
-from foresign.evidence.search import FILTERS, Search
+from foresign.evidence.exports.export import FORMATS, export
+from foresign.evidence.exports.request import ExportRequest
+from foresign.evidence.search import index
+from foresign.evidence.search.query import FILTERS, Search
+from foresign.evidence.search.timeline import timeline_of
 from foresign.evidence.self_check import RunningCheck
 from foresign.evidence.statistics import Chart
-from foresign.evidence.story import IN_WORDS, State
-from foresign.evidence.story_reader import told
-from foresign.evidence.summary import line_of
-from foresign.evidence.timeline import timeline_of
+from foresign.evidence.stories.reader import with_stories
+from foresign.evidence.stories.story import IN_WORDS, State
+from foresign.evidence.stories.summary import line_of
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
 from foresign.store.log import RECORD
@@ -71,7 +71,7 @@ class Activity:
         position = min(exchange.request.path_params["index"], LAST_INDEX)
 
         def gather(connection: Connection) -> JsonObject:
-            for record, story in told(connection, newest(connection, RECORD.c.position == position, limit=1)):
+            for record, story in with_stories(connection, newest(connection, RECORD.c.position == position, limit=1)):
                 entries = {entry.index: entry for entry in (record, *(story.entries if story else ()))}
                 given = RECORD.c.body.contains(f'"event":"given","grant":"{story and story.body.get("grant")}"')
                 is_granted = story and "grant" in story.body
@@ -142,7 +142,10 @@ def _charted(connection: Connection, search: Search, chart: Chart) -> JsonObject
         most, rows = MAX_COUNTED, connection.execute(index.proposed(connection, search).limit(MAX_COUNTED + 1))
         calls = [(row.began, State(row.status)) for row in rows]
     else:
-        most, calls = MAX_READ, [(story.began, story.state) for story in islice(index.find(connection, search), MAX_READ + 1)]
+        most, calls = (
+            MAX_READ,
+            [(story.began, story.state) for story in islice(index.find(connection, search), MAX_READ + 1)],
+        )
     for call in sorted(calls[:most]):
         chart.add(*call)
     return {"chart": chart, "is_whole": len(calls) <= most}

@@ -5,19 +5,15 @@ from functools import partial
 from sqlalchemy import Connection, select
 from starlette.responses import Response
 
-from functools import partial
-from starlette.responses import Response
 from foresign.approvals.requests import group_of
-from foresign.server.console.request import ConsoleRequest, see
-from foresign.server.console.sessions import Viewer
-from foresign.store import grants
 from foresign.errors import ForesignError
-from foresign.evidence import overview
+from foresign.evidence.search import plan_overview
 from foresign.evidence.statistics import hits_by_rule
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
-from foresign.store import pauses, shadows, tokens
+from foresign.server.console.sessions import Viewer
+from foresign.store import grants, pauses, shadows, tokens
 from foresign.store.log import RECORD
 from foresign.store.records import last_of, newest, standing_refusal
 from foresign.store.selection import Selection
@@ -28,13 +24,13 @@ HIT_DAYS = 30
 
 
 async def plans(exchange: ConsoleRequest) -> Response:
-    found, behind = await exchange.search(partial(overview.recent, limit=MAX_PLANS))
+    found, behind = await exchange.search(partial(plan_overview.recent, limit=MAX_PLANS))
     return await exchange.page("plans", plans=found, behind=behind)
 
 
 async def plan(exchange: ConsoleRequest) -> Response:
-    found, behind = await exchange.search(partial(overview.by_id, plan_id=exchange.request.path_params["id"]))
-    return await exchange.page("plan", plan=found, behind=behind, labels=overview.ITEM_DETAILS)
+    found, behind = await exchange.search(partial(plan_overview.by_id, plan_id=exchange.request.path_params["id"]))
+    return await exchange.page("plan", plan=found, behind=behind, labels=plan_overview.ITEM_DETAILS)
 
 
 async def policy(exchange: ConsoleRequest) -> Response:
@@ -57,7 +53,9 @@ async def policy(exchange: ConsoleRequest) -> Response:
 
 async def agents(exchange: ConsoleRequest) -> Response:
     def gather(connection: Connection) -> list[JsonObject]:
-        holders = {token.name: token for token in tokens.all_tokens(connection) if not token.is_person}  # each one's newest token
+        holders = {
+            token.name: token for token in tokens.all_tokens(connection) if not token.is_person
+        }  # each one's newest token
         decided = RECORD.c.type == "decision"
         return [
             {"token": token, "last": newest(connection, RECORD.c.principal == name, decided, limit=1, details=False)}

@@ -12,9 +12,9 @@ from sqlalchemy import Connection
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from foresign.evidence import index
 from foresign.config import Config
 from foresign.errors import AuthenticationError
+from foresign.evidence.search import index
 from foresign.server.console.sessions import Viewer
 from foresign.store.pauses import in_force
 from foresign.store.store import Store

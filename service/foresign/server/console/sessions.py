@@ -5,10 +5,10 @@ from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select
 
-from foresign.model.text import JsonObject
 from foresign.config import ConsoleConfig
 from foresign.errors import AuthenticationError
 from foresign.model.principal import Principal
+from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.store.log import Transaction
 from foresign.store.tables import Visit, table_of

@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 import msgspec
 from msgspec import Raw
 
-from foresign.store.batching import Progress, ignore_progress
 from foresign import __version__
-from foresign.evidence.export_request import ExportRequest
-from foresign.evidence.story import Story
+from foresign.evidence.exports.request import ExportRequest
+from foresign.evidence.stories.story import Story
 from foresign.model.text import JsonObject, to_json
+from foresign.store.batching import Progress
 from foresign.store.records import Entry, Snapshot
 from foresign_audit.record import Detail
 

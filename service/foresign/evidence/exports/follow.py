@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from foresign.store.batching import Progress, ignore_progress
 from foresign.errors import FileError, ForesignError, StoreError
-from foresign.evidence import ocsf
-from foresign.evidence.export import record_export
-from foresign.evidence.export_request import ExportRequest
+from foresign.evidence.exports import ocsf
+from foresign.evidence.exports.export import record_export
+from foresign.evidence.exports.request import ExportRequest
+from foresign.store.batching import ignore_progress
 from foresign.store.log import Log
 from foresign.store.records import Snapshot, snapshot_of
 from foresign.support.files import Section, read_text, replacing, validate

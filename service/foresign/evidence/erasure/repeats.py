@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, select
 
-from foresign.evidence.erasure import ERASABLE
+from foresign.evidence.erasure.erasing import ERASABLE
 from foresign.model.text import JsonObject, leaves, plural
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import PLAN

@@ -8,7 +8,7 @@ from itertools import starmap
 
 from sqlalchemy import Connection, func, select
 
-from foresign.evidence.story import Story
+from foresign.evidence.stories.story import Story
 from foresign.model.text import JsonObject
 from foresign.store.batching import in_batches
 from foresign.store.log import RECORD, thread_of
@@ -18,7 +18,7 @@ REAL_DECISION = RECORD.c.rules.is_not(None)
 EntryWithStory = tuple[Entry, Story | None]
 
 
-def told(connection: Connection, entries: Iterable[Entry]) -> Iterator[EntryWithStory]:
+def with_stories(connection: Connection, entries: Iterable[Entry]) -> Iterator[EntryWithStory]:
     """Each entry with its whole story as of the connection's snapshot, or None if it belongs to no call."""
     held: dict[str, Story] = {}  # kept from page to page, or a request with many retries would be counted for each
     for page in in_batches(((entry, len(entry.details_text or "")) for entry in entries), most=PAGE):
@@ -51,7 +51,7 @@ def stories_at(connection: Connection, positions: Sequence[int]) -> Iterator[Sto
                 found = _entries_at(connection, batch)
                 yield from (found[position] for position in batch)
 
-    return (story for _, story in told(connection, entries()) if story)
+    return (story for _, story in with_stories(connection, entries()) if story)
 
 
 def _entries_at(connection: Connection, positions: Collection[int]) -> dict[int, Entry]:

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from foresign.store.batching import Progress, ignore_progress
-from foresign.evidence.export_request import ExportRequest, reporting
-from foresign.evidence.search import PRIVATE_FILTERS
+from foresign.evidence.exports.request import ExportRequest, reporting
+from foresign.evidence.search.query import PRIVATE_FILTERS
 from foresign.evidence.self_check import SelfCheck
 from foresign.evidence.statistics import Chart
-from foresign.evidence.story import GROUP_OF, State, Story
-from foresign.evidence.story_reader import stories_at, told
-from foresign.evidence.summary import error_of, values_of
+from foresign.evidence.stories.reader import stories_at, with_stories
+from foresign.evidence.stories.story import GROUP_OF, State, Story
+from foresign.evidence.stories.summary import error_of, values_of
 from foresign.model.times import stamp
+from foresign.store.batching import Progress
 from foresign.store.log import RECORD
 from foresign.store.records import Snapshot, newest_checkpoint, scan
 
@@ -53,7 +53,9 @@ def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> 
         own_note = newest_checkpoint(afterwards)
     listings: dict[str, Listing] = defaultdict(Listing)
     tallies: dict[str, dict[str, Counter[str]]] = {name: defaultdict(Counter) for name in ("principal", "capability")}
-    for entry, story in told(connection, reporting(check.entries(connection), snapshot.checkpoint.size, on_progress)):
+    for entry, story in with_stories(
+        connection, reporting(check.entries(connection), snapshot.checkpoint.size, on_progress)
+    ):
         body = entry.body
         if story and story.index == entry.index and search.matches(story):
             listings[_section_of(story)].add(story.index)
@@ -72,20 +74,20 @@ def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> 
 
     template = environment("foresign.evidence").get_template("report.html")
     yield from template.generate(
-            request=request,
-            snapshot=snapshot,
-            check=check,
-            private=PRIVATE_FILTERS,
-            own_note=own_note,
-            now=stamp(now),
-            chart=chart,
-            tallies={name: sorted(tally.items(), key=lambda row: -row[1].total()) for name, tally in tallies.items()},
-            listings=listings,
-            pack_at_start=pack_at_start,
-            stories_in=lambda listing: stories_at(connection, list(listing.newest)),
-            entries_in=lambda listing: scan(connection, RECORD.c.position.in_(listing.newest), at_once=10),
-            values_of=values_of,
-            error_of=error_of,
+        request=request,
+        snapshot=snapshot,
+        check=check,
+        private=PRIVATE_FILTERS,
+        own_note=own_note,
+        now=stamp(now),
+        chart=chart,
+        tallies={name: sorted(tally.items(), key=lambda row: -row[1].total()) for name, tally in tallies.items()},
+        listings=listings,
+        pack_at_start=pack_at_start,
+        stories_in=lambda listing: stories_at(connection, list(listing.newest)),
+        entries_in=lambda listing: scan(connection, RECORD.c.position.in_(listing.newest), at_once=10),
+        values_of=values_of,
+        error_of=error_of,
     )
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from foresign.errors import ForesignError
-from foresign.evidence.index import find
-from foresign.evidence.search import Search
-from foresign.evidence.story import State, Story
-from foresign.evidence.summary import error_of
+from foresign.evidence.search.index import find
+from foresign.evidence.search.query import Search
+from foresign.evidence.stories.story import State, Story
+from foresign.evidence.stories.summary import error_of
 from foresign.model.text import JsonObject, shorten
 from foresign.store import checklists
 from foresign.store.claims import DISPATCH, PLAN

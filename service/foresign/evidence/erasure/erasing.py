@@ -6,7 +6,7 @@ other way stay unexplained, even once retention has passed over them.
 
 import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +16,13 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, func, or_, sele
 
 from foresign.approvals.requests import APPROVAL
 from foresign.errors import ForesignError, StoreError
-from foresign.evidence import index
+from foresign.evidence.search import index
+from foresign.evidence.search.index_tables import drop_deleted_words
 from foresign.evidence.self_check import unexplained_among
-from foresign.evidence.story_reader import stories_at
+from foresign.evidence.stories.reader import stories_at
 from foresign.model.text import JsonObject, to_json
 from foresign.store import grants
 from foresign.store.batching import Progress, ignore_progress, in_batches
-from foresign.store.call_index import drop_deleted_words
 from foresign.store.checklists import CHECKLIST
 from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.log import RECORD, Job, Log, Transaction, thread_of

@@ -79,7 +79,9 @@ def clear(database: Database) -> None:
     while True:
         with database.writing() as connection:
             move_mark(connection, Mark(0, mark_of(connection).erasures + 1))
-            some = {story for key in (CALLS.c.story, WORDS.c.rowid) for story in connection.scalars(select(key).limit(500))}
+            some = {
+                story for key in (CALLS.c.story, WORDS.c.rowid) for story in connection.scalars(select(key).limit(500))
+            }
             _remove(connection, some)
         if len(some) < 500:
             return

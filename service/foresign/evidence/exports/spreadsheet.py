@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from foresign.store.batching import Progress, ignore_progress
-from foresign.evidence.export_request import ExportRequest
-from foresign.evidence.story import Story
+from foresign.evidence.exports.request import ExportRequest
+from foresign.evidence.stories.story import Story
 from foresign.model.text import shorten, visible
+from foresign.store.batching import Progress
 from foresign.store.records import Entry, Snapshot
 from foresign_audit.record import Detail
 

@@ -14,12 +14,12 @@ from zlib import crc32
 from sqlalchemy import Connection, Select, func, select
 
 from foresign.errors import StoreError
-from foresign.evidence.search import IN_CONTENT, Facet, Search, facets_of, paths_in, sessions_in, text_of
-from foresign.evidence.story import Story
-from foresign.evidence.story_reader import stories_at, told
+from foresign.evidence.search import index_tables
+from foresign.evidence.search.index_tables import ANYWHERE, CALLS, TOO_MANY, Words
+from foresign.evidence.search.query import IN_CONTENT, Facet, Search, facets_of, paths_in, sessions_in, text_of
+from foresign.evidence.stories.reader import stories_at, with_stories
+from foresign.evidence.stories.story import Story
 from foresign.model.text import plural
-from foresign.store import call_index
-from foresign.store.call_index import ANYWHERE, CALLS, TOO_MANY, Words
 from foresign.store.database import Database
 from foresign.store.log import HEAD, RECORD, Transaction
 from foresign.store.records import LAST_INDEX, PAGE, scan
@@ -48,17 +48,17 @@ def catch_up(database: Database, on_progress: Callable[[int, int], object] = lam
 
 def standing(connection: Connection) -> tuple[int, int]:
     """How many records are indexed, and how many there are."""
-    return call_index.mark_of(connection).reached, connection.execute(select(HEAD.c.size)).scalar_one()
+    return index_tables.mark_of(connection).reached, connection.execute(select(HEAD.c.size)).scalar_one()
 
 
 def advance(database: Database, records: int = RECORDS_AT_ONCE) -> tuple[int, int]:
     """Index one stretch, and return the new `standing`. Only the writing keeps anybody waiting."""
     calls: dict[int, tuple[dict[str, Any], str]] = {}
     with database.reading() as connection:
-        mark, (reached, size) = call_index.mark_of(connection), standing(connection)
+        mark, (reached, size) = index_tables.mark_of(connection), standing(connection)
         end, written, read = min(size, reached + records), 0, 0
         with closing(scan(connection, RECORD.c.position.between(reached, end - 1), at_once=20)) as entries:
-            for entry, story in told(connection, entries):
+            for entry, story in with_stories(connection, entries):
                 if story and story.index not in calls:
                     calls[story.index] = _indexed(story)
                     written += len(calls[story.index][1])
@@ -68,20 +68,20 @@ def advance(database: Database, records: int = RECORDS_AT_ONCE) -> tuple[int, in
     if end == reached:
         return reached, size
     with database.writing() as connection:
-        if call_index.mark_of(connection) == mark:  # else another process was quicker, or something has been erased
-            call_index.put(database, connection, [calls[position] for position in sorted(calls)])
-            call_index.move_mark(connection, mark._replace(reached=end))
-        return call_index.mark_of(connection).reached, size
+        if index_tables.mark_of(connection) == mark:  # else another process was quicker, or something has been erased
+            index_tables.put(database, connection, [calls[position] for position in sorted(calls)])
+            index_tables.move_mark(connection, mark._replace(reached=end))
+        return index_tables.mark_of(connection).reached, size
 
 
 def forget(transaction: Transaction, positions: list[int]) -> None:
     """These records have lost their details, and the index loses them in the same transaction."""
     connection = transaction.connection
-    mark = call_index.mark_of(connection)
+    mark = index_tables.mark_of(connection)
     stories = {story.index: story for story in stories_at(connection, positions)}
     known = connection.scalars(select(CALLS.c.story).where(CALLS.c.story.in_(stories)).order_by(CALLS.c.story)).all()
-    call_index.put(transaction.database, connection, [_indexed(stories[position]) for position in known])
-    call_index.move_mark(connection, mark._replace(erasures=mark.erasures + 1))
+    index_tables.put(transaction.database, connection, [_indexed(stories[position]) for position in known])
+    index_tables.move_mark(connection, mark._replace(erasures=mark.erasures + 1))
 
 
 async def keep_up(database: Database) -> None:
@@ -113,7 +113,7 @@ def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, a
     pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
     places = _words_for([*folders, *([("session", search.session)] if search.session else [])])
     words = Words([*_words_for([*exact, *search.facets]), *also], places, pieces[:: len(pieces) // MAX_ASKED + 1])
-    return call_index.matching(connection, words, *where, before=before)
+    return index_tables.matching(connection, words, *where, before=before)
 
 
 def find(connection: Connection, search: Search, before: int = LAST_INDEX) -> Iterator[Story]:

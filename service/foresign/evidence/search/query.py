@@ -11,7 +11,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from foresign.errors import ForesignError, did_you_mean
-from foresign.evidence.story import State, Story
+from foresign.evidence.stories.story import State, Story
 from foresign.model.arguments import json_within
 from foresign.model.text import JsonObject, leaves, shorten, to_json
 from foresign.store.selection import Selection

@@ -3,7 +3,7 @@
 from itertools import chain, islice
 from typing import Any
 
-from foresign.evidence.story import Story
+from foresign.evidence.stories.story import Story
 from foresign.model.text import leaves, plural, shorten, to_json
 from foresign.store.records import Entry
 
@@ -17,7 +17,9 @@ def values_of(story: Story, width: int) -> list[tuple[str, str]]:
         arguments = {"(name)": requested, **(arguments or {})}
     if arguments is None:
         return [("", "(no longer stored)" if story.lacks_details else "(not recorded)")]
-    found = [(name, value if isinstance(value, str) else to_json(value)) for name, value in _leading_values_first(arguments)]
+    found = [
+        (name, value if isinstance(value, str) else to_json(value)) for name, value in _leading_values_first(arguments)
+    ]
     shown = [(shorten(name, 60), shorten(text, width)) for name, text in found[:MAX_VALUES]]
     rest = [("", f"(and {plural(len(found) - MAX_VALUES, 'more value')})")] if len(found) > MAX_VALUES else []
     return sorted(shown, key=lambda pair: len(pair[1]) >= width) + rest

@@ -1,15 +1,14 @@
 """What an export is to hold."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from foresign.evidence.search.query import Search
+from foresign.evidence.stories.reader import EntryWithStory, with_stories
+from foresign.evidence.stories.story import Story
 from foresign.store.batching import Progress
-from foresign.evidence.search import Search
-from foresign.evidence.story import Story
-from foresign.evidence.story_reader import EntryWithStory, told
 from foresign.store.log import RECORD
 from foresign.store.records import Entry, Snapshot, scan
-
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class ExportRequest:
 def in_order(snapshot: Snapshot, on_progress: Progress, start: int = 0) -> Iterator[EntryWithStory]:
     connection, size = snapshot.connection, snapshot.checkpoint.size
     entries = scan(connection, RECORD.c.position.between(start, size - 1))
-    return told(connection, reporting(entries, size, on_progress))
+    return with_stories(connection, reporting(entries, size, on_progress))
 
 
 def reporting(entries: Iterable[Entry], size: int, on_progress: Progress) -> Iterator[Entry]:

@@ -164,7 +164,11 @@ class Story:
             return f"{'an earlier step did not succeed; ' * ('skipped' in body)}it would {would} ({why})"
         notes = [
             ", ".join(body["rules"]) if body.get("cause") == "rejected" else self.last.grounds,
-            *(f"{vote.body['voter']} voted to {vote.body['vote']}" for vote in self.votes if vote.body["voter"] not in named),
+            *(
+                f"{vote.body['voter']} voted to {vote.body['vote']}"
+                for vote in self.votes
+                if vote.body["voter"] not in named
+            ),
             plural(self.attempts, "attempt") if self.attempts > 1 else "",
         ]
         return "; ".join(filter(None, notes))

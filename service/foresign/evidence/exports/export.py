@@ -7,11 +7,11 @@ from typing import IO
 
 from sqlalchemy import select
 
-from foresign.store.batching import Progress, ignore_progress
 from foresign.errors import ForesignError, StoreError
-from foresign.evidence import ocsf, report, spreadsheet
-from foresign.evidence.export_request import ExportRequest, in_order, reporting
+from foresign.evidence.exports import ocsf, report, spreadsheet
+from foresign.evidence.exports.request import ExportRequest, in_order, reporting
 from foresign.model.text import to_json
+from foresign.store.batching import Progress, ignore_progress
 from foresign.store.log import RECORD, Log
 from foresign.store.records import PAGE, Entry, Snapshot, scan, snapshot_of
 from foresign_audit.checkpoint import Checkpoint
@@ -80,7 +80,12 @@ def record_export(log: Log, request: ExportRequest) -> ExportRequest:
         raise ForesignError(f"there is no format {request.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
     typed = request.search.as_json()
     permanent = {name: typed.pop(name) for name in PERMANENT_FILTERS if name in typed}
-    fields = {"format": request.format, "selection": permanent, "details": request.details, "operator": request.operator}
+    fields = {
+        "format": request.format,
+        "selection": permanent,
+        "details": request.details,
+        "operator": request.operator,
+    }
     if request.format == "jsonl":
         fields["signs_withheld"] = True
     details = {"search": to_json(typed)} if typed else None

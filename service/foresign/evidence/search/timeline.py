@@ -6,11 +6,11 @@ from itertools import islice
 from sqlalchemy import Connection, select
 
 from foresign.errors import ForesignError
-from foresign.evidence.index import count_erased, find
-from foresign.evidence.search import Search
-from foresign.evidence.story import GROUP_OF, State, Story
-from foresign.evidence.story_reader import stories_at
-from foresign.evidence.summary import line_of
+from foresign.evidence.search.index import count_erased, find
+from foresign.evidence.search.query import Search
+from foresign.evidence.stories.reader import stories_at
+from foresign.evidence.stories.story import GROUP_OF, State, Story
+from foresign.evidence.stories.summary import line_of
 from foresign.model.text import JsonObject, plural, shorten
 from foresign.store.log import RECORD
 

@@ -1,0 +1,1 @@
+"""Erasing arguments and results, and finding where else their text is kept."""

@@ -1,0 +1,1 @@
+"""The log in files for others: auditors, spreadsheets and a SIEM."""

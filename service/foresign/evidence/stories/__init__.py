@@ -1,0 +1,1 @@
+"""A call with all of its records, as every page, export and search shows it."""
