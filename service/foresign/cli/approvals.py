@@ -44,8 +44,12 @@ def list_requests(
     elif not requests:
         say("No requests are waiting.")
     else:
-        rows = [(it.id, it.state, it.principal, it.capability, it.needs, shorten(it.arguments, 60)) for it in requests]
-        print_table(("ID", "STATE", "PRINCIPAL", "CAPABILITY", "VOTES", "ARGUMENTS"), rows)
+        print_table(("ID", "STATE", "PRINCIPAL", "CAPABILITY", "VOTES", "ARGUMENTS"), map(_row, requests))
+
+
+def _row(request: Request) -> tuple[object, ...]:
+    arguments = shorten(request.arguments, 60)
+    return request.id, request.state, request.principal, request.capability, request.needs, arguments
 
 
 def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
@@ -106,7 +110,7 @@ def grants(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
 
 def revoke(grant_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     with administering(config_file) as (log, operator):
-        ended = log.write(partial(end, which=lambda it: it.id == grant_id, cause="revoked", operator=operator))
+        ended = log.write(partial(end, which=lambda grant: grant.id == grant_id, cause="revoked", operator=operator))
     if not ended:
         raise ForesignError(f"no grant {shorten(grant_id)!r} is in force", advice="see `foresign approvals grants`")
     print_json(ended[0].as_json()) if as_json else say(f"{grant_id} has ended.")
@@ -153,7 +157,7 @@ def _print_grant(grant: "Grant") -> None:
     _print_terms(grant.principal, grant.capability, grant.reach)
 
 
-def _print_terms(principal: str, capability: str, reach: "GrantScope") -> None:
+def _print_terms(principal: str, capability: str, scope: GrantScope) -> None:
     say(f"  {principal} may call {capability} without asking, as often as it likes.")
-    for label, values in reach.terms.items():
+    for label, values in scope.terms.items():
         say(f"  {label}: {visible(values)}")

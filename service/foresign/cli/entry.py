@@ -1,5 +1,7 @@
 """The `foresign` command."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -39,14 +41,29 @@ def _refuse_secrets_among(arguments: list[str]) -> None:
         )
 
 
+def _application_for(arguments: list[str]) -> typer.Typer:
+    _refuse_secrets_among(arguments)
+    app = command_group(FORESIGN, [argument for argument in arguments if not argument.startswith("-")])
+    app.callback()(foresign)
+    return app
+
+
+def _application_for_this_process() -> typer.Typer:
+    """Looking for garbage among modules, as they load and again at exit, would be a third of a short command's time."""
+    gc.disable()
+    app = _application_for(sys.argv[1:])
+    gc.freeze()
+    gc.set_threshold(20_000)  # or a page of records, too, would be searched for cycles many times over
+    gc.enable()
+    atexit.register(gc.freeze)
+    return app
+
+
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # a signed note is UTF-8 in any locale
     try:
-        _refuse_secrets_among(arguments)
-        app = command_group(FORESIGN, [argument for argument in arguments if not argument.startswith("-")])
-        app.callback()(foresign)
+        app = _application_for_this_process() if arguments is None else _application_for(arguments)
         app(arguments, prog_name="foresign")
     except ForesignError as error:
         print(f"error: {visible(fit_to_print(error.message))}", file=sys.stderr)

@@ -8,20 +8,18 @@ import typer
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say
 from foresign.cli.log_access import administering, opened
 from foresign.gate.history import stored
-from foresign.gate.history.stored import scopes
 
 
 def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     with opened(config_file) as (_, log), log.database.reading() as connection:
-        found = scopes(connection, log.clock())
+        found = stored.scopes(connection, log.clock())
     if as_json:
         print_json(found)
     elif not found:
         say("No scope has any tags.")
     else:
-        print_table(
-            ("SCOPE", "PRINCIPAL", "TAGS"), [(it["scope"], it["principal"], ", ".join(it["tags"])) for it in found]
-        )
+        rows = [(scope["scope"], scope["principal"], ", ".join(scope["tags"])) for scope in found]
+        print_table(("SCOPE", "PRINCIPAL", "TAGS"), rows)
 
 
 def clear(
@@ -41,4 +39,4 @@ def clear(
     if as_json:
         print_json(cleared)
     else:
-        say("\n".join(f"Cleared {', '.join(it['tags'])} from {it['scope']}." for it in cleared))
+        say("\n".join(f"Cleared {', '.join(scope['tags'])} from {scope['scope']}." for scope in cleared))

@@ -101,12 +101,12 @@ def _print_results(results: list[Imported]) -> None:
 
 
 def _print_client_entry(client: ClientFile, upstreams: list[Imported], launch: dict[str, Any]) -> None:
-    env = {name: variable.in_client for it in upstreams for name, variable in it.variables.items()}
+    env = {name: variable.in_client for upstream in upstreams for name, variable in upstream.variables.items()}
     say(f"\nIn {client.path}, replace the imported servers with this entry.")
     say("A server that stays listed there can still be called without Foresign.")
     if client.has_tool_filter:
         say("The tools that its `tools` turns off have other names now. Deny them with a rule.")
-    if any({"timeout", "start_timeout"} & it.settings.keys() for it in upstreams):
+    if any({"timeout", "start_timeout"} & upstream.settings.keys() for upstream in upstreams):
         say("Give the entry time-outs as long as the longest that the old ones had.")
     if any(value.startswith("<") for value in env.values()):
         say("No secret was copied: fill in each <...> from the old entry before you delete it.")

@@ -16,8 +16,7 @@ from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.clock import system_clock
 from foresign.store import pauses
 from foresign.store.database import Database
-from foresign.store.log import RECORD, open_database, open_log
-from foresign.store.pauses import in_force, target_of
+from foresign.store.log import RECORD, open_database, open_log, open_to_read
 from foresign.store.records import newest
 
 UpstreamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only the calls to this upstream.")]
@@ -33,6 +32,10 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     target, config = _target(principal, upstream), _enough_to_stop(config_file, upstream)
+    if only_list:
+        with open_to_read(config) as database:
+            _report(database, as_json)
+        return
     with ExitStack() as stack:
         try:
             database = (log := stack.enter_context(open_log(config))).database
@@ -40,13 +43,12 @@ def pause(
             warn(f"warning: {error.message}, so a pause is recorded by the next process that has the key")
             log, database = None, stack.enter_context(open_database(config))
         operator = operator_name(database, config)
-        if not only_list:
-            _warn_if_unknown(database, principal)
-            if log:
-                log.write(partial(pauses.pause, target=target, reason=reason, operator=operator))
-            else:
-                with database.writing() as connection:
-                    pauses.pause_unsigned(connection, target, reason, operator, system_clock())
+        _warn_if_unknown(database, principal)
+        if log:
+            log.write(partial(pauses.pause, target=target, reason=reason, operator=operator))
+        else:
+            with database.writing() as connection:
+                pauses.pause_unsigned(connection, target, reason, operator, system_clock())
         _report(database, as_json)
 
 
@@ -70,7 +72,7 @@ def _target(principal: str | None, upstream: str | None) -> str:
         raise ForesignError("give --principal or --upstream, not both")
     if any(name is not None and not (name and name.isprintable()) for name in (principal, upstream)):
         raise ForesignError("the name is empty or unprintable")
-    return target_of(principal, upstream)
+    return pauses.target_of(principal, upstream)
 
 
 def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
@@ -93,11 +95,14 @@ def _warn_if_unknown(database: "Database", principal: str | None) -> None:
 
 def _report(database: "Database", as_json: bool) -> None:
     with database.reading() as connection:
-        paused = list(in_force(connection).values())
+        paused = list(pauses.in_force(connection).values())
     if as_json:
-        print_json([it.model_dump() for it in paused])
+        print_json([pause.model_dump() for pause in paused])
         return
-    for it in paused:
-        say(f"Paused: {it.target}, by {it.operator} at {it.since[:19]}Z" + (f": {it.reason}" if it.reason else "."))
+    for pause in paused:
+        say(
+            f"Paused: {pause.target}, by {pause.operator} at {pause.since[:19]}Z"
+            + (f": {pause.reason}" if pause.reason else ".")
+        )
     if not paused:
         say("Nothing is paused.")

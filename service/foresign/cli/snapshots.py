@@ -26,7 +26,10 @@ def list_snapshots(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOpti
     elif not found:
         say("There is no snapshot.")
     else:
-        rows = [(one.id, when(one.time), one.reason, ", ".join(file.path for file in one.files)) for one in found]
+        rows = [
+            (snapshot.id, when(snapshot.time), snapshot.reason, ", ".join(file.path for file in snapshot.files))
+            for snapshot in found
+        ]
         print_table(("ID", "TIME (UTC)", "TAKEN BEFORE", "FILES"), rows)
 
 

@@ -9,7 +9,6 @@ from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, durati
 from foresign.cli.log_access import administering, opened
 from foresign.model.principal import Principal
 from foresign.store import tokens
-from foresign.store.tokens import all_tokens
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The principal that it stands for.")]
 
@@ -32,21 +31,14 @@ def create(
 
 def list_tokens(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     with opened(config_file) as (_, log), log.database.reading() as connection:
-        found = [(token, token.state(log.clock())) for token in all_tokens(connection)]
+        found = [(token, token.state(log.clock())) for token in tokens.all_tokens(connection)]
     if as_json:
         print_json([{**token.as_json(), "state": state} for token, state in found])
         return
-    rows = [
-        (
-            it.name,
-            state,
-            "person" if it.is_person else "agent",
-            ",".join(it.groups),
-            it.owner or "",
-            (it.expires or "never")[:19],
-        )
-        for it, state in found
-    ]
+    rows = []
+    for token, state in found:
+        kind, expires = "person" if token.is_person else "agent", token.expires or "never"
+        rows.append((token.name, state, kind, ",".join(token.groups), token.owner or "", expires[:19]))
     print_table(("NAME", "STATE", "KIND", "GROUPS", "OWNER", "EXPIRES (UTC)"), rows)
 
 

@@ -31,7 +31,11 @@ def accept(
 ) -> None:
     with administering(config_file) as (log, operator):
         with log.database.reading() as connection:
-            changes = {it.capability: it for it in pins.changed(connection) if digest in (None, it.offered_digest)}
+            changes = {
+                change.capability: change
+                for change in pins.changed(connection)
+                if digest in (None, change.offered_digest)
+            }
         if missing := [name for name in names or () if name not in changes]:
             raise ForesignError(f"{missing[0]} has no such change waiting", advice="see `foresign tools diff`")
         if not changes:
@@ -55,8 +59,8 @@ def retire(
 
 def _difference(change: "Change") -> str:
     pinned, offered = (
-        json.dumps(it, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
-        for it in (change.pinned, change.offered)
+        json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+        for definition in (change.pinned, change.offered)
     )
     labels = f"{change.capability} (pinned)", f"{change.capability} ({change.offered_digest})"
     return "\n".join(difflib.unified_diff(pinned, offered, *labels, lineterm=""))

@@ -22,7 +22,7 @@ from foresign.model.clock import Clock, system_clock
 from foresign.model.text import to_json
 from foresign.model.times import stamp
 from foresign.store import marker
-from foresign.store.database import Database
+from foresign.store.database import Database, known_revisions, revision_of
 from foresign.store.git_ignore import keep_out_of_git
 from foresign.store.keys import KeyFile, next_to
 from foresign.store.postgres import Postgres
@@ -237,8 +237,7 @@ def is_lost(config: Config) -> bool:
     return has_no_file() and bool(marker.found(config) or is_locked(config.file)) and has_no_file()
 
 
-@contextmanager
-def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
+def _refuse_if_lost(config: Config, *, serving: bool = False) -> None:
     if is_lost(config):
         if not serving and is_locked(config.file):
             raise StoreError(
@@ -246,9 +245,31 @@ def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = Fal
                 advice="stop it, run `foresign restore FILE`, and start it again",
             )
         marker.refuse_a_second_log(config)
+
+
+@contextmanager
+def open_to_read(config: Config) -> Iterator[Database]:
+    """It loads no key and takes no write lock, unless the log has yet to be begun or migrated."""
+    _refuse_if_lost(config)
     with open_database(config) as database:
-        keep_out_of_git(config)
-        log = Log(database, config.key_file, clock, partial(marker.refuse_a_second_log, config))
-        marker.leave(config)
+        with database.reading() as connection:
+            is_ready = revision_of(connection) == known_revisions()[-1] and connection.execute(READ_HEAD).first()
+        if not is_ready:
+            _log_in(database, config, system_clock)
+        yield database
+
+
+@contextmanager
+def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
+    _refuse_if_lost(config, serving=serving)
+    with open_database(config) as database:
+        log = _log_in(database, config, clock)
         with shared_lock(config.file) if serving else nullcontext():
             yield log
+
+
+def _log_in(database: Database, config: Config, clock: Clock) -> Log:
+    keep_out_of_git(config)
+    log = Log(database, config.key_file, clock, partial(marker.refuse_a_second_log, config))
+    marker.leave(config)
+    return log

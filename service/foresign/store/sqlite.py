@@ -45,10 +45,11 @@ class Sqlite(Database):
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = _open(state_dir / "write.lock")
-            with self._turn():
-                # Closing any descriptor of a database drops the process's SQLite locks, so only open a new one.
-                if not os.path.exists(name):
-                    os.close(_open(name))
+            if not (os.path.exists(name) and os.path.getsize(name)):  # or a reader would wait for every writer
+                with self._turn():
+                    # Closing any descriptor of a database drops the process's SQLite locks, so only open a new one.
+                    if not os.path.exists(name):
+                        os.close(_open(name))
             self._files = {path: _identity_of(path) for path in (name, str(state_dir / "write.lock"))}
         except OSError as error:
             raise StoreError(f"{state_dir}: cannot hold Foresign's state ({error.strerror})") from None

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 def tidy_heap() -> None:
     """Give back what start-up used, and keep what it loaded out of every later collection, which pauses calls."""
+    gc.unfreeze()
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)  # by default, one message of a million values sets off many full collections

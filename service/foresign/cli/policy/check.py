@@ -55,7 +55,7 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
     tools = await tools_for(config, catalogue)
     tools.require_all()
     findings = await check_with_cases(source, tools, config)
-    if source.ending_in(".cedar") and not any(it.severity == "error" for it in findings):
+    if source.ending_in(".cedar") and not any(finding.severity == "error" for finding in findings):
         findings += _idle_rules(source, tools, config)
     return findings
 

@@ -48,7 +48,7 @@ def compare(
     if as_json:
         print_json(found)
     elif as_cases:
-        print(as_yaml(it["case"] for it in found["examples"] if it["case"]), end="")
+        print(as_yaml(example["case"] for example in found["examples"] if example["case"]), end="")
         _warn_of_missing_cases(found)
     else:
         _print_text(found)
@@ -60,7 +60,7 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
     from foresign.workbench.proofs.compare import Comparer, Comparison  # needs the `proofs` extra
 
     sources = read_source(config.policy.dir), read_source(candidate)
-    if in_rego := [it.folder for it in sources if it.ending_in(".rego")]:
+    if in_rego := [source.folder for source in sources if source.ending_in(".rego")]:
         cause = f"{in_rego[0]} has Rego, which the solver cannot read: use `policy replay` or a shadow pack"
         return Comparison(obstacles=[cause]).as_json()
     tools = await tools_for(config, catalogue)
@@ -74,24 +74,27 @@ async def _compare(config: "Config", candidate: Path, catalogue: Path | None, se
 def _warn_of_missing_cases(found: JsonObject) -> None:
     if not found["examples"]:
         warn(f"There is no example to save: the comparison is {found['verdict']}.")
-    for example in (it for it in found["examples"] if not it["case"]):
-        warn(f"The example of {example['kind']} is left out, as it rests on facts that a case cannot state.")
+    for example in found["examples"]:
+        if not example["case"]:
+            warn(f"The example of {example['kind']} is left out, as it rests on facts that a case cannot state.")
 
 
 def _print_text(found: JsonObject) -> None:
-    loosens = found["causes"] and any(it["kind"] in LOOSENINGS and it["case"] for it in found["examples"])
+    loosens = found["causes"] and any(
+        example["kind"] in LOOSENINGS and example["case"] for example in found["examples"]
+    )
     headline = LOOSER_AT_LEAST if loosens else VERDICTS[found["verdict"]]
     say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))
     for example in found["examples"]:
         given = {name: example[name] for name in ("groups", "claims", "history")}
         given |= {name: (example["case"] or {}).get(name) for name in ("branch", "planned")}
-        notes = "".join(f", {name} {to_json(it)}" for name, it in given.items() if it)
+        notes = "".join(f", {name} {to_json(value)}" for name, value in given.items() if value)
         say(f"\n{KINDS[example['kind']]}\n  {example['capability']} {to_json(example['arguments'])}")
         say(f"  by {to_json(example['principal'])} at {example['time'][:19]}Z{notes}")
         say(f"  before  {example['before_terms']}\n  after   {example['after_terms']}")
         if example["assumed_facts"]:
             say(f"  It rests on facts that no arguments were found to give: {to_json(example['assumed_facts'])}")
-        if others := [it for it in example["may_affect"] if it != example["capability"]]:
+        if others := [name for name in example["may_affect"] if name != example["capability"]]:
             more = f" and {plural(len(others) - NAMED, 'other')}" if others[NAMED:] else ""
             say(f"  It may also affect {', '.join(others[:NAMED])}{more}.")
     if "capabilities" in found:

@@ -44,10 +44,12 @@ class Report:
     def __init__(self, files: ExitStack, kinds: Iterable[str]) -> None:
         self.groups: dict[str, Counter[tuple[str, str, str]]] = {kind: Counter() for kind in kinds}
         self.examples: dict[tuple[str, ...], int] = {}
-        self._entries: dict[str, IO[str]] = {it: files.enter_context(tempfile.TemporaryFile("w+")) for it in kinds}  # noqa: SIM115
+        self._entries: dict[str, IO[str]] = {kind: files.enter_context(tempfile.TemporaryFile("w+")) for kind in kinds}  # noqa: SIM115
 
     def add(self, change: "Change") -> None:
-        before, after = (", ".join(it.rules) or f"({it.cause})" for it in (change.before, change.after))
+        before, after = (
+            ", ".join(decision.rules) or f"({decision.cause})" for decision in (change.before, change.after)
+        )
         group = change.entry.body["capability"], before, after
         self.groups[change.kind][group] += 1
         self.examples.setdefault((change.kind, *group), change.entry.index)

@@ -1,5 +1,7 @@
 """foresign policy shadow"""
 
+from collections import Counter
+
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say, warn
 from foresign.cli.policy.setting import print_changed, settings
 from foresign.errors import ForesignError
@@ -21,7 +23,8 @@ def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
             totals = {"shadow": pack.digest, "since": pack.first_loaded, "missed": shadows.missed(connection)}
             totals |= pack.model_dump(include={"problem", "judged", "retraced", "skipped"})
             print_changed(
-                totals, (to_json(it) + "\n" for kind in KINDS for it in shadows.changes(connection, pack.digest, kind))
+                totals,
+                (to_json(change) + "\n" for kind in KINDS for change in shadows.changes(connection, pack.digest, kind)),
             )
         else:
             _print_text(pack, shadows.groups(connection, pack.digest), shadows.missed(connection))
@@ -31,20 +34,20 @@ def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
 
 def _print_text(pack: "ShadowPack", groups: list["Group"], missed: int) -> None:
     for kind, title in KINDS.items():
-        if alike := [it for it in groups if it.kind == kind]:
-            say(f"{title}: {plural(sum(it.calls for it in alike), 'call')}")
-            rows = [(it.capability, it.before, it.after, f"{it.calls:,}", it.latest) for it in alike]
+        if alike := [group for group in groups if group.kind == kind]:
+            say(f"{title}: {plural(sum(group.calls for group in alike), 'call')}")
+            rows = [(group.capability, group.before, group.after, f"{group.calls:,}", group.latest) for group in alike]
             print_table(("CAPABILITY", "IN FORCE", "SHADOW", "CALLS", "LATEST RECORD"), rows)
             say()
     if pack.problem:
         say(f"At {pack.last_loaded[:19]}Z, the shadow pack could not be loaded: {pack.problem}")
     else:
-        differing = f" It differed on {sum(it.calls for it in groups):,} of those." * bool(pack.judged)
+        differing = f" It differed on {sum(group.calls for group in groups):,} of those." * bool(pack.judged)
         judged = f"{plural(pack.judged, 'call')} since {pack.first_loaded[:19]}Z"
         say(f"The shadow pack {pack.digest[7:19]} has judged {judged}.{differing}")
     if missed:
         say(f"In all, {plural(missed, 'call')} came while no version of it could be loaded.")
     if pack.retraced:
         say(f"For {plural(pack.retraced, 'call')}, its history held only the calls that one server had passed to it.")
-    for reason, calls in sorted(pack.skipped.items(), key=lambda it: -it[1]) if pack.digest else ():
+    for reason, calls in Counter(pack.skipped).most_common() if pack.digest else ():
         say(f"Skipped, {plural(calls, 'call')}: {reason}.")
