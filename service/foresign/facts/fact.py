@@ -1,12 +1,14 @@
-"""What it takes to declare a fact. The declarations are in facts/."""
+"""What it takes to declare a fact. The declarations are in facts/declared/."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, TypeVar
 
 from foresign.facts.facts_file import FactsFile, Profile
+from foresign.facts.machine import Local, Machine, machine_of
 from foresign.facts.policy_input import Needs
 from foresign.model.call import Call
 from foresign.model.capability import Capability, PathContext
@@ -29,11 +31,8 @@ class FactContext:
     profile: Profile
     now: datetime
     needs: Needs
+    machine: Machine
     unpacked: JsonObject = field(default_factory=dict)
-    given: Mapping[str, Any] = field(default_factory=dict)
-    """What a case or a record says that this machine showed. It stands in for a look."""
-    observed: JsonObject = field(default_factory=dict)
-    """What this machine showed. The record keeps it, so that the call can be judged again anywhere."""
     facts: JsonObject = field(default_factory=dict)
     history_delta: HistoryDelta = NO_DELTA
     history: History = NO_HISTORY
@@ -48,10 +47,16 @@ class FactContext:
     def where(self) -> PathContext:
         return self.call.enforcer.where if self.call.enforcer else self.capability.paths
 
-    @property
-    def reported(self) -> Mapping[str, Any]:
-        """What another machine says that it shows. It stands in for a look, and never for what the arguments say."""
-        return self.call.enforcer.readings if self.call.enforcer else {}
+    @cached_property
+    def this_machine(self) -> Machine:
+        """Where Foresign's own files are, wherever the tool runs. No fact may look at it."""
+        return self.machine if isinstance(self.machine, Local) else Local()
+
+    def with_arguments(self, arguments: JsonObject, unpacked: JsonObject) -> "FactContext":
+        """The same call with other arguments, and nothing worked out."""
+        call = replace(self.call, arguments=arguments)
+        machine = machine_of(call, self.capability)
+        return FactContext(call, self.capability, self.facts_file, self.profile, self.now, self.needs, machine, unpacked)
 
     def once(self, work: Callable[["FactContext"], T]) -> T:
         """For work that several facts share."""

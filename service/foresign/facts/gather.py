@@ -3,14 +3,15 @@
 import pkgutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 
 from foresign.errors import ArgumentError
 from foresign.facts import declared
 from foresign.facts.declared.addresses import hosts
+from foresign.facts.declared.git import branch_of
 from foresign.facts.fact import Cost, Fact, FactContext
 from foresign.facts.facts_file import MAX_AMOUNT
+from foresign.facts.machine import Asking
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.facts.shell.effects import prints_outsiders_text
 from foresign.facts.shell.of_call import script_of
@@ -74,14 +75,8 @@ def shown_of(subject: FactContext) -> JsonObject:
 
 def shown_without_secrets(subject: FactContext, masked: JsonObject) -> JsonObject:
     """Only those of its paths, tables and the like that follow from the masked arguments too."""
-    twin = FactContext(
-        replace(subject.call, arguments=masked),
-        subject.capability,
-        subject.facts_file,
-        subject.profile,
-        subject.now,
-        frozenset(it.name for it in ALL_FACTS if it.shown and it.name in subject.facts),
-    )
+    twin = subject.with_arguments(masked, {})
+    twin.needs = frozenset(fact.name for fact in ALL_FACTS if fact.shown and fact.name in subject.facts)
     with suppress(ArgumentError):
         _compute(twin, Cost.ALWAYS, Cost.WHEN_READ)
 
@@ -95,8 +90,17 @@ def shown_without_secrets(subject: FactContext, masked: JsonObject) -> JsonObjec
         }
         for name, members in shown_of(subject).items()
     }
-    paths = {it: common(subject.observed.get(it, []), twin.observed.get(it, ())) for it in ("paths", "aliases")}
+    ours, theirs = subject.machine.notes, twin.machine.notes
+    paths = {part: common(ours.get(part, []), theirs.get(part, ())) for part in ("paths", "aliases")}
     return {**paths, "facts": facts}
+
+
+def questions_about(subject: FactContext) -> JsonObject:
+    """What a laptop should look up for the call. No rule is asked."""
+    subject.machine = asking = Asking()
+    gather(subject)
+    subject.once(branch_of)  # a grant keeps to its branch, though no rule may read it
+    return asking.questions
 
 
 def notes_on(subject: FactContext) -> tuple[str, ...]:
@@ -118,7 +122,8 @@ def history_delta_of(subject: FactContext) -> HistoryDelta:
 
 
 def _compute(subject: FactContext, *costs: Cost) -> None:
-    for fact in ALL_FACTS:
-        is_wanted = fact.cost in costs and (fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in subject.needs)
-        if is_wanted and (value := fact.compute(subject)) is not None:
-            subject.facts[fact.name] = value
+    with subject.machine.noting():
+        for fact in ALL_FACTS:
+            is_wanted = fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in subject.needs
+            if is_wanted and fact.cost in costs and (value := fact.compute(subject)) is not None:
+                subject.facts[fact.name] = value

@@ -33,6 +33,13 @@ class Repositories:
         return found
 
 
+def common_branch(repositories: set[Repository | None]) -> str:
+    """Of the repositories around all the folders that a call works in."""
+    if len(repositories) > 1:
+        return UNKNOWN
+    return next((repository.branch for repository in repositories if repository), NO_REPOSITORY)
+
+
 def _repository_at(folder: str) -> Repository | None:
     if not os.path.lexists(git := os.path.join(folder, ".git")):
         return None

@@ -8,7 +8,7 @@ from foresign.facts.shell.files import folders_of
 from foresign.facts.shell.of_call import script_of
 from foresign.facts.shell.script import Command, Script
 from foresign.model.text import JsonObject
-from foresign.support.repositories import NO_REPOSITORY, UNKNOWN, Repositories
+from foresign.support.repositories import NO_REPOSITORY, UNKNOWN, common_branch
 
 KEEPS_BRANCH = frozenset(
     "add blame cherry-pick commit describe diff fetch grep log ls-files merge mv pull push remote reset restore"  # noqa: SIM905
@@ -16,23 +16,17 @@ KEEPS_BRANCH = frozenset(
 )
 
 
-def repositories_of(_subject: FactContext) -> Repositories:
-    return Repositories()
-
-
 def branch_of(subject: FactContext) -> str:
     script = subject.once(script_of)
-    if "branch" in subject.given:
-        branch: str = subject.given["branch"]
-    elif "branch" in subject.reported:
-        branch = subject.reported["branch"]
-    elif not subject.where.local:
-        branch = UNKNOWN if script or subject.once(paths_of).places else NO_REPOSITORY
-    else:
-        found = set(map(subject.once(repositories_of).around, working_folders(subject, script))) or {None}
-        branch = UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY
-    subject.observed["branch"] = branch
+    branch: str = subject.machine.summary("branch", lambda: _checked_out_branch(subject, script))
     return UNKNOWN if script and _may_leave_branch(script, subject) else branch
+
+
+def _checked_out_branch(subject: FactContext, script: Script | None) -> str:
+    repositories = set(map(subject.machine.repository, working_folders(subject, script)))
+    if not subject.where.local:
+        return UNKNOWN if script or subject.once(paths_of).places else NO_REPOSITORY
+    return common_branch(repositories)
 
 
 def working_folders(subject: FactContext, script: Script | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ in `paths_any` if some reading matches, and in `paths_all` only if every place d
 import ntpath
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -18,10 +18,10 @@ from foresign.errors import ArgumentError
 from foresign.facts.fact import TEXT, Cost, Fact, FactContext, list_of, one_of
 from foresign.facts.facts_file import FactsFile
 from foresign.facts.files import git_tools
-from foresign.facts.files.links import Links
+from foresign.facts.machine import normalise
 from foresign.facts.shell.files import File, files_of
 from foresign.facts.shell.of_call import script_of
-from foresign.facts.shell.patches import PATCHERS, patched_by, patched_by_file
+from foresign.facts.shell.patches import PATCHERS, patched_by
 from foresign.facts.shell.script import Named, Script
 from foresign.facts.shell.usage import Role, Word
 from foresign.model.arguments import json_within
@@ -68,24 +68,34 @@ class FoundPaths:
 
 
 def paths_of(subject: FactContext) -> FoundPaths:
-    given = subject.given
-    if "paths" not in given:
-        found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
-        found += _as_reported(found, subject.reported.get("leads", {}))
-        found += _under_this_home(found, subject.where.home)
-    else:
-        found = FoundPaths(*(tuple(given.get(part, ())) for part in ("paths", "aliases", "changed")))
-        if "changed" not in given:  # it was noted without a look at the shell text
-            found += _in_shell_text(subject)
-    subject.observed |= {"paths": list(found.places), "aliases": list(found.aliases)}
+    """It is one summary in three parts, which are noted apart."""
+    machine = subject.machine
+    places, aliases, changed = map(machine.recorded, ("paths", "aliases", "changed"))
+    with machine.noting(enabled=False):
+        if places is None:
+            found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
+            found += _as_reported(found, subject)
+            found += _under_this_home(found, subject.where.home)
+        else:
+            found = FoundPaths(tuple(places), tuple(aliases or ()), tuple(changed or ()))
+            if changed is None:  # it was noted without a look at the shell text
+                found += _in_shell_text(subject)
+    machine.notes |= {"paths": list(found.places), "aliases": list(found.aliases)}
     if subject.profile.shell_arguments:
-        subject.observed["changed"] = list(found.changed)
+        machine.notes["changed"] = list(found.changed)
     return found
 
 
-def _as_reported(found: FoundPaths, leads: Mapping[str, list[str]]) -> FoundPaths:
+def _as_reported(found: FoundPaths, subject: FactContext) -> FoundPaths:
+    """A laptop is asked about every path at once, and answers under `leads`."""
+    if subject.where.local:
+        return FoundPaths()
+    for path in found.readings:
+        subject.machine.resolve(path)
+    leads = subject.machine.leads
+
     def led_to(paths: Iterable[str]) -> tuple[str, ...]:
-        return tuple(_normalise(lead) for path in paths for lead in leads.get(path, ()))
+        return tuple(normalise(lead) for path in paths for lead in leads.get(path, ()))
 
     return FoundPaths(led_to(found.places), led_to(leads), led_to(found.changed))
 
@@ -105,13 +115,15 @@ def _in_shell_text(subject: FactContext) -> FoundPaths:
     aliases: list[str] = []
     changed: list[str] = []
     size = 0
-    for count, file in enumerate(chain(files_of(script.files, subject.where), _patched(script, subject))):
+    for count, file in enumerate(chain(files_of(script.files, subject), _patched(script, subject))):
         if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
             raise ArgumentError(
                 f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
             )
         resolved, written = locate(subject, file.path, ())
-        aimed = list(map(_normalise, subject.facts_file.path_classes.aimed_at(file.path)))
+        if file.expands and not subject.where.local:
+            aliases += subject.machine.expand(normalise(file.path))
+        aimed = list(map(normalise, subject.facts_file.path_classes.aimed_at(file.path)))
         (places if file.is_sure else aliases).extend(resolved)
         aliases += written + aimed
         changed += resolved + written + aimed if file.role is Role.CHANGE else ()
@@ -124,10 +136,10 @@ def _patched(script: Script, subject: FactContext) -> Iterator[File]:
     if not (patchers and subject.where.local):
         return
     folders = frozenset().union(*(command.works_in for command in patchers))
-    for file in dict.fromkeys(files_of(script.files, subject.where)):
+    for file in dict.fromkeys(files_of(script.files, subject)):
         if file.role in (Role.READ, Role.MAYBE):
             yield from files_of(
-                (Named(Word(name), folders, Role.CHANGE) for name in patched_by_file(file.path)), subject.where
+                (Named(Word(name), folders, Role.CHANGE) for name in patched_by(subject.machine.patch_at(file.path))), subject
             )
 
 
@@ -212,10 +224,6 @@ def _tidied(text: str) -> set[str]:
     return {slashed, IGNORED_BY_WINDOWS.sub("", slashed)} if len(text) <= MAX_PATH_LENGTH else {slashed}
 
 
-def links_of(_subject: FactContext) -> Links:
-    return Links()
-
-
 def locate(subject: FactContext, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
     """Return where the text leads, and its normalised form before symlinks. Nothing is left out for its length."""
     if "\0" in text:
@@ -224,24 +232,21 @@ def locate(subject: FactContext, text: str, roots: Iterable[str]) -> tuple[list[
     if (home := subject.where.home) and f"{text}/".startswith("~/"):
         joined.append(home + text[1:])
     on_windows = (
-        [_normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
+        [normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
     )
     if not subject.where.local:
-        on_posix = list(map(_normalise, joined))
+        # After a symlink, `..` leads somewhere else than it reads, so a laptop is asked about it as it is written.
+        on_posix = [subject.machine.resolve(path)[0] if ".." in path else normalise(path) for path in joined]
         return (on_windows, on_posix) if on_windows and not text.startswith("/") else (on_posix + on_windows, [])
     if text.startswith("~"):
         joined.append(os.path.expanduser(text))
-    written = list(map(_normalise, joined))
+    written = list(map(normalise, joined))
     # After a symlink, `..` means one thing to the kernel and another to a server that normalises first.
-    resolved = [it for path in dict.fromkeys([*joined, *written]) for it in subject.once(links_of).leads_of(path)]
+    resolved = [it for path in dict.fromkeys([*joined, *written]) for it in subject.machine.resolve(path)]
     # A text that stays too long to open is probably content under a name such as `source`, and is judged as it is.
     if len(text) > MAX_PATH_LENGTH >= min(map(len, resolved)):
         raise ArgumentError(f"a path is longer than the limit of {MAX_PATH_LENGTH} characters")
     return resolved, written + on_windows
-
-
-def _normalise(path: str) -> str:
-    return re.sub("^//", "/", os.path.normpath(path))
 
 
 def _classes(facts_file: FactsFile) -> JsonObject:

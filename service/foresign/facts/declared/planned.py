@@ -1,7 +1,5 @@
 """How much of a call was fixed before anything untrusted was read, and so cannot have been written by it."""
 
-from dataclasses import replace
-
 from foresign.facts.declared.destinations import (
     Destination,
     given_destinations,
@@ -13,14 +11,13 @@ from foresign.facts.declared.paths import find_paths
 from foresign.facts.fact import Cost, Fact, FactContext, list_of, one_of
 from foresign.model.history import Origin
 from foresign.model.references import from_outputs, literal_part, steps_used
-from foresign.model.text import JsonObject
 
 PARTS = ("call", "destinations", "arguments")
 
 
 def _planned(subject: FactContext) -> list[str]:
     if (template := subject.call.as_planned) is None:
-        parts = list(subject.given.get("planned", ()))
+        parts = list(subject.machine.recorded("planned") or ())
     elif not any(steps_used(template)):
         parts = list(PARTS)
     else:
@@ -29,7 +26,7 @@ def _planned(subject: FactContext) -> list[str]:
             origin_of(it, subject) in (Origin.LISTED, Origin.TRUSTED) for it in unplanned
         )
         parts = ["call", "destinations"] if is_known else ["call"]
-    subject.observed["planned"] = parts
+    subject.machine.notes["planned"] = parts
     return parts
 
 
@@ -38,7 +35,7 @@ def _unplanned_destinations(subject: FactContext) -> set[Destination] | None:
     if (template := subject.call.as_planned) is None:
         return None
     profile, supplied = subject.profile, from_outputs(template, subject.call.arguments)
-    derived = _with(subject, supplied, {name: it for name, it in subject.unpacked.items() if name in supplied})
+    derived = subject.with_arguments(supplied, {name: it for name, it in subject.unpacked.items() if name in supplied})
     is_code = supplied.keys() & {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
     if is_code or find_paths(derived, profile.path_arguments).readings:
         return None
@@ -46,15 +43,8 @@ def _unplanned_destinations(subject: FactContext) -> set[Destination] | None:
         is_open = may_hide_destination(derived.readings) if subject.once(is_aimed) else "outbound" in profile.tags
         if is_open:
             return None
-    literal = {it for it in given_destinations(_with(subject, literal_part(template), {})) if it.kind != "unparsed"}
+    literal = {it for it in given_destinations(subject.with_arguments(literal_part(template), {})) if it.kind != "unparsed"}
     return set(given_destinations(derived)) - literal
-
-
-def _with(subject: FactContext, arguments: JsonObject, unpacked: JsonObject) -> FactContext:
-    call = replace(subject.call, arguments=arguments)
-    return FactContext(
-        call, subject.capability, subject.facts_file, subject.profile, subject.now, subject.needs, unpacked
-    )
 
 
 FACTS = [

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from foresign.facts.declared.git import repositories_of
 from foresign.facts.declared.paths import locate, paths_of
 from foresign.facts.fact import BOOLEAN, Fact, FactContext
 
@@ -24,12 +23,11 @@ def any_outside(subject: FactContext, paths: Iterable[str]) -> bool:
 
 
 def _project_of(subject: FactContext) -> list[str]:
-    project: list[str] | None = subject.given.get("project")
-    if project is None:
-        folders = {*_folders(subject), *subject.reported.get("project", ())}
-        project = sorted(folders - {"", "/", subject.where.home or os.path.expanduser("~")})
-    subject.observed["project"] = project
-    return project
+    def find() -> list[str]:
+        folders = {*_folders(subject), *subject.machine.project}
+        return sorted(folders - {"", "/", subject.where.home or os.path.expanduser("~")})
+
+    return list(subject.machine.summary("project", find))
 
 
 def _is_beside(path: str, project: str) -> bool:
@@ -44,7 +42,7 @@ def _folders(subject: FactContext) -> Iterator[str]:
         resolved, written = locate(subject, root, ())
         for place in resolved + written:
             yield place
-            if subject.where.local and (found := subject.once(repositories_of).around(place)):
+            if subject.where.local and (found := subject.machine.repository(place)):
                 yield found.work_tree
 
 

@@ -25,12 +25,14 @@ def _shell(subject: FactContext) -> JsonObject | None:
     named_pushes = [_naming(branch, push) for push, branch in pushes if branch != UNKNOWN]
     classes, doubts, strangers = subject.facts_file.command_classes.of(script, named_pushes)
     changed = subject.once(paths_of).changed
+    with subject.machine.noting(enabled=False):  # a call is judged again on these folders as they are written
+        rewritten = rewritten_folders(subject)
     return {
         "classes": classes,
         "programs": sorted({it.program for it in written}),
         "commands": [[word.text for word in it.words] for it in written],
         "changes": subject.facts_file.path_classes.matched_by_any(changed),
-        "changes_outside": any_outside(subject, [*changed, *rewritten_folders(subject)]),
+        "changes_outside": any_outside(subject, [*changed, *rewritten]),
         "pushes_to": sorted({branch for _, branch in pushes}),
         "unclassified": strangers[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],

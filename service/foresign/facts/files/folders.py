@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from foresign.facts.declared.git import repositories_of, working_folders
+from foresign.facts.declared.git import working_folders
 from foresign.facts.declared.paths import locate, paths_of
 from foresign.facts.fact import FactContext
 from foresign.facts.files import git_tools
@@ -46,11 +46,11 @@ def _in_shell_text(subject: FactContext, named_by: Callable[[Command], Iterable[
 def _named_in_shell_text(subject: FactContext, named_by: Callable[[Command], Iterable[Named]]) -> Iterator[File]:
     script = subject.once(script_of)
     named = [each for command in script.commands for each in named_by(command)] if script else []
-    return (file for file in files_of(named, subject.where) if file.is_sure)
+    return (file for file in files_of(named, subject) if file.is_sure)
 
 
 def _with_work_trees(subject: FactContext, places: Iterable[str]) -> Iterator[str]:
     for place in places:
         yield place
-        if repository := subject.once(repositories_of).around(place):
+        if repository := subject.this_machine.repository(place):
             yield repository.work_tree

@@ -57,7 +57,7 @@ def _searched_by_tool(subject: FactContext) -> list[str]:
         return []
     if name == "host.search" and not subject.call.arguments.keys() & {"pattern", "query"}:
         return []
-    return [place for place in places if not subject.where.local or os.path.isdir(place)]
+    return [place for place in places if not subject.where.local or subject.machine.is_folder(place)]
 
 
 def _searched_by(script: Script) -> Iterator[str]:

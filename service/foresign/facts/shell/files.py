@@ -1,5 +1,6 @@
 """Where the files that shell text names are."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from foresign.errors import ArgumentError
-from foresign.facts.shell.matching import Matching
+from foresign.facts.fact import FactContext
 from foresign.facts.shell.script import Named, is_absolute
 from foresign.facts.shell.usage import Role
 from foresign.model.capability import PathContext
@@ -34,8 +35,8 @@ def folders_of(folders: frozenset[str], where: PathContext) -> list[str]:
     return [_joined(root, folder, where) for folder in sorted(folders) for root in where.roots or ("",)]
 
 
-def files_of(files: Iterable[Named], where: PathContext) -> Iterator[File]:
-    matching = Matching()
+def files_of(files: Iterable[Named], subject: FactContext) -> Iterator[File]:
+    where = subject.where
     for named in dict.fromkeys(files):
         text = unquote(named.word.text) if named.word.text.lower().startswith("file:") else named.word.text
         if LINK.match(text) and named.role in (Role.MAYBE, Role.HOST):
@@ -49,7 +50,7 @@ def files_of(files: Iterable[Named], where: PathContext) -> Iterator[File]:
         for folder in dict.fromkeys(folders_of(named.folders, where)):
             yield File(_joined(folder, text, where), named.role, is_sure, _expands(named))
             yield from (File(_joined(folder, it, where), Role.MAYBE, is_sure=False) for it in sorted(inner))
-            yield from (File(it, named.role) for it in _matches(named, folder, where, matching))
+            yield from (File(it, named.role) for it in _matches(named, folder, subject))
 
 
 def _expands(named: Named) -> bool:
@@ -57,11 +58,11 @@ def _expands(named: Named) -> bool:
     return bool(named.word.glob) and not named.word.is_found and named.role is not Role.NAME
 
 
-def _matches(named: Named, folder: str, where: PathContext, matching: Matching) -> list[str]:
-    if not (glob := named.word.glob) or not where.local or not _expands(named):
+def _matches(named: Named, folder: str, subject: FactContext) -> list[str]:
+    if not (pattern := named.word.glob) or not subject.where.local or not _expands(named):
         return []
-    found = matching.files(folder or ".", os.path.expanduser(glob))
-    if not is_absolute(glob) and any(os.path.relpath(it, folder or ".").startswith("-") for it in found):
+    found = subject.machine.expand(os.path.join(glob.escape(folder or "."), os.path.expanduser(pattern)))
+    if not is_absolute(pattern) and any(os.path.relpath(it, folder or ".").startswith("-") for it in found):
         raise ArgumentError("a wildcard matches a file whose name starts with `-`, as a flag does: put `./` before it")
     return found
 
