@@ -6,7 +6,7 @@ from typing import Any
 
 from foresign.approvals.likeness import Likeness
 from foresign.facts.declared.destinations import given_destinations, is_destination_argument
-from foresign.facts.declared.git import repositories_of, working_folders
+from foresign.facts.declared.git import working_folders
 from foresign.facts.declared.paths import paths_of
 from foresign.facts.fact import FactContext
 from foresign.facts.gather import ALL_FACTS
@@ -60,12 +60,12 @@ def _folders(subject: FactContext) -> Iterator[str]:
     found, script, is_local = subject.once(paths_of), subject.once(script_of), subject.where.local
     working = set(working_folders(subject, script)) if script else set()
     for path in {*found.places, *found.changed, *working}:
-        if is_local and (repository := subject.once(repositories_of).around(path)):
+        if is_local and (repository := subject.machine.repository(path)):
             yield repository.work_tree
-        elif reported := [it for it in subject.reported.get("project", ()) if lies_in(path, it)]:
+        elif reported := [it for it in subject.machine.project if lies_in(path, it)]:
             yield min(reported, key=len)
         else:
-            is_folder = path in working or path.endswith("..") or (is_local and os.path.isdir(path))
+            is_folder = path in working or path.endswith("..") or (is_local and subject.machine.is_folder(path))
             yield path if is_folder else os.path.dirname(path) or "."
 
 

@@ -111,7 +111,7 @@ def _files_in_text(subject: FactContext) -> set[str]:
     is_file: dict[str, bool] = {}
     for named in dict.fromkeys(script.files):
         if uses[word := named.word.text] == 1 and named.role in (Role.READ, Role.CHANGE) and not word.startswith("-"):
-            places = [file.path for file in files_of([named], subject.where)]
+            places = [file.path for file in files_of([named], subject)]
             is_file[word] = is_file.get(word, True) and _is_file(subject, places)
     return {word for word in is_file if is_file[word]}
 

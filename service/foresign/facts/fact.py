@@ -31,12 +31,16 @@ class FactContext:
     profile: Profile
     now: datetime
     needs: Needs
-    machine: Machine
     unpacked: JsonObject = field(default_factory=dict)
     facts: JsonObject = field(default_factory=dict)
     history_delta: HistoryDelta = NO_DELTA
     history: History = NO_HISTORY
+    machine: Machine = field(init=False)
+    """The one that the tool runs on, unless another is put in its place before any fact is worked out."""
     _results: dict[object, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.machine = machine_of(self.call, self.capability)
 
     @property
     def readings(self) -> list[JsonObject]:
@@ -55,8 +59,7 @@ class FactContext:
     def with_arguments(self, arguments: JsonObject, unpacked: JsonObject) -> "FactContext":
         """The same call with other arguments, and nothing worked out."""
         call = replace(self.call, arguments=arguments)
-        machine = machine_of(call, self.capability)
-        return FactContext(call, self.capability, self.facts_file, self.profile, self.now, self.needs, machine, unpacked)
+        return FactContext(call, self.capability, self.facts_file, self.profile, self.now, self.needs, unpacked)
 
     def once(self, work: Callable[["FactContext"], T]) -> T:
         """For work that several facts share."""

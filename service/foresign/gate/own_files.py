@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from foresign.config import Config
-from foresign.facts.declared.paths import find_paths, links_of, paths_of
+from foresign.facts.declared.paths import find_paths, paths_of
 from foresign.facts.fact import FactContext
 from foresign.facts.files import git_tools
 from foresign.facts.files.folders import checked_out_folders, copied_folders
@@ -42,7 +42,7 @@ class OwnFiles:
             readings += find_paths(subject, None).readings
         texts = {os.path.expanduser(it) for it in _absolute_paths_in(subject.readings)}
         texts |= set(map(os.path.normpath, texts))
-        under_any_name = chain.from_iterable(map(subject.once(links_of).leads_of, texts))
+        under_any_name = chain.from_iterable(map(subject.this_machine.resolve, texts))
         server = subject.capability.server
         advice = ADVICE + IF_REMOTE.format(server) * (server in self._config.upstreams)
         if subject.call.enforcer:  # it runs the tool itself, so there is no upstream to mend

@@ -228,8 +228,10 @@ class Draft:
         if self.hidden:  # the rest is worked out from the arguments, and a call with a secret is never replayed
             parts |= shown_without_secrets(subject, self.hidden.arguments)
         else:
-            parts |= {**subject.observed, "history": subject.history is not NO_HISTORY and subject.history.as_json()}
-            parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(subject.reported)}
+            readings = self.call.enforcer.readings if self.call.enforcer else {}
+            parts |= subject.machine.notes
+            parts["history"] = subject.history is not NO_HISTORY and subject.history.as_json()
+            parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(readings)}
         kept = {name: part for name, part in parts.items() if part or name in TELLING_WHEN_EMPTY}
         return {"scope": self.call.caller.history_scope, **kept}
 

@@ -2,17 +2,17 @@
 
 import json
 import os
-import unicodedata
 import urllib.error
 import urllib.request
+from collections import defaultdict
 from typing import Any
 from urllib.parse import urlsplit
 
 from foresign.hooks import HookError, OffLimitsError
 from foresign.hooks.resident_link import private_folder
-from foresign.hooks.wildcards import files_matching
+from foresign.support.disk import Disk, DiskLimitError
 from foresign.support.proxies import proxy_for
-from foresign.support.repositories import NO_REPOSITORY, UNKNOWN, Repositories
+from foresign.support.repositories import common_branch
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -52,22 +52,39 @@ class Central:
         return answer
 
     def readings_for(self, request: dict[str, Any]) -> dict[str, Any]:
-        asked, leads = self.post("/v1/questions", request), dict[str, set[str]]()
-        for written, path in asked["paths"].items():
-            spellings = {written, unicodedata.normalize("NFC", written)}
-            leads.setdefault(path, set()).update(map(os.path.realpath, spellings))
-        for pattern in asked["globs"]:
-            matches = files_matching(pattern)
-            leads.setdefault(pattern, set()).update(matches, map(os.path.realpath, matches))
+        """Answer what the central Foresign asks about this call."""
+        asked, disk = self.post("/v1/questions", request), Disk()
+        try:
+            leads = _leads(asked, disk)
+            readings = {
+                "leads": {path: sorted(places - {path}) for path, places in leads.items() if places - {path}},
+                "branch": common_branch({disk.repository(disk.resolve(folder)[0]) for folder in asked["folders"]}),
+                "project": _project(request["context"].get("cwd"), disk),
+            }
+            if lookups := asked.get("lookups"):
+                readings["lookups"] = {
+                    question: {path: disk.answer(question, path) for path in paths}
+                    for question, paths in lookups.items()
+                }
+        except DiskLimitError as error:
+            raise HookError(str(error)) from None
         if os.path.realpath(self.token_file) in set().union(*leads.values()):
             raise OffLimitsError("the call names the file that holds this machine's token")
-        around = Repositories().around
-        found = {around(os.path.realpath(folder)) for folder in asked["folders"]} or {None}
-        start = request["context"].get("cwd")
-        project = {os.path.realpath(start)} if start else set()
-        project |= {repository.work_tree for repository in map(around, project) if repository}
-        return {
-            "leads": {path: sorted(it - {path}) for path, it in leads.items() if it - {path}},
-            "branch": UNKNOWN if len(found) > 1 else it.branch if (it := found.pop()) else NO_REPOSITORY,
-            "project": sorted(project),
-        }
+        return readings
+
+
+def _leads(asked: dict[str, Any], disk: Disk) -> dict[str, set[str]]:
+    leads = defaultdict[str, set[str]](set)
+    for written, path in asked["paths"].items():
+        leads[path].update(disk.resolve(written))
+    for pattern in asked["globs"]:
+        for match in disk.expand(pattern.replace("[^", "[!")):
+            leads[pattern].update([os.path.normpath(match), *disk.resolve(match)])
+    return leads
+
+
+def _project(start: str | None, disk: Disk) -> list[str]:
+    if not start:
+        return []
+    repository = disk.repository(folder := disk.resolve(start)[0])
+    return sorted({folder, repository.work_tree} if repository else {folder})

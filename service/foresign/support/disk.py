@@ -30,7 +30,7 @@ class Disk:
 
     def __init__(self) -> None:
         self._links, self._lenient_links = _Links(is_lenient=False), _Links(is_lenient=True)
-        self._repositories = Repositories()
+        self.repository = Repositories().around
         self._matches: dict[str, list[str]] = {}
         self._looked_at = 0
 
@@ -42,7 +42,7 @@ class Disk:
             case "expand":
                 return self.expand(path)
             case "repository":
-                found = self._repositories.around(path)
+                found = self.repository(path)
                 return found and [found.work_tree, found.branch]
             case "is_folder":
                 return os.path.isdir(path)

@@ -14,6 +14,7 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, FileError
 from foresign.facts.fact import FactContext
 from foresign.facts.gather import gather
+from foresign.facts.machine import Lookups
 from foresign.model.clock import system_clock
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import History
@@ -26,6 +27,7 @@ from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.offline_judge import Trial
 
 MAX_NODES = 500_000
+MACHINE_NOTES = {"paths", "aliases", "changed", "project", "branch", "planned", "lookups"}
 
 
 class GivenHistory(Section):
@@ -47,6 +49,7 @@ class Case(Section):
     project: list[str] | None = None
     branch: str | None = None
     planned: list[Literal["call", "destinations", "arguments"]] | None = None
+    lookups: Lookups | None = None
     history: GivenHistory = Field(default_factory=GivenHistory)
     time: Annotated[str, AfterValidator(lambda text: stamp(parse_moment(text, system_clock())))] | None = None
     expect: Effect
@@ -77,7 +80,7 @@ class Case(Section):
             self.arguments,
             datetime.fromisoformat(self.time) if self.time else system_clock(),
             History.from_json(self.history.model_dump()),
-            self.model_dump(include={"paths", "aliases", "changed", "project", "branch", "planned"}, exclude_none=True),
+            self.model_dump(include=MACHINE_NOTES, exclude_none=True),
         )
 
 
@@ -166,8 +169,8 @@ def as_case(name: str, trial: Trial, decision: Decision, subject: FactContext | 
         )
         with suppress(ArgumentError):
             gather(elsewhere)
-        if subject.observed != elsewhere.observed:
-            case |= subject.observed
+        if subject.machine.notes != elsewhere.machine.notes:
+            case |= subject.machine.notes
         case["history"] = {part: it for part, it in subject.history.as_json().items() if it}
     cause = decision.cause and decision.cause.value
     case |= {"time": stamp(trial.now), "expect": decision.effect.value, "rules": list(decision.rules), "cause": cause}

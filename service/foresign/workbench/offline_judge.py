@@ -11,6 +11,7 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
 from foresign.facts.fact import FactContext
 from foresign.facts.gather import EVERYTHING, FROM_HISTORY, gather, policy_input_of
+from foresign.facts.machine import Recorded
 from foresign.gate.history.rules import history_of
 from foresign.gate.own_files import OwnFiles
 from foresign.gate.redaction import as_enforceable
@@ -77,7 +78,8 @@ class OfflineJudge:
     async def fact_context_of(self, trial: Trial) -> FactContext:
         subject = await self.pack.fact_context_of(trial.call, trial.capability, trial.now)
         unpacked = other_reading(trial.arguments, trial.capability.shape, self.config.limits)
-        return replace(subject, unpacked=unpacked, given=trial.observed)
+        subject.unpacked, subject.machine = unpacked, Recorded(trial.observed, otherwise=subject.machine)
+        return subject
 
     async def matches(self, trial: Trial, subject: FactContext | None) -> list[Match]:
         readings = policy_input_of(subject, _as_given(subject, trial.history)).readings if subject else []
@@ -88,7 +90,9 @@ class OfflineJudge:
 
     async def whole_document(self, trial: Trial) -> JsonObject:
         """With the parts that no rule reads yet, for someone who is about to write one."""
-        gather(subject := replace(await self.fact_context_of(trial), needs=EVERYTHING))
+        subject = await self.fact_context_of(trial)
+        subject.needs = EVERYTHING
+        gather(subject)
         return policy_input_of(subject, _as_given(subject, trial.history)).as_document(self.pack.facts.data)
 
 

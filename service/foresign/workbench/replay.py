@@ -114,7 +114,7 @@ async def _rule_out_symlinks(bench: OfflineJudge, trial: Trial) -> None:
     """A file that only the shell text names was not looked up, so it may have led into any class."""
     decision, subject = await bench.judge(trial)
     if subject and any(
-        len(subject.observed.get(it, ())) > len(trial.observed.get(it, ())) for it in ("paths", "aliases")
+        len(subject.machine.notes.get(it, ())) > len(trial.observed.get(it, ())) for it in ("paths", "aliases")
     ):
         anywhere = {"paths_any": sorted(bench.pack.facts.paths), "paths_all": []}
         if kinds_of_change(decision, (await bench.judge(replace(trial, assumed_facts=anywhere)))[0]):
@@ -132,11 +132,14 @@ async def _judge(bench: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_ste
         raise ForesignError(decision.reason)
     if not subject:
         return decision
-    guessed = subject.observed.keys() - trial.observed.keys()
-    if "branch" in guessed and subject.observed["branch"] == UNKNOWN:
+    guessed = subject.machine.notes.keys() - trial.observed.keys()
+    if "branch" in guessed and subject.machine.notes["branch"] == UNKNOWN:
         raise NotReplayableError("a rule reads its git branch, which was not looked up then")
     if "planned" in guessed and is_a_step:
         raise NotReplayableError("a rule reads what its plan had fixed, which was not worked out then")
+    for question, answers in subject.machine.notes.get("lookups", {}).items():
+        if answers.keys() - trial.observed.get("lookups", {}).get(question, {}).keys():
+            raise NotReplayableError("a rule reads something of its machine that was not looked up then")
     if "project" in guessed:
         inside_and_out = [
             await bench.judge(replace(trial, observed={**trial.observed, "project": it})) for it in ([""], [])

@@ -51,7 +51,7 @@ class Ruled:
             subject.capability.digest,
             draft.now,
             subject.history,
-            subject.observed,
+            subject.machine.notes,
             draft.pack.source.files.get(FACTS_FILE, ""),
             draft.decision,
             terms_of(draft.decision, draft.pack),
