@@ -56,6 +56,14 @@ class FactContext:
         """Where Foresign's own files are, wherever the tool runs. No fact may look at it."""
         return self.machine if isinstance(self.machine, Local) else Local()
 
+    @property
+    def observed(self) -> JsonObject:
+        return self.machine.notes
+
+    @observed.setter
+    def observed(self, notes: JsonObject) -> None:
+        self.machine.notes = notes
+
     def with_arguments(self, arguments: JsonObject, unpacked: JsonObject) -> "FactContext":
         """The same call with other arguments, and nothing worked out."""
         call = replace(self.call, arguments=arguments)

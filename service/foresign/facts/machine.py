@@ -68,11 +68,11 @@ class Machine(ABC):
     def is_folder(self, path: str) -> bool:
         return bool(self._ask("is_folder", path))
 
-    def patch_at(self, path: str) -> str:  # noqa: ARG002
+    def patch_at(self, path: str) -> str:
         """For use within a summary only, as a file's content is never noted, nor asked of a laptop."""
         return ""
 
-    def recorded(self, name: str) -> Any:  # noqa: ARG002
+    def recorded(self, name: str) -> Any:
         """The summary that it was given under this name, if any."""
         return None
 

@@ -139,7 +139,8 @@ def _patched(script: Script, subject: FactContext) -> Iterator[File]:
     for file in dict.fromkeys(files_of(script.files, subject)):
         if file.role in (Role.READ, Role.MAYBE):
             yield from files_of(
-                (Named(Word(name), folders, Role.CHANGE) for name in patched_by(subject.machine.patch_at(file.path))), subject
+                (Named(Word(name), folders, Role.CHANGE) for name in patched_by(subject.machine.patch_at(file.path))),
+                subject,
             )
 
 

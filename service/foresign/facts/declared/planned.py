@@ -43,7 +43,9 @@ def _unplanned_destinations(subject: FactContext) -> set[Destination] | None:
         is_open = may_hide_destination(derived.readings) if subject.once(is_aimed) else "outbound" in profile.tags
         if is_open:
             return None
-    literal = {it for it in given_destinations(subject.with_arguments(literal_part(template), {})) if it.kind != "unparsed"}
+    literal = {
+        it for it in given_destinations(subject.with_arguments(literal_part(template), {})) if it.kind != "unparsed"
+    }
     return set(given_destinations(derived)) - literal
 
 
