@@ -37,12 +37,10 @@ class PackReloader:
     def __init__(self, pack: Pack, config: Config) -> None:
         self.pack = pack
         self._config = config.policy
-        self._audit = config.audit
         self._retired: list[Pack] = []
 
     async def announce(self, store: Store) -> None:
         """Log the pack's text, before it decides anything."""
-        check_stored_masks(self.pack.source, self.pack.facts, self._audit)
         await store.write(partial(_record_pack, pack=self.pack))
 
     async def watch(self, store: Store, vet: Vet, on_change: Callable[[], None]) -> None:
@@ -88,7 +86,6 @@ class PackReloader:
             for engine in self.pack.engines:
                 await handover.enter_async_context(engine.handing_over())
             self._retired.append(pack := await Pack.load(source, self._config))  # closed, unless it comes into force
-            check_stored_masks(source, pack.facts, self._audit)
             await store.write(partial(_record_pack, pack=pack))
             removed = sorted({rule.id for rule in self.pack.rules} - {rule.id for rule in pack.rules})
             self.pack, self._retired[-1] = pack, self.pack

@@ -10,23 +10,24 @@ from cachetools import LRUCache
 from foresign.config import PolicyConfig
 from foresign.errors import EngineError
 from foresign.facts.fact import FactContext
-from foresign.facts.facts_file import FactsFile
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.call import Call
 from foresign.model.capability import Capability
 from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.policy.cedar.engine import CedarEngine
+from foresign.policy.parsed import ParsedPack, parse_pack
 from foresign.policy.rules import Engine, Rule
 
 MAX_REMEMBERED = 100_000
 
 
 class Pack:
-    def __init__(self, source: PackSource, facts: FactsFile, engines: Sequence[Engine]) -> None:
-        self.source = source
-        self.digest = source.digest
-        self.facts = facts
+    def __init__(self, parsed: ParsedPack, engines: Sequence[Engine]) -> None:
+        self.parsed = parsed
+        self.source = parsed.source
+        self.digest = parsed.source.digest
+        self.facts = facts = parsed.facts
         self.engines = engines
         self.profile_of = lru_cache(maxsize=8192)(facts.profile_of)
         self.secret_arguments_of = lru_cache(maxsize=4096)(facts.secret_arguments_of)
@@ -37,15 +38,16 @@ class Pack:
 
     @classmethod
     async def load(cls, source: PackSource, config: PolicyConfig) -> "Pack":
-        facts = await asyncio.to_thread(_facts_in, source)
+        parsed = parse_pack(source)
+        await asyncio.to_thread(_warm_up, parsed)
         engines: list[Engine] = []
         if source.ending_in(".cedar"):
-            engines.append(await asyncio.to_thread(CedarEngine, source, facts, config.timeout))
-        if source.ending_in(".rego"):
+            engines.append(await asyncio.to_thread(CedarEngine, parsed.cedar, parsed.facts, config.timeout))
+        if parsed.rego.files:
             from foresign.policy.rego.engine import RegoEngine  # OPA's client is slow to import
 
-            engines.append(await RegoEngine.start(source, facts, config))
-        return cls(source, facts, engines)
+            engines.append(await RegoEngine.start(parsed.rego, parsed.facts, config))
+        return cls(parsed, engines)
 
     @property
     def rules(self) -> list[Rule]:
@@ -86,11 +88,10 @@ class Pack:
             await engine.close()
 
 
-def _facts_in(source: PackSource) -> FactsFile:
-    """With the parsers that it needs, so that no call waits for one to load."""
-    facts = FactsFile.of(source)
+def _warm_up(parsed: ParsedPack) -> None:
+    """Parse it all, and load the parsers that its facts need, so that no call waits for either."""
+    facts, _, _ = parsed.facts, parsed.cedar, parsed.rego
     if facts.shell_arguments:
-        from foresign.facts.shell.syntax import read
+        from foresign.facts.shell.syntax import read  # tree-sitter is slow to import
 
         facts.command_classes.of(read(["true"], frozenset(["."])))
-    return facts

@@ -19,6 +19,7 @@ class Masking(StrEnum):
 
 RuleKind = Effect | Masking
 RULE_KINDS: dict[str, RuleKind] = {kind.value: kind for kind in (*Effect, *Masking)}
+RESTRICTING = frozenset(RULE_KINDS) - {Effect.ALLOW.value}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from foresign.errors import FileError
 from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.policy.rego.reader import Module, Reference, read_module
 from foresign.support.files import read_text
 
 CASES_FOLDER = "cases"
@@ -54,14 +55,18 @@ def _refuse_if_relied_on(path: Path, source: PackSource) -> None:
     if FOR_CEDAR.search(text) or ("entities" in path.name.lower() and source.ending_in(".cedar")):
         advice = f"write rules in .cedar files, and put groups on tokens and lists under [data] in {FACTS_FILE}"
         raise FileError(path, "holds Cedar entities or policies, which would not be loaded", advice=advice)
-    code = "\n".join(re.sub(r"(?m)^\s*#.*", "", it) for it in source.ending_in(".rego").values())
-    packages = re.findall(r"(?m)^\s*package\s+([\w.]+)", code)
-    for read in re.findall(r"""(?<![.\w"])data\b(?!"|\s+[a-z])((?:\.\w+)*)""", code):
-        package = max((it for it in packages if f"{read}.".startswith(f".{it}.")), key=len, default=None)
-        rule = read.removeprefix(f".{package}").split(".")[1:2]
-        if package is None or (rule and not re.search(rf"(?m)^\s*(?:default\s+)?{rule[0]}\b", code)):
+    modules = [read_module(text) for text in source.ending_in(".rego").values()]
+    for reference in (reference for module in modules for reference in module.references):
+        if reference[0] == "data" and not any(_defines(module, reference[1:]) for module in modules):
             advice = f"move its content under [data] in {FACTS_FILE}, and read that as input.data"
-            raise FileError(path, f"would not be loaded, and a rule reads data{read}", advice=advice)
+            raise FileError(path, f"would not be loaded, and a rule reads {'.'.join(reference)}", advice=advice)
+
+
+def _defines(module: Module, path: Reference) -> bool:
+    """Whether a path into `data` leads to the module's package or to one of its rules."""
+    package = tuple(module.package.split("."))
+    places = {package, *((*package, definition.name) for definition in module.definitions)}
+    return path[: len(package) + 1] in places
 
 
 def may_hold_data(name: str) -> bool:

@@ -1,26 +1,20 @@
 """A pack's deny, approval and redact rules, as they were written, without the rules that allow."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
-from foresign.config import PolicyConfig
-from foresign.errors import FileError
 from foresign.model.decision import Effect
 from foresign.model.pack_source import PackSource
-from foresign.model.text import JsonObject
-from foresign.policy.cedar.parser import parse_rules
-from foresign.policy.rego.binary import find_opa
-from foresign.policy.rego.compiler import workspace
-from foresign.policy.rego.modules import COMMENT_OR_STRING, without_comments
-from foresign.policy.rego.syntax import name_of, package_of
-from foresign.policy.rules import RULE_KINDS
-from foresign.workbench.check.rego import parse
+from foresign.policy.parsed import parse_pack
+from foresign.policy.rego.modules import Modules
+from foresign.policy.rego.reader import DECIDING_PACKAGE, Module, tokens_of
+from foresign.policy.rules import RESTRICTING
 
-RESTRICTING = frozenset(RULE_KINDS) - {Effect.ALLOW.value}
 # A rule such as `deny if not allow` must go on reading the old `allow`, which must itself allow nothing.
 FORMER_ALLOW = "permitted_before_the_draft"
-OWN_ALLOW = re.compile(rf"{COMMENT_OR_STRING.pattern}|((?:(?<![.\w])|(?<=\bforesign\.))allow\b)")
+OWN_ALLOW = re.compile(r"(?:^|(?<=\bforesign\.))allow\b")
 OWN_ALLOW_FROM_OUTSIDE = re.compile(r"(?<=\bforesign\.)allow\b")
 
 
@@ -33,33 +27,23 @@ class _Passage:
     text: str
 
 
-async def restrictions_of(source: PackSource, config: PolicyConfig) -> dict[str, str]:
+def restrictions_of(source: PackSource) -> dict[str, str]:
     """Text by file name. A file that has no such rule, nor anything that one uses, is left out."""
-    return _in_cedar(source) | await _in_rego(source, config)
+    pack = parse_pack(source)
+    in_cedar: dict[str, list[str]] = defaultdict(list)
+    for rule in pack.cedar:
+        if rule.match.effect is not Effect.ALLOW:
+            in_cedar[rule.statement.file.relative_to(source.folder).as_posix()].append(rule.statement.text)
+    return {name: "\n\n".join(rules) + "\n" for name, rules in in_cedar.items()} | _in_rego(pack.rego)
 
 
-def _in_cedar(source: PackSource) -> dict[str, str]:
-    files = {}
-    for name, text in source.ending_in(".cedar").items():
-        rules = parse_rules(text, source.folder, name)
-        if kept := [rule.statement.text for rule in rules if rule.match.effect is not Effect.ALLOW]:
-            files[name] = "\n\n".join(kept) + "\n"
-    return files
-
-
-async def _in_rego(source: PackSource, config: PolicyConfig) -> dict[str, str]:
-    if not (files := source.ending_in(".rego")):
-        return {}
-    with workspace(find_opa(config.opa_binary), source.folder, files) as copy:
-        trees = await parse(copy)
+def _in_rego(modules: Modules) -> dict[str, str]:
     libraries, passages = {}, list[_Passage]()
-    for name, text in files.items():
-        if not (tree := trees.get(str(source.folder / name))):
-            raise FileError(source.folder / name, "this OPA cannot parse it, so its rules cannot be kept")
-        if package_of(tree) == "foresign":
-            passages += _passages_of(name, text, tree)
+    for name, module in modules.by_name.items():
+        if module.package == DECIDING_PACKAGE:
+            passages += _passages_of(name, module)
         else:  # kept whole, as a rule may reach into another package by a computed name
-            libraries[name] = OWN_ALLOW_FROM_OUTSIDE.sub(FORMER_ALLOW, text)
+            libraries[name] = OWN_ALLOW_FROM_OUTSIDE.sub(FORMER_ALLOW, module.text)
     if not any(passage.names & RESTRICTING for passage in passages):
         return {}
     kept = _needed(passages, "\n".join(libraries.values()))
@@ -68,14 +52,21 @@ async def _in_rego(source: PackSource, config: PolicyConfig) -> dict[str, str]:
     return libraries | {name: text.rstrip() + "\n" for name, text in texts.items()}
 
 
-def _passages_of(file: str, text: str, tree: JsonObject) -> list[_Passage]:
-    lines = OWN_ALLOW.sub(lambda token: FORMER_ALLOW if token[1] else token[0], text).split("\n")
+def _with_former_allow(text: str) -> str:
+    for token in reversed(list(tokens_of(text))):
+        if token.kind == "name" and OWN_ALLOW.search(token.text):
+            text = text[: token.start] + OWN_ALLOW.sub(FORMER_ALLOW, token.text) + text[token.start + len(token.text) :]
+    return text
+
+
+def _passages_of(file: str, module: Module) -> list[_Passage]:
+    lines = _with_former_allow(module.text).split("\n")
     names_from: dict[int, set[str]] = {0: set()}
-    for rule in tree.get("rules", ()):
-        start = rule["location"]["row"] - 1
+    for rule in module.definitions:
+        start = rule.line - 1
         while start > 0 and lines[start - 1].startswith("#"):
             start -= 1
-        names_from.setdefault(start, set()).add(FORMER_ALLOW if name_of(rule) == Effect.ALLOW else name_of(rule))
+        names_from.setdefault(start, set()).add(FORMER_ALLOW if rule.name == Effect.ALLOW else rule.name)
     bounds = pairwise([*sorted(names_from), len(lines)])
     return [_Passage(file, frozenset(names_from[start]), "\n".join(lines[start:end])) for start, end in bounds]
 
@@ -92,4 +83,4 @@ def _needed(passages: list[_Passage], libraries: str) -> list[_Passage]:
 
 
 def _words_in(code: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", without_comments(code)))
+    return frozenset(word for token in tokens_of(code) for word in re.findall(r"\w+", token.text))

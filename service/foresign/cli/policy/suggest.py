@@ -79,7 +79,7 @@ async def _draft(habits: list["Habit"], in_force: "PackSource", engine: Engine, 
     async with offline_judge(in_force, config) as bench:
         cases = [case async for case in drafting.cases_for(habits, bench)]
     write_rules = drafting.as_cedar if engine is Engine.CEDAR else drafting.as_rego
-    kept = await restrictions_of(in_force, config.policy)
+    kept = restrictions_of(in_force)
     return {
         **{f"{KEPT}/{name}": text for name, text in kept.items()},
         "facts.toml": drafting.facts_for(habits, in_force),

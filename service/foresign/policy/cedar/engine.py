@@ -7,24 +7,25 @@ from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from decimal import Decimal
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import cedarpy
 
-from foresign.errors import EngineError
+from foresign.errors import EngineDownError, EngineError
 from foresign.facts.facts_file import FactsFile
 from foresign.facts.gather import ALL_FACTS, needs_of
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.capability import Capability
 from foresign.model.decision import Effect
-from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, is_large, to_json
-from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, check_classes, is_constant, parse_rules, terms_of
+from foresign.policy.cedar import worker
+from foresign.policy.cedar.parser import CONTEXT_PARTS, CedarRule, is_constant, terms_of
 from foresign.policy.cedar.questions import Question, RuleSet, as_policies, describe, may_hold, request_for
 from foresign.policy.cedar.values import encode, encode_decimal
-from foresign.policy.cedar.worker import Worker
 from foresign.policy.rules import Match, Outlook
+from foresign.support.processes import Worker
 
 # Bytes of the context that rules read. Between the two, it depends on how many rules there are.
 SMALL, LARGE = 2048, 64 * 1024
@@ -46,17 +47,16 @@ def _is_steady(rule: CedarRule) -> bool:
 class CedarEngine:
     language = "cedar"
 
-    def __init__(self, source: PackSource, facts: FactsFile, timeout: float = 2) -> None:
+    def __init__(self, rules: list[CedarRule], facts: FactsFile, timeout: float) -> None:
         self._data = encode(facts.data, None)
         self._sums = {name for name, counter in facts.counters.items() if counter.sum}
-        self._worker = Worker(timeout)
-        files = source.ending_in(".cedar")
-        self.parsed = [rule for name, text in files.items() for rule in parse_rules(text, source.folder, name)]
+        self._timeout = timeout
+        self._worker = Worker(worker.__name__, timeout=timeout, env={}, cwd=Path("/"))
+        self.parsed = rules
         self.rules = [rule.rule for rule in self.parsed]
         self.may_need = _needs_of(self.parsed)
         self._by_action: dict[str | None, list[CedarRule]] = defaultdict(list)
         for rule in self.parsed:
-            check_classes(rule, facts.all_detectors)
             for action in [None] if rule.actions is None else rule.actions:
                 self._by_action[action].append(rule)
         self._rule_set = lru_cache(maxsize=4096)(RuleSet)
@@ -91,7 +91,10 @@ class CedarEngine:
         if size < SMALL or (size < LARGE and size * len(rule_set.rules) < LARGE * 32):
             return rule_set.matching(request, entities)
         described = describe(principal, capability.name, tags)
-        return rule_set.rules_in(await self._worker.evaluate(request, rule_set.text, described))
+        try:
+            return rule_set.rules_in(await self._worker.ask(request, rule_set.text, described))
+        except ChildProcessError:
+            raise EngineDownError(f"Cedar did not answer within {self._timeout:g} s (policy.timeout)") from None
 
     async def outlook(self, policy_input: PolicyInput) -> Outlook:
         rules = self._rules_for(policy_input.capability, policy_input.tags)

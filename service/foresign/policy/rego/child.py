@@ -65,12 +65,7 @@ class OpaChild:
         self._modules.require_a_decision()
         socket, log = copy.folder / "opa.sock", copy.folder / "stderr"
         command = [str(self._opa), "run", "--server", "--skip-version-check", "--log-level", "error"]
-        command += [
-            "--addr",
-            "unix://opa.sock",
-            "--unix-socket-perm",
-            "600",
-        ]
+        command += ["--addr", "unix://opa.sock", "--unix-socket-perm", "600"]
         command += ["--authentication", "token", "--authorization", "basic", "modules"]
         with log.open("wb") as stderr:
             self._child = Child(command, env={}, cwd=copy.folder, stderr=stderr)

@@ -1,6 +1,5 @@
 """Deciding with Rego: ask OPA, and accept only an answer from the agreed pack."""
 
-import re
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
@@ -10,12 +9,11 @@ from foresign.facts.facts_file import FactsFile
 from foresign.facts.gather import FROM_HISTORY, needs_of
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.decision import Effect
-from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild
-from foresign.policy.rego.modules import Modules, without_comments
+from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.remote import RemoteOpa
 from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
@@ -33,10 +31,8 @@ class RegoEngine:
         self.rules = modules.rules
         self._is_shared = isinstance(opa, RemoteOpa)
         # A shared OPA may hold other modules and data, which can read any part and change at any time.
-        reaches_out = self._is_shared and any(
-            re.search(r"(?<![.\w])data\b", without_comments(it)) for it in modules.files.values()
-        )
-        references = [()] if reaches_out else modules.references
+        reaches_out = self._is_shared and modules.paths_into("data")
+        references = [()] if reaches_out else modules.paths_into("input")
         self.may_need = needs_of(references)
         named = {path[:1] for path in references}
         self._unread = {
@@ -45,8 +41,7 @@ class RegoEngine:
         self.opa = opa
 
     @classmethod
-    async def start(cls, source: PackSource, facts: FactsFile, config: PolicyConfig) -> "RegoEngine":
-        modules = Modules.of(source)
+    async def start(cls, modules: Modules, facts: FactsFile, config: PolicyConfig) -> "RegoEngine":
         opa: OpaChild | RemoteOpa
         if config.opa_url:
             opa = RemoteOpa(config.opa_url, config.opa_token, modules, config.timeout)

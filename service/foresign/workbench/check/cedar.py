@@ -17,7 +17,7 @@ from foresign.policy.cedar.parser import CedarRule, reference_of, references_in,
 from foresign.policy.cedar.questions import as_policies, may_hold, request_for
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
-from foresign.workbench.check.uses import Reading, Use, is_open
+from foresign.workbench.check.uses import RuleUses, Use, is_open
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 PRIMITIVES = {
@@ -44,7 +44,7 @@ class CedarChecker:
             for action in (capability.name, *(f"tag:{tag}" for tag in tags)):
                 self._by_action[action].append(capability)
 
-    def read(self, rule: CedarRule) -> Reading:
+    def uses_of(self, rule: CedarRule) -> RuleUses:
         line_of = rule.statement.line_of
         uses = [Use(_in_rego(path), line_of(path[-1])) for path in sorted(rule.references) if path]
         for node in _nodes(rule.tree):
@@ -58,7 +58,7 @@ class CedarChecker:
                     )
         reads_arguments = any(path[:1] == ("input",) for path in rule.references)
         capabilities = self._in_scope(rule) if reads_arguments else []
-        return Reading("cedar", str(rule.statement.file), rule.match.id, uses, capabilities)
+        return RuleUses("cedar", str(rule.statement.file), rule.match.id, uses, capabilities)
 
     def never_matches(self, rule: CedarRule) -> Iterator[Finding]:
         finding = partial(Finding, str(rule.statement.file), rule.statement.line, rule=rule.match.id)
@@ -74,11 +74,11 @@ class CedarChecker:
         if rule.actions and not any(it.startswith("tag:") for it in rule.actions) and not self._in_scope(rule):
             yield finding("no capability fits both its action and its other conditions")
 
-    def validate(self, rule: CedarRule, reading: Reading) -> Iterator[Finding]:
+    def validate(self, rule: CedarRule, uses: RuleUses) -> Iterator[Finding]:
         """The schema has only what this rule reads, and only the tools whose types for that Cedar can express."""
         named = [node["id"] for node in _nodes(rule.tree) if node.get("type") == "Action"]
         actions: JsonObject = {name: {} for name in named}
-        for capability in reading.capabilities or self._in_scope(rule):
+        for capability in uses.capabilities or self._in_scope(rule):
             if context := self._context_type(rule, capability):
                 parents = [{"id": f"tag:{tag}"} for tag in self._tags[capability] if f"tag:{tag}" in actions]
                 applies = {"principalTypes": ["Agent"], "resourceTypes": ["Server"], "context": context}
@@ -98,7 +98,7 @@ class CedarChecker:
                 else None
             )
             line = rule.statement.line_of(quoted and quoted[1])
-            yield Finding(reading.file, line, error, advice, reading.rule, "warning" if is_optional else "error")
+            yield Finding(uses.file, line, error, advice, uses.id, "warning" if is_optional else "error")
 
     def _in_scope(self, rule: CedarRule) -> list[Capability]:
         named = (

@@ -1,33 +1,29 @@
-"""Checking a whole pack."""
+"""Checking a pack: its text, then its cases. It imports no database, as `policy eval` must start quickly."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from foresign.config import Config, PolicyConfig
 from foresign.errors import FileError, ForesignError
-from foresign.facts.facts_file import FactsFile
-from foresign.gate.reload import check_stored_masks
 from foresign.model.pack_source import PackSource
 from foresign.model.shape import Shape
 from foresign.model.text import shorten
-from foresign.policy.cedar.parser import check_classes, parse_rules
 from foresign.policy.pack import Pack
+from foresign.policy.parsed import ParsedPack, parse_pack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
-from foresign.policy.rego.modules import Modules
+from foresign.policy.rego.syntax import rule_trees
 from foresign.policy.rules import Rule
 from foresign.policy.source import CASES_FOLDER
 from foresign.workbench.cases import Case, read_cases
 from foresign.workbench.catalogue import Catalogue
-from foresign.workbench.check import rego
-from foresign.workbench.check import rego_heads as heads
+from foresign.workbench.check import rego, rego_heads
 from foresign.workbench.check.cedar import CedarChecker
 from foresign.workbench.check.facts import FactsChecker
 from foresign.workbench.check.findings import Finding, errors_in
-from foresign.workbench.check.uses import Reading, check_uses
+from foresign.workbench.check.uses import RuleUses, check_uses
 from foresign.workbench.check.vocabulary import document_schema
 from foresign.workbench.offline_judge import OfflineJudge, offline_judge
 
@@ -63,64 +59,56 @@ async def _eased(cases: list[tuple[Path, Case]], bench: OfflineJudge, tools: Cat
 
 async def check(source: PackSource, tools: Catalogue, config: Config) -> list[Finding]:
     """What can be told from the pack's text."""
-    tools = tools.with_those_in(source.files.values())
+    pack, tools = parse_pack(source), tools.with_those_in(source.files.values())
     try:
-        checker = await asyncio.to_thread(_Checker, source, tools)
-        findings = await asyncio.to_thread(lambda: list(checker.cedar()))
+        checker = await asyncio.to_thread(_RuleChecker, pack, tools)
+        findings = await asyncio.to_thread(list, checker.cedar())
         findings += await checker.rego(config.policy)
-        check_stored_masks(source, checker.facts, config.audit)
+        pack.check_stored_masks(config.audit)
     except FileError as error:
         return [Finding.of(error)]
-    findings += FactsChecker(source, checker.facts, tools).findings(checker.tags_in_rules)
+    findings += FactsChecker(source, pack.facts, tools).findings(checker.tags_in_rules)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
 
 
-class _Checker:
-    def __init__(self, source: PackSource, tools: Catalogue) -> None:
-        self.facts = FactsFile.of(source)
+class _RuleChecker:
+    def __init__(self, pack: ParsedPack, tools: Catalogue) -> None:
         self.tags_in_rules: set[str] = set()
-        self._source = source
+        self._pack = pack
         self._tools = tools
-        self._schema = document_schema(self.facts, tools)
+        self._schema = document_schema(pack.facts, tools)
         self._document = Shape(self._schema)
 
     def cedar(self) -> Iterator[Finding]:
-        checker, rules = CedarChecker(self.facts, self._tools, self._document), []
-        for name, text in self._source.ending_in(".cedar").items():
-            try:
-                for rule in parse_rules(text, self._source.folder, name):
-                    rules.append(rule)
-                    check_classes(rule, self.facts.all_detectors)
-            except FileError as error:
-                yield Finding.of(error)
+        checker = CedarChecker(self._pack.facts, self._tools, self._document)
+        rules, faults = self._pack.cedar_with_faults
+        yield from map(Finding.of, faults)
         for rule in rules:
-            slips = self._check(reading := checker.read(rule)) or list(checker.never_matches(rule))
-            yield from slips or checker.validate(rule, reading)
+            uses = checker.uses_of(rule)
+            findings = list(self._check_uses([uses])) or list(checker.never_matches(rule))
+            yield from findings or checker.validate(rule, uses)
         yield from _repeated_ids(rule.rule for rule in rules)
 
     async def rego(self, config: PolicyConfig) -> list[Finding]:
-        if not self._source.ending_in(".rego"):
+        modules, facts = self._pack.rego, self._pack.facts
+        if not modules.files:
             return []
-        modules = Modules.of(self._source)
-        with workspace(find_opa(config.opa_binary), self._source.folder, modules.files) as copy:
-            trees = await rego.parse(copy)
-            typed = await rego.check_strictly(copy, self._schema)
-        readings = rego.readings(trees, modules, self.facts, self._tools)
-        slips = await asyncio.to_thread(lambda: [it for reading in readings for it in self._check(reading)])
-        slips += heads.faults(trees, self.facts.all_detectors)
-        explained = {(it.file, it.line) for it in slips if it.severity == "error"}
-        slips += [
-            replace(it, rule=rego.rule_at(trees, modules, it)) for it in typed if (it.file, it.line) not in explained
-        ]
-        if not slips:
+        with workspace(find_opa(config.opa_binary), modules.source.folder, modules.files) as copy:
+            rules = [rule async for rule in rule_trees(modules, copy)]
+            from_opa = await rego.check_strictly(copy, self._schema)
+        findings = await asyncio.to_thread(list, self._check_uses(rego.uses_of(rules, facts, self._tools)))
+        findings += rego_heads.faults(rules, modules, facts.all_detectors)
+        explained = {(error.file, error.line) for error in errors_in(findings)}
+        findings += [rego.with_rule(found, rules) for found in from_opa if (found.file, found.line) not in explained]
+        if not findings:
             modules.require_a_decision()
-        return slips
+        return findings
 
-    def _check(self, reading: Reading) -> list[Finding]:
-        self.tags_in_rules |= {
-            it.literal for it in reading.uses if it.path[-1:] == ("tags",) and isinstance(it.literal, str)
-        }
-        return list(check_uses(reading, self._document))
+    def _check_uses(self, rules: Iterable[RuleUses]) -> Iterator[Finding]:
+        for rule in rules:
+            tags = (use.literal for use in rule.uses if use.path[-1:] == ("tags",))
+            self.tags_in_rules |= {tag for tag in tags if isinstance(tag, str)}
+            yield from check_uses(rule, self._document)
 
 
 def _repeated_ids(rules: Iterable[Rule]) -> Iterator[Finding]:

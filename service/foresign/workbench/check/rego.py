@@ -1,35 +1,25 @@
 """Reading Rego for what it uses, from OPA's own syntax tree, and OPA's strict check with the document's schema."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import Capability
-from foresign.model.decision import Effect
 from foresign.model.text import JsonObject
 from foresign.policy.rego.compiler import Workspace
-from foresign.policy.rego.modules import Modules
-from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
-from foresign.policy.rules import Masking
+from foresign.policy.rego.reader import Reference
+from foresign.policy.rego.syntax import RuleTree, reference_of, references_in
+from foresign.policy.rules import RESTRICTING
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
-from foresign.workbench.check.uses import ITEM, Reading, Use
+from foresign.workbench.check.uses import ITEM, RuleUses, Use
 
 OPERATORS = {"equal": "==", "eq": "==", "neq": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 
 Aliases = dict[str, Reference]
-
-
-async def parse(copy: Workspace) -> dict[str, JsonObject]:
-    """Each module that parses, by its original name."""
-    trees = {}
-    for name, original in copy.originals.items():
-        done = await copy.run("parse", "--format", "json", "--json-include", "locations,-comments", name)
-        if done.returncode == 0:
-            trees[str(original)] = json.loads(done.stdout)
-    return trees
 
 
 async def check_strictly(copy: Workspace, schema: JsonObject) -> list[Finding]:
@@ -44,34 +34,27 @@ def _for_opa(schema: Any) -> Any:
     return {key: _for_opa(it) for key, it in schema.items() if not (key == "enum" and isinstance(it, list))}
 
 
-def rule_at(trees: dict[str, JsonObject], modules: Modules, finding: Finding) -> str | None:
+def with_rule(finding: Finding, rules: list[RuleTree]) -> Finding:
     """OPA's own complaints give only a line."""
-    above = [it for it in trees.get(finding.file, {}).get("rules", ()) if it["location"]["row"] <= (finding.line or 0)]
-    ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
-    return ids.get((finding.file, above[-1]["location"]["row"]), name_of(above[-1])) if above else None
+    above = [rule for rule in rules if rule.file == finding.file and rule.line <= (finding.line or 0)]
+    return replace(finding, rule=above[-1].id) if above else finding
 
 
-def readings(trees: dict[str, JsonObject], modules: Modules, facts: FactsFile, tools: Catalogue) -> Iterator[Reading]:
-    ids = {(rule.file, rule.line): rule.id for rule in modules.rules}
+def uses_of(rules: list[RuleTree], facts: FactsFile, tools: Catalogue) -> Iterator[RuleUses]:
     tags = {capability: facts.tags_of(capability) for capability in tools.by_name.values()}
-    shared: dict[str, Aliases] = {}
-    constants: dict[str, dict[str, Any]] = {}
-    for tree in trees.values():
-        aliases = shared.setdefault(package_of(tree), {"input": ()})
-        for rule in tree.get("rules", ()):
-            if "args" not in rule["head"] and len(rule["head"]["ref"]) == 1:
-                aliases |= _alias(name_of(rule), rule["head"].get("value"), aliases | _imports(tree))
-                if rule["head"].get("value", {}).get("type") in ("set", "array", "string"):
-                    constants.setdefault(package_of(tree), {})[name_of(rule)] = rule["head"]["value"]
-    for file, tree in trees.items():
-        for rule in tree.get("rules", ()):
-            uses, certain = _uses_in(
-                _inlined(rule, constants.get(package_of(tree), {})), shared[package_of(tree)] | _imports(tree)
-            )
-            name = ids.get((file, rule["location"]["row"]), name_of(rule))
-            yield Reading(
-                "rego", file, name, uses, [it for it in tags if all(_admits(use, it, tags[it]) for use in certain)]
-            )
+    aliases: dict[str, Aliases] = defaultdict(lambda: {"input": ()})
+    constants: dict[str, dict[str, Any]] = defaultdict(dict)
+    for rule in rules:
+        head = rule.node["head"]
+        if "args" not in head and len(head["ref"]) == 1:
+            aliases[rule.package] |= _alias(rule.name, head.get("value"), aliases[rule.package] | _imports(rule))
+            if head.get("value", {}).get("type") in ("set", "array", "string"):
+                constants[rule.package][rule.name] = head["value"]
+    for rule in rules:
+        node, restricts = _inlined(rule.node, constants[rule.package]), rule.name in RESTRICTING
+        uses, certain = _uses_in(node, aliases[rule.package] | _imports(rule), restricts=restricts)
+        in_scope = [tool for tool in tags if all(_admits(use, tool, tags[tool]) for use in certain)]
+        yield RuleUses("rego", rule.file, rule.id, uses, in_scope)
 
 
 def _inlined(node: Any, constants: dict[str, Any]) -> Any:
@@ -85,9 +68,9 @@ def _inlined(node: Any, constants: dict[str, Any]) -> Any:
     return {key: member if key == "ref" else _inlined(member, constants) for key, member in node.items()}
 
 
-def _uses_in(rule: JsonObject, aliases: Aliases) -> tuple[list[Use], list[Use]]:
+def _uses_in(rule: JsonObject, aliases: Aliases, *, restricts: bool) -> tuple[list[Use], list[Use]]:
     """All its uses, and those comparisons that must hold for it to match."""
-    uses, certain, restricts = [], [], name_of(rule) in (Effect.DENY, Effect.REQUIRE_APPROVAL, Masking.REDACT)
+    uses, certain = [], []
     for expression in rule.get("body") or ():
         match expression["terms"]:
             case [{"value": [{"value": "assign"}]}, {"type": "var", "value": name}, value]:
@@ -168,6 +151,5 @@ def _alias(name: str, term: Any, aliases: Aliases) -> Aliases:
     return {name: path} if path is not None and is_whole else {}
 
 
-def _imports(tree: JsonObject) -> Aliases:
-    paths = ((it.get("alias"), reference_of(it["path"]) or ("",)) for it in tree.get("imports", ()))
-    return {alias or path[-1]: path[1:] for alias, path in paths if path[0] == "input"}
+def _imports(rule: RuleTree) -> Aliases:
+    return {name: path[1:] for name, path in rule.imports.items() if path[0] == "input"}

@@ -8,64 +8,57 @@ from foresign.errors import EngineError, did_you_mean
 from foresign.facts.sensitive.scanner import CREDENTIAL, Detectors
 from foresign.model.text import JsonObject
 from foresign.policy.rego.answers import read_member
-from foresign.policy.rego.modules import REDACT_ADVICE
-from foresign.policy.rego.syntax import Reference, name_of, package_of, reference_of, references_in
+from foresign.policy.rego.modules import REDACT_ADVICE, Modules
+from foresign.policy.rego.reader import DECIDING_PACKAGE, Reference
+from foresign.policy.rego.syntax import RuleTree, references_in
 from foresign.policy.rules import RULE_KINDS, Masking, RuleKind
 from foresign.workbench.check.findings import Finding
 
 EFFECTS = list(RULE_KINDS)
 # What other users of OPA call the rule that decides.
 DECIDING = ("decision", "violation", "violations", "result", "verdict", "response", "main", "permit", "forbid", "block")
+STAND_INS = {"quorum": 1, "grant": "1h", "grant_any": ["*"], "owner_may_approve": True}
 
 
-def faults(trees: dict[str, JsonObject], detectors: Detectors) -> Iterator[Finding]:
-    rules = [(file, package_of(tree), rule) for file, tree in trees.items() for rule in tree.get("rules", ())]
-    reached = _reached(trees)
-    roots = {package_of(tree).partition(".")[0] for tree in trees.values()}
-    for file, package, rule in rules:
-        name, line = name_of(rule), rule["location"]["row"]
-        if package == "foresign" and name in EFFECTS:
-            yield from (
-                Finding(file, line, *fault) for fault in _wrong_shapes(RULE_KINDS[name], rule["head"], detectors)
-            )
-        elif (package, name) not in reached:
-            yield from _unused(file, line, package, name, {it for it, _ in reached})
-        for path, term in _references_of(rule):
+def faults(rules: list[RuleTree], modules: Modules, detectors: Detectors) -> Iterator[Finding]:
+    reached = _reached(rules)
+    used_libraries = {package for package, _ in reached} - {DECIDING_PACKAGE}
+    roots = {module.package.partition(".")[0] for module in modules.by_name.values()}
+    for rule in rules:
+        if rule.package == DECIDING_PACKAGE and rule.name in EFFECTS:
+            for problem, advice in _wrong_shapes(RULE_KINDS[rule.name], rule.node["head"], detectors):
+                yield Finding(rule.file, rule.line, problem, advice)
+        # A library has more than any one pack needs.
+        elif (rule.package, rule.name) not in reached and rule.package not in used_libraries:
+            yield _unused(rule)
+        for path, term in _references_of(rule.node):
             if path[0] == "data" and path[1:] and path[1] not in roots:
-                yield Finding(
-                    file, term["location"]["row"], f"there is no data.{path[1]}", "[data] in facts.toml is input.data"
-                )
+                advice = "[data] in facts.toml is input.data"
+                yield Finding(rule.file, term["location"]["row"], f"there is no data.{path[1]}", advice)
 
 
-def _unused(file: str, line: int, package: str, name: str, used_packages: set[str]) -> Iterator[Finding]:
-    if package != "foresign" and package in used_packages:
-        return  # a library has more than any one pack needs
-    seems_to_decide = name in DECIDING or did_you_mean(name, EFFECTS)
-    if package == "foresign":
-        problem, advice = (
-            f"nothing uses the rule {name!r}",
-            did_you_mean(name, EFFECTS) or f"only {', '.join(EFFECTS)} decide",
-        )
+def _unused(rule: RuleTree) -> Finding:
+    near_miss = did_you_mean(rule.name, EFFECTS)
+    if rule.package == DECIDING_PACKAGE:
+        problem, advice = f"nothing uses the rule {rule.name!r}", near_miss or f"only {', '.join(EFFECTS)} decide"
     else:
-        problem, advice = f"nothing uses {name} in the package {package}", "only `package foresign` decides"
-    yield Finding(file, line, problem, advice, severity="error" if seems_to_decide else "warning")
+        problem, advice = f"nothing uses {rule.name} in the package {rule.package}", "only `package foresign` decides"
+    seems_to_decide = rule.name in DECIDING or near_miss
+    return Finding(rule.file, rule.line, problem, advice, severity="error" if seems_to_decide else "warning")
 
 
-def _reached(trees: dict[str, JsonObject]) -> set[tuple[str, str]]:
+def _reached(rules: list[RuleTree]) -> set[tuple[str, str]]:
     """The rules, by package and name, that a decision can depend on."""
     reads: dict[tuple[str, str], set[Reference]] = defaultdict(set)
-    for tree in trees.values():
-        package = package_of(tree)
-        imported = ((it.get("alias"), reference_of(it["path"]) or ("",)) for it in tree.get("imports", ()))
-        starts = {"data": ("data",), **{alias or path[-1]: path for alias, path in imported}}
-        for rule in tree.get("rules", ()):
-            reads[package, name_of(rule)] |= {
-                (*starts.get(path[0], ("data", *package.split("."), path[0])), *path[1:])
-                for path, _ in _references_of(rule)
-            }
+    for rule in rules:
+        starts = {"data": ("data",), **rule.imports}
+        reads[rule.package, rule.name] |= {
+            (*starts.get(path[0], ("data", *rule.package.split("."), path[0])), *path[1:])
+            for path, _ in _references_of(rule.node)
+        }
     places = {key: ("data", *key[0].split("."), key[1]) for key in reads}
     reached: set[tuple[str, str]] = set()
-    found = {("foresign", effect) for effect in EFFECTS}
+    found = {(DECIDING_PACKAGE, effect) for effect in EFFECTS}
     while found:
         reached |= found
         paths = {path for key in found for path in reads.get(key, ())}
@@ -73,9 +66,6 @@ def _reached(trees: dict[str, JsonObject]) -> set[tuple[str, str]]:
             key for key, it in places.items() if any(it[: len(path)] == path[: len(it)] for path in paths)
         } - reached
     return reached
-
-
-STAND_INS = {"quorum": 1, "grant": "1h", "grant_any": ["*"], "owner_may_approve": True}
 
 
 def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -32,10 +32,10 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Reading:
+class RuleUses:
     language: Literal["cedar", "rego"]
     file: str
-    rule: str
+    id: str
     uses: list[Use]
     capabilities: list[Capability]
     """Those that the rule can apply to."""
@@ -69,27 +69,27 @@ def _title(shapes: list[Shape], default: str) -> str:
     return next((it["x-kind"] for shape in shapes for it in shape.schemas if "x-kind" in it), default)
 
 
-def check_uses(reading: Reading, document: Shape) -> Iterator[Finding]:
+def check_uses(rule: RuleUses, document: Shape) -> Iterator[Finding]:
     def shapes_at(path: tuple[str, ...]) -> list[Shape]:
         if path[:1] == ("arguments",):
-            return follow([it.shape for it in reading.capabilities], path[1:])
+            return follow([it.shape for it in rule.capabilities], path[1:])
         return follow([document], path)
 
-    for use in reading.uses:
+    for use in rule.uses:
         try:
             shapes = shapes_at(use.path)
             if use.other:
                 _check_kinds(use, shapes, shapes_at(use.other))
-            _check_literal(use, [it.item(0) for it in shapes] if use.operator == "holds" else shapes, reading.language)
+            _check_literal(use, [it.item(0) for it in shapes] if use.operator == "holds" else shapes, rule.language)
         except ForesignError as error:
-            yield Finding(reading.file, use.line, error.message, error.advice, reading.rule)
+            yield Finding(rule.file, use.line, error.message, error.advice, rule.id)
             continue
-        if use.must_exist and (lax := [it.name for it in reading.capabilities if _is_optional(it, use.path)]):
+        if use.must_exist and (lax := [it.name for it in rule.capabilities if _is_optional(it, use.path)]):
             message = (
                 f"{'.'.join(use.path[1:])} is optional in {lax[0]}, and a call that leaves it out escapes this rule"
             )
             advice = "say what is safe in a helper rule, and match `not` that"
-            yield Finding(reading.file, use.line, message, advice, reading.rule, "warning")
+            yield Finding(rule.file, use.line, message, advice, rule.id, "warning")
 
 
 def _check_kinds(use: Use, these: list[Shape], those: list[Shape]) -> None:

@@ -1,4 +1,9 @@
-"""The check that a pack passes before it comes into force, on every way in. It is that of `foresign policy check`."""
+"""`foresign policy check`, as a pack must pass it before it comes into force at a start or a reload.
+
+1. The pack is checked against the tools that are known: the built-in ones, the live ones and the pinned ones.
+2. If that finds errors, the pins may be missing or behind. So the upstreams are asked, and it is checked again.
+3. Under `policy.strict`, an error refuses the pack. Whatever does not refuse it is logged.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +14,7 @@ from foresign.errors import FileError, ForesignError
 from foresign.model.capability import Capability
 from foresign.model.pack_source import PackSource
 from foresign.policy.pack import Pack
+from foresign.policy.parsed import parse_pack
 from foresign.store import pins
 from foresign.store.store import Store
 from foresign.tools.methods import methods_of
@@ -41,6 +47,7 @@ class PackVetter:
     async def vet(self, source: PackSource, loaded: Pack | None = None) -> None:
         """Raise if the pack must not come into force."""
         await self._review(lambda tools: check_with_cases(source, tools, self._config, loaded))
+        parse_pack(source).check_stored_masks(self._config.audit)  # even without `strict`
 
     async def vet_shadow(self, source: PackSource) -> None:
         """A shadow pack is there to show what it loosens, so its cases are not held against it."""
@@ -60,17 +67,17 @@ class PackVetter:
             for name in self._registry.servers.keys() - {tool.server for tool in pinned}:
                 await self._registry.servers[name].first_attempt()
         try:
-            findings, down = await findings_for(self._catalogue(pinned)), {}
+            findings, down = await findings_for(self._catalogue(pinned)), {}  # 1
         except ForesignError as error:  # as with `opa_url`, and no OPA here to check with
             if self._config.policy.strict:
                 raise
             logger.warning("the policy was not checked", cause=error.message)
             return
-        if errors_in(findings) and self._config.upstreams:  # the pins may be missing or behind
+        if errors_in(findings) and self._config.upstreams:  # 2
             down = await self._ask_upstreams()
             findings = await findings_for(self._catalogue(await self._store.read(pins.pinned_tools)))
         try:
-            refuse_errors(findings if self._config.policy.strict else [])
+            refuse_errors(findings if self._config.policy.strict else [])  # 3
         except FileError as error:
             causes = (f"the upstream {name} is down, so its tools may be unknown: {why}" for name, why in down.items())
             error.advice = "; ".join([str(error.advice), *causes])

@@ -3,10 +3,8 @@
 import asyncio
 import json
 import os
-import pickle
-import sys
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +23,7 @@ from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.policy.pack import Pack
 from foresign.store.shadows import Findings
+from foresign.support.processes import serve
 from foresign.support.telemetry import configure_logging, describe_bug
 from foresign.workbench import changes
 from foresign.workbench.offline_judge import Trial, offline_judge
@@ -120,12 +119,7 @@ def _changes_in(ruled: Ruled, after: Decision, pack: Pack) -> list[JsonObject]:
 
 async def _serve() -> None:
     judge = Judge()
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            asked = await asyncio.to_thread(pickle.load, sys.stdin.buffer)
-            answer = await (judge.judge_some(asked) if isinstance(asked, list) else judge.load(*asked))
-            sys.stdout.buffer.write(pickle.dumps(answer))
-            sys.stdout.buffer.flush()
+    await serve(lambda method, *arguments: getattr(judge, method)(*arguments))
     await judge.close()
 
 
