@@ -20,8 +20,9 @@ from foresign.cli.common import (
     print_table,
     say,
 )
-from foresign.cli.log_access import administering, opened
+from foresign.cli.log_access import administering, opened, reading
 from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.clock import system_clock
 from foresign.model.grant_scope import GrantScope
 from foresign.model.text import readable_json, shorten, visible
 from foresign.model.times import in_words
@@ -36,8 +37,8 @@ def list_requests(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
-        now = log.clock()
+    with reading(config_file) as connection:
+        now = system_clock()
         requests = find(connection, now) if everything else pending(connection, now)
     if as_json:
         print_json([request.as_json() for request in requests])
@@ -53,8 +54,8 @@ def _row(request: Request) -> tuple[object, ...]:
 
 
 def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
-        request = get(connection, log.clock(), approval_id)
+    with reading(config_file) as connection:
+        request = get(connection, system_clock(), approval_id)
     if as_json:
         print_json(request.as_json())
         return
@@ -98,8 +99,8 @@ def reject(
 
 
 def grants(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
-        found = in_force(connection, log.clock())
+    with reading(config_file) as connection:
+        found = in_force(connection, system_clock())
     if as_json:
         print_json([grant.as_json() for grant in found])
     elif not found:
@@ -147,12 +148,12 @@ def _answer(
         say("There is no grant, as not all of its approvers chose one. The call runs once.")
 
 
-def _in_words(request: "Request", vote: "Vote") -> str:
+def _in_words(request: Request, vote: Vote) -> str:
     answer = f"{vote.name or vote.voter} {'approved' if vote.approves else 'rejected'}"
     return f"{answer}, but {remark}" if (remark := request.remark_on(vote)) else answer
 
 
-def _print_grant(grant: "Grant") -> None:
+def _print_grant(grant: Grant) -> None:
     say(f"{grant.id}, from {', '.join(grant.approvers)}, until {grant.expires}:")
     _print_terms(grant.principal, grant.capability, grant.reach)
 

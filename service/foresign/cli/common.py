@@ -39,7 +39,7 @@ def duration(text: str, option: str) -> float:
         raise ForesignError(f"{option}: {error}") from None
 
 
-def stop_on_signal(drain: float) -> "asyncio.Event":
+def stop_on_signal(drain: float) -> asyncio.Event:
     stop = asyncio.Event()
     # A database that has frozen would hold up the shutdown for ever. Nothing acknowledged is lost by leaving.
     last_resort = threading.Timer(drain + LAST_RESORT_SECONDS, os._exit, [1])
@@ -55,13 +55,13 @@ def stop_on_signal(drain: float) -> "asyncio.Event":
     return stop
 
 
-def check_output(path: Path, config: "Config") -> None:
+def check_output(path: Path, config: Config) -> None:
     if Places(map(os.path.realpath, config.own_paths)).holds(os.path.realpath(path)):
         raise FileError(path, "is among Foresign's own files", advice="write it somewhere else")
 
 
 @contextmanager
-def writing_to(path: Path, config: "Config") -> Iterator[IO[str]]:
+def writing_to(path: Path, config: Config) -> Iterator[IO[str]]:
     """`-` is standard output."""
     if str(path) == "-":
         yield sys.stdout

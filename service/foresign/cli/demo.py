@@ -46,7 +46,7 @@ async def _play_the_agent(folder: Path) -> None:
         raise first_cause(failures) from None
 
 
-async def _step(client: "Client", tool: str, given: dict[str, str], expected: str, *, confirmed: bool = False) -> Any:
+async def _step(client: Client, tool: str, given: dict[str, str], expected: str, *, confirmed: bool = False) -> Any:
     steps = [{"capability": f"workspace.{tool}", "input": given}]
     result = await client.call_tool("chaoscore_execute", {"steps": steps, "confirmed": confirmed})
     step = result.structured_content["steps"][0]

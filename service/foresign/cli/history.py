@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say
-from foresign.cli.log_access import administering, opened
+from foresign.cli.log_access import administering, reading
 from foresign.gate.history import stored
+from foresign.model.clock import system_clock
 
 
 def list_scopes(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
-        found = stored.scopes(connection, log.clock())
+    with reading(config_file) as connection:
+        found = stored.scopes(connection, system_clock())
     if as_json:
         print_json(found)
     elif not found:

@@ -62,7 +62,7 @@ def _init_from(source: Path, folder: Path, engine: Engine, pack: str, *, probe: 
     _print_client_entry(client, upstreams, _launch(config_file))
 
 
-def _suggest_tags(upstreams: list["Imported"], config_file: Path, *, accepted: bool) -> None:
+def _suggest_tags(upstreams: list[Imported], config_file: Path, *, accepted: bool) -> None:
     configure_logging("error")
     say("Starting each server once to read its tools. None is called.")
     found, facts_file = uvloop.run(suggest(upstreams, config_file)), config_file.parent / "policies" / "facts.toml"

@@ -82,7 +82,7 @@ def logout(name: UpstreamArgument, config_file: ConfigOption = DEFAULT_CONFIG) -
         raise CheckFailedError(f"the tokens of {name} could not be deleted: {error}") from None
 
 
-def _config_for(name: str, config_file: Path) -> "Config":
+def _config_for(name: str, config_file: Path) -> Config:
     configure_logging("error")
     config = load_config(config_file, needs=())
     if not (upstream := config.upstreams.get(name)):
@@ -94,7 +94,7 @@ def _config_for(name: str, config_file: Path) -> "Config":
     return config
 
 
-def _recorder(config: "Config", name: str) -> Callable[..., None]:
+def _recorder(config: Config, name: str) -> Callable[..., None]:
     """The log is tried before the sign-in begins, but is not held open while a person is in their browser."""
     with open_log(config) as log:
         operator = operator_name(log.database, config)
@@ -107,7 +107,7 @@ def _recorder(config: "Config", name: str) -> Callable[..., None]:
     return record
 
 
-async def _sign_in(auth: "UserAuth", browser: bool) -> bool:
+async def _sign_in(auth: UserAuth, browser: bool) -> bool:
     """Return whether it renews itself."""
 
     async def show(start_url: str) -> None:
@@ -137,7 +137,7 @@ def _pass_on_pasted(start_url: str) -> None:
             warn("That is not the address of this sign-in's last page. Paste all of it, from the address bar.")
 
 
-def _with_cause(error: "OAuthError") -> str:
+def _with_cause(error: OAuthError) -> str:
     if isinstance(error.__cause__, httpx2.TransportError):
         return f"{error}: {why_unreachable(error.__cause__)}"
     return f"{error} ({shorten(error.description)})" if error.description else str(error)

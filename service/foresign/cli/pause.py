@@ -34,6 +34,7 @@ def pause(
     target, config = _target(principal, upstream), _enough_to_stop(config_file, upstream)
     if only_list:
         with open_to_read(config) as database:
+            operator_name(database, config)  # no agent's token may ask
             _report(database, as_json)
         return
     with ExitStack() as stack:
@@ -75,7 +76,7 @@ def _target(principal: str | None, upstream: str | None) -> str:
     return pauses.target_of(principal, upstream)
 
 
-def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
+def _enough_to_stop(config_file: Path, upstream: str | None) -> Config:
     """A slip elsewhere in the file must not stand in the way of a stop. A misspelt name would stop nothing."""
     try:
         config, upstreams = load_store_settings(config_file)
@@ -87,13 +88,13 @@ def _enough_to_stop(config_file: Path, upstream: str | None) -> "Config":
     return config
 
 
-def _warn_if_unknown(database: "Database", principal: str | None) -> None:
+def _warn_if_unknown(database: Database, principal: str | None) -> None:
     with database.reading() as connection:
         if principal and not newest(connection, RECORD.c.principal == principal, limit=1):
             warn(f"warning: {principal} has never made a call, so check the spelling")
 
 
-def _report(database: "Database", as_json: bool) -> None:
+def _report(database: Database, as_json: bool) -> None:
     with database.reading() as connection:
         paused = list(pauses.in_force(connection).values())
     if as_json:

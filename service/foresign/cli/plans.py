@@ -14,9 +14,9 @@ from foresign.cli.common import (
     print_table,
     say,
 )
-from foresign.cli.log_access import indexed, opened
+from foresign.cli.log_access import indexed
 from foresign.evidence.search.plan_overview import ITEM_DETAILS, by_id, recent
-from foresign.model.text import shorten, to_json, visible
+from foresign.model.text import JsonObject, shorten, to_json, visible
 
 
 def list_plans(
@@ -24,25 +24,18 @@ def list_plans(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log), indexed(log) as connection:
+    with indexed(config_file) as connection:
         plans = recent(connection, limit)
     if as_json:
         print_json(plans)
     elif not plans:
         say("No agent has made a plan or a checklist yet.")
     else:
-        rows = [
-            (
-                it["id"],
-                it["type"],
-                it["status"],
-                it["progress"],
-                it["principal"],
-                shorten(it["title"], 60),
-            )
-            for it in plans
-        ]
-        print_table(("ID", "TYPE", "STATUS", "STEPS", "PRINCIPAL", "TITLE"), rows)
+        print_table(("ID", "TYPE", "STATUS", "STEPS", "PRINCIPAL", "TITLE"), map(_row, plans))
+
+
+def _row(plan: JsonObject) -> tuple[object, ...]:
+    return plan["id"], plan["type"], plan["status"], plan["progress"], plan["principal"], shorten(plan["title"], 60)
 
 
 def show(
@@ -50,7 +43,7 @@ def show(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log), indexed(log) as connection:
+    with indexed(config_file) as connection:
         plan = by_id(connection, plan_id)
     if as_json:
         print_json(plan)
@@ -65,7 +58,7 @@ def show(
     print_fields({label: plan[key] for label, key in fields.items() if plan.get(key)})
     for position, item in enumerate(plan["items"], 1):
         say(f"\n{position}. [{item['status']}] {visible(item['label'])}")
-        told = item | plan["calls"].get(item["id"], {})
+        details = item | plan["calls"].get(item["id"], {})
         for key, label in {"reason": "Because", **ITEM_DETAILS, "record": "Record"}.items():
-            if value := told.get(key):
+            if value := details.get(key):
                 say(f"   {label}: {visible(value if isinstance(value, str) else to_json(value))}")

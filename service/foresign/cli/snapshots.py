@@ -41,7 +41,7 @@ def restore(
     with opened(config_file) as (config, log):
         operator = operator_name(log.database, config)
 
-        def record(restored: "Snapshot", replaced: "Snapshot") -> None:
+        def record(restored: Snapshot, replaced: Snapshot) -> None:
             fields = {"event": "restore", "snapshot": restored.id, "undoes": restored.call, "replaced": replaced.id}
             log.write(lambda transaction: transaction.append("snapshot", {**fields, "operator": operator}))
 

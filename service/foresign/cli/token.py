@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, print_table, say
-from foresign.cli.log_access import administering, opened
+from foresign.cli.log_access import administering, reading
+from foresign.model.clock import system_clock
 from foresign.model.principal import Principal
 from foresign.store import tokens
 
@@ -30,8 +31,8 @@ def create(
 
 
 def list_tokens(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
-        found = [(token, token.state(log.clock())) for token in tokens.all_tokens(connection)]
+    with reading(config_file) as connection:
+        found = [(token, token.state(system_clock())) for token in tokens.all_tokens(connection)]
     if as_json:
         print_json([{**token.as_json(), "state": state} for token, state in found])
         return

@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
-from foresign.cli.log_access import administering, opened
+from foresign.cli.log_access import administering, reading
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.store import pins
 from foresign.store.pins import Change
 
 
 def diff(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
+    with reading(config_file) as connection:
         changes = pins.changed(connection)
     if as_json:
         print_json([vars(change) for change in changes])
@@ -57,7 +57,7 @@ def retire(
     say(f"Only the newest definition is accepted for: {', '.join(retired)}" if retired else "There is no earlier one.")
 
 
-def _difference(change: "Change") -> str:
+def _difference(change: Change) -> str:
     pinned, offered = (
         json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
         for definition in (change.pinned, change.offered)

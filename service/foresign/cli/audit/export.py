@@ -1,6 +1,5 @@
 """foresign audit export, prove and verifier"""
 
-import gc
 import json
 import signal
 import threading
@@ -69,18 +68,17 @@ def export(
     if (follow and file_format != "ocsf") or (cursor and not follow):
         raise ForesignError("--follow goes with --format ocsf, and --cursor with --follow")
     with opened(config_file) as (config, log):
-        search = filters.search_from(context, log)
-        order = ExportRequest(file_format.lower(), search, operator_name(log.database, config), details)
+        search = filters.search_from(context)
+        request = ExportRequest(file_format.lower(), search, operator_name(log.database, config), details)
         if follow:
             file = None if str(output) == "-" else output
             cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
             for written in filter(None, (file, cursor)):
                 check_output(written, config)
-            following.follow(log, order, file, cursor, _stop_on_signal())
+            following.follow(log, request, file, cursor, _stop_on_signal())
             return
-        gc.set_threshold(20_000)  # a page of records would otherwise be searched for cycles many times over
         with writing_to(output, config) as stream, progress("Exporting") as advance:
-            exporting.export(log, order, stream, advance)
+            exporting.export(log, request, stream, advance)
 
 
 def _stop_on_signal() -> threading.Event:
@@ -100,9 +98,10 @@ def prove(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     try:
-        extends = max((Checkpoint.parse(split_note(it)[0]).size for it in read_checkpoints(since)), default=None)
+        checkpoints = [Checkpoint.parse(split_note(note)[0]) for note in read_checkpoints(since)]
     except VerificationError as error:
         raise ForesignError(f"--since: {error}") from None
+    extends = max((checkpoint.size for checkpoint in checkpoints), default=None)
     with opened(config_file) as (config, log), writing_to(output, config) as file:
         fields = {
             "format": "receipt",

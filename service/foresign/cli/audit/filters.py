@@ -7,7 +7,7 @@ import typer
 
 from foresign.errors import ForesignError
 from foresign.evidence.search.query import FILTERS, IN_CONTENT, Search
-from foresign.store.log import Log
+from foresign.model.clock import system_clock
 
 DecisionOption = Annotated[
     str | None, typer.Option(metavar="allow|deny|require_approval", help="Some attempt of it was decided so.")
@@ -26,10 +26,10 @@ StatusOption = Annotated[
 ]
 
 
-def search_from(context: typer.Context, log: "Log") -> "Search":
+def search_from(context: typer.Context) -> Search:
     typed = {name: context.params.get(name) for name in FILTERS}
     for name in (name for name, text in typed.items() if name in IN_CONTENT and text is not None and not text.strip()):
         raise ForesignError(f"{name}: it is blank, and would match every call")
     if (path := typed["path"]) and path.partition("/")[0] in ("~", ".", ".."):
         typed["path"] = os.path.abspath(os.path.expanduser(path))
-    return Search.parse(log.clock(), **typed)
+    return Search.parse(system_clock(), **typed)

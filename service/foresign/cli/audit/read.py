@@ -1,7 +1,7 @@
 """foresign audit key, checkpoint and tail"""
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption, print_json, print_table
-from foresign.cli.log_access import opened
+from foresign.cli.log_access import opened, reading
 from foresign.evidence.stories.reader import with_stories
 from foresign.evidence.stories.story import Story
 from foresign.model.times import when
@@ -14,7 +14,7 @@ def key(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False)
 
 
 def checkpoint(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
+    with reading(config_file) as connection:
         note = newest_checkpoint(connection)
     print_json({"note": note}) if as_json else print(note, end="")
 
@@ -24,20 +24,20 @@ def tail(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log), log.database.reading() as connection:
+    with reading(config_file) as connection:
         entries = list(with_stories(connection, newest(connection, limit=limit)))
     if as_json:
         print_json([{**entry.as_json(), **_of_the_call(story)} for entry, story in entries])
     else:
         headings = "#", "TIME (UTC)", "TYPE", "PRINCIPAL", "CAPABILITY", "WHAT", "ITS CALL"
-        print_table(headings, (_row(*it) for it in entries))
+        print_table(headings, (_row(entry, story) for entry, story in entries))
 
 
-def _of_the_call(story: "Story | None") -> dict[str, object]:
+def _of_the_call(story: Story | None) -> dict[str, object]:
     return {"call_status": story.state, "first_record": story.index, "attempts": story.attempts} if story else {}
 
 
-def _row(entry: "Entry", story: "Story | None") -> tuple[object, ...]:
+def _row(entry: Entry, story: Story | None) -> tuple[object, ...]:
     body = entry.body
     names = body["type"], body.get("principal", ""), body.get("capability", "")
     call = f"#{story.index} {story.in_words}" if story else ""

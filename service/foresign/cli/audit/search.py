@@ -25,6 +25,7 @@ from foresign.cli.log_access import indexed, opened
 from foresign.evidence.search import index, index_tables
 from foresign.evidence.search.timeline import timeline_of
 from foresign.evidence.self_check import unexplained_among
+from foresign.evidence.stories.story import Story
 from foresign.evidence.stories.summary import line_of
 from foresign.model.text import plural
 from foresign.model.times import when
@@ -52,35 +53,31 @@ def search(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log):
-        wanted = filters.search_from(context, log)
-        with indexed(log) as connection:
-            found = index.find(connection, wanted, before)
-            stories, is_more = list(islice(found, limit)), next(found, None) is not None
-            notes = [] if stories else ["No call matches.", *index.unsearched(connection, wanted)]
-            damaged = unexplained_among(connection, (entry for story in stories for entry in story.entries))
+    wanted = filters.search_from(context)
+    with indexed(config_file) as connection:
+        found = index.find(connection, wanted, before)
+        stories, is_more = list(islice(found, limit)), next(found, None) is not None
+        notes = [] if stories else ["No call matches.", *index.unsearched(connection, wanted)]
+        damaged = unexplained_among(connection, (entry for story in stories for entry in story.entries))
+
+    def is_damaged(story: Story) -> bool:
+        return any(entry.index in damaged for entry in story.entries)
+
     if as_json:
-        print_json([story.as_json(is_damaged=any(e.index in damaged for e in story.entries)) for story in stories])
+        print_json([story.as_json(is_damaged=is_damaged(story)) for story in stories])
     elif stories:
-        rows = (
-            (
-                it.index,
-                when(it.began),
-                it.body["principal"],
-                it.body["capability"],
-                it.in_words,
-                it.grounds,
-                line_of(it),
-            )
-            for it in stories
-        )
-        print_table(("#", "BEGAN (UTC)", "PRINCIPAL", "CAPABILITY", "STATUS", "WHY", "ARGUMENTS"), rows)
+        print_table(("#", "BEGAN (UTC)", "PRINCIPAL", "CAPABILITY", "STATUS", "WHY", "ARGUMENTS"), map(_row, stories))
     for record in sorted(damaged):
         notes.append(f"The log does not verify: details of record {record} are missing, and no erasure covers them.")
     if is_more:
         notes.append(f"There are more. For the next, add --before {stories[-1].index}, or raise --limit.")
     for note in notes:
         warn(note) if as_json or stories else say(note)
+
+
+def _row(story: Story) -> tuple[object, ...]:
+    names = story.body["principal"], story.body["capability"]
+    return story.index, when(story.began), *names, story.in_words, story.grounds, line_of(story)
 
 
 def timeline(
@@ -93,22 +90,21 @@ def timeline(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    with opened(config_file) as (_, log), indexed(log) as connection:
-        found = timeline_of(connection, which, filters.search_from(context, log))
+    with indexed(config_file) as connection:
+        found = timeline_of(connection, which, filters.search_from(context))
     if as_json:
         print_json(found.as_json())
         return
     say(f"{found.principal}, in {found.session}\n{found.summary}\n")
     rows = (
-        (it.record, when(it.time), it.capability, it.in_words, ", ".join(it.read), it.why, it.what)
-        for it in found.moments
+        (call.record, when(call.time), call.capability, call.in_words, ", ".join(call.read), call.why, call.what)
+        for call in found.moments
     )
     print_table(("#", "TIME (UTC)", "CAPABILITY", "STATUS", "READ", "WHY", "ARGUMENTS"), rows)
 
 
 def reindex(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
-    with opened(config_file) as (_, log):
-        with progress("Clearing"):
-            index_tables.clear(log.database)
-        with indexed(log) as connection:
-            say(f"Indexed {plural(index.standing(connection)[0], 'record')}.")
+    with opened(config_file) as (_, log), progress("Clearing"):
+        index_tables.clear(log.database)
+    with indexed(config_file) as connection:
+        say(f"Indexed {plural(index.standing(connection)[0], 'record')}.")

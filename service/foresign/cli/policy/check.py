@@ -47,7 +47,7 @@ def check(
     raise typer.Exit(int(failed))
 
 
-async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]:
+async def _findings(config: Config, catalogue: Path | None) -> list[Finding]:
     try:
         source = read_source(config.policy.dir)
     except FileError as error:
@@ -60,7 +60,7 @@ async def _findings(config: "Config", catalogue: Path | None) -> list["Finding"]
     return findings
 
 
-def _idle_rules(source: "PackSource", tools: "Catalogue", config: "Config") -> list["Finding"]:
+def _idle_rules(source: PackSource, tools: Catalogue, config: Config) -> list[Finding]:
     if lacking := tools.lacking(config):  # a rule may have its effect on their tools alone
         warn(f"Rules that have no effect were not looked for, as the catalogue has no tool of {', '.join(lacking)}.")
         return []

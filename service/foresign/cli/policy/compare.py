@@ -56,7 +56,7 @@ def compare(
         raise CheckFailedError(f"the comparison is {found['verdict']}")
 
 
-async def _compare(config: "Config", candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
+async def _compare(config: Config, candidate: Path, catalogue: Path | None, seconds: float) -> JsonObject:
     from foresign.workbench.proofs.compare import Comparer, Comparison  # needs the `proofs` extra
 
     sources = read_source(config.policy.dir), read_source(candidate)

@@ -75,12 +75,12 @@ def _object(text: str, what: str) -> Any:
     raise ForesignError(f"{what} must be a JSON object", advice="""quote it for the shell: '{"path": "a.txt"}'""")
 
 
-def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
+def _from_log(config: Config, which: str) -> tuple[Trial, PackSource]:
     # The database is slow to import, and only --record needs it.
-    from foresign.store.log import open_log
+    from foresign.store.log import open_to_read
     from foresign.workbench.recorded import NotReplayableError, Recorded
 
-    with open_log(config) as log, log.database.reading() as connection:
+    with open_to_read(config) as database, database.reading() as connection:
         recorded = Recorded(connection, built_in_capabilities(config))
         entry = recorded.decision(which)
         try:
@@ -89,7 +89,7 @@ def _from_log(config: "Config", which: str) -> tuple["Trial", "PackSource"]:
             raise ForesignError(f"record {entry.index} cannot be judged again: {error}") from None
 
 
-async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config", catalogue: Path | None) -> "Trial":
+async def _as_typed(typed: dict[str, Any], source: PackSource, config: Config, catalogue: Path | None) -> Trial:
     case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
     await vet(source, config, tools, catalogue, [case.capability])
@@ -100,7 +100,7 @@ async def _as_typed(typed: dict[str, Any], source: "PackSource", config: "Config
     return replace(case.as_trial(tools, config), capability=tools.get(case.capability))
 
 
-async def _show(trial: "Trial", source: "PackSource", config: "Config", *, as_case: bool, as_json: bool) -> None:
+async def _show(trial: Trial, source: PackSource, config: Config, *, as_case: bool, as_json: bool) -> None:
     async with offline_judge(source, config) as bench:
         decision, subject = await bench.judge(trial)
         matched = [

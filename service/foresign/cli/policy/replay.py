@@ -25,9 +25,10 @@ from foresign.cli.common import (
 from foresign.cli.policy.setting import print_changed, settings, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
+from foresign.model.clock import system_clock
 from foresign.model.text import plural, to_json
 from foresign.policy.source import read_source
-from foresign.store.log import RECORD, open_log
+from foresign.store.log import RECORD, open_to_read
 from foresign.store.pins import pinned_tools
 from foresign.store.records import Entry, count, scan
 from foresign.store.selection import Selection
@@ -46,7 +47,7 @@ class Report:
         self.examples: dict[tuple[str, ...], int] = {}
         self._entries: dict[str, IO[str]] = {kind: files.enter_context(tempfile.TemporaryFile("w+")) for kind in kinds}  # noqa: SIM115
 
-    def add(self, change: "Change") -> None:
+    def add(self, change: Change) -> None:
         before, after = (
             ", ".join(decision.rules) or f"({decision.cause})" for decision in (change.before, change.after)
         )
@@ -73,11 +74,9 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     config = settings(config_file)
-    with open_log(config) as log, log.database.reading() as connection, ExitStack() as files:
-        selection, report = (
-            Selection.parse(log.clock(), since=since, until=until, principal=principal),
-            Report(files, KINDS),
-        )
+    with open_to_read(config) as database, database.reading() as connection, ExitStack() as files:
+        selection = Selection.parse(system_clock(), since=since, until=until, principal=principal)
+        report = Report(files, KINDS)
         with progress("Replaying") as advance:
             done = uvloop.run(_replay(connection, config, candidate, selection, report, advance))
         loosened = sum(report.groups[kind].total() for kind in LOOSENINGS)
@@ -89,10 +88,10 @@ def replay(
 
 
 async def _replay(
-    connection: "Connection",
-    config: "Config",
+    connection: Connection,
+    config: Config,
     folder: Path,
-    selection: "Selection",
+    selection: Selection,
     report: Report,
     advance: Callable[[int, int], None],
 ) -> "Replay":
@@ -104,7 +103,7 @@ async def _replay(
     await vet(source, config, tools)
     wanted = RECORD.c.type.in_(["decision", "history"]), *selection.conditions
 
-    def entries() -> Iterator["Entry"]:
+    def entries() -> Iterator[Entry]:
         total = count(connection, *wanted)
         for done, entry in enumerate(scan(connection, *wanted)):
             if done % 100 == 0:
@@ -121,12 +120,12 @@ async def _replay(
     return replaying
 
 
-def _print_json(done: "Replay", report: Report, loosened: int) -> None:
+def _print_json(done: Replay, report: Report, loosened: int) -> None:
     totals = {"replayed": done.replayed, "loosened": loosened, "not_replayable": done.not_replayable}
     print_changed(totals, report.entries())
 
 
-def _print_text(done: "Replay", report: Report) -> None:
+def _print_text(done: Replay, report: Report) -> None:
     for kind, groups in report.groups.items():
         if groups:
             say(f"{KINDS[kind]}: {plural(groups.total(), 'call')}")

@@ -25,7 +25,7 @@ CatalogueOption = Annotated[
 ]
 
 
-def settings(config_file: Path, pack: Path | None = None) -> "Config":
+def settings(config_file: Path, pack: Path | None = None) -> Config:
     """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
     configure_logging("error")
     if pack and config_file == DEFAULT_CONFIG and not config_file.exists():
@@ -38,7 +38,7 @@ def settings(config_file: Path, pack: Path | None = None) -> "Config":
     return config.model_copy(update={"policy": config.policy.model_copy(update={"dir": folder, "opa_url": None})})
 
 
-async def tools_for(config: "Config", catalogue: Path | None, servers: Collection[str] | None = None) -> "Catalogue":
+async def tools_for(config: Config, catalogue: Path | None, servers: Collection[str] | None = None) -> Catalogue:
     """Only the upstreams in `servers` are started."""
     built_in = built_in_capabilities(config)
     if catalogue:
@@ -57,7 +57,7 @@ async def tools_for(config: "Config", catalogue: Path | None, servers: Collectio
 
 
 async def vet(
-    source: "PackSource", config: "Config", tools: "Catalogue", catalogue: Path | None = None, tried: Iterable[str] = ()
+    source: PackSource, config: Config, tools: Catalogue, catalogue: Path | None = None, tried: Iterable[str] = ()
 ) -> None:
     """Refuse a pack whose text a server would refuse. More upstreams are started only if an error may be theirs."""
     if not config.policy.strict or not errors_in(await check(source, tools, config)):

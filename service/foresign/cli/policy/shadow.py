@@ -7,7 +7,7 @@ from foresign.cli.policy.setting import print_changed, settings
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json
 from foresign.store import shadows
-from foresign.store.log import open_log
+from foresign.store.log import open_to_read
 from foresign.store.shadows import Group
 from foresign.store.tables import ShadowPack
 from foresign.workbench.changes import KINDS
@@ -15,7 +15,7 @@ from foresign.workbench.changes import KINDS
 
 def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     config = settings(config_file)
-    with open_log(config) as log, log.database.reading() as connection:
+    with open_to_read(config) as database, database.reading() as connection:
         if not (pack := shadows.latest(connection)):
             advice = "start `foresign serve` again" if config.policy.shadow_dir else "set policy.shadow_dir"
             raise ForesignError("no server has loaded a shadow pack", advice=advice)
@@ -32,7 +32,7 @@ def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = Fal
         warn("policy.shadow_dir is no longer set, so these figures are from an earlier run.")
 
 
-def _print_text(pack: "ShadowPack", groups: list["Group"], missed: int) -> None:
+def _print_text(pack: ShadowPack, groups: list[Group], missed: int) -> None:
     for kind, title in KINDS.items():
         if alike := [group for group in groups if group.kind == kind]:
             say(f"{title}: {plural(sum(group.calls for group in alike), 'call')}")

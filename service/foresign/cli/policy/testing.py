@@ -52,7 +52,7 @@ def run_tests(
     raise typer.Exit(int(failed))
 
 
-async def _results(config: "Config", catalogue: Path | None) -> tuple[list["Result"], list["Rule"]]:
+async def _results(config: Config, catalogue: Path | None) -> tuple[list[Result], list[Rule]]:
     source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
     await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
