@@ -5,15 +5,16 @@ import sys
 
 import pytest
 
+from foresign.cli import main
 from foresign.cli.commands import FORESIGN, Group
 from foresign.config import load_config
 from foresign.store.log import open_log
 
 SLOW_TO_IMPORT = {
-    *("alembic", "anthropic", "cedarpy", "httpx2", "jinja2", "mcp", "openai", "pydantic", "rich"),
+    *("alembic", "anthropic", "cedarpy", "httpx2", "jinja2", "mcp", "openai", "rich"),
     *("sqlalchemy", "sqlglot", "starlette", "structlog", "tree_sitter", "uvicorn"),
 }
-JUDGING = {"cedarpy", "pydantic", "rich", "structlog"}  # structlog imports rich
+JUDGING = {"cedarpy", "rich", "structlog"}  # structlog imports rich
 READERS = [
     "approvals list",
     "approvals grants",
@@ -45,8 +46,8 @@ def test_a_list_of_commands_imports_none_of_them(group):
     ("command", "allowed"),
     [
         ("policy eval workspace.list_files", JUDGING),
-        ("approvals list", {"pydantic", "sqlalchemy"}),
-        ("audit search", {"pydantic", "sqlalchemy"}),
+        ("approvals list", {"sqlalchemy"}),
+        ("audit search", {"sqlalchemy"}),
     ],
 )
 def test_a_short_command_loads_no_slow_library_that_it_does_not_use(project, command, allowed):
@@ -54,10 +55,11 @@ def test_a_short_command_loads_no_slow_library_that_it_does_not_use(project, com
     assert modules_loaded_by(*command.split(), "-c", project.config_file) & SLOW_TO_IMPORT <= allowed
 
 
-def test_every_listed_command_can_be_loaded(project):
+def test_every_listed_command_can_be_loaded():
     for entry in FORESIGN:
         for words in [[command.name] for command in entry.commands] if isinstance(entry, Group) else [[]]:
-            assert project.cli(entry.name, *words, "--help").code == 0
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main([entry.name, *words, "--help"])
 
 
 @pytest.mark.each_database

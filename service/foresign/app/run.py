@@ -15,6 +15,7 @@ from foresign.app.assembly import (
 )
 from foresign.app.services import Services
 from foresign.config import Config
+from foresign.evidence.schedule import Publisher, enforce_retention
 from foresign.evidence.search.index import keep_up
 from foresign.gate.cleanup import Cleanup
 from foresign.gate.controls import ControlsCache
@@ -125,14 +126,9 @@ async def running(
 
 
 def _evidence_tasks(config: Config, store: Store) -> list[BackgroundTask]:
-    tasks_to_run: list[BackgroundTask] = [keep_up(store.log.database)]
-    publishes = config.audit.checkpoint_dir or config.webhooks_for("checkpoint")
-    if not publishes and not config.audit.retention:
-        return tasks_to_run
-    from foresign.evidence.schedule import Publisher, enforce_retention
-
-    return [
-        *tasks_to_run,
-        *([Publisher(store, config).run()] if publishes else []),
-        *([enforce_retention(store.log, config.audit.retention)] if config.audit.retention else []),
-    ]
+    tasks: list[BackgroundTask] = [keep_up(store.log.database)]
+    if config.audit.checkpoint_dir or config.webhooks_for("checkpoint"):
+        tasks.append(Publisher(store, config).run())
+    if config.audit.retention:
+        tasks.append(enforce_retention(store.log, config.audit.retention))
+    return tasks

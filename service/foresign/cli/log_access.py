@@ -1,16 +1,13 @@
 """Opening the log for a command."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import progress
 from foresign.config import Config, load_config
-from foresign.evidence.search.index import catch_up
 from foresign.store.log import Log, open_log, open_to_read
 
 
@@ -32,14 +29,3 @@ def administering(config_file: Path) -> Iterator[tuple[Log, str]]:
 def reading(config_file: Path) -> Iterator[Connection]:
     with open_to_read(load_config(config_file, needs=())) as database, database.reading() as connection:
         yield connection
-
-
-@contextmanager
-def indexed(config_file: Path) -> Iterator[Connection]:
-    """For reading, once the search index has caught up. Only an index that is behind is written to."""
-    with open_to_read(load_config(config_file, needs=())) as database:
-        with ExitStack() as stack:
-            bar = cache(lambda: stack.enter_context(progress("Indexing")))  # most often there is nothing to draw
-            catch_up(database, lambda done, total: bar()(done, total))
-        with database.reading() as connection:
-            yield connection

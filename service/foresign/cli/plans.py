@@ -14,7 +14,7 @@ from foresign.cli.common import (
     print_table,
     say,
 )
-from foresign.cli.log_access import indexed
+from foresign.cli.search_index import indexed
 from foresign.evidence.search.plan_overview import ITEM_DETAILS, by_id, recent
 from foresign.model.text import JsonObject, shorten, to_json, visible
 

@@ -21,7 +21,8 @@ from foresign.cli.common import (
     say,
     warn,
 )
-from foresign.cli.log_access import indexed, opened
+from foresign.cli.log_access import opened
+from foresign.cli.search_index import indexed
 from foresign.evidence.search import index, index_tables
 from foresign.evidence.search.timeline import timeline_of
 from foresign.evidence.self_check import unexplained_among

@@ -19,11 +19,12 @@ from foresign.cli.policy.setting import settings
 from foresign.config import Config
 from foresign.errors import CheckFailedError, FileError
 from foresign.facts.facts_file import FactsFile
+from foresign.model.clock import system_clock
 from foresign.model.pack_source import PackSource
 from foresign.model.text import plural
 from foresign.policy.source import is_pack_file
 from foresign.setup.project import Engine
-from foresign.store.log import open_log
+from foresign.store.log import open_to_read
 from foresign.store.records import scan
 from foresign.store.selection import Selection
 from foresign.support.files import replacing
@@ -51,8 +52,8 @@ def suggest(
 ) -> None:
     config = settings(config_file)
     check_output(output, config)
-    with open_log(config) as log, log.database.reading() as connection:
-        selection = Selection.parse(log.clock(), since=since, until=until, principal=principal)
+    with open_to_read(config) as database, database.reading() as connection:
+        selection = Selection.parse(system_clock(), since=since, until=until, principal=principal)
         recorded = Recorded(connection, built_in_capabilities(config))
         if not recorded.in_force:
             raise _nothing_ran()
