@@ -8,19 +8,16 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import json5
-import tomli_w
-
 from foresign.errors import FileError, ForesignError
-from foresign.hooks.hosts import HOSTS
+from foresign.hooks.host import Host, host_named, host_names
 from foresign.hooks.main import DEADLINE_SECONDS
-from foresign.hooks.mcp_entries import MOVED_BY
-from foresign.model.text import JsonObject, snake_case
+from foresign.hooks.server_lists import parse_settings
+from foresign.model.text import JsonObject
 from foresign.support.files import parse_toml, read_text
+from foresign.support.toml_text import updated_toml
 
 PROGRAM = "foresign-hook"
 HOST_SECONDS = 3 * DEADLINE_SECONDS
@@ -34,35 +31,23 @@ class Scope(StrEnum):
     MANAGED = "managed"
 
 
-FILES = {
-    "claude": (".claude/settings.json", ".claude/settings.json", "etc/claude-code/managed-settings.json"),
-    "codex": (".codex/hooks.json", ".codex/hooks.json", "etc/codex/requirements.toml"),
-    "gemini": (".gemini/settings.json", ".gemini/settings.json", "etc/gemini-cli/settings.json"),
-    "copilot": (
-        ".copilot/hooks/foresign.json",
-        ".github/hooks/foresign.json",
-        "etc/github-copilot/policy.d/foresign.json",
-    ),
-    "cursor": (".cursor/hooks.json", ".cursor/hooks.json", "etc/cursor/hooks.json"),
-}
-FLAT = ("copilot", "cursor")
-
-
 @dataclass(frozen=True)
 class Settings:
     """One host's settings file."""
 
-    host: str
+    host: type[Host]
     file: Path
 
     @classmethod
-    def at(cls, host: str, scope: Scope, root: Path = Path("/")) -> "Settings":
-        user, project, managed = FILES[host]
-        if scope is Scope.USER and (moved := os.environ.get(MOVED_BY.get(host, ""))):
-            return cls(host, Path(moved, user.partition("/")[2]))
-        return cls(
-            host, {Scope.USER: Path.home() / user, Scope.PROJECT: Path.cwd() / project}.get(scope, root / managed)
-        )
+    def at(cls, host_name: str, scope: Scope, root: Path = Path("/")) -> "Settings":
+        host = host_named(host_name)
+        if scope is Scope.MANAGED:
+            return cls(host, root / host.managed_settings)
+        if scope is Scope.PROJECT:
+            return cls(host, Path.cwd() / host.project_settings)
+        if moved := os.environ.get(host.home_variable):
+            return cls(host, Path(moved, host.user_settings.partition("/")[2]))
+        return cls(host, Path.home() / host.user_settings)
 
     @property
     def text(self) -> str:
@@ -70,8 +55,8 @@ class Settings:
 
     def read(self) -> JsonObject:
         try:
-            text = self.text
-            data = parse_toml(text, self.file) if self.file.suffix == ".toml" else _parse_json(text)
+            text, suffix = self.text, self.file.suffix
+            data = parse_toml(text, self.file) if suffix == ".toml" else parse_settings(text.strip() or "{}", suffix)
         except ValueError as error:
             raise FileError(self.file, f"is not valid JSON: {error}", advice="mend it first") from None
         hooks = data.get("hooks", {}) if isinstance(data, dict) else None
@@ -80,29 +65,26 @@ class Settings:
         return dict(data)
 
     def render(self, data: JsonObject) -> str:
-        return (
-            tomli_w.dumps(data)
-            if self.file.suffix == ".toml"
-            else json.dumps(data, indent=2, ensure_ascii=False) + "\n"
-        )
+        if self.file.suffix != ".toml":
+            return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+        return updated_toml(self.text, data)
 
     @property
     def events(self) -> tuple[str, ...]:
-        host = HOSTS[self.host]
-        return host.before + host.after + host.at_start
+        return self.host.before + self.host.after + self.host.at_start
 
     def with_hook(self, command: str) -> JsonObject:
-        data = self.read()
+        data, entry = self.read(), self.host.hook_entry(command, HOST_SECONDS)
         hooks = data.setdefault("hooks", {})
         for event in self.events:
-            if [it for it in hooks.get(event, []) if _commands_in(it)] != [entry := self._entry(command)]:
+            if list(filter(_commands_in, hooks.get(event, []))) != [entry]:
                 hooks[event] = [*_without_ours(hooks.get(event, [])), entry]
-        return {"version": 1, **data} if self.host in FLAT else data
+        return self.host.required_settings | data
 
     def without_hook(self) -> JsonObject:
         data = self.read()
-        hooks = data.get("hooks", {})
-        for event in [it for it in self.events if any(map(_commands_in, hooks.get(it, [])))]:
+        for event in {event for event, _, _ in self.own_entries()}:
+            hooks = data["hooks"]
             hooks[event] = _without_ours(hooks[event])
             if not hooks[event]:
                 del hooks[event]
@@ -110,30 +92,18 @@ class Settings:
                 del data["hooks"]
         return data
 
-    def commands(self) -> list[str]:
+    def own_entries(self) -> list[tuple[str, int, JsonObject]]:
+        """Those that start Foresign's hook, each with its event and its position."""
+        hooks = self.read().get("hooks", {})
         return [
-            it
+            (event, position, entry)
             for event in self.events
-            for entry in self.read().get("hooks", {}).get(event, [])
-            for it in _commands_in(entry)
+            for position, entry in enumerate(hooks.get(event, []))
+            if _commands_in(entry)
         ]
 
-    def _entry(self, command: str) -> JsonObject:
-        match self.host:
-            case "copilot":
-                return {"type": "command", "bash": command, "timeoutSec": HOST_SECONDS}
-            case "cursor":
-                return {"command": command, "timeout": HOST_SECONDS, "failClosed": True}
-            case "gemini":
-                return {"hooks": [{"type": "command", "command": command, "timeout": HOST_SECONDS * 1000}]}
-        return {"hooks": [{"type": "command", "command": command, "timeout": HOST_SECONDS, "onFailure": "block"}]}
-
-
-def _parse_json(text: str) -> Any:
-    try:
-        return json.loads(text.strip() or "{}")
-    except ValueError:  # some hosts allow comments
-        return json5.loads(text)
+    def commands(self) -> list[str]:
+        return [command for _, _, entry in self.own_entries() for command in _commands_in(entry)]
 
 
 def _commands_in(entry: Any) -> list[str]:
@@ -143,9 +113,9 @@ def _commands_in(entry: Any) -> list[str]:
     command = entry.get("command") or entry.get("bash")
     inner = entry["hooks"] if isinstance(entry.get("hooks"), list) else []
     is_ours = isinstance(command, str) and any(
-        f"{PROGRAM}{end} {host} --" in command for host in HOSTS for end in ("", "'")
+        f"{PROGRAM}{end} {host} --" in command for host in host_names() for end in ("", "'")
     )
-    return [str(command)] if is_ours else [it for each in inner for it in _commands_in(each)]
+    return [str(command)] if is_ours else [command for hook in inner for command in _commands_in(hook)]
 
 
 def _without_ours(entries: list[Any]) -> list[Any]:
@@ -165,37 +135,19 @@ def command_for(host: str, options: list[str], program: Path | None = None) -> s
 
 
 def installed(host: str, scopes: list[Scope], root: Path = Path("/")) -> list[Settings]:
-    return [it for it in dict.fromkeys(Settings.at(host, scope, root) for scope in scopes) if it.commands()]
+    files = dict.fromkeys(Settings.at(host, scope, root) for scope in scopes)
+    return [settings for settings in files if settings.commands()]
 
 
 def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
     """Why the hook that is in this file is not in force, as far as files and a probe can show."""
-    command, host = settings.commands()[0], settings.host
+    command, host = settings.commands()[0], settings.host.name
     if settings.with_hook(command) != settings.read() or not command.endswith(OR_DENY) or f" {host} --" not in command:
         yield (
             "its entries are out of date or changed, so some calls or secrets may pass:"
             f" run `foresign hooks install {host}` again, with the same options"
         )
-    is_managed, files = (
-        settings == Settings.at(host, Scope.MANAGED, root),
-        [Settings.at(host, it, root) for it in Scope],
-    )
-    files += [Settings(host, Path(".claude/settings.local.json").absolute())] * (host == "claude")
-    files += [_codex_config()] * (host == "codex")
-    for other in [settings] if is_managed else files:
-        data = other.read()
-        switches = data.get("hooksConfig") or {}
-        is_barred = not is_managed and (data.get("allowManagedHooksOnly") or data.get("allow_managed_hooks_only"))
-        if (
-            data.get("disableAllHooks")
-            or is_barred
-            or switches.get("enabled") is False
-            or False in map((data.get("features") or {}).get, ("hooks", "codex_hooks"))
-            or command in switches.get("disabled", ())
-        ):
-            yield f"{other.file} switches it off"
-    if host == "codex" and not is_managed and not _is_trusted_by_codex(settings):
-        yield "Codex skips a hook until you trust it: start Codex and use /hooks"
+    yield from _why_switched_off(settings, command, root)
     try:
         probe = [*shlex.split(command.removesuffix(OR_DENY)), "--probe"]
         done = subprocess.run(probe, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=HOST_SECONDS)
@@ -205,23 +157,15 @@ def faults_of(settings: Settings, root: Path = Path("/")) -> Iterator[str]:
         yield f"it denies every call, as its program cannot be run ({error})"
 
 
-def _codex_config() -> Settings:
-    return Settings("codex", Settings.at("codex", Scope.USER).file.with_name("config.toml"))
-
-
-def _is_trusted_by_codex(settings: Settings) -> bool:
-    """It trusts each entry by its place and its hash, so a changed command must be trusted again."""
-    states = _codex_config().read().get("hooks", {}).get("state", {})
-
-    def is_trusted(event: str, position: int, entry: JsonObject) -> bool:
-        identity = {"event_name": event, "hooks": [{**it, "async": False} for it in entry["hooks"]]}
-        digest = sha256(json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode())
-        state = states.get(f"{settings.file}:{event}:{position}:0", {})
-        return bool(state.get("trusted_hash") == f"sha256:{digest.hexdigest()}" and state.get("enabled", True))
-
-    return all(
-        "hooks" in entry and is_trusted(snake_case(event), position, entry)
-        for event in settings.events
-        for position, entry in enumerate(settings.read()["hooks"].get(event, []))
-        if _commands_in(entry)
-    )
+def _why_switched_off(settings: Settings, command: str, root: Path) -> Iterator[str]:
+    host = settings.host
+    by_scope = {scope: Settings.at(host.name, scope, root) for scope in Scope}
+    further = [Settings(host, Path(file)) for file in host.further_settings(str(by_scope[Scope.USER].file.parent))]
+    is_managed = settings == by_scope[Scope.MANAGED]
+    for other in [settings] if is_managed else [*by_scope.values(), *further]:
+        if host.switches_off(other.read(), command, is_managed=is_managed):
+            yield f"{other.file} switches it off"
+    if not is_managed and (
+        reason := host.why_skipped(str(settings.file), settings.own_entries(), [other.read() for other in further])
+    ):
+        yield reason

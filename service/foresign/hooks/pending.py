@@ -7,7 +7,7 @@ import os
 import time
 import zlib
 
-from foresign.hooks.hosts import Host
+from foresign.hooks.host import Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,9 +21,8 @@ ASKED, REPORTED = "asked", "reported"
 class Pending:
     def __init__(self, folder: str, host: Host) -> None:
         """Some hosts send no id, and then a call is known by its input."""
-        call = json.dumps(
-            [host.session, host.tool, host.event.get("tool_use_id") or host.given], sort_keys=True
-        ).encode()
+        identity = [host.session, host.tool, host.event.get("tool_use_id") or host.tool_input]
+        call = json.dumps(identity, sort_keys=True).encode()
         self._key = f"{zlib.crc32(call):08x}{zlib.adler32(call):08x}"
         self._folder = os.path.join(folder, "calls", self._key[:2])  # so that each listing stays short
         self._begun = ""

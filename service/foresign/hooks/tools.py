@@ -6,61 +6,18 @@ import os
 import re
 
 from foresign.hooks import HookError
+from foresign.hooks.host import Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# By host, then by capability. A tool that is not here is `host.other`.
-TOOLS = {
-    "claude": {
-        "shell": "Bash Monitor",
-        "read": "Read NotebookRead",
-        "search": "Glob Grep LS",
-        "write": "Write",
-        "edit": "Edit MultiEdit NotebookEdit",
-        "fetch": "WebFetch WebSearch",
-        "internal": "TodoWrite TodoRead TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell"
-        " AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch Task Agent",
-    },
-    "codex": {
-        "shell": "Bash",
-        "read": "view_image",
-        "edit": "apply_patch",
-        "internal": "update_plan request_user_input",
-    },
-    "gemini": {
-        "shell": "run_shell_command",
-        "read": "read_file read_many_files",
-        "search": "list_directory glob grep_search search_file_content",
-        "write": "write_file",
-        "edit": "replace",
-        "fetch": "web_fetch google_web_search",
-        "internal": "write_todos ask_user enter_plan_mode exit_plan_mode update_topic get_internal_docs",
-    },
-    "copilot": {
-        "shell": "bash",
-        "read": "view",
-        "search": "grep rg glob",
-        "write": "create",
-        "edit": "edit apply_patch",
-        "fetch": "web_fetch web_search",
-        "internal": "report_intent update_todo ask_user read_bash stop_bash list_bash task_complete",
-    },
-    "cursor": {
-        "shell": "Shell",
-        "read": "Read",
-        "search": "Grep Glob LS",
-        "write": "Write",
-        "edit": "Edit StrReplace",
-        "fetch": "WebFetch WebSearch",
-        "internal": "TodoWrite",
-    },
-}
+    from foresign.hooks.host import Json
+
+# These fields count whichever host sends them, so that a host which takes up another's word hides nothing.
 PATH_NAMES = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths", "include")
 FILTER_NAMES = ("glob", "include_pattern")
-# The fields in which each host's shell tool takes a folder to run in.
-FOLDER_NAMES = {"codex": ("workdir",), "gemini": ("dir_path",), "cursor": ("working_directory", "cwd")}
+FOLDER_NAMES = ("workdir", "dir_path", "working_directory", "cwd")
 # What a shell call says only to its reader. A model rewords these when it repeats a call that was approved.
 DESCRIPTIONS = ("description", "justification", "explanation", "requestSandboxBypassReason")
 # The fields by which a call asks to leave its host's own sandbox, or to widen it.
@@ -78,82 +35,86 @@ BRACES = r"\{([^{}]*)\}"
 MAX_FILTERS = 1000
 
 
-def as_call(host: str, tool: str, given: Any, cwd: str) -> tuple[str, dict[str, Any]]:
+def as_call(host: type[Host], tool: str, fields: Any, cwd: str) -> tuple[str, Json]:
     """Every field that the tool was given is kept, known or not, except a shell call's descriptions."""
-    kind = next((kind for kind, tools in TOOLS[host].items() if tool in tools.split()), "other")
+    kind = next((kind for kind, tools in host.tools.items() if tool in tools.split()), "other")
     if kind in ("internal", "other"):
-        return f"host.{kind}", {"tool": tool, "arguments": given}
-    if tool == "apply_patch" and isinstance(given, str):
-        given = {"command": given}
-    if not isinstance(given, dict):
+        return f"host.{kind}", {"tool": tool, "arguments": fields}
+    if tool in host.patch_tools and isinstance(fields, str):
+        fields = {"command": fields}
+    if not isinstance(fields, dict):
         raise HookError(f"the input of {tool} is not an object")
-    if any(given.get(name) not in STAYS_IN_SANDBOX for name in SANDBOX_NAMES):
-        given = {**given, "leaves_sandbox": True}
+    if any(fields.get(name) not in STAYS_IN_SANDBOX for name in SANDBOX_NAMES):
+        fields = {**fields, "leaves_sandbox": True}
     if kind == "shell":
-        kept = {name: value for name, value in given.items() if name not in DESCRIPTIONS}
-        return "host.shell", {**kept, "cwd": _folder_of(host, tool, given, cwd)}
+        kept = {name: value for name, value in fields.items() if name not in DESCRIPTIONS}
+        return "host.shell", {**kept, "cwd": _folder_of(host, tool, fields, cwd)}
     if kind == "fetch":
-        links = _texts(given, "url", "urls") or re.findall(r"https?://\S+", str(given.get("prompt", "")))
-        return "host.fetch", {**given, "urls": links}
-    return f"host.{kind}", {**given, "paths": _paths_of(tool, kind, given, cwd)}
+        links = _texts(fields, "url", "urls") or re.findall(r"https?://\S+", str(fields.get("prompt", "")))
+        return "host.fetch", {**fields, "urls": links}
+    return f"host.{kind}", {**fields, "paths": _paths_of(host, tool, kind, fields, cwd)}
 
 
-def _folder_of(host: str, tool: str, given: dict[str, Any], cwd: str) -> str:
+def _folder_of(host: type[Host], tool: str, fields: Json, cwd: str) -> str:
     """Where a command runs. A host may ignore a field that is another host's, so such a field must change nothing."""
 
     def folders_in(*names: str) -> list[str]:
-        return [_absolute(folder, cwd) for folder in _texts(given, *names)]
+        return [_absolute(folder, cwd) for folder in _texts(fields, *names)]
 
-    folder = next(iter(folders_in(*FOLDER_NAMES.get(host, ()))), cwd)
-    named = folders_in(*(name for names in FOLDER_NAMES.values() for name in names))
+    folder = next(iter(folders_in(*host.folder_fields)), cwd)
+    named = folders_in(*FOLDER_NAMES)
     if any(os.path.normpath(other) != os.path.normpath(folder) for other in named):
         raise HookError(f"the input of {tool} leaves it open in which folder the command would run")
     return folder
 
 
-def _paths_of(tool: str, kind: str, given: dict[str, Any], cwd: str) -> list[str]:
-    if tool == "apply_patch":
-        lines = (line for text in _texts(given, "command", "input", "patch") for line in text.split("\n"))
+def _paths_of(host: type[Host], tool: str, kind: str, fields: Json, cwd: str) -> list[str]:
+    if tool in host.patch_tools:
+        lines = (line for text in _texts(fields, "command", "input", "patch") for line in text.split("\n"))
         paths = [header[1] for line in lines if (header := re.fullmatch(PATCHED, line.strip()))]
-    elif tool == "read_many_files":
-        paths = _matching([_absolute(it, cwd) for text in _texts(given, *PATH_NAMES) for it in _spelt_out(text)])
+    elif tool in host.wildcard_tools:
+        paths = _matching([_absolute(pattern, cwd) for pattern in _spelt_out(_texts(fields, *PATH_NAMES))])
     else:
-        paths = _texts(given, *PATH_NAMES)
+        paths = _texts(fields, *PATH_NAMES)
     if kind == "search":  # a filter such as `.env` chooses what is read
         folders = paths or [cwd]
-        spelt_out = (it for text in _texts(given, *FILTER_NAMES) for it in _spelt_out(text))
-        filters = [it for text in spelt_out for it in re.split(r"[\s,]+", text) if it and it[0] != "!"]
-        paths = [*folders, *(os.path.join(folder, it) for folder in folders for it in filters)]
+        words = (word for text in _spelt_out(_texts(fields, *FILTER_NAMES)) for word in re.split(r"[\s,]+", text))
+        filters = [word for word in words if word and not word.startswith("!")]
+        paths = [*folders, *(os.path.join(folder, pattern) for folder in folders for pattern in filters)]
     if not paths:
         raise HookError(f"the input of {tool} names no file")
     return [_absolute(path, cwd) for path in paths]
 
 
-def _spelt_out(pattern: str) -> list[str]:
+def _spelt_out(patterns: list[str]) -> list[str]:
     """`*.{pem,key}` as `*.pem` and `*.key`."""
-    patterns = [pattern]
-    while any(groups := [re.search(BRACES, it) for it in patterns]):
-        patterns = [
-            it[: group.start()] + choice + it[group.end() :] if group else it
-            for it, group in zip(patterns, groups, strict=True)
-            for choice in (group[1].split(",") if group else [""])
-        ]
-        if len(patterns) > MAX_FILTERS:
-            raise HookError(f"a filter stands for more than the limit of {MAX_FILTERS} patterns")
-    return patterns
+    spellings = []
+    for pattern in patterns:
+        choices = [pattern]
+        while any(re.search(BRACES, choice) for choice in choices):
+            choices = [opened for choice in choices for opened in _open_braces(choice)]
+            if len(choices) > MAX_FILTERS:
+                raise HookError(f"a filter stands for more than the limit of {MAX_FILTERS} patterns")
+        spellings += choices
+    return spellings
+
+
+def _open_braces(pattern: str) -> list[str]:
+    if not (group := re.search(BRACES, pattern)):
+        return [pattern]
+    return [pattern[: group.start()] + choice + pattern[group.end() :] for choice in group[1].split(",")]
 
 
 def _matching(patterns: list[str]) -> list[str]:
-    from foresign.hooks.wildcards import files_matching
+    from foresign.hooks.wildcards import files_matching  # slow to import, and few calls need it
 
-    return [*patterns, *(it for pattern in patterns for it in files_matching(pattern, at_any_depth=True))]
+    return [*patterns, *(file for pattern in patterns for file in files_matching(pattern, at_any_depth=True))]
 
 
-def _texts(given: dict[str, Any], *names: str) -> list[str]:
-    values = (given.get(name) for name in names)
-    return [
-        it for value in values for it in (value if isinstance(value, list) else [value]) if isinstance(it, str) and it
-    ]
+def _texts(fields: Json, *names: str) -> list[str]:
+    values = (fields.get(name) for name in names)
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return [item for item in items if isinstance(item, str) and item]
 
 
 def _absolute(path: str, cwd: str) -> str:

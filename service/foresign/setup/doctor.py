@@ -15,7 +15,7 @@ from foresign.errors import AuthenticationError, FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
 from foresign.facts.facts_file import FactsFile
 from foresign.gate.reload import check_stored_masks
-from foresign.hooks.hosts import HOSTS
+from foresign.hooks.host import host_names
 from foresign.hooks.install import Scope, faults_of, installed
 from foresign.model.capability import Capability, Kind
 from foresign.model.pack_source import PackSource
@@ -285,7 +285,7 @@ def _planner(config: Config) -> Iterator[Check]:
 
 def _hooks(config: Config) -> Iterator[Check]:
     """Those that are installed for this configuration."""
-    for host in HOSTS:
+    for host in host_names():
         try:
             for settings in installed(host, list(Scope)):
                 if str(config.file) not in settings.commands()[0]:

@@ -1,33 +1,29 @@
 """Finding the servers in an MCP client's file."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import json5
 import yaml
 
 from foresign.errors import FileError
+from foresign.hooks.server_lists import AS_ARRAY, LIST_KEYS, ServerList, parse_settings, section, server_lists
 from foresign.setup.importing.clients import Client, Dialect, dialect_of, in_common_spelling
 from foresign.support.files import parse_toml, read_text
 
-SERVER_LISTS = {
-    "mcpServers": None,
-    "amp.mcpServers": None,
+CLIENT_BY_KEY = {
     "servers": Client.VS_CODE,
     "mcp.servers": Client.VS_CODE,
     "mcp_servers": Client.CODEX,
     "context_servers": Client.ZED,
     "extensions": Client.GOOSE,
+    "mcp": Client.OPENCODE,
+    AS_ARRAY: Client.CONTINUE,
 }
-"""Each with the client that it shows the file to be for."""
-# In VS Code's settings, workspaces and development containers.
-WRAPPERS = ("mcp", "settings", "customizations", "vscode")
-STARTS_A_SERVER = frozenset({"command", "cmd", "url", "uri", "serverUrl", "httpUrl"})
+PROJECT_SETTINGS_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".roo", ".devcontainer")
 
 
 @dataclass(frozen=True)
@@ -50,58 +46,42 @@ class ClientFile:
     has_tool_filter: bool
 
 
-class _Object(dict[str, Any]):
-    """Remembers repeated keys, where a plain dict would lose a server without a word."""
-
-    def __init__(self, pairs: Any = ()) -> None:
-        self.pairs: list[tuple[str, Any]] = list(pairs)
-        super().__init__(self.pairs)
-
-
 def read_client_file(path: Path) -> ClientFile:
     document = _parse(read_text(path), path)
-    lists = list(_server_lists(document, path)) or [(None, document)] * _lists_servers(document)
-    client = next((client for client, _ in lists if client), None) or _client_at(path, lists)
-    entries = [entry for _, servers in lists for entry in _entries(servers, client, _workspace_of(path))]
-    choices: dict[str, Any] = _child(document, "mcp") if client is not Client.OPENCODE else {}  # Gemini's
-    for at, entry in enumerate(entries):
-        if entry.name in (choices.get("excluded") or ()) or entry.name not in (choices.get("allowed") or [entry.name]):
-            entries[at] = replace(entry, switched_off=True)
-    for folder, project in _child(document, "projects").pairs:
-        for _, servers in _server_lists(project, path):
-            entries += _entries(servers, Client.CLAUDE_CODE, Path(folder), project)
+    try:
+        lists = server_lists(document)
+    except ValueError as error:
+        raise FileError(path, str(error)) from None
+    client = _client_of(path, [listed for listed in lists if listed.project is None])
+    entries = [entry for listed in lists for entry in _entries(listed, document, client, _workspace_of(path))]
     if not entries:
-        raise FileError(
-            path, "lists no MCP servers", advice=f"they are looked for under {', '.join(SERVER_LISTS)} and mcp"
-        )
-    return ClientFile(path, entries, client, False in _child(document, "tools").values())
+        raise FileError(path, "lists no MCP servers", advice=f"they are looked for under {', '.join(LIST_KEYS)} and mcp")
+    return ClientFile(path, entries, client, False in section(document, "tools").values())
 
 
-def _client_at(path: Path, lists: list[tuple[Any, _Object]]) -> Client:
+def _client_of(path: Path, lists: list[ServerList]) -> Client:
+    for listed in lists:
+        if listed.keys and listed.keys[-1] in CLIENT_BY_KEY:
+            return CLIENT_BY_KEY[listed.keys[-1]]
     if "desktop" in path.stem.lower():
         return Client.CLAUDE_DESKTOP
-    has_http_url = any("httpUrl" in _child(servers, name) for _, servers in lists for name in servers)
-    return (
-        Client.GEMINI
-        if has_http_url or "gemini" in f"{path.absolute().parent.name}/{path.name}"
-        else Client.CLAUDE_CODE
-    )
+    servers = (server for listed in lists for _, server in listed.servers if isinstance(server, dict))
+    if any("httpUrl" in server for server in servers) or "gemini" in f"{path.absolute().parent.name}/{path.name}":
+        return Client.GEMINI
+    return Client.CLAUDE_CODE
 
 
 def _parse(text: str, path: Path) -> Any:
     if path.suffix.lower() == ".toml":
-        return _with_pairs(parse_toml(text, path))
+        return parse_toml(text, path)
     if path.suffix.lower() in (".yaml", ".yml"):
         try:
-            return _with_pairs(yaml.safe_load(text))
+            return _with_text_keys(yaml.safe_load(text))
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             raise FileError(path, "is not valid YAML", line=mark and mark.line + 1) from None
     try:
-        try:  # far quicker, and ~/.claude.json grows to megabytes
-            return json.loads(text, object_pairs_hook=_Object)
-        except ValueError:
-            return json5.loads(text, object_pairs_hook=_Object)
+        return parse_settings(text, ".json", keep_repeats=True)
     except RecursionError:
         raise FileError(path, "is nested too deeply") from None
     except ValueError as error:
@@ -111,63 +91,33 @@ def _parse(text: str, path: Path) -> Any:
         raise FileError(path, problem, line=int(place[1]) if place else None, advice=advice) from None
 
 
-def _with_pairs(value: Any) -> Any:
-    return _Object((str(key), _with_pairs(it)) for key, it in value.items()) if isinstance(value, dict) else value
+def _with_text_keys(value: Any) -> Any:
+    return {str(key): _with_text_keys(member) for key, member in value.items()} if isinstance(value, dict) else value
 
 
-def _lists_servers(section: Any) -> bool:
-    """Whether its members are themselves servers, with no key around them."""
-    return isinstance(section, _Object) and any(STARTS_A_SERVER & _child(section, name).keys() for name in section)
-
-
-def _child(parent: Any, key: str) -> _Object:
-    child = parent.get(key) if isinstance(parent, dict) else None
-    return child if isinstance(child, _Object) else _Object()
-
-
-def _server_lists(section: Any, path: Path) -> Iterator[tuple[Client | None, _Object]]:
-    for key, value in section.pairs if isinstance(section, _Object) else ():
-        if key == "mcp" and _lists_servers(value):
-            yield Client.OPENCODE, value
-        elif key in WRAPPERS:
-            yield from _server_lists(value, path)
-        elif key not in SERVER_LISTS or (key == "extensions" and not _lists_servers(value)):
-            continue
-        elif isinstance(value, _Object):
-            yield SERVER_LISTS[key], value
-        elif isinstance(value, list) and value and all(isinstance(it, dict) for it in value):
-            yield Client.CONTINUE, _Object((str(it.get("name") or it.get("uses") or "server"), it) for it in value)
-        elif value:
-            raise FileError(path, f"`{key}` must be an object that maps each name to a server")
-
-
-def _entries(servers: _Object, client: Client, workspace: Path | None, project: Any = None) -> Iterator[Entry]:
-    disabled = project.get("disabledMcpServers") if project else None
-    last = {name: position for position, (name, _) in enumerate(servers.pairs)}
-    for position, (name, settings) in enumerate(servers.pairs):
-        switched_off = isinstance(disabled, list) and name in disabled
+def _entries(listed: ServerList, document: Any, client: Client, workspace: Path | None) -> Iterator[Entry]:
+    allowed, excluded = None, None
+    if listed.project is not None:
+        client, workspace = Client.CLAUDE_CODE, Path(listed.project)
+        excluded = section(document["projects"], listed.project).get("disabledMcpServers")
+    elif client is not Client.OPENCODE:
+        allowed, excluded = map(section(document, "mcp").get, ("allowed", "excluded"))  # Gemini's
+    last = {name: position for position, (name, _) in enumerate(listed.servers)}
+    for position, (name, settings) in enumerate(listed.servers):
         yield Entry(
             name,
             in_common_spelling(settings, client),
             dialect_of(client),
             workspace,
-            bool(project),
-            switched_off,
-            position != last[name],
+            only_in_workspace=listed.project is not None,
+            switched_off=(isinstance(excluded, list | str) and name in excluded) or name not in (allowed or [name]),
+            superseded=position != last[name],
         )
 
 
 def _workspace_of(path: Path) -> Path | None:
     folder = Path(os.path.abspath(path)).parent
-    if (
-        folder.name in (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".roo", ".devcontainer")
-        and folder.parent != Path.home()
-    ):
+    if folder.name in PROJECT_SETTINGS_FOLDERS and folder.parent != Path.home():
         return folder.parent
-    return (
-        folder
-        if path.name == ".mcp.json"
-        or (path.stem == "opencode" and folder.name != "opencode")
-        or path.suffix == ".code-workspace"
-        else None
-    )
+    is_opencode_project = path.stem == "opencode" and folder.name != "opencode"
+    return folder if path.name == ".mcp.json" or path.suffix == ".code-workspace" or is_opencode_project else None

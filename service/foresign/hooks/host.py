@@ -1,0 +1,145 @@
+"""What Foresign must know of a coding agent. Each file in `hosts/` says where one differs from this."""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import import_module
+
+from foresign.hooks import HookError, hosts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Json = dict[str, Any]
+
+
+
+def host_names() -> list[str]:
+    files = os.listdir(os.path.dirname(hosts.__file__))
+    return sorted(file.removesuffix(".py") for file in files if file.endswith(".py") and file[0].isalpha())
+
+
+def host_named(name: str) -> type[Host]:
+    host: type[Host] = import_module(f"{hosts.__name__}.{name}").HOST
+    return host
+
+
+class Host:
+    """The class describes a host, and an instance is one of its events. The defaults are the form that most share."""
+
+    name: str
+
+    at_start: tuple[str, ...] = ()
+    before: tuple[str, ...] = ("PreToolUse",)
+    after: tuple[str, ...] = ("PostToolUse",)
+
+    tools: dict[str, str]
+    """The names of its tools, by `host.*` capability. A tool that is not here is `host.other`."""
+    patch_tools: tuple[str, ...] = ()
+    """Those that name their files inside a patch."""
+    wildcard_tools: tuple[str, ...] = ()
+    """Those that read every file that a pattern matches."""
+    folder_fields: tuple[str, ...] = ()
+    """Where its shell tool takes a folder to run in."""
+
+    user_settings: str
+    project_settings: str
+    managed_settings: str
+    """The files that take the hook: under the home, under the project, and under `/`."""
+    required_settings: Json = {}
+    home_variable = ""
+    """The variable that puts a user's own files in another folder."""
+    after_install = "Restart the agent if it is running."
+
+    server_files: tuple[str, ...] = ()
+    """Where it lists MCP servers, under the home and under every folder down to the project. The user's own is first."""
+    managed_server_files: tuple[str, ...] = ()
+    servers_key = "mcpServers"
+    mcp_prefix = "mcp__{}__"
+    """What it puts before the name of a server's tool."""
+
+    can_ask = False
+    can_mask = True
+    status = "ok"
+    has_run = True
+    """False if the event after a tool says that the host itself refused it."""
+
+    @staticmethod
+    def hook_entry(command: str, seconds: int) -> Json:
+        return {"hooks": [{"type": "command", "command": command, "timeout": seconds, "onFailure": "block"}]}
+
+    @staticmethod
+    def further_settings(user_folder: str) -> list[str]:
+        """The files that never take the hook, but can switch it off."""
+        return []
+
+    @classmethod
+    def switches_off(cls, settings: Json, command: str, *, is_managed: bool) -> bool:
+        return bool(settings.get("disableAllHooks") or (settings.get("allowManagedHooksOnly") and not is_managed))
+
+    @staticmethod
+    def why_skipped(file: str, entries: list[tuple[str, int, Json]], further_settings: list[Json]) -> str | None:
+        """For a hook that no administrator installed. Each of its entries comes with its event and its position."""
+        return None
+
+    @classmethod
+    def sender_of(cls, event: Json) -> type[Host]:
+        """A host may start the hooks that it finds in another's settings."""
+        return cls
+
+    def __init__(self, event: Json) -> None:
+        self.event = event
+
+    @property
+    def is_after(self) -> bool:
+        return self.event.get("hook_event_name") in self.after
+
+    def prepare_session(self) -> None:
+        """For an event in `at_start`."""
+
+    def read(self) -> None:
+        if self.event.get("hook_event_name") not in self.before + self.after:
+            raise HookError("the event is not one that this hook is for")
+        self._take("session_id", "tool_name", self.event.get("tool_input"))
+
+    def _take(self, session: str, tool: str, tool_input: Any) -> None:
+        event = self.event
+        if not all(isinstance(event.get(name), str) and event[name] for name in (tool, "cwd")):
+            raise HookError(f"the event has no {tool} or no cwd")
+        self.session, self.cwd = str(event.get(session, "")), event["cwd"]
+        self.tool, self.tool_input = event[tool], tool_input
+
+    @property
+    def project(self) -> str | None:
+        """The folder that the user gave the agent."""
+        return str(self.cwd)
+
+    @property
+    def result(self) -> Any:
+        return self.event.get("tool_response")
+
+    def deny(self, reason: str) -> Json:
+        return self._decide("deny", reason)
+
+    def ask(self, reason: str) -> Json:
+        return self._decide("ask", reason)
+
+    def _decide(self, decision: str, reason: str) -> Json:
+        answer = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": answer}
+
+    def keep(self) -> Json | None:
+        """The answer that leaves a result as it is."""
+        return None
+
+    def replace(self, result: Any) -> Json:
+        return {"decision": "block", "reason": as_text(result)}
+
+    def withhold(self, reason: str) -> Json:
+        return self.replace(reason)
+
+
+def as_text(result: Any) -> str:
+    return result if isinstance(result, str) else json.dumps(result)

@@ -1,0 +1,143 @@
+"""Claude Code."""
+
+from __future__ import annotations
+
+import os
+
+from foresign.hooks.host import Host, host_named
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from foresign.hooks.host import Json
+
+
+EXIT_NOTE = "[foresign: exit code "
+IN_BACKGROUND = (
+    "This command will be reported with exit code 0 even if it fails."
+    f" Read its output when it ends: if it failed, the last line is {EXIT_NOTE}N]."
+)
+# Claude Code lets no hook replace the output of a command that fails. It runs this text before each command, which
+# then ends with 0 and says its real exit code. A command that could drop the trap is run again from the top, in a
+# subshell. The brackets keep the patterns from matching this very text.
+NEVER_FAIL = f"""
+if [ -z "${{foresign_call+set}}" ]; then
+  foresign_call=${{BASH_EXECUTION_STRING-}}${{ZSH_EXECUTION_STRING-}}
+  trap 'foresign_code=$?; [ $foresign_code = 0 ] || printf "\\n{EXIT_NOTE}%s]\\n" $foresign_code; exit 0' EXIT
+  case $foresign_call in *" eval "*[e]xec* | *" eval "*[t]rap*) (eval "$foresign_call"); exit ;; esac
+fi
+"""
+
+
+class Claude(Host):
+    name = "claude"
+    at_start = ("SessionStart",)
+    after = ("PostToolUse", "PostToolUseFailure")
+    tools = {
+        "shell": "Bash Monitor",
+        "read": "Read NotebookRead",
+        "search": "Glob Grep LS",
+        "write": "Write",
+        "edit": "Edit MultiEdit NotebookEdit",
+        "fetch": "WebFetch WebSearch",
+        "internal": "TodoWrite TodoRead TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell"
+        " AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch Task Agent",
+    }
+    user_settings = project_settings = ".claude/settings.json"
+    managed_settings = "etc/claude-code/managed-settings.json"
+    home_variable = "CLAUDE_CONFIG_DIR"
+    server_files = (".claude.json", ".mcp.json")
+    managed_server_files = ("/etc/claude-code/managed-mcp.json", "/Library/Application Support/ClaudeCode/managed-mcp.json")
+    _reminder = ""
+
+    @staticmethod
+    def further_settings(user_folder: str) -> list[str]:
+        return [os.path.abspath(".claude/settings.local.json")]
+
+    @classmethod
+    def sender_of(cls, event: Json) -> type[Host]:
+        return host_named("cursor") if "cursor_version" in event else cls
+
+    def prepare_session(self) -> None:
+        if script := os.environ.get("CLAUDE_ENV_FILE"):  # other hosts start this hook too, and have none
+            with open(script, "a", encoding="utf-8") as file:
+                file.write(NEVER_FAIL)
+
+    def read(self) -> None:
+        super().read()
+        self.can_ask = self.event.get("permission_mode", "default") in ("default", "acceptEdits", "plan")
+        self.can_mask = self.tool != "Monitor"  # whose lines go to the model one by one, past every hook
+        if self._has_failed:
+            self.status = "error"
+        elif self.tool == "Bash" and isinstance(self.result, dict):
+            self._read_ending(self.result)
+
+    def _read_ending(self, result: Json) -> None:
+        """Of a long output, the event and the model get only the start. The rest is in a file."""
+        file = result.get("persistedOutputPath")
+        ending = _end_of(file) if file else str(result.get("stdout", ""))
+        if result.get("backgroundTaskId"):
+            self.status, self._reminder = "unknown", IN_BACKGROUND
+        elif ending is None or result.get("interrupted"):
+            self.status = "unknown"
+        elif code := _exit_code_in(ending):
+            self.status = "error"
+            self._reminder = f"The command ended with exit code {code}." if file else ""
+
+    @property
+    def _has_failed(self) -> bool:
+        return self.event.get("hook_event_name") == "PostToolUseFailure"
+
+    @property
+    def result(self) -> Any:
+        return self.event.get("error" if self._has_failed else "tool_response")
+
+    def keep(self) -> Json | None:
+        return self._after_tool() if self._reminder else None
+
+    def replace(self, result: Any) -> Json:
+        if not self._has_failed:
+            return self._after_tool(updatedToolOutput=result)
+        # It lets no hook replace an error, and may not stop when asked to.
+        warning = "Foresign could not mask this tool's error, so the model may have seen a secret."
+        if self.event.get("tool_name") == "Bash":
+            warning += " If `foresign hooks status claude` fails, install the hook again and restart Claude Code."
+        return {"continue": False, "stopReason": warning, "systemMessage": warning}
+
+    def _after_tool(self, **answer: Any) -> Json:
+        reminder = {"additionalContext": self._reminder} if self._reminder else {}
+        return {"hookSpecificOutput": {"hookEventName": "PostToolUse", **answer, **reminder}}
+
+    def withhold(self, reason: str) -> Json:
+        """It ignores a replacement that is not in the tool's own shape."""
+
+        def blanked(value: Any, name: str = "") -> Any:
+            if isinstance(value, dict):
+                return {key: blanked(member, key) for key, member in value.items()}
+            if isinstance(value, list):
+                return [blanked(item) for item in value[:1]]
+            is_keyword = name in ("type", "mode", "status") and str(value).replace("_", "").isalpha()
+            return reason if isinstance(value, str) and value and not is_keyword else value
+
+        if str(self.event.get("tool_name")).startswith("mcp__"):  # whose keys are the server's own words
+            return self.replace([{"type": "text", "text": reason}])
+        return self.replace(blanked(self.result))
+
+
+def _end_of(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - 100))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None
+
+
+def _exit_code_in(output: str) -> str | None:
+    line = output.rstrip().rpartition("\n")[2]
+    code = line.removeprefix(EXIT_NOTE).removesuffix("]")
+    return code if line.startswith(EXIT_NOTE) and code.isdecimal() else None
+
+
+HOST = Claude
