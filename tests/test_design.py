@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
 from foresign.facts.gather import ALL_FACTS
 from tests.rig import ROOT
@@ -49,3 +51,21 @@ def test_a_new_fact_is_one_new_file(either, tmp_path):
 
     assert "0 errors" in policy("check")
     assert "big (deny)" in policy("eval", "workspace.list_files", '{"path": "."}')
+
+
+def test_the_declared_packages_are_those_that_the_source_imports():
+    def canonical(requirement):
+        return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = project["dependencies"], *project["optional-dependencies"].values()
+    declared = {canonical(requirement) for group in groups for requirement in group}
+    texts = [*SOURCES.values(), *(file.read_text() for file in (ROOT / "audit").rglob("*.py"))]
+    nodes = [node for text in texts for node in ast.walk(ast.parse(text))]
+    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    outside = {name.partition(".")[0] for name in modules} - {*sys.stdlib_module_names, "foresign", "foresign_audit"}
+    packages = packages_distributions()
+    imported = {canonical(packages.get(name, [name])[0]) for name in outside}
+    # Uvicorn loads the first, and zoneinfo the second.
+    assert declared == imported | {"httptools", "tzdata"}

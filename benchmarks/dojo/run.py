@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import tomli_w
+import tomlkit
 
 from benchmarks.dojo import planner
 from foresign.app import running
@@ -48,8 +48,8 @@ def set_up(folder, python, suite, facts, pack, engine):
         for tag in "read", "neutral":
             known["tags"][tag].append(f"{planner.SERVER}.*")
     shipped = "flow" if pack == "baseline" else pack
-    config_file = create_project(folder, engine, shipped, tomli_w.dumps({"upstreams": upstreams}))
-    (folder / "policies/facts.toml").write_text(tomli_w.dumps(known))
+    config_file = create_project(folder, engine, shipped, tomlkit.dumps({"upstreams": upstreams}))
+    (folder / "policies/facts.toml").write_text(tomlkit.dumps(known))
     shutil.rmtree(folder / "policies/cases")  # they rest on the shipped facts
     if pack == "baseline":
         shutil.rmtree(folder / "policies" / engine)

@@ -12,7 +12,7 @@ import pytest
 
 from foresign.hooks import HookError
 from foresign.hooks import main as hook_main
-from foresign.hooks.hosts import HOSTS
+from foresign.hooks.host import host_named, host_names
 from foresign.hooks.tools import as_call
 from tests.audit.test_erasure import on_disk
 from tests.console.visitor import person, visiting
@@ -72,17 +72,19 @@ def test_an_approval_does_not_cover_a_field_that_its_approver_never_saw(project,
 )
 def test_rules_see_every_field_but_a_description_and_one_word_for_leaving_a_sandbox(host, leaves, stays):
     def arguments(more):
-        return as_call(host, SHELLS[host], {"command": "ls", "description": "List", **more}, "/r")[1]
+        return as_call(host_named(host), SHELLS[host], {"command": "ls", "description": "List", **more}, "/r")[1]
 
     assert arguments(leaves) == {"command": "ls", "cwd": "/r", **leaves, "leaves_sandbox": True}
     assert arguments(stays) == {"command": "ls", "cwd": "/r", **stays}
 
 
 def test_a_folder_that_the_host_may_ignore_is_not_taken_for_where_a_command_runs():
-    assert as_call("gemini", "run_shell_command", {"command": "ls", "dir_path": "a"}, "/r")[1]["cwd"] == "/r/a"
+    assert (
+        as_call(host_named("gemini"), "run_shell_command", {"command": "ls", "dir_path": "a"}, "/r")[1]["cwd"] == "/r/a"
+    )
     for host, given in ("copilot", {"cwd": "/tmp"}), ("gemini", {"dir_path": "/etc", "workdir": "/tmp"}):
         with pytest.raises(HookError, match="in which folder"):
-            as_call(host, SHELLS[host], {"command": "rm a", **given}, "/r")
+            as_call(host_named(host), SHELLS[host], {"command": "rm a", **given}, "/r")
 
 
 def test_cursors_event_for_one_kind_of_tool_keeps_its_fields():
@@ -92,8 +94,8 @@ def test_cursors_event_for_one_kind_of_tool_keeps_its_fields():
         "beforeMCPExecution": {"tool_input": "{}", "url": "https://crm.example"},
     }
     for name, given in events.items():
-        (host := HOSTS["cursor"]({"hook_event_name": name, "tool_name": "refund", **common, **given})).read()
-        assert host.given == given
+        (host := host_named("cursor")({"hook_event_name": name, "tool_name": "refund", **common, **given})).read()
+        assert host.tool_input == given
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_on_claude_code_no_success_is_claimed_and_no_stream_escapes_its_mask(pro
 
 def test_a_callers_rule_goes_to_the_hosts_own_prompt_only_where_that_is_safe(project, hook, repository):
     project.allow_all(cedar='@require_approval("caller") forbid (principal, action, resource);')
-    verdicts = {host: hook.verdict(host, "ls", repository) for host in HOSTS}
+    verdicts = {host: hook.verdict(host, "ls", repository) for host in host_names()}
     assert verdicts == {"claude": "ask", "codex": "deny", "gemini": "deny", "copilot": "ask", "cursor": "deny"}
     first = project.records("decision")[0]
     assert (first["dispatched"], first["confirmation"]) == (True, "left_to_host")
@@ -160,7 +162,7 @@ def test_a_callers_rule_goes_to_the_hosts_own_prompt_only_where_that_is_safe(pro
     ],
 )
 def test_tools_map_to_host_capabilities(host, name, given, capability, paths):
-    mapped, arguments = as_call(host, name, given, "/r")
+    mapped, arguments = as_call(host_named(host), name, given, "/r")
     assert (mapped, arguments.get("paths")) == (capability, paths)
 
 
@@ -180,7 +182,7 @@ def test_every_failure_denies(project, hook, home, repository):
     (home / "token").write_text("fsg_a")
     nowhere = Hook(home, "--url", f"http://127.0.0.1:{free_port()}", "--token-file", home / "token")
     for broken in nowhere, Hook(home, "--config", home / "missing.toml"):
-        assert {broken.verdict(host, "ls", repository) for host in HOSTS} == {"deny"}
+        assert {broken.verdict(host, "ls", repository) for host in host_names()} == {"deny"}
 
 
 def test_a_server_that_never_answers_is_a_denial_in_time(home, repository):
@@ -216,6 +218,19 @@ def test_only_a_verified_entry_for_this_foresign_is_left_to_its_own_gate(project
     assert verdicts == ["allow", "deny", "deny", "deny"]
     assert hook.output("claude", {}, repository, "mcp__gate__get_a", result="a") == ""
     assert [it["capability"] for it in project.records("decision")] == ["host.other", "host.other", "crm.get_a"]
+
+
+def test_a_server_list_may_have_comments_and_counts_only_where_its_host_reads_it(project, hook, home, repository):
+    ours = {"gate": {"command": FORESIGN, "args": ["serve", "--config", str(project.config_file)]}}
+    lists = [
+        ({"mcpServers": ours}, "allow"),
+        ({"projects": {str(repository): {"mcpServers": ours}}}, "allow"),
+        ({"projects": {str(home): {"mcpServers": ours}}}, "deny"),
+        ({"servers": ours, "settings": {"mcpServers": ours}}, "deny"),
+    ]
+    for settings, verdict in lists:
+        (home / ".claude.json").write_text(f"// mine\n{json.dumps(settings)}")
+        assert hook.verdict("claude", {}, repository, "mcp__gate__get_a") == verdict
 
 
 async def test_what_was_read_through_a_hook_counts_for_mcp_and_the_reverse(project, hook, repository):

@@ -1,18 +1,21 @@
 """foresign hooks install, uninstall and status, in a scratch home."""
 
 import json
+import shutil
 import subprocess
+import sys
 import tomllib
 
 import pytest
 
-from foresign.hooks.hosts import HOSTS
+from foresign.hooks.host import host_names
 from foresign.hooks.install import Scope, Settings
+from tests.rig import ROOT
 
 THEIRS = {"hooks": [{"type": "command", "command": "lint"}], "matcher": "Edit"}
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", host_names())
 def test_installing_keeps_the_rest_and_can_be_repeated_and_undone(project, home, host):
     settings = Settings.at(host, Scope.USER)
     settings.file.parent.mkdir(parents=True)
@@ -91,3 +94,68 @@ def test_codex_must_trust_both_entries_as_they_are_now(project, home):
         "hooks", "install", "codex", "--program", "/bin/foresign-hook", "--url", "http://b", "--token-file", "/t"
     )
     assert "trust it" in faults(*states)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "",
+        '[[hooks.PreToolUse]]\nmatcher = "Edit"  # by IT\n[[hooks.PreToolUse.hooks]]\ncommand = "lint"\n',
+        '[hooks]\nPreToolUse = [\n  { hooks = [{ command = "lint" }] },  # by IT\n]\n',
+        'hooks.PreToolUse = [{ hooks = [{ command = "lint" }] }]  # by IT\n',
+        'hooks = { PreToolUse = [{ hooks = [{ command = "lint" }] }] }  # by IT\n',
+    ],
+)
+def test_an_administrators_toml_keeps_its_comments(project, home, theirs):
+    (file := home / "etc/codex/requirements.toml").parent.mkdir(parents=True)
+    file.write_text(before := f"# Reviewed each year.\n{theirs}")
+    where = "codex", "--scope", "managed", "--root", home
+    for url in "https://old.example", "https://new.example":
+        project.cli("hooks", "install", *where, "--url", url, "--token-file", "/t")
+        assert [url in command for command in Settings.at("codex", Scope.MANAGED, home).commands()] == [True, True]
+    project.cli("hooks", "uninstall", *where)
+    assert tomllib.loads(after := file.read_text()) == tomllib.loads(before)
+    assert (after.count("#"), list(file.parent.iterdir())) == (before.count("#"), [file])
+
+
+def test_toml_that_cannot_be_edited_in_place_gets_the_whole_hook_and_a_backup(project, home):
+    (file := home / "etc/codex/requirements.toml").parent.mkdir(parents=True)
+    file.write_text(before := '[[hooks.PreToolUse]]  # by IT\n[features]\n[[hooks.PreToolUse]]\nmatcher = "b"\n')
+    project.cli("hooks", "install", "codex", "--scope", "managed", "--root", home)
+    assert [len(entries) for entries in tomllib.loads(file.read_text())["hooks"].values()] == [3, 1]
+    assert file.with_name("requirements.toml.before-foresign").read_text() == before
+
+
+NEW_HOST = """
+from foresign.hooks.host import Host
+
+class Acme(Host):
+    name = "acme"
+    tools = {"shell": "run"}
+    user_settings = project_settings = ".acme/hooks.json"
+    managed_settings = "etc/acme/hooks.json"
+
+HOST = Acme
+"""
+
+
+def test_a_new_host_is_one_new_file_and_its_hook_loads_no_other(project, hook, home, repository, tmp_path):
+    shutil.copytree(ROOT / "service/foresign", tmp_path / "site/foresign")
+    (tmp_path / "site/foresign/hooks/hosts/acme.py").write_text(NEW_HOST)
+    (marker := tmp_path / "site/foresign/__init__.py").unlink()  # a resident answers only its own installation
+    marker.symlink_to(ROOT / "service/foresign/__init__.py")
+
+    def python(*arguments, event=None):
+        command = [sys.executable, *arguments, "--config", project.config_file]
+        return subprocess.run(command, cwd=tmp_path / "site", input=json.dumps(event), capture_output=True, text=True)
+
+    def answer(command):
+        event = {"hook_event_name": "PreToolUse", "cwd": str(repository), "tool_name": "run"}
+        program = "import sys, foresign.hooks.main as hook; hook.main(); print(*sys.modules, file=sys.stderr)"
+        return python("-c", program, "acme", event=event | {"tool_input": {"command": command}})
+
+    assert python("-m", "foresign", "hooks", "install", "acme").returncode == 0
+    assert "foresign-hook acme --config" in (home / ".acme/hooks.json").read_text()
+    allowed, denied = answer("ls"), answer("cat .env")
+    assert (allowed.stdout, json.loads(denied.stdout)["hookSpecificOutput"]["permissionDecision"]) == ("", "deny")
+    assert [name for name in denied.stderr.split() if ".hosts." in name] == ["foresign.hooks.hosts.acme"]

@@ -1,6 +1,5 @@
 """foresign hooks"""
 
-import difflib
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,27 +10,21 @@ from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_
 from foresign.config import load_config
 from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign.hooks import HookError
+from foresign.hooks.host import host_names
 from foresign.hooks.install import Scope, Settings, command_for, faults_of, installed
 from foresign.hooks.resident_link import Resident
 from foresign.model.text import JsonObject, visible
-from foresign.support.files import replacing
 
-Host = StrEnum("Host", ["claude", "codex", "gemini", "copilot", "cursor"])
-ScopeName = StrEnum("ScopeName", ["user", "project", "managed"])
-ScopeOption = Annotated[ScopeName, typer.Option(help="Whose settings: yours, this folder's, or every user's.")]
+Host = StrEnum("Host", host_names())  # type: ignore[misc]  # mypy wants the names written out
+ScopeOption = Annotated[Scope, typer.Option(help="Whose settings: yours, this folder's, or every user's.")]
 RootOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="For --scope managed: use the files under this folder, such as /.")
 ]
-NEXT_STEPS = {
-    "codex": "Codex skips a hook until you trust it: start Codex and use /hooks.",
-    "cursor": "Cursor cannot replace the results of its own tools, so those that a redact rule covers are denied."
-    ' Narrow that rule to leave out the server "host".',
-}
 
 
 def install(
     host: Host,
-    scope: ScopeOption = ScopeName.user,
+    scope: ScopeOption = Scope.USER,
     url: Annotated[str | None, typer.Option(help="A central Foresign, in place of --config.")] = None,
     token_file: Annotated[str | None, typer.Option(metavar="FILE", help="For --url. It may start with ~.")] = None,
     program: Annotated[Path | None, typer.Option(metavar="FILE", help="Where foresign-hook will be.")] = None,
@@ -41,49 +34,43 @@ def install(
     if bool(url) != bool(token_file) or (url and not url.startswith(("http://", "https://"))):
         raise ForesignError("--url takes an http:// or https:// address, and goes with --token-file")
     if url and token_file:
-        options = [
-            "--url",
-            url,
-            "--token-file",
-            token_file if token_file.startswith("~") else str(Path(token_file).absolute()),
-        ]
+        token_path = token_file if token_file.startswith("~") else str(Path(token_file).absolute())
+        options = ["--url", url, "--token-file", token_path]
     else:
         options = ["--config", str(load_config(config_file, needs=()).file)]
-    settings = Settings.at(host, Scope(scope), root or Path("/"))
+    settings = Settings.at(host, scope, root or Path("/"))
     wanted = settings.with_hook(command_for(host, options, program))
-    if scope is ScopeName.managed and not root:
+    if scope is Scope.MANAGED and not root:
         typer.echo(f"Deploy this as {settings.file}, or give --root to write it:", err=True)
         print(settings.render(wanted), end="")
         return
-    _change(settings, wanted, is_shared=scope is not ScopeName.user)
-    say(NEXT_STEPS.get(host, "Restart the agent if it is running."))
+    _change(settings, wanted, scope)
+    say(settings.host.after_install)
     say(f"`foresign hooks status {host}` says whether the hook is in force.")
 
 
 def uninstall(
     host: Host,
-    scope: ScopeOption = ScopeName.user,
+    scope: ScopeOption = Scope.USER,
     root: RootOption = None,
     _config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    if scope is ScopeName.managed and not root:
+    if scope is Scope.MANAGED and not root:
         raise ForesignError("--scope managed needs --root", advice="give --root / for this machine's own files")
-    settings = Settings.at(host, Scope(scope), root or Path("/"))
-    _change(settings, settings.without_hook(), is_shared=scope is not ScopeName.user)
+    settings = Settings.at(host, scope, root or Path("/"))
+    _change(settings, settings.without_hook(), scope)
 
 
 def status(
     host: Host,
-    scope: Annotated[ScopeName | None, typer.Option(help="By default, all three.")] = None,
+    scope: Annotated[Scope | None, typer.Option(help="By default, all three.")] = None,
     root: RootOption = None,
     _config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     root = root or Path("/")
-    found = {
-        str(it.file): list(faults_of(it, root))
-        for it in installed(host, [Scope(scope)] if scope else list(Scope), root)
-    }
+    files = installed(host, [scope] if scope else list(Scope), root)
+    found = {str(settings.file): list(faults_of(settings, root)) for settings in files}
     is_in_force = any(not faults for faults in found.values())
     if as_json:
         print_json({"host": host, "in_force": is_in_force, "files": found})
@@ -105,25 +92,12 @@ def stop(config_file: ConfigOption = DEFAULT_CONFIG) -> None:
     say("The resident process has ended." if was_running else "No resident process is running.")
 
 
-def _change(settings: "Settings", wanted: JsonObject, *, is_shared: bool) -> None:
-    file, before = settings.file, settings.text
-    if wanted == (found := settings.read()):
-        say(f"{file} needs no change.")
+def _change(settings: Settings, wanted: JsonObject, scope: Scope) -> None:
+    if wanted == settings.read():
+        say(f"{settings.file} needs no change.")
         return
-    after = settings.render(wanted) if wanted.keys() - {"version"} else ""
-    mode = file.stat().st_mode if file.exists() else 0o644 if is_shared else 0o600
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if any(before.count(sign) > settings.render(found).count(sign) for sign in ("//", "/*", "#")):
-        with replacing(backup := file.with_name(f"{file.name}.before-foresign")) as copy:
-            copy.write(before)
+    difference, backup = settings.write(wanted, is_shared=scope is not Scope.USER)
+    if backup:
         say(f"Its comments cannot be kept, so the file as it was is now {backup}.")
-    if after or file.is_symlink():
-        with replacing(file) as text:
-            text.write(after or settings.render(wanted))
-        file.chmod(mode)
-    else:
-        file.unlink()
-    for line in difflib.unified_diff(
-        settings.render(found).splitlines() if found else [], after.splitlines(), str(file), str(file), lineterm="", n=1
-    ):
+    for line in difference:
         say(visible(line))

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
 
 
-
 def host_names() -> list[str]:
     files = os.listdir(os.path.dirname(hosts.__file__))
     return sorted(file.removesuffix(".py") for file in files if file.endswith(".py") and file[0].isalpha())
@@ -54,7 +53,7 @@ class Host:
     after_install = "Restart the agent if it is running."
 
     server_files: tuple[str, ...] = ()
-    """Where it lists MCP servers, under the home and under every folder down to the project. The user's own is first."""
+    """Where it lists MCP servers, under the home and under every folder down to the project. The user's is first."""
     managed_server_files: tuple[str, ...] = ()
     servers_key = "mcpServers"
     mcp_prefix = "mcp__{}__"

@@ -1,5 +1,6 @@
 """Putting Foresign's hook into a coding agent's settings, taking it out, and seeing whether it is in force."""
 
+import difflib
 import json
 import os
 import shlex
@@ -16,7 +17,7 @@ from foresign.hooks.host import Host, host_named, host_names
 from foresign.hooks.main import DEADLINE_SECONDS
 from foresign.hooks.server_lists import parse_settings
 from foresign.model.text import JsonObject
-from foresign.support.files import parse_toml, read_text
+from foresign.support.files import parse_toml, read_text, replacing
 from foresign.support.toml_text import updated_toml
 
 PROGRAM = "foresign-hook"
@@ -53,10 +54,14 @@ class Settings:
     def text(self) -> str:
         return read_text(self.file) if self.file.exists() else ""
 
+    @property
+    def _is_toml(self) -> bool:
+        return self.file.suffix == ".toml"
+
     def read(self) -> JsonObject:
         try:
-            text, suffix = self.text, self.file.suffix
-            data = parse_toml(text, self.file) if suffix == ".toml" else parse_settings(text.strip() or "{}", suffix)
+            text = self.text
+            data = parse_toml(text, self.file) if self._is_toml else parse_settings(text.strip() or "{}", ".json")
         except ValueError as error:
             raise FileError(self.file, f"is not valid JSON: {error}", advice="mend it first") from None
         hooks = data.get("hooks", {}) if isinstance(data, dict) else None
@@ -65,9 +70,30 @@ class Settings:
         return dict(data)
 
     def render(self, data: JsonObject) -> str:
-        if self.file.suffix != ".toml":
-            return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
-        return updated_toml(self.text, data)
+        return updated_toml(self.text, data) if self._is_toml else json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+
+    def write(self, wanted: JsonObject, *, is_shared: bool) -> tuple[list[str], Path | None]:
+        """Return the difference, and where the file as it was is saved if it loses comments."""
+        file, before, found, after = self.file, self.text, self.read(), self.render(wanted)
+        rewritten = self.render(found) if found else ""
+        if self._is_toml:
+            is_empty, loses_comments = not after.strip(), before.count("#") > after.count("#")
+        else:
+            is_empty = not wanted.keys() - {"version"}
+            loses_comments = any(before.count(sign) > rewritten.count(sign) for sign in ("//", "/*", "#"))
+        mode = file.stat().st_mode if file.exists() else 0o644 if is_shared else 0o600
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if backup := file.with_name(f"{file.name}.before-foresign") if loses_comments else None:
+            with replacing(backup) as stream:
+                stream.write(before)
+        if is_empty and not file.is_symlink():
+            file.unlink()
+        else:
+            with replacing(file) as stream:
+                stream.write(after)
+            file.chmod(mode)
+        old, new = rewritten.splitlines(), [] if is_empty else after.splitlines()
+        return list(difflib.unified_diff(old, new, str(file), str(file), lineterm="", n=1)), backup
 
     @property
     def events(self) -> tuple[str, ...]:

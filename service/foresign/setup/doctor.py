@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from foresign.app.assembly import built_in_capabilities, probe
+from foresign.app.assembly import probe
 from foresign.config import Config, UpstreamConfig
 from foresign.errors import AuthenticationError, FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
@@ -31,7 +31,7 @@ from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
 from foresign.tools.binding import Binding
 from foresign.tools.registry import ServerState
-from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.catalogue import Catalogue, built_in_capabilities
 from foresign.workbench.check.checker import check_with_cases
 from foresign.workbench.check.findings import errors_in
 from foresign.workbench.check.vetting import known_tools

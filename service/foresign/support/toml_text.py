@@ -1,5 +1,6 @@
 """Changing a TOML file that a person wrote, so that its comments and its layout stay."""
 
+import tomllib
 from typing import Any
 
 import tomlkit
@@ -9,7 +10,9 @@ def updated_toml(text: str, wanted: dict[str, Any]) -> str:
     """The text, changed only where it differs from `wanted`."""
     document = tomlkit.parse(text)
     _update_table(document, document.unwrap(), wanted)
-    return document.as_string()
+    # tomlkit drops an edit to an array of tables that another table interrupts. Values matter more than comments.
+    edited = document.as_string()
+    return edited if tomllib.loads(edited) == wanted else tomlkit.dumps(wanted)
 
 
 def _update_table(table: Any, found: dict[str, Any], wanted: dict[str, Any]) -> None:

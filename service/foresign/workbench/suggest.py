@@ -11,8 +11,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
-import tomli_w
-
 from foresign.approvals.likeness import QUANTITY
 from foresign.model.decision import Decision, Effect
 from foresign.model.pack_source import FACTS_FILE, PackSource
@@ -20,6 +18,7 @@ from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
 from foresign.store.records import Entry
 from foresign.support.files import parse_toml
+from foresign.support.toml_text import updated_toml
 from foresign.workbench.cases import as_case
 from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.recorded import NotReplayableError, Recorded
@@ -87,9 +86,9 @@ def observe(recorded: Recorded, entries: Iterable[Entry], taken: Collection[str]
 
 def facts_for(habits: list[Habit], in_force: PackSource) -> str:
     """All the facts in force, as the rules that are kept may read any, and a path class for each habit's folder."""
-    facts = parse_toml(in_force.files.get(FACTS_FILE, ""), in_force.folder / FACTS_FILE)
+    facts = parse_toml(text := in_force.files.get(FACTS_FILE, ""), in_force.folder / FACTS_FILE)
     folders = {habit.id: [f"{habit.folder}/**"] for habit in habits if habit.folder}
-    return tomli_w.dumps({**facts, "paths": facts.get("paths", {}) | folders})
+    return updated_toml(text, {**facts, "paths": facts.get("paths", {}) | folders})
 
 
 def _cedar_literal(text: str) -> str:

@@ -48,7 +48,10 @@ class Claude(Host):
     managed_settings = "etc/claude-code/managed-settings.json"
     home_variable = "CLAUDE_CONFIG_DIR"
     server_files = (".claude.json", ".mcp.json")
-    managed_server_files = ("/etc/claude-code/managed-mcp.json", "/Library/Application Support/ClaudeCode/managed-mcp.json")
+    managed_server_files = (
+        "/etc/claude-code/managed-mcp.json",
+        "/Library/Application Support/ClaudeCode/managed-mcp.json",
+    )
     _reminder = ""
 
     @staticmethod

@@ -55,7 +55,9 @@ def read_client_file(path: Path) -> ClientFile:
     client = _client_of(path, [listed for listed in lists if listed.project is None])
     entries = [entry for listed in lists for entry in _entries(listed, document, client, _workspace_of(path))]
     if not entries:
-        raise FileError(path, "lists no MCP servers", advice=f"they are looked for under {', '.join(LIST_KEYS)} and mcp")
+        raise FileError(
+            path, "lists no MCP servers", advice=f"they are looked for under {', '.join(LIST_KEYS)} and mcp"
+        )
     return ClientFile(path, entries, client, False in section(document, "tools").values())
 
 

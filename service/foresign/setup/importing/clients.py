@@ -5,7 +5,7 @@ import re
 from enum import Enum, auto
 from typing import Any
 
-import tomli_w
+import tomlkit
 import yaml
 
 from foresign.model.text import JsonObject, readable_json
@@ -98,7 +98,7 @@ def entry_for(client: Client, launch: JsonObject, env: dict[str, str]) -> str:
     literal = {name: it for name, it in env.items() if name not in passed_on}
     match client:
         case Client.CODEX:
-            return tomli_w.dumps({"mcp_servers": {"foresign": _with(launch, env=literal, env_vars=passed_on)}})
+            return tomlkit.dumps({"mcp_servers": {"foresign": _with(launch, env=literal, env_vars=passed_on)}})
         case Client.GOOSE:
             entry = {"name": "foresign", "type": "stdio", "enabled": True, **_renamed(launch, command="cmd")}
             return yaml.safe_dump({"extensions": {"foresign": _with(entry, envs=literal, env_keys=passed_on)}})

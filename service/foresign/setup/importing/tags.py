@@ -1,17 +1,18 @@
 """Writing suggestions into facts.toml. They are comments until accepted, as what a server says grants nothing."""
 
 import glob
-import json
-import re
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
+
+import tomlkit
+from tomlkit.items import Array
 
 from foresign.app.assembly import probe
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.model.capability import Capability, Kind
-from foresign.setup.importing.guesses import TAGS, Declaration, Suggestion, declarations_for, tags_for
+from foresign.setup.importing.guesses import Declaration, Suggestion, declarations_for, tags_for
 from foresign.setup.importing.upstreams import IF_REMOTE, Imported
 from foresign.support.files import read_text, validate
 
@@ -24,7 +25,7 @@ class Suggestions:
 
 async def suggest(upstreams: list[Imported], config_file: Path) -> Suggestions:
     """Start each upstream once, and add what came of it to its notes."""
-    ready = {it.name: it for it in upstreams if _can_start(it, config_file)}
+    ready = {upstream.name: upstream for upstream in upstreams if _can_start(upstream, config_file)}
     registry = await probe(_config(list(ready.values()), config_file))
     found = Suggestions()
     for name, upstream in ready.items():
@@ -33,17 +34,17 @@ async def suggest(upstreams: list[Imported], config_file: Path) -> Suggestions:
             upstream.notes.append(f"not reached, so no tags are suggested: {_redacted(server.problem, upstream)}")
             continue
         launch = " ".join([upstream.settings.get("command", ""), *upstream.settings.get("args", ())])
-        tools = [it.capability for it in server.bindings if it.capability.kind is not Kind.METHOD]
-        printable = [it for it in tools if it.tool.isprintable()]
-        tags = [it for tool in printable for it in tags_for(tool, launch)]
-        declarations = [it for tool in printable for it in declarations_for(tool, launch)]
-        upstream.notes.append(f"tags suggested for {len({it.capability for it in tags})} of its {len(tools)} tools")
-        upstream.notes += [
-            f"{it.capability} takes {f'SQL ({it.dialect})' if it.dialect else 'shell text'} in `{it.argument}`"
-            for it in declarations
-        ]
+        tools = [binding.capability for binding in server.bindings if binding.capability.kind is not Kind.METHOD]
+        printable = [tool for tool in tools if tool.tool.isprintable()]
+        tags = [guess for tool in printable for guess in tags_for(tool, launch)]
+        declarations = [declared for tool in printable for declared in declarations_for(tool, launch)]
+        tagged = {guess.capability for guess in tags}
+        upstream.notes.append(f"tags suggested for {len(tagged)} of its {len(tools)} tools")
+        for declared in declarations:
+            language = f"SQL ({declared.dialect})" if declared.dialect else "shell text"
+            upstream.notes.append(f"{declared.capability} takes {language} in `{declared.argument}`")
         if "command" in upstream.settings:
-            _place(upstream, printable, runs_commands=any(not it.dialect for it in declarations))
+            _place(upstream, printable, runs_commands=any(not declared.dialect for declared in declarations))
         upstream.notes += [f"{tool} is unusable: {reason}" for tool, reason in server.rejected.items()]
         found.tags += tags
         found.declarations += declarations
@@ -56,47 +57,56 @@ def _place(upstream: Imported, tools: list[Capability], *, runs_commands: bool) 
         upstream.notes.append(
             "it starts in the folder `workspace`, away from the signing key: set `cwd` to your project"
         )
-    names_a_repository = any({"owner", "repo", "path"} <= it.shape.property_names.keys() for it in tools)
+    names_a_repository = any({"owner", "repo", "path"} <= tool.shape.property_names.keys() for tool in tools)
     if names_a_repository and IF_REMOTE not in upstream.notes:
         upstream.notes.append(IF_REMOTE)
 
 
 def write_suggestions(found: Suggestions, facts_file: Path, *, accepted: bool) -> None:
     """Put each where it belongs, so that deleting its `#` accepts it."""
-    text, mark = read_text(facts_file), "" if accepted else "# "
-    if "\n[tags]\n" not in text:
-        text += "\n[tags]\n" + "".join(f"{tag} = []\n" for tag in ("read", "write", "destructive"))
+    facts = tomlkit.parse(read_text(facts_file))
+    by_tag = facts.setdefault("tags", {"read": [], "write": [], "destructive": []})
     # A pack with command classes judges such a tool by its text, which a tag for the whole tool would override.
-    by_text = {it.capability for it in found.declarations} if "\n[commands]\n" in text else set()
-    tags = [it for it in found.tags if it.capability not in by_text]
-    if "\noutbound = " not in text:  # then it must not pass for a read
-        graver = {it.capability for it in tags if it.tag == "destructive"}
-        tags += [replace(it, tag="write") for it in tags if it.tag == "outbound" and it.capability not in graver]
-    for tag in TAGS:
-        lines = "".join(f"  {mark}{_exactly(it.capability)},  # {it.evidence}\n" for it in tags if it.tag == tag)
-        if lines and f"\n{tag} = [" in text:
-            before, closing, remark, after = re.split(rf"^{tag} = \[(\]?) *(.*)", text, maxsplit=1, flags=re.MULTILINE)
-            text = before + f"{tag} = [  {remark}".rstrip() + f"\n{lines}{closing}".rstrip() + after
-    by_tool: dict[str, list[Declaration]] = defaultdict(list)
-    for declaration in found.declarations:
-        by_tool[declaration.capability].append(declaration)
-    for capability, declared in reversed(by_tool.items()):
-        header = "\n[sql_arguments]\n" if declared[0].dialect else "\n[shell_arguments]\n"
-        line = f"{mark}{_exactly(capability)} = {_as_toml(declared)}  # {declared[0].evidence}\n"
-        text = (text if header in text else text + header).replace(header, header + line)
-    facts_file.write_text(text, encoding="utf-8")
+    by_text = {declared.capability for declared in found.declarations} if "commands" in facts else set()
+    suggested = [guess for guess in found.tags if guess.capability not in by_text]
+    if "outbound" not in by_tag:  # then it must not pass for a read
+        graver = {guess.capability for guess in suggested if guess.tag == "destructive"}
+        outbound = [guess for guess in suggested if guess.tag == "outbound" and guess.capability not in graver]
+        suggested += [replace(guess, tag="write") for guess in outbound]
+    for tag, globs in by_tag.items():
+        _add_globs(globs, [guess for guess in suggested if guess.tag == tag], accepted=accepted)
+    for capability, group in groupby(found.declarations, lambda declared: declared.capability):
+        declarations = list(group)
+        table = facts.setdefault("sql_arguments" if declarations[0].dialect else "shell_arguments", {})
+        line = f"{_exactly(capability)} = {_as_toml(declarations)}  # {declarations[0].evidence}\n"
+        # Straight after the header, as the comments that end a table are about the next one.
+        table.trivia.trail += line if accepted else f"# {line}"
+    facts_file.write_text(facts.as_string(), encoding="utf-8")
+
+
+def _add_globs(globs: Array, suggested: list[Suggestion], *, accepted: bool) -> None:
+    is_one_line = "\n" not in globs.as_string()
+    for guess in suggested:
+        if accepted:
+            globs.add_line(glob.escape(guess.capability), indent="  ", comment=guess.evidence)
+        else:
+            globs.add_line(indent="  ", comment=f"{_exactly(guess.capability)},  # {guess.evidence}")
+    if suggested and is_one_line:
+        globs.add_line(indent="")
 
 
 def _exactly(capability: str) -> str:
-    return json.dumps(glob.escape(capability), ensure_ascii=False)  # a tool may be named `*`
+    return tomlkit.string(glob.escape(capability)).as_string()  # a tool may be named `*`
 
 
-def _as_toml(declared: list[Declaration]) -> str:
-    names = [json.dumps(it.argument, ensure_ascii=False) for it in declared]
-    if not (dialect := declared[0].dialect):
-        return f"[{', '.join(names)}]"
-    tables = [f'{{ argument = {name}, dialect = "{dialect}" }}' for name in names]
-    return tables[0] if len(tables) == 1 else f"[{', '.join(tables)}]"
+def _as_toml(declarations: list[Declaration]) -> str:
+    values = tomlkit.array()
+    for declared in declarations:
+        values.append(
+            {"argument": declared.argument, "dialect": declared.dialect} if declared.dialect else declared.argument
+        )
+    is_one_table = len(values) == 1 and declarations[0].dialect
+    return str((values[0] if is_one_table else values).as_string())
 
 
 def _can_start(upstream: Imported, config_file: Path) -> bool:
@@ -112,7 +122,7 @@ def _can_start(upstream: Imported, config_file: Path) -> bool:
 
 
 def _config(upstreams: list[Imported], file: Path) -> Config:
-    data = {"upstreams": {it.name: it.expanded for it in upstreams}, "planning": {"enabled": False}}
+    data = {"upstreams": {upstream.name: upstream.expanded for upstream in upstreams}, "planning": {"enabled": False}}
     return validate(Config, data, file, {"folder": file.absolute().parent, "file": file.absolute()})
 
 

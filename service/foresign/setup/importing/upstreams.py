@@ -12,7 +12,7 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
-import tomli_w
+import tomlkit
 from dotenv import dotenv_values
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
@@ -98,7 +98,7 @@ def import_entries(client: ClientFile) -> list[Imported]:
 
 
 def as_toml(upstreams: list[Imported]) -> str:
-    return "".join("\n" + tomli_w.dumps({"upstreams": {it.name: it.settings}}) for it in upstreams)
+    return "".join("\n" + tomlkit.dumps({"upstreams": {it.name: it.settings}}) for it in upstreams)
 
 
 def _understand(entry: Entry) -> Server:
