@@ -144,7 +144,7 @@ async def test_a_card_shows_what_matters_and_an_owner_can_give_and_end_a_grant(p
         await expect(long.get_by_role("button")).to_have_text(["Reject"])
         await expect(payment.locator(".arguments dt")).to_have_text(["amount", "to", "memo"])
         await expect(payment.locator("aside")).to_contain_text("/srv/app/main.py")
-        await expect(payment.locator(".offer dd")).to_have_text(['to = "bob"', "amount, memo", "bob"])
+        await expect(payment.locator(".offer dd")).to_have_text(["to = bob", "amount, memo", "bob"])
         assert await page.evaluate("document.documentElement.scrollWidth") == 390
 
         await payment.get_by_role("button", name="15 minutes").click()
