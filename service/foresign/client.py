@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from foresign.support.known_secrets.files import Search, TooMuchError
-from foresign.support.network import Transport, http_client
+from foresign.support.network import http_client, http_client_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class _Base:
         self._session = session
         self._settings: dict[str, Any] = {
             "base_url": url,
-            "headers": {"authorization": f"Bearer {token}"},
+            "headers": {"authorization": f"Bearer {token}", "content-type": "application/json"},
             "timeout": timeout,
         }
 
@@ -131,9 +131,9 @@ class Client(_Base):
             return str(withheld)
 
     def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        self._http = self._http or httpx2.Client(transport=Transport(), **self._settings)
+        self._http = self._http or http_client_of(httpx2.Client, **self._settings)
         try:
-            return _answer_in(self._http.post(path, content=json.dumps(body), headers=_JSON))
+            return _answer_in(self._http.post(path, content=json.dumps(body)))
         except httpx2.HTTPError as error:
             raise UnavailableError(f"Foresign cannot be reached: {error}") from error
 
@@ -195,12 +195,9 @@ class AsyncClient(_Base):
     async def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         self._http = self._http or http_client(**self._settings)
         try:
-            return _answer_in(await self._http.post(path, content=json.dumps(body), headers=_JSON))
+            return _answer_in(await self._http.post(path, content=json.dumps(body)))
         except httpx2.HTTPError as error:
             raise UnavailableError(f"Foresign cannot be reached: {error}") from error
-
-
-_JSON = {"content-type": "application/json"}
 
 
 def _is_generator(function: object) -> bool:
@@ -255,18 +252,18 @@ def _answer_in(reply: httpx2.Response) -> dict[str, Any]:
 
 
 def _ruling_in(answer: dict[str, Any]) -> Ruling:
-    said = answer["context"]
+    context = answer["context"]
     return Ruling(
         allowed=answer["decision"] is True,
-        decision=said["decision"],
-        reason=said["reason"],
-        rules=tuple(said["rules"]),
-        call=said["call"],
-        record=said["record"],
-        approval_id=said.get("approvalId"),
-        redact=tuple(said.get("redact", ())),
-        advice=said.get("advice", ""),
-        search=Search(**said["search"]) if "search" in said else None,
+        decision=context["decision"],
+        reason=context["reason"],
+        rules=tuple(context["rules"]),
+        call=context["call"],
+        record=context["record"],
+        approval_id=context.get("approvalId"),
+        redact=tuple(context.get("redact", ())),
+        advice=context.get("advice", ""),
+        search=Search(**context["search"]) if "search" in context else None,
     )
 
 

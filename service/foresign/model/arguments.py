@@ -61,7 +61,7 @@ def freeze(arguments: JsonObject, max_bytes: int, max_depth: int) -> Frozen:
 def is_deeper(value: Any, depth: int) -> bool:
     level = [value]
     for _ in range(depth):
-        members = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        members = (item for node in level for item in (node.values() if isinstance(node, dict) else node))
         level = [item for item in members if isinstance(item, dict | list | tuple)]
     return bool(level)
 

@@ -121,16 +121,20 @@ class Decisions:
         self._is_local = is_local
 
     async def evaluation(self, asker: Principal, body: Any) -> JsonObject:
-        request = await self._offloader(asker, partial(_parse, _Evaluation, body), body)
-        return await self._evaluate(asker, self._checked(asker, request))
+        request = await self._offload(asker, partial(_parse, _Evaluation, body), body)
+        self._check_subject(asker, request)
+        return await self._evaluate(asker, request)
 
     async def evaluations(self, asker: Principal, body: Any) -> JsonObject:
         """None is judged if the whole is refused, as a permit that nobody hears of would use up a budget."""
-        if not (batch := await self._offloader(asker, partial(_parse, _Batch, body), body)).evaluations:
+        if not (batch := await self._offload(asker, partial(_parse, _Batch, body), body)).evaluations:
             return await self.evaluation(asker, body)
-        requests = await self._offloader(asker, partial(_items_of, batch), body)
+        requests = await self._offload(asker, partial(_items_of, batch), body)
         answers: list[JsonObject] = []
-        for request in [it if isinstance(it, RequestError) else self._checked(asker, it) for it in requests]:
+        for request in requests:
+            if isinstance(request, _Evaluation):
+                self._check_subject(asker, request)
+        for request in requests:
             if isinstance(request, RequestError):
                 error = {"status": request.status, "message": request.message}
                 answers.append({"decision": False, "context": {"error": error}})
@@ -153,8 +157,8 @@ class Decisions:
         elif not report.evaluation:
             raise RequestError(400, "the body needs `call`, or `evaluation` for a call that was never asked about")
         if report.evaluation:
-            name = self._checked(asker, report.evaluation).subject.id
-            subject = asker if name in ("self", asker.id) else await self._holder_named(name)
+            self._check_subject(asker, report.evaluation)
+            subject = await self._subject_named(report.evaluation.subject.id, asker)
             shown = await gate.report_unpermitted(self._call_of(asker, subject or asker, report.evaluation), outcome)
         else:
             known = earlier.body if earlier else {"principal": asker.id, "capability": UNKNOWN_CAPABILITY}
@@ -169,31 +173,30 @@ class Decisions:
         nothing: JsonObject = {"paths": {}, "globs": [], "folders": []}
         if not (binding := services.registry.binding_for(call)):
             return nothing
-        subject = await services.keeper.pack.fact_context_of(call, binding.capability, services.store.log.clock())
+        context = await services.keeper.pack.fact_context_of(call, binding.capability, services.store.log.clock())
 
         def work() -> JsonObject:
             binding.schema.check(self._config.limits.freeze(call.arguments).value)
-            return questions_about(subject)
+            return questions_about(context)
 
         try:
-            return await self._offloader(asker, work, call.arguments)
+            return await self._offload(asker, work, call.arguments)
         except ArgumentError:  # the evaluation will refuse it, and say why
             return nothing
 
-    async def _offloader(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
+    async def _offload(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
         return await self._services.offloader.run(asker.id, work, large=is_large(given))
 
     def _is_enforcer(self, asker: Principal) -> bool:
         return not asker.groups.isdisjoint(self._config.http.enforcers)
 
-    def _checked(self, asker: Principal, request: _Evaluation) -> _Evaluation:
+    def _check_subject(self, asker: Principal, request: _Evaluation) -> None:
         if request.subject.id not in ("self", asker.id) and not self._is_enforcer(asker):
             raise RequestError(403, "the subject must be yourself, unless you are in a group under http.enforcers")
-        return request
 
     async def _evaluate(self, asker: Principal, request: _Evaluation) -> JsonObject:
         gate, name = self._services.gate, request.subject.id
-        subject = asker if name in ("self", asker.id) else await self._holder_named(name)
+        subject = await self._subject_named(name, asker)
         call = self._call_of(asker, subject or asker, request)
         if self._services.draining.is_set():
             ruling = gate.turn_away(call.caller, "Foresign is shutting down").ruling
@@ -204,10 +207,12 @@ class Decisions:
             reason = "only the action `tools/call`, on a resource of type `tool`, is judged"
             ruling = (await gate.refuse(call, Decision.refusal(Cause.UNKNOWN_CAPABILITY, reason))).ruling
         else:
-            ruling, _ = await gate.authorize(call)
+            ruling = (await gate.submit(call)).ruling
         return {"decision": ruling.allowed, "context": self._context_of(call, ruling)}
 
-    async def _holder_named(self, name: str) -> Principal | None:
+    async def _subject_named(self, name: str, asker: Principal) -> Principal | None:
+        if name in ("self", asker.id):
+            return asker
         store = self._services.store
         return await store.read(partial(tokens.holder_named, name=name, now=store.log.clock()))
 
@@ -218,8 +223,7 @@ class Decisions:
         if name == "host.other" and self._is_declared(context.also_known_as) and isinstance(inner, dict):
             name, arguments = context.also_known_as, inner
         where = PathContext((os.path.normpath(context.cwd),) if context.cwd else (), self._is_local, context.home)
-        said = {**dict(context.readings), "home": context.home}
-        readings = {name: it for name, it in said.items() if it not in (None, {}, [])}
+        readings = context.readings.model_dump(exclude_defaults=True) | ({"home": context.home} if context.home else {})
         call = Call(self._caller(subject, context.session), name, arguments, context.dry_run)
         confirmation = Confirmation.HOST if context.can_ask else Confirmation.IMPOSSIBLE
         enforcer = Enforcer(asker.id, self._is_enforcer(asker), context.can_mask, where, readings)
@@ -235,19 +239,17 @@ class Decisions:
         return name.partition(".")[0] in self._config.external and bool(self._services.registry.externals.get(name))
 
     def _context_of(self, call: Call, ruling: Ruling) -> JsonObject:
-        context = {**ruling.as_json(), "call": call.id}
+        context, requirements = {**ruling.as_json(), "call": call.id}, ruling.decision.requirements
         if not ruling.allowed:
-            asked = sorted({it.approvers for it in ruling.decision.requirements} - {CALLER}) or ["approvers"]
-            who = (
-                f" Those who can approve it are in the group {' and '.join(asked)}."
-                if ruling.approval_id and not ruling.decision.cause
-                else ""
-            )
-            if who and call.caller.principal.owner and all(it.owner_may_approve for it in ruling.decision.requirements):
-                who += " So can the user who owns this agent."
-            return {**context, "advice": explain_refusal(ruling, is_over_mcp=False) + who}
+            advice = explain_refusal(ruling, is_over_mcp=False)
+            if ruling.approval_id and not ruling.decision.cause:
+                groups = sorted({requirement.approvers for requirement in requirements} - {CALLER}) or ["approvers"]
+                advice += f" Those who can approve it are in the group {' and '.join(groups)}."
+                if call.caller.principal.owner and all(requirement.owner_may_approve for requirement in requirements):
+                    advice += " So can the user who owns this agent."
+            return {**context, "advice": advice}
         is_for_user = call.confirmation.given and not ruling.grant_id and self._config.approvals.caller_confirmation
-        asks = is_for_user and any(it.approvers == CALLER for it in ruling.decision.requirements)
+        asks = is_for_user and any(requirement.approvers == CALLER for requirement in requirements)
         context |= {"search": ruling.search} if ruling.search else {}
         return {**context, "redact": sorted(ruling.decision.masked_classes), **({"ask": True} if asks else {})}
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from mcp.server import subscriptions
-from mcp.server.session import ServerSession
 
 from foresign.server.channel import Peer
 from foresign.tools.registry import Registry
@@ -15,11 +14,6 @@ LIST_EVENTS: dict[str, subscriptions.ServerEvent] = {
     "tools": subscriptions.ToolsListChanged(),
     "prompts": subscriptions.PromptsListChanged(),
     "resources": subscriptions.ResourcesListChanged(),
-}
-LIST_NOTIFICATIONS = {
-    "tools": ServerSession.send_tool_list_changed,
-    "prompts": ServerSession.send_prompt_list_changed,
-    "resources": ServerSession.send_resource_list_changed,
 }
 
 
@@ -37,10 +31,10 @@ class Changes:
             object(), partial(self._bus.publish, subscriptions.ResourceUpdated(uri) if uri else LIST_EVENTS[kind])
         )
         for peer in self.peers:
-            if peer.session and uri is None:
-                self._send((peer, kind), partial(LIST_NOTIFICATIONS[kind], peer.session))
-            elif peer.session and uri and uri in peer.watched:
-                self._send((peer, kind, uri), partial(peer.session.send_resource_updated, uri))
+            if uri is None:
+                self._send((peer, kind), partial(peer.connection.notify, f"notifications/{kind}/list_changed", None))
+            elif uri in peer.watched:
+                self._send((peer, kind, uri), partial(peer.connection.send_resource_updated, uri))
 
     def _send(self, key: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Each in its own task, so a client that is not reading holds up nobody. It is owed each piece of news once."""

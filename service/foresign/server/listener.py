@@ -5,6 +5,8 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 import structlog
 import uvicorn
@@ -16,11 +18,11 @@ from starlette.types import Receive, Scope, Send
 
 from foresign.config import HttpConfig
 from foresign.errors import ForesignError
-from foresign.server.origins import Origins
 from foresign.store.incidents import Incidents
 
 LAST_REPLIES_SECONDS = 2
 PROBES = ("/healthz", "/readyz", "/metrics")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 logger = structlog.get_logger()
 
@@ -33,9 +35,47 @@ class Refusal:
     principal: str | None = None
     headers: Mapping[str, str] | None = None
 
-    def respond(self, incidents: Incidents, scope: Scope) -> Response:
+    def report(self, incidents: Incidents, scope: Scope) -> None:
         incidents.report(self.cause, self.reason, self.principal, (scope.get("client") or [None])[0])
+
+    def respond(self, incidents: Incidents, scope: Scope) -> Response:
+        self.report(incidents, scope)
         return JSONResponse({"error": self.cause, "error_description": self.reason}, self.status, self.headers)
+
+
+def _host_of(authority: str) -> str | None:
+    try:
+        return urlsplit(f"//{authority}").hostname if "@" not in authority else None
+    except ValueError:
+        return None
+
+
+def _is_address(host: str | None) -> bool:
+    try:
+        return bool(ip_address(host or ""))
+    except ValueError:
+        return False
+
+
+class _Origins:
+    """Host and Origin checks, which stop a web page from reaching Foresign through its visitor's browser."""
+
+    def __init__(self, config: HttpConfig, bound_host: str) -> None:
+        public = urlsplit(config.public_url or "")
+        named = [*map(_host_of, config.allowed_hosts), public.hostname]
+        self._hosts = {*LOOPBACK, bound_host.lower(), *named} - {None, "0.0.0.0", "::"}  # noqa: S104
+        self._origins = {origin.rstrip("/").lower() for origin in config.allowed_origins}
+        if config.public_url:
+            self._origins.add(f"{public.scheme}://{public.netloc}".lower())
+
+    def refusal(self, headers: Headers, *, by_address: bool) -> Refusal | None:
+        """Probes come `by_address`, which is safe: rebinding works only on a name."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        if _host_of(host) not in self._hosts and not (by_address and _is_address(_host_of(host))):
+            return Refusal(421, "forbidden", "the Host header is not allowed (http.public_url, http.allowed_hosts)")
+        if origin and origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
+            return Refusal(403, "forbidden", "the Origin header is not allowed (http.allowed_origins)")
+        return None
 
 
 def listen_on(address: str) -> socket.socket:
@@ -72,10 +112,10 @@ async def serve_routes(
     stop: asyncio.Event,
     drain: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    router, origins = Router(routes), Origins(config, listener.getsockname()[0])
+    router, origins = Router(routes), _Origins(config, listener.getsockname()[0])
     across_origins = CORSMiddleware(
         router,
-        allow_origins=[it.rstrip("/").lower() for it in config.allowed_origins],
+        allow_origins=[origin.rstrip("/").lower() for origin in config.allowed_origins],
         allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         allow_private_network=True,
@@ -83,8 +123,7 @@ async def serve_routes(
     )
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
-        if objection := origins.objection(Headers(scope=scope), by_address=scope["path"] in PROBES):
-            refusal = Refusal(objection[0], "forbidden", objection[1])
+        if refusal := origins.refusal(Headers(scope=scope), by_address=scope["path"] in PROBES):
             return await refusal.respond(incidents, scope)(scope, receive, send)
         is_for_other_sites = config.allowed_origins and not scope["path"].startswith("/console")
         return await (across_origins if is_for_other_sites else router)(scope, receive, send)

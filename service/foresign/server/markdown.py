@@ -53,8 +53,8 @@ def execution(report: JsonObject) -> str:
             lines.append(f"- Error: {prose(step['error'])}")
         if "output" in step:
             lines += ["", block(step["output"])]
-    said = {f"{step['stepId']}: {step.get('error')}" for step in report["steps"]}
-    if notes := [f"- {prose(note)}" for note in report["evaluation"]["notes"] if note not in said]:
+    step_errors = {f"{step['stepId']}: {step.get('error')}" for step in report["steps"]}
+    if notes := [f"- {prose(note)}" for note in report["evaluation"]["notes"] if note not in step_errors]:
         lines += ["", "## Notes", "", *notes]
     return "\n".join([*lines, "", f"Completed at {report['completedAt']}."])
 
@@ -88,7 +88,7 @@ def outline(title: str, data: JsonObject) -> str:
     for name, entries in data.items():
         if _is_listing(entries):
             lines += ["", f"## {name}", ""]
-            lines += ["- " + "; ".join(f"{key}: {_inline(it)}" for key, it in entry.items()) for entry in entries]
+            lines += ["- " + "; ".join(f"{key}: {_inline(value)}" for key, value in entry.items()) for entry in entries]
     return "\n".join(lines)
 
 

@@ -1,18 +1,22 @@
-"""The SDK's server, with Foresign's handlers. Every transport serves this."""
+"""Answering an MCP request, whichever transport brought it.
+
+A request that passes the gate is answered here, in plain JSON, so that what an upstream sent is not reshaped on its
+way to the client. The SDK's server answers the rest.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import mcp_types as types
-from mcp.server.context import CallNext, HandlerResult
+from mcp.server.context import HandlerResult, ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.server.models import InitializationOptions
+from mcp.server.runner import ServerRunner
 from mcp.shared.exceptions import MCPError
+from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
@@ -23,13 +27,15 @@ from foresign.model.call import Call, Channel
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.channel import ClientChannel, Context, Peer
-from foresign.server.input_required import InputRounds, Work
+from foresign.server.channel import ClientChannel, McpRequest
+from foresign.server.input_required import InputRounds
 from foresign.server.list_changes import Changes
 from foresign.server.refusals import DECISION_META
 from foresign.server.resources_prompts import ResourcesAndPrompts
-from foresign.server.retired_errors import in_modern_terms
 from foresign.server.tools import Tools
+
+Context = ServerRequestContext[McpRequest, Any]
+"""What the SDK gives a handler. Its `lifespan_context` is the request."""
 
 INSTRUCTIONS = (
     "Every call here is judged by the organisation's policy and logged before it runs."
@@ -38,64 +44,56 @@ INSTRUCTIONS = (
 COMPLETE = {"resultType": "complete"}
 # What a caller is shown depends on who it is and on a policy that can change.
 UNCACHED = {**COMPLETE, "ttlMs": 0, "cacheScope": "private"}
-GOVERNED = ("tools/call", "resources/read", "prompts/get")
 MAX_LISTENED = 100
 
-_verbatim: ContextVar[JsonObject | None] = ContextVar("verbatim", default=None)
 
-
-class Transport(Protocol):
-    """What only the transport knows about a request."""
-
-    def caller_of(self, context: Context) -> Caller: ...
-
-    def peer_of(self, context: Context) -> Peer: ...
-
-    def arguments_of(self, context: Context) -> JsonObject:
-        """A tool call's, as `parse_request` read them. The SDK's own parser rounds numbers."""
-
-
-class ForesignServer(Server[Any]):
-    def __init__(self, services: Services, transport: Transport) -> None:
-        super().__init__(
-            "foresign",
-            title="Foresign",
-            version=__version__,
-            instructions=INSTRUCTIONS,
-            get_tool_input_schema=self.schema_of,
-        )
+class McpServer:
+    def __init__(self, services: Services) -> None:
+        self.changes = Changes(services.registry)
         self._services = services
-        self._transport = transport
-        self._caller_of = transport.caller_of
         self._tools = Tools(services)
         self._features = ResourcesAndPrompts(services)
-        self.changes = Changes(services.registry)
         self._rounds = InputRounds()
         self._under_way = 0
-        self.middleware[:] = [self._around]  # in place of the SDK's tracing, which nothing here collects
+        self._governed = {"tools/call"}
+        self._lists: dict[str, tuple[str, Callable[[Caller], Awaitable[list[JsonObject]]]]] = {
+            "tools/list": ("tools", self._tools.definitions)
+        }
 
-        page = types.PaginatedRequestParams
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
-        self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
-        self.add_request_handler("tools/list", page, partial(self._list, "tools", self._tools.definitions))
-        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        self._sdk = sdk = Server[McpRequest]("foresign", title="Foresign", version=__version__)
+        sdk.middleware.clear()  # its tracing, which nothing here collects
+        sdk.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
+        sdk.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
         if services.config.upstreams:
-            templates = partial(self._list, "resourceTemplates", self._features.templates)
-            self.add_request_handler("resources/list", page, partial(self._list, "resources", self._features.resources))
-            self.add_request_handler("resources/templates/list", page, templates)
-            self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
-            self.add_request_handler("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
-            self.add_request_handler("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
-            self.add_request_handler("prompts/list", page, partial(self._list, "prompts", self._features.prompts))
-            self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._get_prompt)
-            self.add_request_handler("completion/complete", types.CompleteRequestParams, self._complete)
-            self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
+            self._governed |= {"resources/read", "prompts/get"}
+            self._lists["resources/list"] = "resources", self._features.resources
+            self._lists["resources/templates/list"] = "resourceTemplates", self._features.templates
+            self._lists["prompts/list"] = "prompts", self._features.prompts
+            sdk.add_request_handler("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
+            sdk.add_request_handler("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+            sdk.add_request_handler("completion/complete", types.CompleteRequestParams, self._complete)
+            sdk.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
+        for method in self._lists:
+            sdk.add_request_handler(method, types.PaginatedRequestParams, self._empty_list)
+        self._options = sdk.create_initialization_options(NotificationOptions(True, True, True))
 
-    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        return super().create_initialization_options(NotificationOptions(True, True, True))
+    async def answer(self, request: McpRequest) -> JsonObject:
+        """Return its result, or raise `MCPError`."""
+        method = request.method
+        if method in self._governed:
+            return await self._govern(request)
+        result = await self._runner(request).on_request(request.inbound, method, request.params)
+        if method in ("initialize", "server/discover"):
+            result["instructions"] = await self._instructions(request.caller)
+        elif method in self._lists:
+            key, entries_for = self._lists[method]
+            result[key] = await entries_for(request.caller)
+            if key == "tools" and request.peer.version not in MODERN_PROTOCOL_VERSIONS:
+                result[key] = list(map(_for_handshake_era, result[key]))
+        return result
 
-    def end_streams(self) -> None:
-        self.changes.listen.close()
+    async def notified(self, notification: McpRequest) -> None:
+        await self._runner(notification).on_notify(notification.inbound, notification.method, notification.params)
 
     async def drain(self) -> None:
         """Take no new call, and give those under way their time to finish."""
@@ -107,19 +105,49 @@ class ForesignServer(Server[Any]):
     async def close(self) -> None:
         await self._rounds.close()
 
-    async def _around(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        _verbatim.set(None)
+    def _runner(self, request: McpRequest) -> ServerRunner[McpRequest]:
+        return ServerRunner(self._sdk, request.peer.connection, request, init_options=self._options)
+
+    async def _govern(self, request: McpRequest) -> JsonObject:
+        version = request.peer.version
         try:
-            shaped = await call_next(ctx)
+            validate_client_request(request.method, version, request.params)
         except ValidationError as error:
-            if ctx.method not in GOVERNED:
-                raise
-            raise await self._malformed(ctx, error) from None
-        if ctx.method in ("initialize", "server/discover") and isinstance(shaped, dict):
-            return {**shaped, "instructions": await self._instructions(self._caller_of(ctx))}
-        # The SDK has validated the result, and dropped the fields that it does not know. They are the upstream's.
-        verbatim = _verbatim.get()
-        return {**shaped, **verbatim} if verbatim and isinstance(shaped, dict) else shaped
+            raise await self._malformed(request.caller, error) from None
+        if not request.peer.connection.initialize_accepted:
+            raise MCPError(types.INVALID_PARAMS, "Received request before initialization was complete", "")
+
+        if version in MODERN_PROTOCOL_VERSIONS:
+            result = await self._rounds.run(request, partial(self._submit, request))
+            meta = {**(result.get("_meta") or {}), types.SERVER_INFO_META_KEY: self._sdk.server_info_stamp}
+            is_resource = request.method == "resources/read" and "contents" in result
+            return {**(UNCACHED if is_resource else COMPLETE), **result, "_meta": meta}
+        channel = ClientChannel(request, request.caller.scope)
+        result = await self._submit(request, channel)
+        await channel.backlog.drain()
+        if not isinstance(result.get("structuredContent", {}), dict):  # only 2026-07-28 allows other values
+            return {name: value for name, value in result.items() if name != "structuredContent"}
+        return result
+
+    async def _submit(self, request: McpRequest, channel: Channel) -> JsonObject:
+        caller, params = request.caller, request.params or {}
+        if self._services.draining.is_set():
+            ruling = self._services.gate.turn_away(caller, "Foresign is shutting down").ruling
+            raise MCPError(types.INTERNAL_ERROR, explain_refusal(ruling), {DECISION_META: ruling.as_json()})
+        self._under_way += 1
+        try:
+            if request.method == "resources/read":
+                return await self._features.about_resource(request.method, params["uri"], caller, channel)
+            submit = self._tools.call if request.method == "tools/call" else self._features.get_prompt
+            return await submit(params["name"], params.get("arguments") or {}, caller, channel)
+        finally:
+            self._under_way -= 1
+
+    async def _malformed(self, caller: Caller, error: ValidationError) -> MCPError:
+        first = error.errors()[0]
+        reason = f"the request is malformed at {'.'.join(map(str, first['loc'][:2]))}: {first['msg']}"
+        await self._services.gate.refuse(Call(caller, "", {}), Decision.refusal(Cause.INVALID_ARGUMENTS, reason))
+        return MCPError(types.INVALID_PARAMS, reason)
 
     async def _instructions(self, caller: Caller) -> str:
         parts = [INSTRUCTIONS]
@@ -128,72 +156,21 @@ class ForesignServer(Server[Any]):
             parts.append(f"From the server {server.name}{naming}:\n{text}")
         return "\n\n".join(parts)
 
-    async def _malformed(self, context: Context, error: ValidationError) -> MCPError:
-        first = error.errors()[0]
-        reason = f"the request is malformed at {'.'.join(map(str, first['loc'][:2]))}: {first['msg']}"
-        call = Call(self._caller_of(context), "", {})
-        await self._services.gate.refuse(call, Decision.refusal(Cause.INVALID_ARGUMENTS, reason))
-        return MCPError(types.INVALID_PARAMS, reason)
-
-    async def _list(self, key: str, entries_for: Callable[[Caller], Any], context: Context, _params: Any) -> JsonObject:
-        entries = await entries_for(self._caller_of(context))
-        if key == "tools" and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            entries = list(map(_for_handshake_era, entries))
-        _verbatim.set({key: entries})
-        return {**UNCACHED, key: []}  # each entry was validated when its upstream listed it
-
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> JsonObject:
-        return await self._govern(
-            context, partial(self._tools.call, params.name, self._transport.arguments_of(context))
-        )
-
-    async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> JsonObject:
-        return await self._govern(context, partial(self._features.about_resource, context.method, params.uri), UNCACHED)
-
-    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> JsonObject:
-        return await self._govern(context, partial(self._features.get_prompt, params.name, params.arguments))
+    async def _empty_list(self, context: Context, _params: types.PaginatedRequestParams) -> JsonObject:
+        """`answer` adds the entries, as the SDK would drop the fields that it does not know."""
+        key, _ = self._lists[context.method]
+        return {**UNCACHED, key: []}
 
     async def _complete(self, context: Context, params: types.CompleteRequestParams) -> JsonObject:
         given = params.model_dump(by_alias=True, include={"ref", "argument", "context"}, exclude_none=True)
-        return {**COMPLETE, **await self._features.complete(given, self._caller_of(context), Channel())}
-
-    async def _govern(
-        self, context: Context, handle: Callable[..., Any], envelope: Mapping[str, Any] = COMPLETE
-    ) -> JsonObject:
-        caller = self._caller_of(context)
-        work: Work = partial(self._counted, handle, caller)
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            # Without a session, two requests over HTTP may come from two clients that share a principal.
-            result = await self._rounds.run(
-                context, caller, caller.scope if context.request is None else object(), partial(in_modern_terms, work)
-            )
-            if result.get("resultType") == "input_required":
-                return result
-        else:
-            result = await work(channel := ClientChannel(context, self._transport.peer_of(context), caller.scope))
-            await channel.drain()
-            if not isinstance(result.get("structuredContent", {}), dict):  # only 2026-07-28 allows other values
-                result = {name: value for name, value in result.items() if name != "structuredContent"}
-        _verbatim.set({name: value for name, value in result.items() if name != "_meta"})
-        return {**envelope, **result}
-
-    async def _counted(self, handle: Callable[..., Any], caller: Caller, channel: Channel) -> JsonObject:
-        if self._services.draining.is_set():
-            ruling = self._services.gate.turn_away(caller, "Foresign is shutting down").ruling
-            raise MCPError(types.INTERNAL_ERROR, explain_refusal(ruling), {DECISION_META: ruling.as_json()})
-        self._under_way += 1
-        try:
-            result: JsonObject = await handle(caller, channel)
-            return result
-        finally:
-            self._under_way -= 1
+        return {**COMPLETE, **await self._features.complete(given, context.lifespan_context.caller)}
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> None:
-        await self._features.about_resource(context.method, params.uri, self._caller_of(context), Channel())
-        self._transport.peer_of(context).watched.add(params.uri)
+        await self._features.subscribe(params.uri, context.lifespan_context.caller)
+        context.lifespan_context.peer.watched.add(params.uri)
 
     async def _unsubscribe(self, context: Context, params: types.UnsubscribeRequestParams) -> None:
-        self._transport.peer_of(context).watched.discard(params.uri)
+        context.lifespan_context.peer.watched.discard(params.uri)
 
     async def _listen(self, context: Context, params: types.SubscriptionsListenRequestParams) -> HandlerResult:
         allowed, wanted = [], params.notifications.resource_subscriptions or []
@@ -201,23 +178,16 @@ class ForesignServer(Server[Any]):
             raise MCPError(types.INVALID_PARAMS, f"one request may listen to at most {MAX_LISTENED} resources")
         for uri in wanted:
             with suppress(MCPError):
-                await self._features.about_resource("resources/subscribe", uri, self._caller_of(context), Channel())
+                await self._features.subscribe(uri, context.lifespan_context.caller)
                 allowed.append(uri)
         params.notifications.resource_subscriptions = allowed or None
         return await self.changes.listen(context, params)
 
     async def _set_level(self, context: Context, params: types.SetLevelRequestParams) -> None:
-        self._transport.peer_of(context).log_level = params.level
+        context.lifespan_context.peer.log_level = params.level
 
     async def _initialized(self, context: Context, _params: types.NotificationParams) -> None:
-        peer = self._transport.peer_of(context)
-        peer.offers_in(context)
-        peer.session = context.session
-        self.changes.peers.add(peer)
-
-    def schema_of(self, name: str) -> JsonObject | None:
-        binding = self._services.registry.by_tool_name.get(name)
-        return binding.capability.input_schema if binding else None
+        self.changes.peers.add(context.lifespan_context.peer)
 
 
 def _for_handshake_era(tool: JsonObject) -> JsonObject:

@@ -1,7 +1,6 @@
 """Upstreams' resources and prompts. Listing them is free; every request about one passes the gate."""
 
 import asyncio
-from typing import Any
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
@@ -26,10 +25,13 @@ class ResourcesAndPrompts:
     async def resources(self, caller: Caller) -> list[JsonObject]:
         servers = await self._open_to(caller, "resources/read")
         await asyncio.gather(*(server.refresh() for server in servers if not server.problem))
-        return [it for server in servers for it in server.offer.resources if self._owner_of(it["uri"]) is server]
+        return [
+            entry for server in servers for entry in server.offer.resources if self._owner_of(entry["uri"]) is server
+        ]
 
     async def templates(self, caller: Caller) -> list[JsonObject]:
-        return [it for server in await self._open_to(caller, "resources/read") for it in server.offer.templates]
+        servers = await self._open_to(caller, "resources/read")
+        return [template for server in servers for template in server.offer.templates]
 
     async def prompts(self, caller: Caller) -> list[JsonObject]:
         shown = {server.name for server in await self._open_to(caller, "prompts/get")}
@@ -43,12 +45,15 @@ class ResourcesAndPrompts:
             raise await self._not_found(caller, "Resource", uri, {"uri": uri})
         return await self._submit(Call(caller, f"{server.name}.{method}", {"uri": uri}), channel)
 
-    async def get_prompt(self, name: str, arguments: Any, caller: Caller, channel: Channel) -> JsonObject:
+    async def subscribe(self, uri: str, caller: Caller) -> None:
+        await self.about_resource("resources/subscribe", uri, caller, Channel())
+
+    async def get_prompt(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
         server, own_name = await self._prompt(name, caller)
-        given = {"name": own_name, "arguments": arguments or {}}
+        given = {"name": own_name, "arguments": arguments}
         return await self._submit(Call(caller, f"{server}.prompts/get", given), channel)
 
-    async def complete(self, given: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
+    async def complete(self, given: JsonObject, caller: Caller) -> JsonObject:
         reference = given["ref"]
         if reference["type"] == "ref/prompt":
             server, own_name = await self._prompt(reference["name"], caller)
@@ -58,16 +63,15 @@ class ResourcesAndPrompts:
             server = owner.name if (owner := self._owner_of(reference["uri"])) else ""
         if (capability := f"{server}.completion/complete") not in self._registry.by_name:
             return {"completion": {"values": []}}
-        return await self._submit(Call(caller, capability, given), channel)
+        return await self._submit(Call(caller, capability, given), Channel())
 
     async def _open_to(self, caller: Caller, method: str) -> list[ServerState]:
         return await self._services.visibility.servers_open_to(caller.principal, method)
 
     def _owner_of(self, uri: str) -> ServerState | None:
         """URIs pass unchanged, so: who lists it, else whose template fits it best, else who uses its scheme."""
-        servers = [
-            it for name, it in self._registry.servers.items() if f"{name}.resources/read" in self._registry.by_name
-        ]
+        registry = self._registry
+        servers = [server for name, server in registry.servers.items() if f"{name}.resources/read" in registry.by_name]
         scheme = uri.partition(":")[0]
 
         def claim(server: ServerState) -> tuple[bool, int, bool]:

@@ -7,16 +7,10 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
-from mcp.server.connection import Connection, NotifyOnlyOutbound
-from mcp.server.lowlevel import Server
-from mcp.server.runner import ServerRunner
-from mcp.shared.dispatcher import DispatchContext
-from mcp.shared.exceptions import MCPError
-from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp.server.connection import Connection
 from mcp_types import PROTOCOL_VERSION_META_KEY
 
 from foresign.app.services import Services
@@ -24,9 +18,10 @@ from foresign.model.call import Call
 from foresign.model.decision import Cause, Decision
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject
-from foresign.server.channel import Context, Peer
-from foresign.server.protocol import ForesignServer
-from foresign.support.jsonrpc.dispatcher import Params, PipeDispatcher
+from foresign.server.channel import McpRequest, Peer
+from foresign.server.protocol import McpServer
+from foresign.support.jsonrpc.dispatcher import PipeDispatcher
+from foresign.support.jsonrpc.messages import Params
 from foresign.support.jsonrpc.requests import BATCHING_VERSION, parse_request
 
 DRAIN_SECONDS = 5
@@ -47,9 +42,9 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
             drain_seconds=DRAIN_SECONDS,
             on_unreadable=record_unreadable,
         )
-        server = ForesignServer(services, _OneClient(caller))
-        eras = _Eras(server, dispatcher)
-        dispatcher.takes_batches = lambda: eras.handshake.connection.protocol_version == BATCHING_VERSION
+        server = McpServer(services)
+        client = _Client(server, caller, Peer(Connection.for_loop(dispatcher)))
+        dispatcher.takes_batches = lambda: client.peer.version == BATCHING_VERSION
 
         async def drain_when_told() -> None:
             await stop.wait()
@@ -57,57 +52,36 @@ async def serve_stdio(services: Services, stop: asyncio.Event) -> None:
             dispatcher.end()
 
         draining, ending = asyncio.create_task(drain_when_told()), asyncio.create_task(dispatcher.ended.wait())
-        ending.add_done_callback(lambda _: server.end_streams())
+        ending.add_done_callback(lambda _: server.changes.listen.close())
         with closing(dispatcher):
-            await dispatcher.run(eras.on_request, eras.on_notify)
+            await dispatcher.run(client.on_request, client.on_notify)
         draining.cancel()
         await server.close()
-        await eras.handshake.connection.exit_stack.aclose()
 
 
-@dataclass(frozen=True)
-class _OneClient:
-    caller: Caller
-    peer: Peer = field(default_factory=Peer)
-
-    def caller_of(self, _context: Context) -> Caller:
-        return self.caller
-
-    def peer_of(self, _context: Context) -> Peer:
-        return self.peer
-
-    def arguments_of(self, context: Context) -> JsonObject:
-        return (context.params or {}).get("arguments") or {}
-
-
-class _Eras:
+class _Client:
     """A request that carries the 2026-07-28 envelope stands alone. Any other belongs to the handshake's session."""
 
-    def __init__(self, server: Server[Any], dispatcher: PipeDispatcher) -> None:
-        self.handshake = ServerRunner(server, Connection.for_loop(dispatcher), {})
+    def __init__(self, server: McpServer, caller: Caller, peer: Peer) -> None:
+        self.peer = peer
         self._server = server
-        self._outbound = NotifyOnlyOutbound(dispatcher)
+        self._caller = caller
         self._greeting = asyncio.Lock()
 
-    async def on_request(self, context: DispatchContext[Any], method: str, params: Params) -> JsonObject:
-        meta = params.get("_meta") if params else None
+    async def on_request(self, inbound: Any, method: str, params: Params) -> JsonObject:
+        request = McpRequest(self._caller, self.peer, inbound, method, params)
         if method == "initialize":
             async with self._greeting:
-                return await self.handshake.on_request(context, method, params)
-        if not (isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta):
+                return await self._server.answer(request)
+        if isinstance(meta := request.meta, dict) and PROTOCOL_VERSION_META_KEY in meta:
+            request.peer = Peer.of_one_request({"method": method, "params": params})
+        else:
             await self._greeted()
-            return await self.handshake.on_request(context, method, params)
-        route = classify_inbound_request({"method": method, "params": params})
-        if isinstance(route, InboundLadderRejection):
-            raise MCPError(route.code, route.message, route.data)
-        connection = Connection.from_envelope(
-            route.protocol_version, route.client_info, route.client_capabilities, outbound=self._outbound
-        )
-        return await ServerRunner(self._server, connection, {}).on_request(context, method, params)
+        return await self._server.answer(request)
 
-    async def on_notify(self, context: DispatchContext[Any], method: str, params: Params) -> None:
+    async def on_notify(self, inbound: Any, method: str, params: Params) -> None:
         await self._greeted()
-        await self.handshake.on_notify(context, method, params)
+        await self._server.notified(McpRequest(self._caller, self.peer, inbound, method, params))
 
     async def _greeted(self) -> None:
         """`initialize` waits for upstreams' instructions, and a script may send more without waiting for it."""

@@ -20,7 +20,7 @@ from foresign.model.text import JsonObject, is_large, to_json, visible
 
 POLL_SECONDS = 0.25
 PROGRESS_EVERY = 4
-SHORT = 300
+SHORT_ARGUMENT_CHARACTERS = 300
 ERASED = Decision.refusal(Cause.ERASED, "an operator erased this call while it waited for approval")
 
 
@@ -32,17 +32,17 @@ async def submit_directly(services: Services, call: Call, channel: Channel) -> R
     if response.outcome or response.ruling.decision.effect is Effect.DENY:
         return response
 
-    channel, patience = _AfterWaiting(channel), services.config.approvals.wait
+    channel, wait_seconds = _AfterWaiting(channel), services.config.approvals.wait
     while not response.outcome and response.ruling.decision.effect is Effect.REQUIRE_APPROVAL:
         ruling, call = response.ruling, replace(call, id=new_id("call"))
         if ruling.approval_id:
-            state = await _wait_for_people(services, ruling.approval_id, channel, patience)
+            state = await _wait_for_people(services, ruling.approval_id, channel, wait_seconds)
             if state is None:
                 return await gate.refuse(call, ERASED)
             # If it has lapsed, or a twin of this call has used it, asking again is up to the agent.
             if state not in (State.APPROVED, State.REJECTED):
                 return Response(replace(ruling, needs_confirmation=False))  # a direct call has no `confirmed` flag
-            patience = 0
+            wait_seconds = 0
         else:
             asking, large = partial(_question, call, ruling), is_large(call.arguments)
             question = await services.offloader.run(call.caller.principal.id, asking, large=large)
@@ -78,7 +78,9 @@ async def _wait_for_people(
     with suppress(StoreError, TimeoutError):
         async with room, asyncio.timeout(seconds):
             for turn in count():
-                found = await store.read(lambda it: find(it, store.log.clock(), APPROVAL.c.id == approval_id, cut_at=1))
+                found = await store.read(
+                    lambda connection: find(connection, store.log.clock(), APPROVAL.c.id == approval_id, cut_at=1)
+                )
                 if not found or found[0].state is not State.PENDING or services.draining.is_set():
                     return found[0].state if found else None
                 if turn % PROGRESS_EVERY == 0:
@@ -110,7 +112,7 @@ async def _ask_user(channel: Channel, question: JsonObject) -> Confirmation:
 def _question(call: Call, ruling: Ruling) -> JsonObject:
     shown = ruling.hidden.arguments if ruling.hidden else ruling.converted or call.arguments
     # All of them, as nobody can agree to what they are not shown. Short ones come first, where none can be buried.
-    by_length = dict(sorted(shown.items(), key=lambda argument: len(to_json(argument[1])) > SHORT))
+    by_length = dict(sorted(shown.items(), key=lambda argument: len(to_json(argument[1])) > SHORT_ARGUMENT_CHARACTERS))
     arguments = visible(json.dumps(by_length, indent=2, ensure_ascii=False), keep="\n")
     message = f"Allow {visible(call.capability)}? Policy says: {visible(ruling.decision.reason)}\n\n{arguments}"
     form = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}

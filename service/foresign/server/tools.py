@@ -21,19 +21,19 @@ from foresign.server.tool_call import submit_directly
 class Tools:
     def __init__(self, services: Services) -> None:
         self._services = services
-        fronts: list[PlanTool[Any]] = [it(services) for it in (ReasonTool, DraftPlanTool, ExecuteTool, InspectTool)]
-        self._fronts = {front.name: front for front in fronts if services.config.planning.enabled}
+        kinds = (ReasonTool, DraftPlanTool, ExecuteTool, InspectTool) if services.config.planning.enabled else ()
+        self._plan_tools: dict[str, PlanTool[Any]] = {kind.name: kind(services) for kind in kinds}
 
     async def definitions(self, caller: Caller) -> list[JsonObject]:
-        fronts = [front.definition for front in self._fronts.values()]
+        plan_tools = [tool.definition for tool in self._plan_tools.values()]
         if not self._services.config.direct_tools:
-            return fronts
+            return plan_tools
         visible = await self._services.visibility.visible_to(caller.principal)
-        return fronts + [{**binding.listed, "name": name} for name, binding in visible.items()]
+        return plan_tools + [{**binding.listed, "name": name} for name, binding in visible.items()]
 
     async def call(self, name: str, arguments: JsonObject, caller: Caller, channel: Channel) -> JsonObject:
-        if front := self._fronts.get(name):
-            return await self._call_front(front, arguments, caller, channel)
+        if tool := self._plan_tools.get(name):
+            return await self._call_plan_tool(tool, arguments, caller, channel)
         capability = await self._services.registry.capability_for(name)
         call = Call(caller, capability or name, arguments)
         if capability is None:
@@ -44,14 +44,14 @@ class Tools:
             return _as_result(await submit_directly(self._services, call, channel))
         return _as_result(await self._services.gate.refuse(call, refusal))
 
-    async def _call_front(
-        self, front: PlanTool[Any], given: JsonObject, caller: Caller, channel: Channel
+    async def _call_plan_tool(
+        self, tool: PlanTool[Any], given: JsonObject, caller: Caller, channel: Channel
     ) -> JsonObject:
         try:
-            return await front.run(front.parse(given), caller, channel)
+            return await tool.run(tool.parse(given), caller, channel)
         except ArgumentError as error:
             refusal = Decision.refusal(Cause.INVALID_ARGUMENTS, str(error))
-            response = await self._services.gate.refuse(Call(caller, front.name, {}), refusal, registered=True)
+            response = await self._services.gate.refuse(Call(caller, tool.name, {}), refusal, registered=True)
             return refused(response.ruling, f"Error: {error}")
         except ForesignError as error:
             return text_result(f"Error: {error}", is_error=True)

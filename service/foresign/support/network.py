@@ -7,13 +7,15 @@ import socket
 import ssl
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import httpx2
 
 from foresign.support.proxies import proxy_for
 
-T = TypeVar("T", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
+PoolT = TypeVar("PoolT", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
+ClientT = TypeVar("ClientT", bound=httpx2.Client | httpx2.AsyncClient)
 
 UNUSABLE_PROXY = "its proxy variable is not an http://, https://, socks://, socks5:// or socks5h:// address"
 
@@ -22,52 +24,47 @@ class UnusableProxyError(httpx2.ProxyError):
     pass
 
 
-class _Routes(Generic[T]):
+class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """A pool of connections for each proxy, made when a request first needs it.
 
     httpx2 by itself reads every proxy variable as a client is made, and fails on one that no request would use.
     """
 
-    def __init__(self, kind: type[T], settings: dict[str, Any]) -> None:
-        self.pools: dict[str | None, T] = {}
-        self._kind: type[T] = kind
-        self._settings = settings
-
-    def pool_for(self, request: httpx2.Request) -> T:
-        if (proxy := proxy_for(str(request.url))) not in self.pools:
-            try:
-                self.pools[proxy] = self._kind(proxy=proxy, **self._settings)
-            except (ValueError, httpx2.InvalidURL):  # its text would quote the proxy's password
-                raise UnusableProxyError(UNUSABLE_PROXY, request=request) from None
-        return self.pools[proxy]
-
-
-class Transport(httpx2.BaseTransport):
-    def __init__(self) -> None:
-        self._routes = _Routes(httpx2.HTTPTransport, {})
+    def __init__(self, **pool_settings: Any) -> None:
+        self._pool_settings = pool_settings
+        self._pools: dict[str | None, Any] = {}
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        return self._routes.pool_for(request).handle_request(request)
-
-    def close(self) -> None:
-        for pool in self._routes.pools.values():
-            pool.close()
-
-
-class AsyncTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, **settings: Any) -> None:
-        self._routes = _Routes(httpx2.AsyncHTTPTransport, settings)
+        return self._pool_for(request, httpx2.HTTPTransport).handle_request(request)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        return await self._routes.pool_for(request).handle_async_request(request)
+        return await self._pool_for(request, httpx2.AsyncHTTPTransport).handle_async_request(request)
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()
 
     async def aclose(self) -> None:
-        for pool in self._routes.pools.values():
+        for pool in self._pools.values():
             await pool.aclose()
 
+    def _pool_for(self, request: httpx2.Request, kind: type[PoolT]) -> PoolT:
+        if (proxy := proxy_for(str(request.url))) not in self._pools:
+            try:
+                self._pools[proxy] = kind(proxy=proxy, **self._pool_settings)
+            except (ValueError, httpx2.InvalidURL):  # its text would quote the proxy's password
+                raise UnusableProxyError(UNUSABLE_PROXY, request=request) from None
+        return cast(PoolT, self._pools[proxy])
 
-def http_client(**settings: Any) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(transport=AsyncTransport(), **settings)
+
+def http_client_of(kind: type[ClientT], *, limits: httpx2.Limits | None = None, **settings: Any) -> ClientT:
+    """Every httpx2 client is made here. With `trust_env=False` it takes no proxy."""
+    if settings.get("trust_env", True):
+        settings["transport"] = _Transport(limits=limits) if limits else _Transport()
+    return kind(**settings)
+
+
+http_client = partial(http_client_of, httpx2.AsyncClient)
 
 
 def why_unreachable(error: BaseException) -> str:

@@ -1,110 +1,126 @@
-"""The handshake era's sessions. The SDK opens them, but does not see their tool calls, so they idle out here."""
+"""The sessions of clients that speak a protocol from before 2026-07-28."""
 
 import asyncio
+import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
 from mcp.server.connection import Connection
-from mcp.server.runner import ServerRunner
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import NoBackChannelError
 from mcp_types import RequestId
-from starlette.types import Message
 
+from foresign.errors import RequestError
+from foresign.model.text import JsonObject
 from foresign.server.channel import Peer
-from foresign.server.http.reply import Questions
-from foresign.server.protocol import ForesignServer
+from foresign.server.http.reply import Questions, Reply
+from foresign.server.list_changes import Changes
+from foresign.support.jsonrpc.messages import Params
 
 SESSION_HEADER = "mcp-session-id"
+MAX_SESSIONS = 10_000
 
 
-def as_user(principal: str) -> AuthenticatedUser:
-    """By this the SDK ties a session to the principal that opened it."""
-    return AuthenticatedUser(AccessToken(token="", client_id=principal, scopes=[]))
-
-
-def end(life: asyncio.Timeout) -> None:
-    if not life.expired():
-        life.reschedule(0)
-
-
-@dataclass(eq=False)
 class Session:
-    id: str
-    owner: str
-    server: ForesignServer
-    peer: Peer = field(default_factory=Peer)
-    calls: list[tuple[RequestId, asyncio.Timeout]] = field(default_factory=list)
-    questions: Questions = field(default_factory=dict)
-    requests: int = 0
-    last_used: float = field(default_factory=time.monotonic)
-    _runner: ServerRunner[Any] | None = None
+    def __init__(self, owner: str) -> None:
+        self.id = secrets.token_hex(16)
+        self.owner = owner
+        self.peer = Peer(Connection.for_loop(self))
+        self.questions: Questions = {}
+        self.tasks: dict[asyncio.Task[None], RequestId | None] = {}
+        self._listener: Reply | None = None
+        self._open_requests = 0
+        self._last_used = time.monotonic()
 
     @property
-    def version(self) -> str | None:
-        return self.peer.session.protocol_version if self.peer.session else None
-
-    def runner(self) -> ServerRunner[Any] | None:
-        """None until the client is initialised."""
-        if self._runner is None and (opened := self.peer.session):
-            connection = Connection.from_envelope(opened.protocol_version, None, opened.client_capabilities)
-            self._runner = ServerRunner(self.server, connection, {})
-        return self._runner
+    def idle_seconds(self) -> float:
+        return 0 if self._open_requests else time.monotonic() - self._last_used
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        self.requests += 1
+    def serving(self, reply: Reply) -> Iterator[None]:
+        reply.questions = self.questions
+        reply.headers.append((SESSION_HEADER.encode(), self.id.encode()))
+        self._open_requests += 1
         try:
             yield
         finally:
-            self.requests -= 1
-            self.last_used = time.monotonic()
+            self._open_requests -= 1
+            self._last_used = time.monotonic()
+
+    def start(self, work: Coroutine[Any, Any, None], request_id: RequestId | None) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self.tasks[task] = request_id
+        task.add_done_callback(lambda _: self.tasks.pop(task, None))
+        return task
+
+    def cancel(self, request_id: RequestId | None) -> None:
+        for task in [task for task, its_id in self.tasks.items() if its_id == request_id]:
+            del self.tasks[task]  # a second cancellation would cut short the record of the first
+            task.cancel()
+
+    async def listen(self, reply: Reply) -> None:
+        """Make `reply` the stream for notifications that belong to no request."""
+        if self._listener:
+            raise RequestError(409, "Conflict: Only one SSE stream is allowed per session")
+        self._listener = reply
+        try:
+            forever = self.start(asyncio.sleep(float("inf")), None)
+            await reply.stream()
+            await reply.finish_after([forever], cancel_on_hang_up=True)
+        finally:
+            self._listener = None
+
+    async def notify(self, method: str, params: Params, opts: CallOptions | None = None) -> None:
+        if self._listener:
+            await self._listener.notify(method, params)
+
+    async def send_raw_request(self, method: str, params: Params, opts: CallOptions | None = None) -> JsonObject:
+        """A question goes in the reply to the call that asks it."""
+        raise NoBackChannelError(method)
 
 
 class Sessions:
-    def __init__(self, server: ForesignServer, sdk: StreamableHTTPSessionManager, idle_seconds: float) -> None:
-        self._server = server
-        self._sdk = sdk
+    def __init__(self, changes: Changes, idle_seconds: float) -> None:
+        self._changes = changes
         self._idle_seconds = idle_seconds
         self._open: dict[str, Session] = {}
 
-    def add(self, session_id: str, owner: str) -> None:
-        self._open.setdefault(session_id, Session(session_id, owner, self._server))
+    def open(self, owner: str) -> Session:
+        if len(self._open) >= MAX_SESSIONS:
+            raise RequestError(503, "Too many open sessions")
+        session = Session(owner)
+        self._open[session.id] = session
+        return session
 
-    def of(self, session_id: str | None, owner: str) -> Session | None:
-        return session if (session := self._open.get(session_id or "")) and session.owner == owner else None
+    def find(self, session_id: str | None, owner: str) -> Session:
+        """Another principal's session looks like one that does not exist."""
+        if session_id is None:
+            raise RequestError(400, "Bad Request: Missing session ID")
+        if (session := self._open.get(session_id)) is None or session.owner != owner:
+            raise RequestError(404, "Session not found")
+        return session
 
-    def forget(self, session: Session) -> None:
+    def end(self, session: Session) -> None:
         self._open.pop(session.id, None)
-        self._server.changes.peers.discard(session.peer)
-        for _, life in session.calls:
-            end(life)
+        self._changes.peers.discard(session.peer)
+        for request_id in set(session.tasks.values()):
+            session.cancel(request_id)
+
+    def end_streams(self) -> None:
+        """End those that only wait for notifications."""
+        self._changes.listen.close()
+        for session in self._open.values():
+            session.cancel(None)
 
     async def end_idle_ones(self) -> None:
         try:
             while True:
                 await asyncio.sleep(min(60, self._idle_seconds / 10))
                 for session in list(self._open.values()):
-                    if not session.requests and time.monotonic() - session.last_used > self._idle_seconds:
-                        self.forget(session)
-                        await self._delete(session)
+                    if session.idle_seconds > self._idle_seconds:
+                        self.end(session)
         finally:
             for session in list(self._open.values()):
-                self.forget(session)
-
-    async def _delete(self, session: Session) -> None:
-        """As its client would."""
-
-        async def receive() -> Message:
-            return {"type": "http.request"}
-
-        async def ignore(_message: Message) -> None:
-            return
-
-        request = {"type": "http", "method": "DELETE", "path": "/mcp", "query_string": b""}
-        headers = [(SESSION_HEADER.encode(), session.id.encode())]
-        await self._sdk.handle_request({**request, "headers": headers, "user": as_user(session.owner)}, receive, ignore)
+                self.end(session)

@@ -7,6 +7,9 @@ from foresign.app.assembly import delivering, in_background
 from foresign.app.services import Services
 from foresign.config import Config
 from foresign.server.console.site import Console
+from foresign.server.http.access import Access
+from foresign.server.http.api import DecisionApi
+from foresign.server.http.health import Health
 from foresign.server.identity.authenticator import Authenticator
 from foresign.server.listener import serve_routes, url_of
 from foresign.store.incidents import Incidents
@@ -15,23 +18,24 @@ from foresign.store.store import Store
 
 
 async def serve_http(services: Services, listener: socket.socket, stop: asyncio.Event) -> None:
-    from foresign.server.http.api import DecisionApi
+    # The MCP SDK is slow to import, and the console alone does not need it.
     from foresign.server.http.endpoint import McpEndpoint
-    from foresign.server.http.health import Health
 
     config, store, incidents = services.config, services.store, services.incidents
     authenticator = Authenticator(store, config.oidc)
-    endpoint = McpEndpoint(services, authenticator)
+    access = Access(services, authenticator)
+    endpoint = McpEndpoint(services, access)
     console = Console(config, store, incidents, authenticator).routes if config.console.enabled else []
 
     async def drain() -> None:
         await endpoint.server.drain()
-        endpoint.server.end_streams()
+        endpoint.sessions.end_streams()
 
-    async with endpoint.sdk.run(), in_background([endpoint.sessions.end_idle_ones()]):
+    async with in_background([endpoint.sessions.end_idle_ones()]):
         routes = [
             *endpoint.routes,
-            *DecisionApi(services, endpoint).routes,
+            *access.routes,
+            *DecisionApi(services, access).routes,
             *Health(services, authenticator).routes,
             *console,
         ]

@@ -73,15 +73,16 @@ class Oidc:
         groups = _groups_in(claims, self.config.groups_claim)
         owner = _claim(claims, self.config.owner_claim) if self.config.owner_claim else None
         lasting = {name: value for name, value in claims.items() if name not in PASSING_CLAIMS}
-        texts = {name: it for name, it in claims.items() if isinstance(it, str) and it}
+        texts = {name: value for name, value in claims.items() if isinstance(value, str) and value}
+        display_name = texts.get("name") or texts.get("preferred_username") or texts.get("email")
         return Principal(
             f"oidc:{subject}",
             frozenset(groups),
             lasting,
             f"oidc:{owner}" if owner else None,
             is_person,
-            name=next((shorten(texts[it], 100) for it in ("name", "preferred_username", "email") if it in texts), None),
-            aliases=frozenset(texts[it] for it in NAMING_CLAIMS if it in texts),
+            name=shorten(display_name, 100) if display_name else None,
+            aliases=frozenset(texts[claim] for claim in NAMING_CLAIMS if claim in texts),
         )
 
     async def endpoint(self, name: str) -> str:
@@ -167,7 +168,7 @@ def _groups_in(claims: JsonObject, name: str) -> list[str]:
             )
         return []
     groups = listed if isinstance(listed, list) else [listed]
-    if any(type(it) not in (str, int) for it in groups):
+    if any(type(group) not in (str, int) for group in groups):
         raise AuthenticationError("the JWT's groups are not a list of names (oidc.groups_claim)")
     return list(map(str, groups))
 

@@ -1,4 +1,4 @@
-"""What the fronts share: declared arguments, and two formats for one report."""
+"""What the plan tools share: declared arguments, and two formats for one report."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from foresign.model.call import Channel, data_result
 from foresign.model.definition import plainest
 from foresign.model.principal import Caller
 from foresign.model.text import JsonObject, shorten
+
+LEFT_OUT = ("$defs", "$ref", "anyOf", "title")
 
 
 class Strict(BaseModel):
@@ -81,7 +83,7 @@ def _plain(schema: Any, definitions: JsonObject) -> Any:
         **schema.get("anyOf", [{}])[0],
         **schema,
     }
-    plain = {key: it for key, it in merged.items() if key not in ("$defs", "$ref", "anyOf", "title") and it is not None}
+    plain = {key: value for key, value in merged.items() if key not in LEFT_OUT and value is not None}
     if "properties" in plain:
         plain["properties"] = {name: _plain(part, definitions) for name, part in plain["properties"].items()}
     if "items" in plain:

@@ -82,8 +82,8 @@ class InspectTool(PlanTool[InspectArguments]):
 
         def read(connection: Connection) -> list[JsonObject]:
             """One record's details at a time, as each may be megabytes."""
-            entries = newest(connection, theirs, limit=limit, details=False)
-            return [_without_payloads(newest(connection, RECORD.c.position == it.index, limit=1)[0]) for it in entries]
+            positions = [entry.index for entry in newest(connection, theirs, limit=limit, details=False)]
+            return [_without_payloads(newest(connection, RECORD.c.position == at, limit=1)[0]) for at in positions]
 
         return {"records": await store.read(read)}
 
@@ -100,8 +100,13 @@ class InspectTool(PlanTool[InspectArguments]):
                 }
             ],
             "upstreams": [
-                {"name": name, "status": it.problem or "ready", "tools": len(it.bindings), "unusable": it.rejected}
-                for name, it in registry.servers.items()
+                {
+                    "name": name,
+                    "status": server.problem or "ready",
+                    "tools": len(server.bindings),
+                    "unusable": server.rejected,
+                }
+                for name, server in registry.servers.items()
                 if name in self._services.config.upstreams
             ],
         }

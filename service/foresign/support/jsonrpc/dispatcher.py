@@ -1,76 +1,45 @@
 """Both directions of one JSON-RPC connection over a pair of pipes."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import IO, Any
 
 import anyio
 import anyio.abc
-import structlog
 from mcp.shared.dispatcher import CallOptions, OnNotify, OnNotifyIntercept, OnRequest, ProgressFnT, as_request_id
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
-from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data, progress_token_from_params
 from mcp.shared.transport_context import TransportContext
 from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT, RequestId
 
 from foresign.model.text import JsonObject, to_json
 from foresign.support.jsonrpc.lines import LineReader, Unreadable, parse
+from foresign.support.jsonrpc.messages import (
+    Inbound,
+    Params,
+    encode,
+    error_message,
+    failure_message,
+    request_message,
+    result_message,
+)
 from foresign.support.jsonrpc.requests import Batch
-from foresign.support.telemetry import describe_bug
 
-Params = Mapping[str, Any] | None
+Respond = Callable[[JsonObject], None]
 
 TRANSPORT = TransportContext(kind="stdio", can_send_request=True)
 FLUSH_SECONDS = 5
 BACKLOG_BYTES = 1024 * 1024
-
-logger = structlog.get_logger()
-_batched_replies: ContextVar[list[JsonObject] | None] = ContextVar("batched_replies", default=None)
 
 
 class UnreadableReplyError(MCPError):
     """The peer did answer, so the request may have had its effect."""
 
 
-class Inbound:
-    """The SDK's `DispatchContext` for one message from the peer."""
-
-    transport = TRANSPORT
-    message_metadata = None
-    can_send_request = True
-
-    def __init__(self, dispatcher: "PipeDispatcher", request_id: RequestId | None, params: Params) -> None:
-        self.request_id = request_id
-        self.progress_token = progress_token_from_params(params)
-        self._dispatcher = dispatcher
-
-    @cached_property
-    def cancel_requested(self) -> anyio.Event:
-        return anyio.Event()
-
-    async def send_raw_request(self, method: str, params: Params, opts: CallOptions | None = None) -> JsonObject:
-        return await self._dispatcher.send_raw_request(method, params, opts)
-
-    async def notify(self, method: str, params: Params, opts: CallOptions | None = None) -> None:
-        await self._dispatcher.notify(method, params)
-
-    async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        if self.progress_token is not None:
-            await self.notify("notifications/progress", progress_params(self.progress_token, progress, total, message))
-
-
-def progress_params(token: RequestId, progress: float, total: float | None, message: str | None) -> JsonObject:
-    fields = {"progressToken": token, "progress": progress, "total": total, "message": message}
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 @dataclass(slots=True)
 class _Awaited:
-    reply: "asyncio.Future[JsonObject]"
+    reply: asyncio.Future[JsonObject]
     on_progress: ProgressFnT | None
 
     def fail(self, error: MCPError) -> None:
@@ -182,11 +151,11 @@ class PipeDispatcher:
         timeout = opts.get("timeout")
         timer = self._loop.call_later(timeout, _time_out, awaited, method) if timeout else None
         try:
-            self._send({"id": request_id, "method": method}, params)
+            self._write({"jsonrpc": "2.0", "id": request_id, **request_message(method, params)})
             return await awaited.reply
         except (asyncio.CancelledError, RequestTimeoutError):
             if opts.get("cancel_on_abandon", True):
-                self._send({"method": "notifications/cancelled"}, {"requestId": request_id})
+                self._write(request_message("notifications/cancelled", {"requestId": request_id}))
             raise
         finally:
             del self._awaited[request_id]
@@ -197,70 +166,63 @@ class PipeDispatcher:
         """It waits while the peer is not reading, so that the sender can drop what is out of date."""
         while not self._output.is_closing() and self._output.get_write_buffer_size() > BACKLOG_BYTES:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
-        self._send({"method": method}, params)
-
-    def _send(self, message: JsonObject, params: Params = None) -> None:
-        message = {"jsonrpc": "2.0", **message, "params": params} if params else {"jsonrpc": "2.0", **message}
-        if "method" not in message and (replies := _batched_replies.get()) is not None:
-            replies.append(message)
-        else:
-            self._write(message)
+        self._write(request_message(method, params))
 
     def _write(self, message: object) -> None:
         if not self._output.is_closing():
-            self._output.write(f"{to_json(message)}\n".encode())
+            line = encode(message)
+            # A peer may read a pipe in another encoding, or take U+2028 for the end of a line.
+            self._output.write((line if line.isascii() else to_json(message).encode()) + b"\n")
 
-    def _send_error(self, request_id: RequestId | None, code: int, message: str) -> None:
-        self._send({"id": request_id, "error": {"code": code, "message": message}})
-
-    def _receive(self, message: Any) -> None:
+    def _receive(self, message: Any, respond: Respond | None = None) -> None:
         if self.ended.is_set():
-            return None
-        if isinstance(message, Unreadable):
-            return self._refuse(message, PARSE_ERROR)
-        if isinstance(message, Batch) and self.takes_batches():
+            return
+        respond = respond or self._write
+        if isinstance(message, dict):
+            self._dispatch(message, respond)
+        elif isinstance(message, Unreadable):
+            self._refuse(message, PARSE_ERROR, respond)
+        elif isinstance(message, Batch) and self.takes_batches():
             self._spawn(self._serve_batch(message.messages))
-            return None
-        if isinstance(message, list) and not self._on_unreadable:
-            self._spawn(self._serve_batch([it for it in message if isinstance(it, dict)]))
-            return None
-        if not isinstance(message, dict):
-            return self._refuse(Unreadable("the message is not a JSON object", None, True), INVALID_REQUEST)
+        elif isinstance(message, list) and not self._on_unreadable:
+            self._spawn(self._serve_batch([part for part in message if isinstance(part, dict)]))
+        else:
+            self._refuse(Unreadable("the message is not a JSON object"), INVALID_REQUEST, respond)
+
+    def _dispatch(self, message: JsonObject, respond: Respond) -> None:
         request_id, method, params = as_request_id(message.get("id")), message.get("method"), message.get("params")
         if "method" not in message:
             self._resolve(request_id, message)
-        elif not isinstance(method, str) or not isinstance(params, dict | None):
-            self._refuse(Unreadable("the message is not a JSON-RPC request", request_id, True), INVALID_REQUEST)
+        elif not isinstance(method, str) or not (params is None or isinstance(params, dict)):
+            self._refuse(Unreadable("the message is not a JSON-RPC request", request_id), INVALID_REQUEST, respond)
         elif "id" not in message:
             self._notified(method, params)
         elif request_id is None:
-            self._refuse(Unreadable("a request's id is a string or an integer", None, True), INVALID_REQUEST)
+            self._refuse(Unreadable("a request's id is a string or an integer"), INVALID_REQUEST, respond)
         elif request_id in self._serving:
             # An error under that id would be taken for the answer to the first request.
-            self._refuse(Unreadable("another request in flight has the same id", None, True), INVALID_REQUEST)
+            self._refuse(Unreadable("another request in flight has the same id"), INVALID_REQUEST, respond)
         else:
-            inbound = Inbound(self, request_id, params)
-            self._serving[request_id] = inbound, self._spawn(self._serve(inbound, request_id, method, params))
-        return None
+            inbound = Inbound(self, TRANSPORT, request_id, params)
+            self._serving[request_id] = inbound, self._spawn(self._serve(inbound, request_id, method, params, respond))
 
     async def _serve_batch(self, messages: list[Any]) -> None:
         replies: list[JsonObject] = []
-        _batched_replies.set(replies)  # the tasks that serve its requests inherit this
         before = set(self._tasks)
         for message in messages:
-            self._receive(message)
+            self._receive(message, replies.append)
         if serving := self._tasks - before:
             await asyncio.wait(serving)
         if replies:
             self._write(replies)
 
-    def _refuse(self, message: Unreadable, code: int) -> None:
+    def _refuse(self, message: Unreadable, code: int, respond: Respond) -> None:
         if not message.is_request:
             if message.id is not None and (awaited := self._awaited.get(message.id)):
                 awaited.fail(UnreadableReplyError(INTERNAL_ERROR, message.problem))
         elif self._on_unreadable:
             self._on_unreadable(message.problem)
-            self._send_error(message.id, code, message.problem)
+            respond(error_message(message.id, code, message.problem))
 
     def _resolve(self, request_id: RequestId | None, message: JsonObject) -> None:
         awaited = None if request_id is None else self._awaited.get(request_id)
@@ -287,22 +249,20 @@ class PipeDispatcher:
                 self._spawn(self._pass_on(method, params))
 
     async def _pass_on(self, method: str, params: Params) -> None:
-        await self._on_notify(Inbound(self, None, params), method, params)
+        await self._on_notify(Inbound(self, TRANSPORT, None, params), method, params)
 
-    async def _serve(self, inbound: Inbound, request_id: RequestId, method: str, params: Params) -> None:
+    async def _serve(
+        self, inbound: Inbound, request_id: RequestId, method: str, params: Params, respond: Respond
+    ) -> None:
         try:
-            self._send({"id": request_id, "result": await self._on_request(inbound, method, params)})
+            respond(result_message(request_id, await self._on_request(inbound, method, params)))
         except Exception as error:
-            if data := handler_exception_to_error_data(error):
-                self._send({"id": request_id, "error": data.model_dump(mode="json", exclude_none=True)})
-            else:
-                logger.error("a request failed unexpectedly", **describe_bug(error))
-                self._send_error(request_id, INTERNAL_ERROR, "Internal server error")
+            respond(failure_message(request_id, error))
         finally:
             if self._serving.get(request_id, (None,))[0] is inbound:
                 del self._serving[request_id]
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -23,11 +23,12 @@ class Unreadable:
     """A line that was too long or not JSON, and what its two ends reveal about it."""
 
     problem: str
-    id: int | str | None
-    is_request: bool
+    id: int | str | None = None
+    is_request: bool = True
 
     @classmethod
-    def from_edges(cls, problem: str, start: bytes, end: bytes) -> "Unreadable":
+    def from_edges(cls, problem: str, line: bytes) -> "Unreadable":
+        start, end = line[:EDGE_BYTES], line[-EDGE_BYTES:]
         # Only a top-level id will do: one from inside the arguments would answer somebody else's request.
         match = _LEADING_ID.match(start) or _TRAILING_ID.search(end)
         try:
@@ -47,7 +48,7 @@ def parse(line: bytes, parse_float: Callable[[str], Any] | None = None) -> Any:
         return json.loads(line, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         problem = "is nested too deeply" if isinstance(error, RecursionError) else "is not valid JSON"
-        return Unreadable.from_edges(f"the message {problem}", line[:EDGE_BYTES], line[-EDGE_BYTES:])
+        return Unreadable.from_edges(f"the message {problem}", line)
 
 
 class LineReader(asyncio.Protocol):
@@ -71,7 +72,8 @@ class LineReader(asyncio.Protocol):
                 self._finish_line()
             elif part.strip():
                 self._on_message(self._parse(part))
-        self._collect(rest)
+        if rest:
+            self._collect(rest)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._finish_line()
@@ -88,6 +90,6 @@ class LineReader(asyncio.Protocol):
         self._line, self._overflowed = bytearray(), False
         if overflowed:
             problem = f"the message is larger than the limit of {self._limit} bytes (limits.message_bytes)"
-            self._on_message(Unreadable.from_edges(problem, line[:EDGE_BYTES], line[-EDGE_BYTES:]))
+            self._on_message(Unreadable.from_edges(problem, line))
         elif line.strip():
             self._on_message(self._parse(line))

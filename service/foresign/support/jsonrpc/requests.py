@@ -10,7 +10,7 @@ import msgspec
 
 from foresign.errors import RequestError
 from foresign.model.arguments import Unfit, too_large
-from foresign.support.jsonrpc.lines import EDGE_BYTES, Unreadable, parse
+from foresign.support.jsonrpc.lines import Unreadable, parse
 
 ENVELOPE_BYTES = 64 * 1024
 EXACT_DIGITS = 15
@@ -57,13 +57,13 @@ def parse_request(data: bytes, argument_bytes: int) -> Any:
                 message["params"]["arguments"] = Unfit.arguments(too_large(argument_bytes))
             return message
     problem = f"the message holds more values than fit in {argument_bytes} bytes (limits.argument_bytes)"
-    return Unreadable.from_edges(problem, data[:EDGE_BYTES], data[-EDGE_BYTES:])
+    return Unreadable.from_edges(problem, data)
 
 
 def _parse_batch(data: bytes) -> Any:
     with suppress(ValueError, RecursionError):
-        texts = [bytes(it) for it in _items(data)]
-        if 0 < len(texts) <= MAX_BATCH and all(it.startswith(b"{") for it in texts):
+        texts = [bytes(item) for item in _items(data)]
+        if 0 < len(texts) <= MAX_BATCH and all(text.startswith(b"{") for text in texts):
             return Batch(texts)
     return parse(data)
 

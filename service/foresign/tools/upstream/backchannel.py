@@ -81,5 +81,6 @@ class Backchannel:
         flights = [self._in_flight[call_id] for call_id in candidates if call_id in self._in_flight]
         callers = {(call.caller.principal.id, channel.client) for call, channel in flights}
         # Whichever call it belongs to, it must be masked as that one's would be.
-        strictest = (it for _, it in reversed(flights) if all(other.masks <= it.masks for _, other in flights))
+        channels = [channel for _, channel in reversed(flights)]
+        strictest = (channel for channel in channels if all(other.masks <= channel.masks for other in channels))
         return next(strictest, None) if len(callers) == 1 else None

@@ -11,16 +11,15 @@ from foresign.model.clock import system_clock
 from foresign.model.text import shorten
 from foresign.support.network import retry_after, why_unreachable
 from foresign.support.variables import fit_to_print
-from foresign.tools.upstream.http import StatusError, TooLargeError
+from foresign.tools.upstream.http import NOT_CONNECTED, StatusError, TooLargeError
 
 UNREAD = (401, 403, 407, 413, 429)
 """The statuses with which a server turns a request away before any tool sees it."""
 PROSE = re.compile(r'(?:^|")((?:(?:[A-Za-z][a-z\']{0,14}|\d{1,4})[,.;:]? ){2,40}[A-Za-z]{1,15}[.!]?)\s*(?:$|")')
-NOT_CONNECTED = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError
 
 
 def was_turned_away(error: MCPError) -> bool:
-    return isinstance(error.__cause__, NOT_CONNECTED | OAuthError) or status_of(error) in UNREAD
+    return isinstance(error.__cause__, (*NOT_CONNECTED, OAuthError)) or status_of(error) in UNREAD
 
 
 def needs_new_connection(error: MCPError) -> bool:

@@ -1,12 +1,13 @@
 """The handlers of an upstream's capabilities. A call that may have reached the upstream is never sent again."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 from mcp_types import SERVER_INFO_META_KEY
-from mcp_types.methods import validate_server_result
-from pydantic import ValidationError
+from mcp_types.methods import SERVER_RESULTS
+from pydantic import TypeAdapter, ValidationError
 
 from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError, OutcomeUnknownError, ProtocolError
@@ -16,11 +17,11 @@ from foresign.model.text import JsonObject
 from foresign.support.jsonrpc.dispatcher import UnreadableReplyError
 from foresign.tools.binding import Handler
 from foresign.tools.registry import ServerState
+from foresign.tools.upstream.attempt import Attempt
 from foresign.tools.upstream.backchannel import Backchannel
 from foresign.tools.upstream.failures import explain, needs_new_connection, status_of, was_turned_away
-from foresign.tools.upstream.http import Attempt, StatusError, TooLargeError, current_attempt
+from foresign.tools.upstream.http import StatusError, TooLargeError
 from foresign.tools.upstream.session import Session
-from foresign.tools.upstream.timeouts import CallTimeout
 
 MAX_WATCHED = 1000
 OF_THE_HOP = (SERVER_INFO_META_KEY, "io.modelcontextprotocol/related-task", "foresign/decision")
@@ -52,18 +53,14 @@ class Forwarder:
         if (session := self.session) and session.may_have_lapsed and await session.is_forgotten():
             self.lose(session, FORGOTTEN)
             await self._state.reported()
-        return await self._send(capability, call, channel)
-
-    async def _send(self, capability: Capability, call: Call, channel: Channel) -> JsonObject:
         session, upstream = self.session, f"the upstream {self._state.name}"
         if session is None or not self._state.still_offers(capability):
             raise HandlerError(f"{upstream} is not connected or has changed this tool, so the call was not sent")
-        suspicions, patience = session.wire.session.suspicions, CallTimeout(channel, self._config)
-        unwatch = current_attempt.set(attempt := Attempt())
+        suspicions, attempt = session.wire.session.suspicions, Attempt(channel, self._config)
         try:
-            with self.backchannel.during(call, patience):
-                async with patience.clock:
-                    return await self._exchange(session, capability, call.arguments, patience)
+            with self.backchannel.during(call, attempt):
+                async with attempt.clock:
+                    return await self._exchange(session, capability, call.arguments, attempt)
         except SessionNotFoundError:
             # The protocol reserves 404 for a request that was not read, but a server may forget after its work.
             if attempt.was_taken or await session.is_forgotten():
@@ -72,7 +69,7 @@ class Forwarder:
             raise OutcomeUnknownError(f"{upstream} answered with HTTP 404") from None
         except (RequestTimeoutError, TimeoutError):
             session.in_doubt.set()
-            raise OutcomeUnknownError(f"{upstream} did not answer within {patience.limit(self._state.name)}") from None
+            raise OutcomeUnknownError(f"{upstream} did not answer within {attempt.limit(self._state.name)}") from None
         except ConnectionClosedError as error:
             cause = explain(error, self._state.name, self._config)
             if status_of(error) == 401 and session.wire.session.has_sign_in:  # it took the ping's token just now
@@ -97,11 +94,10 @@ class Forwarder:
                 raise OutcomeUnknownError(f"{upstream} answered with HTTP 400, and spoke of its session") from None
             raise ProtocolError(error.code, *session.wire.session.as_sent([error.message, error.data])) from None
         finally:
-            patience.is_running = False
-            current_attempt.reset(unwatch)
+            attempt.is_running = False
 
     async def _exchange(
-        self, session: Session, capability: Capability, given: JsonObject, channel: Channel
+        self, session: Session, capability: Capability, given: JsonObject, attempt: Attempt
     ) -> JsonObject:
         method, params = capability.tool, given
         if capability.kind is Kind.UPSTREAM_TOOL:
@@ -109,12 +105,12 @@ class Forwarder:
         elif method == "resources/subscribe":
             return await self._watch(session, given["uri"])
         if capability.is_task:
-            result = await session.run_task(params, channel)
+            result = await session.run_task(params, attempt)
         else:
-            result = await session.converse(method, params, channel, capability.input_schema)
+            result = await session.converse(method, params, attempt, capability.input_schema)
         if method == "tools/call":
             result.setdefault("content", [])
-        validate_server_result(method, session.version, result)
+        _result_type(method, session.version).validate_python(result, by_name=False)
         return _without_envelope(result)
 
     async def _watch(self, session: Session, uri: str) -> JsonObject:
@@ -128,10 +124,17 @@ class Forwarder:
         return {}
 
 
+@cache
+def _result_type(method: str, version: str) -> TypeAdapter[Any]:
+    """The SDK's `validate_server_result` would also make a copy of the whole result."""
+    model: Any = SERVER_RESULTS[method, version]
+    return TypeAdapter(model)
+
+
 def _without_envelope(result: JsonObject) -> JsonObject:
     """Drop what describes the hop rather than the result, and anything that poses as Foresign's own word."""
     kept = {name: value for name, value in result.items() if name not in ("resultType", "ttlMs", "cacheScope", "_meta")}
     meta = result.get("_meta") or {}
-    if meta := {key: it for key, it in meta.items() if key not in OF_THE_HOP}:
+    if meta := {key: value for key, value in meta.items() if key not in OF_THE_HOP}:
         kept["_meta"] = meta
     return kept

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -17,7 +16,9 @@ T = TypeVar("T")
 # JavaScript servers send half of a surrogate pair when they cut a string, and the SDK's parser refuses one.
 ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(d[89a-f]\w\w))", re.IGNORECASE)
 STAND_IN = re.compile(r"\\(?:\\|ufdd0(d[89a-f]\w\w))", re.IGNORECASE)
+OF_THE_ENCODED_BODY = ("content-encoding", "content-length")
 MEANT_FOR_THE_SDK = (400, 404, 405)
+NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 RUN_SOMETHING = ("tools/call", "prompts/get")
 
 
@@ -46,17 +47,8 @@ class HttpSession:
     def as_sent(self, value: T) -> T:
         if not self.has_stand_ins:
             return value
-        return cast(T, json.loads(STAND_IN.sub(lambda it: f"\\u{it[1]}" if it[1] else it[0], json.dumps(value))))
-
-
-@dataclass
-class Attempt:
-    was_taken: bool = False
-    """Whether the server has accepted any request of this call. After that, no refusal proves that nothing ran."""
-
-
-# The SDK sends each request in the context of the task that made it.
-current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+        text = STAND_IN.sub(lambda escape: f"\\u{escape[1]}" if escape[1] else escape[0], json.dumps(value))
+        return cast(T, json.loads(text))
 
 
 class SendsCallsOnce(httpx2.Auth):
@@ -84,11 +76,14 @@ class UpstreamClient(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         await request.aread()  # that of a redirect has not been
-        sent = await super().send(request, **{**options, "stream": True})
-        if sent.is_success and (attempt := current_attempt.get()):
-            attempt.was_taken = True
+        try:
+            sent = await super().send(request, **{**options, "stream": True})
+        except NOT_CONNECTED:
+            if "last-event-id" in request.headers:  # it resumes a call that was taken, which must not pass for unsent
+                raise httpx2.ReadError("the stream cannot be resumed", request=request) from None
+            raise
         token = sent.request.headers.get("authorization", "").partition(" ")[2] if self.auth else ""
-        headers = [it for it in sent.headers.multi_items() if it[0] not in ("content-encoding", "content-length")]
+        headers = [(name, value) for name, value in sent.headers.multi_items() if name not in OF_THE_ENCODED_BODY]
         body = _Body(sent, self._session, self._max_bytes, token.encode())
         response = httpx2.Response(sent.status_code, headers=headers, stream=body, request=sent.request)
         response.next_request = sent.next_request

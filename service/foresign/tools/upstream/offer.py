@@ -33,7 +33,7 @@ async def read_offer(
     offer, where = Offer(), path_context(config)
 
     def capability_of(definition: JsonObject) -> Capability:
-        exemptions = (it.partition(":") for it in config.unpinned)
+        exemptions = (exemption.partition(":") for exemption in config.unpinned)
         unpinned = frozenset(field for tool, _, field in exemptions if fnmatchcase(definition["name"], tool))
         return Capability(
             server, definition["name"], definition, paths=where, kind=Kind.UPSTREAM_TOOL, unpinned=unpinned
@@ -53,7 +53,9 @@ async def read_offer(
             offer.rejected[ascii(name)[1:-1]] = str(error)
         except RecursionError:
             offer.rejected[ascii(name)[1:-1]] = "its definition is nested too deeply"
-    bindings |= {it.tool: Binding(it, handler_for(it)) for it in methods_of(server, session.offers, where)}
+    bindings |= {
+        method.tool: Binding(method, handler_for(method)) for method in methods_of(server, session.offers, where)
+    }
     offer.bindings = list(bindings.values())
     offer.prompts = await _entries(session, "prompts/list", "prompts", types.Prompt)
     offer.resources = await _entries(session, "resources/list", "resources", types.Resource)

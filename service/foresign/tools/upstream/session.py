@@ -27,6 +27,7 @@ from foresign.errors import HandlerError, OutcomeUnknownError
 from foresign.model.call import Channel
 from foresign.model.text import JsonObject
 from foresign.model.trace import trace_in
+from foresign.tools.upstream.attempt import Attempt
 from foresign.tools.upstream.http import StatusError
 from foresign.tools.upstream.transports import Wire
 
@@ -116,40 +117,42 @@ class Session:
             return isinstance(error, SessionNotFoundError) or self.wire.session.suspicions > suspicions
         return False
 
-    async def converse(self, method: str, params: JsonObject, channel: Channel, schema: JsonObject) -> JsonObject:
+    async def converse(self, method: str, params: JsonObject, attempt: Attempt, schema: JsonObject) -> JsonObject:
         """Make one call, relaying each round of questions. However many there are, it stays one governed call."""
-        options: Any = {"on_progress": channel.progress, "timeout": None}  # the channel keeps the time
-        meta: JsonObject = dict(channel.trace)
+        options: Any = {"on_progress": attempt.progress, "timeout": None}  # the attempt keeps the time
+        meta: JsonObject = dict(attempt.trace)
         if not self.modern:
             return await self.request(method, {**params, "_meta": meta} if meta else params, options)
         meta[CLIENT_CAPABILITIES_META_KEY] = {
             name: {part: {} for part in parts if part in offered}
             for name, parts in PASSED_OFFERS.items()
-            if isinstance(offered := channel.offers.get(name), dict) and (name != "sampling" or self._config.sampling)
+            if isinstance(offered := attempt.offers.get(name), dict) and (name != "sampling" or self._config.sampling)
         }
-        if channel.log_level:
-            meta[LOG_LEVEL_META_KEY] = channel.log_level
+        if attempt.log_level:
+            meta[LOG_LEVEL_META_KEY] = attempt.log_level
         reply: JsonObject = {}
         for _ in range(MAX_ROUNDS):
             result = await self.request(method, {**params, **reply, "_meta": meta}, options, schema)
             if result.get("resultType") != "input_required":
                 return result
-            reply = await self._answer(result, channel)
+            attempt.was_taken = True
+            reply = await self._answer(result, attempt)
         raise OutcomeUnknownError(f"the upstream still had questions after the limit of {MAX_ROUNDS} rounds")
 
-    async def run_task(self, params: JsonObject, channel: Channel) -> JsonObject:
+    async def run_task(self, params: JsonObject, attempt: Attempt) -> JsonObject:
         """Wait for a tool that runs only as a task. A task that still works counts as progress."""
-        started = await self.converse("tools/call", {**params, "task": {}}, channel, {})
+        started = await self.converse("tools/call", {**params, "task": {}}, attempt, {})
         if not isinstance(task := started.get("task"), dict):
             return started
+        attempt.was_taken = True
         which, waited = {"taskId": task.get("taskId")}, 0
         try:
             while task.get("status") == "working":
-                await channel.progress(waited := waited + 1, None, task.get("statusMessage"))
+                await attempt.progress(waited := waited + 1, None, task.get("statusMessage"))
                 asked = task["pollInterval"] / 1000 if type(task.get("pollInterval")) is int else 0
                 await asyncio.sleep(min(max(asked, TASK_POLL_SECONDS), self._config.timeout / 2))
                 task = await self.request("tasks/get", which)
-            return await self.converse("tasks/result", which, channel, {})
+            return await self.converse("tasks/result", which, attempt, {})
         except (asyncio.CancelledError, ConnectionClosedError):
             with anyio.CancelScope(shield=True), suppress(MCPError):
                 await self.request("tasks/cancel", which, {"timeout": PING_SECONDS})
@@ -180,7 +183,8 @@ class Session:
         if not (questions := result.get("inputRequests")):
             await asyncio.sleep(0.25)  # it has only asked to be called again
             return reply
-        if not self._config.sampling and any(it.get("method") == "sampling/createMessage" for it in questions.values()):
+        methods = (question.get("method") for question in questions.values())
+        if not self._config.sampling and "sampling/createMessage" in methods:
             raise HandlerError("the upstream asked to use the caller's model, which its settings forbid")
         return {**reply, "inputResponses": await channel.ask(questions)}
 

@@ -45,7 +45,8 @@ class Stderr:
     def _release(self) -> None:
         with self._lock:
             is_about_us = b"discover" in self._held or b"ClientRequest" in self._held
-            _print(b"".join(it for it in self._held.splitlines(True) if not (is_about_us and ITS_LINES.match(it))))
+            lines = self._held.splitlines(keepends=True)
+            _print(b"".join(line for line in lines if not (is_about_us and ITS_LINES.match(line))))
             self._is_negotiating, self._held = False, b""
 
 

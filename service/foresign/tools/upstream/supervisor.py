@@ -167,9 +167,8 @@ class Upstream:
 
     async def _listen(self, session: Session) -> None:
         """Since 2026-07-28, changes arrive only on a request that is kept open."""
-        if not any(
-            isinstance(it, dict) and (it.get("listChanged") or it.get("subscribe")) for it in session.offers.values()
-        ):
+        features = [feature for feature in session.offers.values() if isinstance(feature, dict)]
+        if not any(feature.get("listChanged") or feature.get("subscribe") for feature in features):
             return
         while True:
             self._listen_again.clear()

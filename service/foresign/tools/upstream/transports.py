@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -19,7 +19,7 @@ from foresign.config import UpstreamConfig
 from foresign.errors import HandlerError
 from foresign.model.capability import PathContext
 from foresign.support.jsonrpc.dispatcher import PipeDispatcher
-from foresign.support.network import AsyncTransport
+from foresign.support.network import http_client_of
 from foresign.support.processes import Child
 from foresign.tools.upstream.http import HttpSession, SendsCallsOnce, UpstreamClient
 from foresign.tools.upstream.stderr import Stderr
@@ -73,14 +73,15 @@ async def _stdio(config: UpstreamConfig, max_bytes: int) -> AsyncIterator[Wire]:
 @asynccontextmanager
 async def _over_http(config: UpstreamConfig, max_bytes: int, auth: httpx2.Auth | None) -> AsyncIterator[Wire]:
     session, url, is_streamable = HttpSession(has_sign_in=bool(auth)), config.url or "", config.transport == "http"
-    client = UpstreamClient(
-        session,
-        max_bytes,
+    client = http_client_of(
+        UpstreamClient,
+        session=session,
+        max_bytes=max_bytes,
         is_streamable=is_streamable,
         auth=auth and SendsCallsOnce(auth),
         headers=config.headers,
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
-        transport=AsyncTransport(limits=httpx2.Limits(max_connections=None)),
+        limits=httpx2.Limits(max_connections=None),
     )
     async with AsyncExitStack() as stack:
         if is_streamable:
@@ -90,20 +91,20 @@ async def _over_http(config: UpstreamConfig, max_bytes: int, auth: httpx2.Auth |
             )
         else:
             transport = sse_client(url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=max_bytes)
-        yield replace(_over_streams(*await stack.enter_async_context(transport)), session=session)
+        dispatcher = _StreamDispatcher(*await stack.enter_async_context(transport))
+        yield Wire(dispatcher, dispatcher.ended, session)
 
 
-def _over_streams(source: Any, sink: Any) -> Wire:
-    ended = asyncio.Event()
+class _StreamDispatcher(JSONRPCDispatcher[Any]):
+    def __init__(self, source: Any, sink: Any) -> None:
+        super().__init__(source, sink)
+        self.ended = asyncio.Event()
 
-    class Watched(JSONRPCDispatcher[Any]):
-        async def run(self, *handlers: Any, **options: Any) -> None:
-            try:
-                await super().run(*handlers, **options)
-            finally:
-                ended.set()
-
-    return Wire(Watched(source, sink), ended)
+    async def run(self, *handlers: Any, **options: Any) -> None:
+        try:
+            await super().run(*handlers, **options)
+        finally:
+            self.ended.set()
 
 
 def path_context(config: UpstreamConfig) -> PathContext:

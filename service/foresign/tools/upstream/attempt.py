@@ -1,4 +1,4 @@
-"""How long a call to an upstream may take."""
+"""One call on its way to an upstream: how long it may take, and how far it has come."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ from foresign.model.call import Channel, RelayChannel
 from foresign.model.text import JsonObject
 
 
-class CallTimeout(RelayChannel):
+class Attempt(RelayChannel):
     """Progress starts the time-out again, up to a ceiling. Time in which the caller is being asked does not count."""
 
     def __init__(self, caller: Channel, config: UpstreamConfig) -> None:
@@ -18,6 +18,8 @@ class CallTimeout(RelayChannel):
         self._ceiling = self._now() + max(config.timeout, config.max_timeout)
         self._questions = 0
         self.is_running = True
+        self.was_taken = False
+        """Whether the upstream has answered a request of this call. After that, no refusal proves that nothing ran."""
 
     def limit(self, upstream: str) -> str:
         """The one that has run out."""
