@@ -187,6 +187,19 @@ async def test_an_erasure_overtakes_an_indexer_that_has_read_the_call(project, m
         assert index.advance(log.database)[0] == 0
 
 
+@pytest.mark.parametrize(("rested", "limit", "is_indexed"), [(0.01, 100, False), (0.01, 1, True), (60, 100, True)])
+async def test_indexing_waits_for_a_lull_but_not_for_ever(project, monkeypatch, rested, limit, is_indexed):
+    monkeypatch.setattr(index, "MAX_PUT_OFF", limit)
+    async with project.running() as foresign:
+        await foresign.call("no.such")
+    run_sql(project, "UPDATE index_mark SET reached = 0")
+    with open_log(project.config) as log:
+        size, _ = index.take_turn(log.database, 0, rested)
+        with log.database.reading() as connection:
+            assert index.standing(connection) == (size if is_indexed else 0, size)
+    assert "no.such" in project.cli("audit", "search", "--text", "no.such").out
+
+
 async def test_a_server_indexes_by_itself(project, monkeypatch):
     monkeypatch.setattr(index, "IDLE_SECONDS", 0.01)
     async with project.running() as foresign:

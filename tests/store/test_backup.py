@@ -19,13 +19,11 @@ from foresign.store.database import known_revisions, revision_of
 from foresign.store.log import RECORD, open_log
 from foresign.store.permits import PERMIT
 from foresign.store.sqlite import Sqlite
-from foresign.store.tables import Visit, table_of
+from foresign.store.tables import CONSOLE_SESSION
 from foresign.tools.sign_ins import sign_in_of
 from tests.compatibility.test_release_2773b9e import BOT, CONTENTS, FROZEN, RECORDS
 from tests.console.visitor import person, visiting
 from tests.rig import ManualClock, Project, cli, tool
-
-VISIT = table_of(Visit)
 
 
 def succeeds(project, *arguments):
@@ -101,7 +99,7 @@ async def test_nothing_that_could_have_been_used_since_comes_back(project):
     upstreams = {name: project.upstream(name, *tools) for name, tools in CONTENTS["tools"].items()}
     clock = ManualClock()
     clock.now = datetime.fromisoformat(json.loads(RECORDS[-1]["body"])["time"])
-    query(project, insert(VISIT).values(digest="d", person="oidc:ann", groups=[], expires="9999"))
+    query(project, insert(CONSOLE_SESSION).values(digest="d", person="oidc:ann", groups=[], expires="9999"))
     file = back_up(project)
     with zipfile.ZipFile(file) as saved:
         assert CONTENTS["sign_in"]["refresh_token"].encode() not in saved.read(archive.SIGN_INS)
@@ -110,7 +108,7 @@ async def test_nothing_that_could_have_been_used_since_comes_back(project):
     assert "not known for: erasures" in succeeds(project, "restore", file)
     succeeds(project, "resume")
     assert (active_tokens(project), project.config.sign_ins_folder.exists()) == ([], False)
-    assert [query(project, select(table)) for table in (PERMIT, VISIT)] == [[], []]
+    assert [query(project, select(table)) for table in (PERMIT, CONSOLE_SESSION)] == [[], []]
     assert [it["status"] for it in project.records("outcome") if it["call"] == CONTENTS["permit"]] == ["unknown"]
     assert project.records("grant")[-1]["event"] == "ended"
     async with project.running(clock) as foresign:

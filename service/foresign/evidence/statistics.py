@@ -1,9 +1,9 @@
 """Counting calls, for a chart, and decisions, for each rule."""
 
+import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from json import loads
 
 from sqlalchemy import Connection, func, select
 
@@ -31,9 +31,8 @@ class Chart:
     def __init__(self, selection: Selection, now: datetime) -> None:
         self.unit, self._length = "hour", 0
         self._bars: dict[str, Counter[str]] = defaultdict(Counter)
-        self._end = (
-            min(now, datetime.fromisoformat(until) - timedelta.resolution) if (until := selection.until) else now
-        )
+        until = selection.until
+        self._end = min(now, datetime.fromisoformat(until) - timedelta.resolution) if until else now
 
     def add(self, began: str, state: State) -> None:
         """Oldest first."""
@@ -76,8 +75,8 @@ def hits_by_rule(connection: Connection, selection: Selection, pack: str) -> Hit
     is_current = RECORD.c.body.contains(f'"policy":"{pack}"')
     query = select(RECORD.c.rules, func.count().filter(is_current), func.count()).where(*real).group_by(RECORD.c.rules)
     for rules, current, total in connection.execute(query):
-        hits.current.update(dict.fromkeys(loads(rules), current))
-        hits.earlier.update(dict.fromkeys(loads(rules), total - current))
+        hits.current.update(dict.fromkeys(json.loads(rules), current))
+        hits.earlier.update(dict.fromkeys(json.loads(rules), total - current))
     for entry in scan(connection, *real, is_current, RECORD.c.body.contains('"cause":"policy_error"'), details=False):
         hits.errors.update(entry.body.get("failed_rules", [""]))
     return hits

@@ -59,9 +59,8 @@ def plainest(schema: JsonObject) -> JsonObject:
 
 def essence_of(definition: JsonObject, unpinned: Collection[str]) -> str:
     """The same for two definitions that differ only in order, or in the fields at these dotted paths."""
-    return digest_of(
-        None if EVERYTHING in unpinned else _in_order(definition, "", [path.split(".") for path in unpinned])
-    )
+    paths = [path.split(".") for path in unpinned]
+    return digest_of(None if EVERYTHING in unpinned else _in_order(definition, "", paths))
 
 
 def _in_order(value: Any, keyword: str, unpinned: Sequence[list[str]]) -> Any:
@@ -81,8 +80,7 @@ def _in_order(value: Any, keyword: str, unpinned: Sequence[list[str]]) -> Any:
 
 def _default_in_order(value: Any) -> Any:
     """Servers make a default from a set of names, as a list or as text. Numbers keep their order."""
-    names = (
-        [name.strip(" {}[]()'\"") for name in value.split(",")] if isinstance(value, str) and "," in value else value
-    )
+    is_listed_in_text = isinstance(value, str) and "," in value
+    names = [name.strip(" {}[]()'\"") for name in value.split(",")] if is_listed_in_text else value
     is_names = isinstance(names, list) and all(isinstance(name, str) and name[:1].isalpha() for name in names)
     return {type(value).__name__: sorted(names)} if is_names else value

@@ -108,11 +108,8 @@ def from_outputs(template: Any, given: Any) -> Any:
         return given
     if isinstance(template, list):
         return [from_outputs(*pair) for pair in zip(template, given, strict=True) if _refers(pair[0])]
-    return {
-        name: from_outputs(member, given[name])
-        for name, member in template.items()
-        if name in given and _refers(member)
-    }
+    referring = [name for name, member in template.items() if name in given and _refers(member)]
+    return {name: from_outputs(template[name], given[name]) for name in referring}
 
 
 def literal_part(template: Any) -> Any:

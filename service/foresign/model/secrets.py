@@ -47,20 +47,12 @@ class Hidden:
 class _Search:
     def __init__(self, secrets: Collection[Any]) -> None:
         self.whole = set(secrets)
-        spellings = {
-            _lower(spelling)
-            for text in map(str, self.whole)
-            for spelling in (text, to_json(text)[1:-1], repr(text)[1:-1])
-        }
+        texts = map(str, self.whole)
+        spellings = {_lower(spelling) for text in texts for spelling in (text, to_json(text)[1:-1], repr(text)[1:-1])}
         self._words = {spelling for spelling in spellings if len(spelling) < LONG}
-        self._pieces = {
-            piece
-            for spelling in spellings - self._words
-            for piece in (
-                spelling[-PIECE:],
-                *(spelling[start : start + PIECE] for start in range(0, len(spelling) - PIECE, PIECE)),
-            )
-        }
+        long = spellings - self._words
+        self._pieces = {text[start : start + PIECE] for text in long for start in range(0, len(text) - PIECE, PIECE)}
+        self._pieces |= {text[-PIECE:] for text in long}
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for piece in self._pieces:
             self._lengths[piece[:LONG]].add(len(piece))
@@ -110,37 +102,35 @@ def hide(
     anywhere = {name.casefold() for name in names}
     if_undeclared = {name.casefold() for shape in shapes for name in secret_names_in(shape.schemas)}
 
-    def without_secrets(value: Any, shapes: list[Shape], *, is_named: bool = False) -> Any:
+    def hide_in(value: Any, shapes: list[Shape], *, is_named: bool = False) -> Any:
         if value is not None and value is not arguments and (is_named or any(map(_is_secret, shapes))):
             secrets.append(value)
             return stand_in(value)
         if isinstance(value, dict):
-            return {name: member_without_secrets(name, member, shapes) for name, member in value.items()}
+            return {name: hide_in_member(name, member, shapes) for name, member in value.items()}
         if isinstance(value, list):
-            return [
-                without_secrets(item, [shape.item(position) for shape in shapes]) for position, item in enumerate(value)
-            ]
+            return [hide_in(item, [shape.item(position) for shape in shapes]) for position, item in enumerate(value)]
         # Where the schema wants text, as for a command, an approver must see all of it.
         if isinstance(value, str) and not any(shape.types and shape.types <= {"string", "null"} for shape in shapes):
             for embedded in json_within(value):
-                if (shown := without_secrets(embedded, shapes)) != embedded:
+                if (shown := hide_in(embedded, shapes)) != embedded:
                     json.loads(value, object_pairs_hook=_refuse_repeats)  # or what is shown would leave some out
                     return to_json(shown)
         return value
 
-    def member_without_secrets(name: str, member: Any, shapes: list[Shape]) -> Any:
+    def hide_in_member(name: str, member: Any, shapes: list[Shape]) -> Any:
         folded = name.casefold()
         is_stray = folded in if_undeclared and not any(name in shape.property_names for shape in shapes)
         spellings = [
             (shape, spelling) for shape in shapes for spelling in {name, shape.names_by_fold.get(folded, name)}
         ]
         inner = shapes if name == LITERAL else [shape.member(spelling) for shape, spelling in spellings]
-        return without_secrets(member, inner, is_named=is_stray or folded in anywhere)
+        return hide_in(member, inner, is_named=is_stray or folded in anywhere)
 
     def stand_in(value: Any) -> str:
         return f"(hidden, keyed hash {keyed_hash(digest_of(value))[:32]})"
 
-    shown = without_secrets(arguments, shapes)
+    shown = hide_in(arguments, shapes)
     values = tuple(leaf for _, leaf in leaves(secrets) if leaf != "" and not isinstance(leaf, bool))
     return Hidden(shown, values) if secrets else None
 

@@ -63,9 +63,8 @@ class Shape:
         # Undeclared names share one shape, so that an agent cannot grow this cache.
         key = name if name in self.property_names else None
         if key not in self._children:
-            self._children[key] = Shape(
-                self._root, [part for schema in self.schemas for part in _member_of(schema, key)]
-            )
+            parts = [part for schema in self.schemas for part in _member_of(schema, key)]
+            self._children[key] = Shape(self._root, parts)
         return self._children[key]
 
     def item(self, position: int) -> "Shape":

@@ -107,10 +107,8 @@ class Runner:
                 call = replace(call, as_planned=step.input) if plan.is_untainted else call
                 awaited = tuple(step_id for step_id in uses[step.id] if dry_run and step_id not in outputs.by_step)
                 if dry_run:
-                    assumed = sum(
-                        (earlier.history_delta for earlier in reports if earlier.status is not StepStatus.DENIED),
-                        NO_DELTA,
-                    )
+                    deltas = (earlier.history_delta for earlier in reports if earlier.status is not StepStatus.DENIED)
+                    assumed = sum(deltas, NO_DELTA)
                     call = replace(call, assumed=assumed, incomplete=bool(awaited), skipped=blocker is not None)
                 call = replace(call, arguments=await self._arguments(step, call, uses[step.id], outputs))
                 report, size = await (
@@ -137,9 +135,8 @@ class Runner:
         def resolved() -> JsonObject:
             given = step.input
             if call.incomplete:
-                given = {
-                    name: value for name, value in given.items() if set(steps_used(value)) <= outputs.by_step.keys()
-                }
+                known = outputs.by_step.keys()
+                given = {name: value for name, value in given.items() if set(steps_used(value)) <= known}
             try:
                 return cast(JsonObject, resolve(given, outputs.by_step, self.plans.limits.argument_bytes))
             except ArgumentError as error:

@@ -12,9 +12,9 @@ from sqlalchemy import delete, insert, select, update
 
 from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.log import Transaction
-from foresign.store.tables import Approval, ClockTrail, Visit, table_of
+from foresign.store.tables import APPROVAL, CONSOLE_SESSION, ClockTrail, table_of
 
-TRAIL, APPROVAL, VISIT = table_of(ClockTrail), table_of(Approval), table_of(Visit)
+TRAIL = table_of(ClockTrail)
 STEP_SECONDS = 60
 """Whoever relies on the trail brings it up to date at least this often."""
 SETTLING_SECONDS = 24 * 3600
@@ -63,5 +63,5 @@ def follow(transaction: Transaction) -> Trail:
     if trail.last < before.last:  # what had expired stays so, and a sign-in's age can no longer be told
         had_expired = APPROVAL.c.state.in_(("pending", "approved")), APPROVAL.c.expires <= before.last
         connection.execute(update(APPROVAL).where(*had_expired).values(state="expired"))
-        connection.execute(delete(VISIT))
+        connection.execute(delete(CONSOLE_SESSION))
     return trail

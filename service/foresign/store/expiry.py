@@ -8,25 +8,15 @@ from sqlalchemy import Column, Connection, delete, func, select
 from foresign.model.times import stamp
 from foresign.store import clock_trail, permits
 from foresign.store.batching import in_batches
+from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.log import Transaction
+from foresign.store.outbox import NOTICE
 from foresign.store.store import Store
-from foresign.store.tables import (
-    Approval,
-    Decline,
-    Dispatch,
-    Mark,
-    Notice,
-    Sighting,
-    StoredPlan,
-    Tally,
-    Visit,
-    table_of,
-)
+from foresign.store.tables import APPROVAL, CONSOLE_SESSION, Decline, Mark, Sighting, Tally, table_of
 
 # People may still want to look at these, and a plan may still be running.
 LINGER_SECONDS = 3600
 
-APPROVAL, PLAN, DISPATCH = table_of(Approval), table_of(StoredPlan), table_of(Dispatch)
 RESTRICTING = [table_of(model) for model in (Decline, Mark, Sighting, Tally)]
 
 
@@ -42,15 +32,13 @@ def _clear_small(transaction: Transaction) -> None:
     settled = clock_trail.follow(transaction).settled
     for table in RESTRICTING:
         transaction.connection.execute(delete(table).where(table.c.expires <= settled))
-    for table in table_of(Visit), table_of(Notice):
+    for table in CONSOLE_SESSION, NOTICE:
         transaction.connection.execute(delete(table).where(table.c.expires <= stamp(transaction.now)))
 
 
 def _expired(connection: Connection, content: Column[str], now: datetime) -> list[list[str]]:
-    query = select(content.table.c.id, func.length(content)).where(
-        content.table.c.expires <= stamp(now, -LINGER_SECONDS)
-    )
-    return list(in_batches(connection.execute(query)))
+    is_over = content.table.c.expires <= stamp(now, -LINGER_SECONDS)
+    return list(in_batches(connection.execute(select(content.table.c.id, func.length(content)).where(is_over))))
 
 
 def _clear_large(transaction: Transaction, content: Column[str], ids: list[str]) -> None:

@@ -11,9 +11,9 @@ from foresign.model.grant_scope import GrantScope
 from foresign.model.text import JsonObject, to_json
 from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.log import Transaction
-from foresign.store.tables import Approval, StoredGrant, table_of
+from foresign.store.tables import APPROVAL, StoredGrant, table_of
 
-GRANT, APPROVAL = table_of(StoredGrant), table_of(Approval)
+GRANT = table_of(StoredGrant)
 
 
 @dataclass(frozen=True)

@@ -268,8 +268,10 @@ class Notice(SQLModel, table=True):
     expires: str
 
 
-class Visit(SQLModel, table=True):
+class ConsoleSession(SQLModel, table=True):
     """A person's session in the console, under the hash of its cookie."""
+
+    __tablename__ = "visit"
 
     digest: str = Field(primary_key=True)
     person: str
@@ -339,3 +341,7 @@ class ShadowChange(SQLModel, table=True):
 def table_of(model: type[SQLModel]) -> Table:
     """The Core table under a model: on the call path, the ORM costs several times the CPU."""
     return SQLModel.metadata.tables[str(model.__tablename__)]
+
+
+# Several features write to these.
+APPROVAL, CONSOLE_SESSION = table_of(Approval), table_of(ConsoleSession)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from sqlalchemy import select, update
 
 from foresign.store.log import Transaction
-from foresign.store.tables import Approval, table_of
+from foresign.store.tables import APPROVAL
 
-APPROVAL = table_of(Approval)
 PAUSED, TOKEN_ENDED = "an operator paused them", "their token has ended"
 
 

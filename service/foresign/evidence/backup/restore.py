@@ -31,7 +31,7 @@ from foresign.store.log import RECORD, Log, Transaction
 from foresign.store.outbox import NOTICE
 from foresign.store.records import of_type, scan
 from foresign.store.sqlite import Sqlite
-from foresign.store.tables import Visit, table_of
+from foresign.store.tables import CONSOLE_SESSION
 from foresign.tools.sign_ins import STORE_FILE
 
 WORK_FOLDER = ".restoring"
@@ -81,9 +81,7 @@ class _Restore:
 
             fields = {"backup_time": backup_time, "tokens_kept": keep_tokens, "operator": operator}
             log.write(lambda transaction: transaction.append("restore", fields))
-            revoked = log.write(
-                partial(_end_permissions, backup_time=backup_time, keep_tokens=keep_tokens, operator=operator)
-            )
+            revoked = log.write(lambda transaction: _end_permissions(transaction, backup_time, keep_tokens, operator))
             later = CarriedOver() if is_another else carry_over(self._current, log, records, operator)
             self._follow_a_newer_key(log, operator)
             purge(log, thorough=False)
@@ -160,7 +158,7 @@ def _end_permissions(transaction: Transaction, backup_time: str, keep_tokens: bo
     connection.execute(update(APPROVAL).where(is_open).values(expires=APPROVAL.c.created))
     for call in connection.scalars(select(permits.PERMIT.c.call)).all():
         permits.close(transaction, [call])
-    for table in permits.PERMIT, PLAN, DISPATCH, NOTICE, table_of(Visit):
+    for table in permits.PERMIT, PLAN, DISPATCH, NOTICE, CONSOLE_SESSION:
         connection.execute(delete(table))
     reason = f"restored from the backup of {backup_time[:19]}Z"
     pauses.pause(transaction, pauses.EVERYTHING, reason, operator)

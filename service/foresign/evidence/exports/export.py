@@ -80,12 +80,8 @@ def record_export(log: Log, request: ExportRequest) -> ExportRequest:
         raise ForesignError(f"there is no format {request.format[:40]!r}", advice=f"choose one of {', '.join(FORMATS)}")
     typed = request.search.as_json()
     permanent = {name: typed.pop(name) for name in PERMANENT_FILTERS if name in typed}
-    fields = {
-        "format": request.format,
-        "selection": permanent,
-        "details": request.details,
-        "operator": request.operator,
-    }
+    fields = {"format": request.format, "selection": permanent, "details": request.details}
+    fields["operator"] = request.operator
     if request.format == "jsonl":
         fields["signs_withheld"] = True
     details = {"search": to_json(typed)} if typed else None

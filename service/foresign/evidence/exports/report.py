@@ -53,9 +53,8 @@ def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> 
         own_note = newest_checkpoint(afterwards)
     listings: dict[str, Listing] = defaultdict(Listing)
     tallies: dict[str, dict[str, Counter[str]]] = {name: defaultdict(Counter) for name in ("principal", "capability")}
-    for entry, story in with_stories(
-        connection, reporting(check.entries(connection), snapshot.checkpoint.size, on_progress)
-    ):
+    checked = reporting(check.entries(connection), snapshot.checkpoint.size, on_progress)
+    for entry, story in with_stories(connection, checked):
         body = entry.body
         if story and story.index == entry.index and search.matches(story):
             listings[_section_of(story)].add(story.index)

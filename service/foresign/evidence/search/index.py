@@ -6,8 +6,8 @@ checked, and no export uses the index at all.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any
 from zlib import crc32
 
@@ -20,6 +20,7 @@ from foresign.evidence.search.query import IN_CONTENT, Facet, Search, facets_of,
 from foresign.evidence.stories.reader import stories_at, with_stories
 from foresign.evidence.stories.story import Story
 from foresign.model.text import plural
+from foresign.store.batching import Progress, ignore_progress
 from foresign.store.database import Database
 from foresign.store.log import HEAD, RECORD, Transaction
 from foresign.store.records import LAST_INDEX, PAGE, scan
@@ -33,11 +34,14 @@ READ_BYTES_AT_ONCE = 2 * 1024 * 1024
 MAX_ASKED = 24
 """More of a text's pieces would hardly narrow the search."""
 IDLE_SECONDS = 2
+BUSY_RECORDS_A_SECOND = 20
+MAX_PUT_OFF = 10_000
+"""How many records a busy server leaves for later. A search takes in so many in under a second."""
 SHARE_WHEN_BUSY = 0.03
 ERASED = "erased"
 
 
-def catch_up(database: Database, on_progress: Callable[[int, int], object] = lambda _done, _total: None) -> None:
+def catch_up(database: Database, on_progress: Progress = ignore_progress) -> None:
     """Index every record that was there when this began."""
     with database.reading() as connection:
         reached, size = standing(connection)
@@ -51,12 +55,12 @@ def standing(connection: Connection) -> tuple[int, int]:
     return index_tables.mark_of(connection).reached, connection.execute(select(HEAD.c.size)).scalar_one()
 
 
-def advance(database: Database, records: int = RECORDS_AT_ONCE) -> tuple[int, int]:
-    """Index one stretch, and return the new `standing`. Only the writing keeps anybody waiting."""
+def advance(database: Database) -> tuple[int, int]:
+    """Index one batch, and return the new `standing`. Only the writing keeps anybody waiting."""
     calls: dict[int, tuple[dict[str, Any], str]] = {}
     with database.reading() as connection:
         mark, (reached, size) = index_tables.mark_of(connection), standing(connection)
-        end, written, read = min(size, reached + records), 0, 0
+        end, written, read = min(size, reached + RECORDS_AT_ONCE), 0, 0
         with closing(scan(connection, RECORD.c.position.between(reached, end - 1), at_once=20)) as entries:
             for entry, story in with_stories(connection, entries):
                 if story and story.index not in calls:
@@ -85,19 +89,29 @@ def forget(transaction: Transaction, positions: list[int]) -> None:
 
 
 async def keep_up(database: Database) -> None:
-    """While calls are coming in, it rests for most of the time. A search catches up by itself."""
+    """Calls come first: while they are arriving, indexing is put off. A search catches up by itself."""
     size, rest = 0, float(IDLE_SECONDS)
     while True:
         await asyncio.sleep(rest)
-        started, size_before, rest = time.monotonic(), size, IDLE_SECONDS
-        with suppress(StoreError):
-            work = asyncio.ensure_future(asyncio.to_thread(advance, database, RECORDS_AT_ONCE // 4))
-            try:
-                reached, size = await asyncio.shield(work)
-            finally:
-                await asyncio.wait([work])  # the database is closed next
-            if reached < size:
-                rest = (time.monotonic() - started) / (SHARE_WHEN_BUSY if size > size_before else 1)
+        work = asyncio.ensure_future(asyncio.to_thread(take_turn, database, size, rest))
+        try:
+            size, rest = await asyncio.shield(work)
+        except StoreError:
+            rest = IDLE_SECONDS
+        finally:
+            await asyncio.wait([work])  # the database is closed next
+
+
+def take_turn(database: Database, size_before: int, rested: float) -> tuple[int, float]:
+    """Index one batch, unless that can wait. Return the log's size, and how many seconds to rest."""
+    started = time.monotonic()
+    with database.reading() as connection:
+        reached, size = standing(connection)
+    is_busy = size - size_before > BUSY_RECORDS_A_SECOND * rested
+    if size - reached <= (MAX_PUT_OFF if is_busy else 0):
+        return size, IDLE_SECONDS
+    advance(database)
+    return size, (time.monotonic() - started) / (SHARE_WHEN_BUSY if is_busy else 1)
 
 
 def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, also: Iterable[str] = ()) -> Select[Any]:
@@ -134,7 +148,8 @@ def unsearched(connection: Connection, search: Search) -> list[str]:
     if not search.as_json().keys() & {*IN_CONTENT, "session"}:
         return search.blind_spots
     count = count_erased(connection, Search())
-    return [*search.blind_spots, *([f"The arguments of {plural(count, 'call')} are no longer stored."] * bool(count))]
+    erased = [f"The arguments of {plural(count, 'call')} are no longer stored."] if count else []
+    return [*search.blind_spots, *erased]
 
 
 def _indexed(story: Story) -> tuple[dict[str, Any], str]:

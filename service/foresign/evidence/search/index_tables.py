@@ -18,6 +18,7 @@ TOO_MANY = "toomany"
 """The word that stands for a call's content, when there is too much of it to list."""
 ANYWHERE = "anywhere"
 """The word that stands for a call's paths and sessions, when only its records can tell them."""
+CLEARED_AT_ONCE = 500
 MERGED_PAGES = 200
 PAUSE_SECONDS = 0.005
 
@@ -76,14 +77,13 @@ def matching(connection: Connection, words: Words, *where: ColumnElement[bool], 
 
 
 def clear(database: Database) -> None:
+    first_few = [select(key).limit(CLEARED_AT_ONCE) for key in (CALLS.c.story, WORDS.c.rowid)]
     while True:
         with database.writing() as connection:
             move_mark(connection, Mark(0, mark_of(connection).erasures + 1))
-            some = {
-                story for key in (CALLS.c.story, WORDS.c.rowid) for story in connection.scalars(select(key).limit(500))
-            }
+            some = {story for query in first_few for story in connection.scalars(query)}
             _remove(connection, some)
-        if len(some) < 500:
+        if len(some) < CLEARED_AT_ONCE:
             return
         time.sleep(PAUSE_SECONDS)
 

@@ -162,13 +162,10 @@ class Story:
             would = "run" if body["decision"] == "allow" or named or "confirmation" in body else WOULD[body["decision"]]
             why = ", ".join(body["rules"]) or body.get("cause", "").replace("_", " ")
             return f"{'an earlier step did not succeed; ' * ('skipped' in body)}it would {would} ({why})"
+        other_votes = [vote.body for vote in self.votes if vote.body["voter"] not in named]
         notes = [
             ", ".join(body["rules"]) if body.get("cause") == "rejected" else self.last.grounds,
-            *(
-                f"{vote.body['voter']} voted to {vote.body['vote']}"
-                for vote in self.votes
-                if vote.body["voter"] not in named
-            ),
+            *(f"{vote['voter']} voted to {vote['vote']}" for vote in other_votes),
             plural(self.attempts, "attempt") if self.attempts > 1 else "",
         ]
         return "; ".join(filter(None, notes))

@@ -17,9 +17,8 @@ def values_of(story: Story, width: int) -> list[tuple[str, str]]:
         arguments = {"(name)": requested, **(arguments or {})}
     if arguments is None:
         return [("", "(no longer stored)" if story.lacks_details else "(not recorded)")]
-    found = [
-        (name, value if isinstance(value, str) else to_json(value)) for name, value in _leading_values_first(arguments)
-    ]
+    values = _leading_values_first(arguments)
+    found = [(name, value if isinstance(value, str) else to_json(value)) for name, value in values]
     shown = [(shorten(name, 60), shorten(text, width)) for name, text in found[:MAX_VALUES]]
     rest = [("", f"(and {plural(len(found) - MAX_VALUES, 'more value')})")] if len(found) > MAX_VALUES else []
     return sorted(shown, key=lambda pair: len(pair[1]) >= width) + rest

@@ -142,10 +142,8 @@ def _charted(connection: Connection, search: Search, chart: Chart) -> JsonObject
         most, rows = MAX_COUNTED, connection.execute(index.proposed(connection, search).limit(MAX_COUNTED + 1))
         calls = [(row.began, State(row.status)) for row in rows]
     else:
-        most, calls = (
-            MAX_READ,
-            [(story.began, story.state) for story in islice(index.find(connection, search), MAX_READ + 1)],
-        )
+        most, stories = MAX_READ, islice(index.find(connection, search), MAX_READ + 1)
+        calls = [(story.began, story.state) for story in stories]
     for call in sorted(calls[:most]):
         chart.add(*call)
     return {"chart": chart, "is_whole": len(calls) <= most}

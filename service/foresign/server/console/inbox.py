@@ -51,9 +51,8 @@ class HeldCall:
         held = permits.decision_on(connection, request.call)
         context, position = (held.details.get("context", {}), held.index) if held else ({}, 0)
         theirs = RECORD.c.principal == request.principal, RECORD.c.rules.is_not(None), RECORD.c.position < position
-        earlier = [
-            (entry.body, _source_of(entry)) for entry in reversed(newest(connection, *theirs, limit=EARLIER_CALLS))
-        ]
+        decisions = newest(connection, *theirs, limit=EARLIER_CALLS)
+        earlier = [(entry.body, _source_of(entry)) for entry in reversed(decisions)]
         is_tainted = "untrusted" in context.get("history", {}).get("tags", ())
         return cls(arranged(json.loads(text), whole=whole), whole, context.get("facts", {}), is_tainted, earlier)
 
@@ -104,11 +103,8 @@ class Inbox:
             # What this person can still answer comes first, so that a full page never hides it.
             theirs = [request for request in waiting if _may_see(viewer, request)]
             theirs.sort(key=lambda request: bool(objection(request, viewer.person, (), approves=True)))
-            kept = [
-                request
-                for request in find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1)
-                if _may_see(viewer, request)
-            ]
+            on_page = find(connection, now, APPROVAL.c.id.in_(shown), cut_at=1)
+            kept = [request for request in on_page if _may_see(viewer, request)]
             requests = {request.id: request for request in (*theirs[:MAX_CARDS], *kept)}
             return {"cards": self._cards(exchange, connection, list(requests.values())), "waiting": len(theirs)}
 
@@ -160,9 +156,8 @@ class Inbox:
                 return replace(self._held_calls[key], is_whole=True) if whole else self._held_calls[key]
 
         def card(request: Request) -> Card:
-            approve, reject = (
-                objection(request, viewer.person, paused, approves=approves) for approves in (True, False)
-            )
+            approve = objection(request, viewer.person, paused, approves=True)
+            reject = objection(request, viewer.person, paused, approves=False)
             return Card(request, held_call(request), approve, reject, _own_vote(request, viewer), given.get(request.id))
 
         return list(map(card, requests))

@@ -53,13 +53,11 @@ async def policy(exchange: ConsoleRequest) -> Response:
 
 async def agents(exchange: ConsoleRequest) -> Response:
     def gather(connection: Connection) -> list[JsonObject]:
-        holders = {
-            token.name: token for token in tokens.all_tokens(connection) if not token.is_person
-        }  # each one's newest token
+        newest_tokens = {token.name: token for token in tokens.all_tokens(connection) if not token.is_person}
         decided = RECORD.c.type == "decision"
         return [
             {"token": token, "last": newest(connection, RECORD.c.principal == name, decided, limit=1, details=False)}
-            for name, token in sorted(holders.items())
+            for name, token in sorted(newest_tokens.items())
         ]
 
     return await exchange.page("agents", agents=await exchange.store.read(gather))

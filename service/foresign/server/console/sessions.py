@@ -11,10 +11,8 @@ from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.store.log import Transaction
-from foresign.store.tables import Visit, table_of
+from foresign.store.tables import CONSOLE_SESSION
 from foresign.store.tokens import by_digest, digest_of_secret, holder_of
-
-SESSION = table_of(Visit)
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,17 @@ def begin(transaction: Transaction, secret: str, person: Principal, seconds: flo
     row: JsonObject = {"person": person.id, "groups": sorted(person.groups), "credential": person.credential}
     names, expires = {"name": person.name, "aliases": sorted(person.aliases)}, stamp(transaction.now, seconds)
     row |= {"digest": digest_of_secret(secret), "expires": expires}
-    transaction.connection.execute(insert(SESSION), row | names)
+    transaction.connection.execute(insert(CONSOLE_SESSION), row | names)
     transaction.append("console", {"event": "signed_in", "name": person.id, "groups": row["groups"]})
 
 
 def end(transaction: Transaction, secret: str) -> None:
-    transaction.connection.execute(delete(SESSION).where(SESSION.c.digest == digest_of_secret(secret)))
+    transaction.connection.execute(delete(CONSOLE_SESSION).where(CONSOLE_SESSION.c.digest == digest_of_secret(secret)))
 
 
 def person_of(connection: Connection, secret: str, now: datetime) -> Principal | None:
-    query = select(SESSION).where(SESSION.c.digest == digest_of_secret(secret), SESSION.c.expires > stamp(now))
-    if (session := connection.execute(query).first()) is None:
+    is_open = CONSOLE_SESSION.c.digest == digest_of_secret(secret), CONSOLE_SESSION.c.expires > stamp(now)
+    if (session := connection.execute(select(CONSOLE_SESSION).where(*is_open)).first()) is None:
         return None
     if session.credential is None:
         groups, aliases = frozenset(session.groups), frozenset(session.aliases or ())

@@ -51,9 +51,8 @@ class Console:
         self._store = store
         self._incidents = incidents
         self._templates = environment("foresign.server.console")
-        self._templates.tests.update(
-            edit=lambda value: isinstance(value, Edit), cut=lambda value: isinstance(value, Cut)
-        )
+        self._templates.tests["edit"] = lambda value: isinstance(value, Edit)
+        self._templates.tests["cut"] = lambda value: isinstance(value, Cut)
         sign_in, activity, inbox = SignIn(authenticator, incidents), Activity(store), Inbox()
         self._sign_in = sign_in
         table: list[tuple[str, str, Role, str, Handler]] = [
