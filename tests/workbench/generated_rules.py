@@ -205,7 +205,7 @@ async def check(seed, tally):
     texts = [[*shared, rule(random)] for _ in range(2)]
     benches = [await bench_of(it) for it in texts]
     world = World(CAPABILITY, benches[0].pack.facts)
-    outcomes = [Outcome(world, it.pack.engines[0].parsed, it.pack.facts) for it in benches]
+    outcomes = [Outcome(world, it.pack.parsed.cedar, it.pack.facts) for it in benches]
     changes, is_possible = changes_between(*outcomes), world.is_possible()
     for call in (trial(random) for _ in range(CALLS_PER_PACK)):
         (before, subject), (after, _) = [await it.judge(call) for it in benches]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foresign.workbench.names import one_of_each_kind
+from foresign.workbench.glob_kinds import one_of_each_kind
 from tests.rig import tool
 from tests.workbench.generated_rules import check_all
 
@@ -186,7 +186,7 @@ def test_rego_is_undecided(rego):
 
 
 def test_without_the_extra_the_commands_say_what_to_install(project, monkeypatch):
-    monkeypatch.setattr("foresign.workbench.proofs.find_spec", lambda _: None)
+    monkeypatch.setattr("foresign.workbench.proofs.extra.find_spec", lambda _: None)
     compared, checked = compare(project, project.policies), project.cli("policy", "check")
     assert [(it.code > 0, "[proofs]" in it.err) for it in (compared, checked)] == [(True, True), (False, True)]
 

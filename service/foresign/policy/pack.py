@@ -79,7 +79,8 @@ class Pack:
             outlooks = [await engine.outlook(anything) for engine in self.engines]
         except EngineError:
             return True
-        answer = any(it.may_allow for it in outlooks) and not any(it.always_denies for it in outlooks)
+        always_denies = any(outlook.always_denies for outlook in outlooks)
+        answer = any(outlook.may_allow for outlook in outlooks) and not always_denies
         self._may_run[principal, capability] = answer
         return answer
 

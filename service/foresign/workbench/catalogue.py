@@ -23,7 +23,7 @@ from foresign.tools.definitions.workspace import workspace_capabilities
 from foresign.tools.external import Externals
 from foresign.tools.methods import METHODS
 from foresign.tools.schema import Schema
-from foresign.workbench.names import one_of_each_kind
+from foresign.workbench.glob_kinds import one_of_each_kind
 
 USE_CATALOGUE = "save its tools with `foresign policy catalogue -o FILE` where it runs, and pass --catalogue"
 
@@ -38,7 +38,8 @@ class Catalogue:
         self.by_name = {capability.name: capability for capability in capabilities}
         self.servers = {capability.server for capability in self.by_name.values()}
         self.unreachable = unreachable or {}
-        self._globs = [name for name, it in self.by_name.items() if it.kind is Kind.EXTERNAL and not it.definition]
+        external = (tool for tool in self.by_name.values() if tool.kind is Kind.EXTERNAL)
+        self._globs = [tool.name for tool in external if not tool.definition]
 
     def get(self, name: str) -> Capability:
         """A server that resembles no known one is taken to be made up, and its tools to take any arguments."""
@@ -72,9 +73,10 @@ class Catalogue:
 
     def with_each_kind(self, selectors: Iterable[str]) -> "Catalogue":
         """With each glob replaced by one tool of every kind that the selectors can tell apart."""
-        named = {name: it for name, it in self.by_name.items() if name not in self._globs or not set(name) & set("*?[")}
+        globs = {glob for glob in self._globs if set(glob) & set("*?[")}
+        named = {name: tool for name, tool in self.by_name.items() if name not in globs}
         others = [*selectors, *map(escape, named)]
-        kinds = {name for glob in self.by_name.keys() - named.keys() for name in one_of_each_kind(glob, others)}
+        kinds = {name for glob in globs for name in one_of_each_kind(glob, others)}
         return Catalogue([*named.values(), *filter(None, map(self._declared_by_glob, sorted(kinds - named.keys())))])
 
     def may_declare(self, selector: str) -> bool:
@@ -88,9 +90,9 @@ class Catalogue:
         server, _, tool = name.partition(".")
         return Capability(server, tool, kind=Kind.EXTERNAL) if is_declared else None
 
-    def most_telling_first(self) -> list[Capability]:
+    def upstream_tools_first(self) -> list[Capability]:
         """For examples: the upstreams' own tools, and the protocol's methods last."""
-        return sorted(self.by_name.values(), key=lambda it: (it.kind is not Kind.UPSTREAM_TOOL, "/" in it.tool))
+        return sorted(self.by_name.values(), key=lambda tool: (tool.kind is not Kind.UPSTREAM_TOOL, "/" in tool.tool))
 
     def lacking(self, config: Config) -> list[str]:
         """The configured upstreams that it says nothing of, as when it was saved before they were added."""
@@ -144,9 +146,8 @@ def read_catalogue(file: Path, config: Config) -> list[Capability]:
                 Schema(definition["inputSchema"])
             except ValueError as error:
                 raise FileError(file, f"{server}.{definition['name']}: {error}") from None
-            capabilities.append(
-                portable(Capability(server, definition["name"], definition, kind=Kind.UPSTREAM_TOOL), config)
-            )
+            capability = Capability(server, definition["name"], definition, kind=Kind.UPSTREAM_TOOL)
+            capabilities.append(portable(capability, config))
     return capabilities
 
 

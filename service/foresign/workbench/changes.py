@@ -34,27 +34,28 @@ def kinds_of_change(before: Decision, after: Decision) -> list[str]:
     return [kind for kind in KINDS if found[kind]]
 
 
-def is_as_strict(this: Requirement, that: Requirement) -> bool:
+def is_as_strict(requirement: Requirement, other: Requirement) -> bool:
     """In who must agree. Any person outweighs the caller's word."""
-    if this.approvers != that.approvers:
-        return that.approvers == CALLER
-    return this.quorum >= that.quorum and this.owner_may_approve <= that.owner_may_approve
+    if requirement.approvers != other.approvers:
+        return other.approvers == CALLER
+    return requirement.quorum >= other.quorum and requirement.owner_may_approve <= other.owner_may_approve
 
 
-def _covers(these: tuple[Requirement, ...], those: tuple[Requirement, ...]) -> bool:
-    """Whether these ask for at least as much as those. A grant lasts as long as the strictest rule allows."""
+def _covers(ours: tuple[Requirement, ...], theirs: tuple[Requirement, ...]) -> bool:
+    """Whether ours ask for at least as much as theirs. A grant lasts as long as the strictest rule allows."""
     return all(
-        any(is_as_strict(this, that) for this in these) and any(this.grants_no_more_than(that) for this in these)
-        for that in those
+        any(is_as_strict(own, other) for own in ours) and any(own.grants_no_more_than(other) for own in ours)
+        for other in theirs
     )
 
 
 def in_terms(decision: Decision) -> str:
     people = dict.fromkeys(
-        ("the caller" if it.approvers == CALLER else f"{it.quorum} of {it.approvers}") + it.owner_in_words
-        for it in decision.requirements
+        ("the caller" if required.approvers == CALLER else f"{required.quorum} of {required.approvers}")
+        + required.owner_in_words
+        for required in decision.requirements
     )
-    grant = min((it.grant for it in decision.requirements), default=0)
+    grant = min((required.grant for required in decision.requirements), default=0)
     parts = [
         f"hold for {' and '.join(people)}" if people else decision.effect.value,
         grant and f"may be granted for {in_words(grant)}",
@@ -63,12 +64,12 @@ def in_terms(decision: Decision) -> str:
     ]
     why = ", ".join(decision.rules or decision.failed_rules)
     cause = decision.cause.replace("_", " ") if decision.cause else ""
-    return f"{', '.join(str(it) for it in parts if it)} ({': '.join(filter(None, [cause, why]))})"
+    return f"{', '.join(str(part) for part in parts if part)} ({': '.join(filter(None, [cause, why]))})"
 
 
 def as_json(before: Decision, after: Decision) -> JsonObject:
-    return {
-        f"{side}{suffix}": value
-        for side, it in {"before": before, "after": after}.items()
-        for suffix, value in {"": it.effect.value, "_rules": list(it.rules), "_terms": in_terms(it)}.items()
-    }
+    return _side("before", before) | _side("after", after)
+
+
+def _side(name: str, decision: Decision) -> JsonObject:
+    return {name: decision.effect.value, f"{name}_rules": list(decision.rules), f"{name}_terms": in_terms(decision)}

@@ -23,10 +23,10 @@ from foresign.model.pack_source import PackSource
 from foresign.model.text import plural, visible
 from foresign.policy.source import read_source
 from foresign.support.files import replacing
-from foresign.workbench import proofs
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.checker import check_with_cases
 from foresign.workbench.check.findings import Finding
+from foresign.workbench.proofs import extra
 
 
 def check(
@@ -64,8 +64,8 @@ def _idle_rules(source: PackSource, tools: Catalogue, config: Config) -> list[Fi
     if lacking := tools.lacking(config):  # a rule may have its effect on their tools alone
         warn(f"Rules that have no effect were not looked for, as the catalogue has no tool of {', '.join(lacking)}.")
         return []
-    if not proofs.is_installed():
-        warn(f"Rules that have no effect were not looked for. To add that, run {proofs.INSTALL}.")
+    if not extra.is_installed():
+        warn(f"Rules that have no effect were not looked for. To add that, run {extra.INSTALL}.")
         return []
     from foresign.workbench.proofs.lints import idle_rules  # needs the `proofs` extra
 

@@ -12,10 +12,10 @@ from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
 from foresign.policy.source import read_source
-from foresign.workbench import proofs
 from foresign.workbench.cases import as_yaml
 from foresign.workbench.changes import KINDS, LOOSENINGS
 from foresign.workbench.offline_judge import offline_judge
+from foresign.workbench.proofs import extra
 
 VERDICTS = {
     "equivalent": "Equivalent: the rules decide every call as before.",
@@ -42,8 +42,8 @@ def compare(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    if not proofs.is_installed():
-        raise ForesignError("comparing packs needs the `proofs` extra", advice=f"run {proofs.INSTALL}")
+    if not extra.is_installed():
+        raise ForesignError("comparing packs needs the `proofs` extra", advice=f"run {extra.INSTALL}")
     found = uvloop.run(_compare(settings(config_file, pack), candidate, catalogue, duration(timeout, "--timeout")))
     if as_json:
         print_json(found)

@@ -27,8 +27,8 @@ from foresign.policy.cedar.values import encode, encode_decimal
 from foresign.policy.rules import Match, Outlook
 from foresign.support.processes import Worker
 
-# Bytes of the context that rules read. Between the two, it depends on how many rules there are.
-SMALL, LARGE = 2048, 64 * 1024
+# In bytes. A small one is judged here and a large one by the worker. In between, the number of rules decides.
+SMALL_CONTEXT, LARGE_CONTEXT = 2048, 64 * 1024
 STEADY = frozenset({("history", "tags"), *(("facts", fact.name) for fact in ALL_FACTS if fact.is_steady)})
 STEADY_MEMBERS = frozenset(("facts", fact.name, member) for fact in ALL_FACTS for member in fact.steady_members)
 
@@ -52,19 +52,18 @@ class CedarEngine:
         self._sums = {name for name, counter in facts.counters.items() if counter.sum}
         self._timeout = timeout
         self._worker = Worker(worker.__name__, timeout=timeout, env={}, cwd=Path("/"))
-        self.parsed = rules
-        self.rules = [rule.rule for rule in self.parsed]
-        self.may_need = _needs_of(self.parsed)
+        self.rules = [rule.rule for rule in rules]
+        self.may_need = _needs_of(rules)
         self._by_action: dict[str | None, list[CedarRule]] = defaultdict(list)
-        for rule in self.parsed:
+        for rule in rules:
             for action in [None] if rule.actions is None else rule.actions:
                 self._by_action[action].append(rule)
         self._rule_set = lru_cache(maxsize=4096)(RuleSet)
-        self._prepare = lru_cache(maxsize=4096)(self._prepare_for)
+        self._rule_sets_for = lru_cache(maxsize=4096)(self._steady_and_varying)
         self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
 
     async def matches(self, policy_input: PolicyInput) -> list[Match]:
-        steady, varying = self._prepare(policy_input.capability, policy_input.tags)
+        steady, varying = self._rule_sets_for(policy_input.capability, policy_input.tags)
         seen = to_json(self._context(policy_input, steady, steady.context_parts - {"data"}))
         matched = self._remembered(steady, policy_input.principal, policy_input.capability, policy_input.tags, seen)
         return [rule.match for rule in (*matched, *await self._varying_matches(varying, policy_input))]
@@ -88,7 +87,7 @@ class CedarEngine:
         from_the_call = [arguments, context.get("facts")]
         request, entities = await asyncio.to_thread(question) if is_large(from_the_call) else question()
         size = len(request["context"]) - len(to_json(context.get("data")))
-        if size < SMALL or (size < LARGE and size * len(rule_set.rules) < LARGE * 32):
+        if size < SMALL_CONTEXT or (size < LARGE_CONTEXT and size * len(rule_set.rules) < LARGE_CONTEXT * 32):
             return rule_set.matching(request, entities)
         described = describe(principal, capability.name, tags)
         try:
@@ -125,7 +124,7 @@ class CedarEngine:
         actions = [None, capability.name, *(f"tag:{tag}" for tag in sorted(tags))]
         return list(dict.fromkeys(rule for action in actions for rule in self._by_action.get(action, ())))
 
-    def _prepare_for(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, RuleSet]:
+    def _steady_and_varying(self, capability: Capability, tags: frozenset[str]) -> tuple[RuleSet, RuleSet]:
         rules = self._rules_for(capability, tags)
         steady, varying = (tuple(rule for rule in rules if _is_steady(rule) == wanted) for wanted in (True, False))
         return self._rule_set(steady), self._rule_set(varying)
@@ -141,7 +140,7 @@ class CedarEngine:
                 return policy_input.time
             case "history":
                 totals = (history := policy_input.earlier_calls).get("counters", {})
-                sums = {name: encode_decimal(Decimal(repr(it))) for name, it in totals.items() if name in self._sums}
+                sums = {name: encode_decimal(Decimal(repr(totals[name]))) for name in self._sums & totals.keys()}
                 return {**history, "counters": {**totals, **sums}}
         return self._data
 

@@ -66,6 +66,11 @@ class CedarRule:
             return None
         return [entity["id"] for entity in scope.get("entities", [scope.get("entity")])]
 
+    @property
+    def named_actions(self) -> list[str]:
+        """In its scope or in its conditions."""
+        return [node["id"] for node in nodes_in(self.tree) if node.get("type") == "Action"]
+
     @cached_property
     def references(self) -> frozenset[tuple[str, ...]]:
         return frozenset(references_in(self.tree["conditions"]))
@@ -106,6 +111,16 @@ def references_in(node: Any, *, presence: bool = True) -> Iterator[tuple[str, ..
             pending.extend(node.values() if isinstance(node, dict) else node)
 
 
+def nodes_in(tree: Any) -> Iterator[JsonObject]:
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), dict):
+            yield node
+            pending.extend(member for key, member in node.items() if key != "annotations")
+        elif isinstance(node, list):
+            pending.extend(node)
+
+
 def terms_of(rule: JsonObject) -> list[JsonObject]:
     """A rule's conditions, split into as many as must each hold."""
 
@@ -130,7 +145,7 @@ def check_classes(rule: CedarRule, detectors: Detectors) -> None:
 
 def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
     rules = []
-    for statement in _split(text, folder / name):
+    for statement in _statements_in(text, folder / name):
         try:
             tree = _parse(statement)
             rules.append(CedarRule(statement, tree, _as_match(statement, tree, f"{name}:{statement.line}")))
@@ -143,7 +158,7 @@ def parse_rules(text: str, folder: Path, name: str) -> list[CedarRule]:
     return rules
 
 
-def _split(text: str, file: Path) -> Iterator[Statement]:
+def _statements_in(text: str, file: Path) -> Iterator[Statement]:
     start, effect_at, line, counted = None, None, 1, 0
     depth = operators = 0
     for token in TOKEN.finditer(text):
@@ -190,7 +205,7 @@ def _locate(statement: Statement, problem: str) -> FileError:
     """The faulty line is the first one at which the same complaint appears."""
     lines = statement.text.split("\n")
     first_line = problem.partition("\n")[0]
-    if fraction := FRACTION.search(TOKEN.sub(lambda it: " " if it[0][0] in '"/' else it[0], statement.text)):
+    if fraction := FRACTION.search(TOKEN.sub(lambda token: " " if token[0][0] in '"/' else token[0], statement.text)):
         advice = f'write decimal("{fraction[0]}"), and compare with .greaterThan(...) or .lessThan(...)'
         return statement.fault(f"Cedar has no number such as {fraction[0]}", near=fraction[1], advice=advice)
     if "end of input" in problem:
@@ -208,46 +223,47 @@ def _locate(statement: Statement, problem: str) -> FileError:
     return statement.fault(first_line, near=quoted[1] if quoted else None)
 
 
-def _listed(note: str | None) -> list[str]:
-    return (note or "").replace(",", " ").split()
+def _listed(annotation: str | None) -> list[str]:
+    return (annotation or "").replace(",", " ").split()
 
 
 def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
-    notes = tree.get("annotations", {})
+    annotations = tree.get("annotations", {})
     effect: RuleKind = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
-    if effect is Effect.ALLOW and notes.keys() & {"require_approval", "quorum"}:
+    if effect is Effect.ALLOW and annotations.keys() & {"require_approval", "quorum"}:
         raise statement.fault("an approval annotation on a permit would hold nothing", advice="put it on a forbid")
-    for name in notes.keys() - {"require_approval", "quorum"}:
+    for name in annotations.keys() - {"require_approval", "quorum"}:
         # Other annotations are the author's business, but a slip in these two would ask for less than was meant.
         if advice := did_you_mean(name, ("require_approval", "quorum")):
             raise statement.fault(f"unknown annotation @{name}", near=name, advice=advice)
-    owner = {None: True, "": True, "true": True, "false": False}.get(it := notes.get("owner_may_approve", "false"), it)
-    if "require_approval" not in notes and (
-        "owner_may_approve" in notes or re.fullmatch(r"\d+[smhd]", notes.get("grant") or "")
+    written = annotations.get("owner_may_approve", "false")
+    owner_may_approve = {None: True, "": True, "true": True, "false": False}.get(written, written)
+    if "require_approval" not in annotations and (
+        "owner_may_approve" in annotations or re.fullmatch(r"\d+[smhd]", annotations.get("grant") or "")
     ):
         raise statement.fault("@grant and @owner_may_approve go with @require_approval", near="forbid")
-    if "redact" in notes and (effect is Effect.ALLOW or "require_approval" in notes):
+    if "redact" in annotations and (effect is Effect.ALLOW or "require_approval" in annotations):
         raise statement.fault(
             "@redact belongs on a forbid of its own", near="redact", advice="write it as a second rule"
         )
-    if "redact" in notes:
+    if "redact" in annotations:
         effect = Masking.REDACT
-    if "require_approval" in notes:
+    if "require_approval" in annotations:
         effect = Effect.REQUIRE_APPROVAL
-    quorum: Any = notes.get("quorum", "1") or ""
+    quorum: Any = annotations.get("quorum", "1") or ""
     try:
         return Match(
             effect,
-            notes.get("id") or default_id,
-            notes.get("reason"),
-            notes.get("require_approval") or DEFAULT_APPROVERS,
+            annotations.get("id") or default_id,
+            annotations.get("reason"),
+            annotations.get("require_approval") or DEFAULT_APPROVERS,
             int(quorum) if quorum.isdecimal() else quorum,
-            frozenset(_listed(notes.get("redact"))),
-            grant_of(notes["grant"]) if notes.keys() >= {"grant", "require_approval"} else 0,
-            cast(bool, owner),
-            arguments_of(_listed(notes["grant_any"])) if "grant_any" in notes else (),
+            frozenset(_listed(annotations.get("redact"))),
+            grant_of(annotations["grant"]) if annotations.keys() >= {"grant", "require_approval"} else 0,
+            cast(bool, owner_may_approve),
+            arguments_of(_listed(annotations["grant_any"])) if "grant_any" in annotations else (),
         )
     except ValueError as error:
         raise statement.fault(
-            str(error), near=max((name for name in notes if name in str(error)), key=len, default="quorum")
+            str(error), near=max((name for name in annotations if name in str(error)), key=len, default="quorum")
         ) from None

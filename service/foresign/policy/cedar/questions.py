@@ -50,7 +50,7 @@ class RuleSet:
         if part not in self._members:
             return whole if part in self.context_parts else {}
         read = {name: member for name, member in whole.items() if name in self._members[part]}
-        return {name: self._fact_as_read(name, it) for name, it in read.items()} if part == "facts" else read
+        return {name: self._fact_as_read(name, fact) for name, fact in read.items()} if part == "facts" else read
 
     def _fact_as_read(self, name: str, fact: Any) -> Any:
         if not isinstance(fact, dict) or name in self._whole_facts:
@@ -64,7 +64,8 @@ class RuleSet:
         matched, errors = answer
         if errors:  # Cedar skips a rule that errors, which for a forbid would mean letting the call through
             error = EngineError("; ".join(sorted(map(self._explain, errors))))
-            error.rules = tuple(sorted({self.rules[int(it[1])].match.id for it in map(RULE_ERROR.match, errors) if it}))
+            numbers = [int(found[1]) for found in map(RULE_ERROR.match, errors) if found]
+            error.rules = tuple(sorted({self.rules[number].match.id for number in numbers}))
             raise error
         return [self.rules[int(name.removeprefix("policy"))] for name in matched]
 
@@ -75,7 +76,7 @@ class RuleSet:
 
 
 def as_policies(tree: JsonObject) -> cedarpy.PolicySet | None:
-    policies = {"staticPolicies": {"it": {**tree, "effect": "permit"}}, "templates": {}, "templateLinks": []}
+    policies = {"staticPolicies": {"rule": {**tree, "effect": "permit"}}, "templates": {}, "templateLinks": []}
     try:
         return cedarpy.PolicySet.from_json_str(to_json(policies))
     except ValueError:

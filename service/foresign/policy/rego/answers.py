@@ -37,7 +37,7 @@ def read_member(effect: RuleKind, member: Any, literals: frozenset[str]) -> Matc
         if key in ("id", "reason", "approvers") and not (isinstance(value, str) and value):
             raise EngineError(f"`{effect}` holds an object whose `{key}` is not a non-empty string")
     classes = fields.get("classes", []) if effect is Masking.REDACT else []
-    if not (isinstance(classes, list) and all(isinstance(it, str) for it in classes)):
+    if not (isinstance(classes, list) and all(isinstance(name, str) for name in classes)):
         raise EngineError(f"`{effect}` holds an object whose `classes` is not a list of names")
     written, is_approval = fields.get("id"), effect is Effect.REQUIRE_APPROVAL
     # An id that was built from the call could carry its arguments into the permanent part of the log.

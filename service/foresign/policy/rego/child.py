@@ -24,7 +24,7 @@ from foresign.support.processes import Child
 START_SECONDS = 60
 CHECK_SECONDS = 0.5
 
-REQUESTS = ("GET health", "POST v1/compile", *(f"POST v1/data/{GATE_PACKAGE}/{it}" for it in ("answer", "answers")))
+REQUESTS = ("GET health", "POST v1/compile", *(f"POST v1/data/{GATE_PACKAGE}/{rule}" for rule in ("answer", "answers")))
 AUTHORISATION = """package system.authz
 
 default allow := false
@@ -71,7 +71,7 @@ class OpaChild:
             self._child = Child(command, env={}, cwd=copy.folder, stderr=stderr)
         self._client = OpaClient("http://opa", timeout=self._timeout, token=token, socket=str(socket))
         deadline = time.monotonic() + START_SECONDS
-        while not await self._healthy():
+        while not await self.is_healthy():
             if not self._child.running or time.monotonic() > deadline:
                 raise EngineError(f"OPA did not start: {shorten(log.read_text().strip()) or 'it gave no reason'}")
             await asyncio.sleep(0.01)
@@ -96,7 +96,7 @@ class OpaChild:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             # Asked twice, since one time-out may only mean that this process was busy.
-            if await self._healthy() or await self._healthy():
+            if await self.is_healthy() or await self.is_healthy():
                 continue
             logger.warning("OPA has died or hangs; restarting it")
             try:
@@ -104,11 +104,8 @@ class OpaChild:
             except (ForesignError, OSError) as error:
                 logger.error("OPA could not be restarted", cause=str(error))
 
-    async def _healthy(self) -> bool:
-        try:
-            return await self.client.is_healthy()
-        except EngineError:
-            return False
+    async def is_healthy(self) -> bool:
+        return self._client is not None and await self._client.is_healthy()
 
     async def _stop(self) -> None:
         child, client, self._child, self._client = self._child, self._client, None, None

@@ -40,7 +40,10 @@ class OpaClient(AsyncOpaClient):
         return answers
 
     async def is_healthy(self) -> bool:
-        return await self.exchange("GET", "../health") == {}
+        try:
+            return await self.exchange("GET", "../health") == {}
+        except EngineError:
+            return False
 
     async def exchange(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
         try:
@@ -58,7 +61,7 @@ class OpaClient(AsyncOpaClient):
             causes = [str(error.get("message")) for error in reply.get("errors", ())] or [str(reply.get("message"))]
             failure = RegoError(f"OPA: {shorten('; '.join(causes), 400)}")
             places = (error.get("location") or {} for error in reply.get("errors", ()))
-            failure.places = tuple((it["file"], it["row"]) for it in places if {"file", "row"} <= it.keys())
+            failure.places = tuple((place["file"], place["row"]) for place in places if {"file", "row"} <= place.keys())
             raise failure
         return reply
 

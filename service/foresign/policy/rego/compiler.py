@@ -46,12 +46,12 @@ class Workspace:
         """Return the flags that take the banned built-ins out of the language."""
         try:
             capabilities = json.loads((await self.run("capabilities", "--current")).stdout)
-            capabilities["builtins"] = [it for it in capabilities["builtins"] if it["name"] not in BANNED]
+            allowed = [builtin for builtin in capabilities["builtins"] if builtin["name"] not in BANNED]
         except (ValueError, KeyError, TypeError):
-            raise ForesignError(
-                f"{self.opa} does not answer as OPA does", advice="run `foresign opa install`"
-            ) from None
-        (self.folder / "capabilities.json").write_text(json.dumps({**capabilities, "allow_net": []}))
+            advice = "run `foresign opa install`"
+            raise ForesignError(f"{self.opa} does not answer as OPA does", advice=advice) from None
+        capabilities |= {"builtins": allowed, "allow_net": []}
+        (self.folder / "capabilities.json").write_text(json.dumps(capabilities))
         return ["--capabilities", "capabilities.json"]
 
     async def check(self, *flags: str) -> list[FileError]:

@@ -57,13 +57,13 @@ class RegoEngine:
     async def matches(self, policy_input: PolicyInput) -> list[Match]:
         document = policy_input.as_document(self._data)
         try:
-            answer = await self._answer({part: it for part, it in document.items() if part not in self._unread})
+            answer = await self._answer({part: value for part, value in document.items() if part not in self._unread})
         except RegoError as error:
             error.rules = tuple(sorted({rule for place in error.places for rule in self.modules.rules_at(*place)}))
             raise
-        found = [
-            it for kind in self.modules.kinds for it in read_matches(kind, answer.get(kind), self.modules.literals)
-        ]
+        found: list[Match] = []
+        for kind in self.modules.kinds:
+            found += read_matches(kind, answer.get(kind), self.modules.literals)
         try:
             self._detectors.check(kind for match in found for kind in match.classes)
         except ValueError as error:
@@ -72,8 +72,8 @@ class RegoEngine:
 
     async def outlook(self, policy_input: PolicyInput) -> Outlook:
         async def conditions(effect: Effect, form: str) -> list[Any]:
-            queries: list[Any] = (await self._residue(policy_input, f"data.foresign.{effect}{form}")).get("queries", [])
-            return queries
+            residue = await self._partially_evaluate(policy_input, f"data.foresign.{effect}{form}")
+            return list(residue.get("queries", []))
 
         allow, deny = ("[_]" if effect in self.modules.sets else " = true" for effect in (Effect.ALLOW, Effect.DENY))
         allows = await conditions(Effect.ALLOW, allow)
@@ -85,19 +85,19 @@ class RegoEngine:
     async def needs(self, policy_input: PolicyInput) -> Needs:
         if self._is_shared or not self.may_need & FROM_HISTORY:
             return self.may_need
-        queries = [
-            f"data.foresign.{it}" + ("[_]" if it in self.modules.sets else " = value") for it in self.modules.kinds
-        ]
+        forms = {kind: "[_]" if kind in self.modules.sets else " = value" for kind in self.modules.kinds}
+        queries = [f"data.foresign.{kind}{form}" for kind, form in forms.items()]
         try:
-            left = {path for path, _ in references_in([await self._residue(policy_input, query) for query in queries])}
+            residues = [await self._partially_evaluate(policy_input, query) for query in queries]
         except EngineError:
             return self.may_need
+        left = {path for path, _ in references_in(residues)}
         if any(path[0] == "data" and path[:2] != ("data", "partial") for path in left):
             return self.may_need  # OPA has left a rule unopened, and it could read anything
         return self.may_need & needs_of(path[1:] for path in left if path[0] == "input")
 
-    async def _residue(self, policy_input: PolicyInput, query: str) -> JsonObject:
-        """OPA's partial evaluation: what is left of a query once the caller and the capability are known."""
+    async def _partially_evaluate(self, policy_input: PolicyInput, query: str) -> JsonObject:
+        """What is left of a query once the caller and the capability are known."""
         known = {part: value for part, value in policy_input.as_document(self._data).items() if part not in VARYING}
         if self._is_shared:
             await self._answer(known)  # which loads the pack again, if OPA has forgotten it
@@ -112,10 +112,7 @@ class RegoEngine:
         return answer
 
     async def is_healthy(self) -> bool:
-        try:
-            return await self.opa.client.is_healthy()
-        except EngineError:
-            return False
+        return await self.opa.is_healthy()
 
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return self.opa.handing_over() if isinstance(self.opa, RemoteOpa) else nullcontext()

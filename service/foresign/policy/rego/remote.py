@@ -43,6 +43,9 @@ class RemoteOpa:
             raise EngineError(f"OPA no longer accepts the pack: {error.problem}") from None
         return await self.client.answer(document)
 
+    async def is_healthy(self) -> bool:
+        return await self.client.is_healthy()
+
     @asynccontextmanager
     async def handing_over(self) -> AsyncIterator[None]:
         """Both packs use one OPA. Calls wait here, and this pack comes back only if the next one fails."""
@@ -60,7 +63,7 @@ class RemoteOpa:
             if self._retired:
                 raise EngineDownError("the pack has been replaced")
             listed = (await self._uploader.exchange("GET", "policies")).get("result", [])
-            present = {it["id"].removeprefix(PREFIX): it["raw"] for it in listed if it["id"].startswith(PREFIX)}
+            present = {held["id"].removeprefix(PREFIX): held["raw"] for held in listed if held["id"].startswith(PREFIX)}
             if present == {**self._modules.files, GATE_FILE: self._modules.gate_module}:
                 return
             await self._apply(dict.fromkeys(sorted(present, key=lambda name: name != GATE_FILE)))

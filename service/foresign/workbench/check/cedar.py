@@ -13,7 +13,7 @@ from foresign.model.capability import Capability
 from foresign.model.principal import Principal
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, to_json
-from foresign.policy.cedar.parser import CedarRule, reference_of, references_in, terms_of
+from foresign.policy.cedar.parser import CedarRule, nodes_in, reference_of, references_in, terms_of
 from foresign.policy.cedar.questions import as_policies, may_hold, request_for
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
@@ -33,6 +33,7 @@ ENTITY_TYPES = {
     "Server": {},
 }
 ANYONE = Principal("")
+MISSING_ARGUMENT_ADVICE = "a call without it is denied; test with `has` if that is not meant"
 
 
 class CedarChecker:
@@ -47,15 +48,15 @@ class CedarChecker:
     def uses_of(self, rule: CedarRule) -> RuleUses:
         line_of = rule.statement.line_of
         uses = [Use(_in_rego(path), line_of(path[-1])) for path in sorted(rule.references) if path]
-        for node in _nodes(rule.tree):
-            uses += [Use(_in_rego(path), line_of(path[-1]), operator, it) for path, operator, it in _comparisons(node)]
+        for node in nodes_in(rule.tree):
+            for path, operator, literal in _comparisons(node):
+                uses.append(Use(_in_rego(path), line_of(path[-1]), operator, literal))
             match node:
                 case {"type": "Action", "id": str(name)} if name.startswith("tag:"):
                     uses.append(Use(("capability", "tags"), line_of(name), "holds", name.removeprefix("tag:")))
                 case {"type": "Action" | "Server" as kind, "id": str(name)}:
-                    uses.append(
-                        Use(("capability", "name" if kind == "Action" else "server"), line_of(name), "==", name)
-                    )
+                    field = "name" if kind == "Action" else "server"
+                    uses.append(Use(("capability", field), line_of(name), "==", name))
         reads_arguments = any(path[:1] == ("input",) for path in rule.references)
         capabilities = self._in_scope(rule) if reads_arguments else []
         return RuleUses("cedar", str(rule.statement.file), rule.match.id, uses, capabilities)
@@ -63,7 +64,7 @@ class CedarChecker:
     def never_matches(self, rule: CedarRule) -> Iterator[Finding]:
         finding = partial(Finding, str(rule.statement.file), rule.statement.line, rule=rule.match.id)
         compared = [rule.tree[part]["entity"] for part in ("principal", "action") if rule.tree[part]["op"] == "=="]
-        for node in _nodes(rule.tree):
+        for node in nodes_in(rule.tree):
             match node.get("==") or node.get("!="):
                 case {"left": {"Var": _}, "right": {"Value": {"__entity": entity}}}:
                     compared.append(entity)
@@ -71,13 +72,12 @@ class CedarChecker:
             if entity["type"] == "Group" or (entity["type"] == "Action" and entity["id"].startswith("tag:")):
                 yield finding(f'nothing is equal to {entity["type"]}::"{entity["id"]}"', "write `in` for `==`")
         # A rule on a tag may be waiting for its first tool.
-        if rule.actions and not any(it.startswith("tag:") for it in rule.actions) and not self._in_scope(rule):
+        if rule.actions and not any(action.startswith("tag:") for action in rule.actions) and not self._in_scope(rule):
             yield finding("no capability fits both its action and its other conditions")
 
     def validate(self, rule: CedarRule, uses: RuleUses) -> Iterator[Finding]:
         """The schema has only what this rule reads, and only the tools whose types for that Cedar can express."""
-        named = [node["id"] for node in _nodes(rule.tree) if node.get("type") == "Action"]
-        actions: JsonObject = {name: {} for name in named}
+        actions: JsonObject = {name: {} for name in rule.named_actions}
         for capability in uses.capabilities or self._in_scope(rule):
             if context := self._context_type(rule, capability):
                 parents = [{"id": f"tag:{tag}"} for tag in self._tags[capability] if f"tag:{tag}" in actions]
@@ -85,32 +85,27 @@ class CedarChecker:
                 actions[capability.name] = {"memberOf": parents, "appliesTo": applies}
         result = cedarpy.validate_policies(rule.statement.text, {"": {"entityTypes": ENTITY_TYPES, "actions": actions}})
         reported = set()
-        for error in sorted(it.error.removeprefix("for policy `policy0`, ") for it in result.errors):
+        for error in sorted(fault.error.removeprefix("for policy `policy0`, ") for fault in result.errors):
             # Claims have no schema, and the others are limits of the validator rather than faults at run time.
             kind = re.sub(r'Action::".*"', "", error)
             if kind in reported or re.search("`claims|empty set literals|non-literal|applicable action", error):
                 continue
             reported.add(kind)
             quoted, is_optional = re.search(r"(\w+)`", error), "optional attribute" in error
-            advice = (
-                "a call without it is denied; test with `has` if that is not meant"
-                if "attribute `input" in error
-                else None
-            )
+            advice = MISSING_ARGUMENT_ADVICE if "attribute `input" in error else None
             line = rule.statement.line_of(quoted and quoted[1])
             yield Finding(uses.file, line, error, advice, uses.id, "warning" if is_optional else "error")
 
     def _in_scope(self, rule: CedarRule) -> list[Capability]:
-        named = (
-            self._tags if rule.actions is None else {it: None for name in rule.actions for it in self._by_action[name]}
-        )
-        fixed = [
-            it for it in terms_of(rule.tree) if not any(references_in(it)) and '{"Var":"principal"}' not in to_json(it)
-        ]
+        named = list(self._tags)
+        if rule.actions is not None:
+            named = list(dict.fromkeys(tool for name in rule.actions for tool in self._by_action[name]))
+        without_context = (term for term in terms_of(rule.tree) if not any(references_in(term)))
+        fixed = [term for term in without_context if '{"Var":"principal"}' not in to_json(term)]
         if not fixed and rule.tree["resource"]["op"] == "All":
-            return list(named)
+            return named
         policies = as_policies({**rule.tree, "principal": {"op": "All"}, "conditions": fixed})
-        return [it for it in named if may_hold(policies, *request_for(ANYONE, it, self._tags[it], {}))]
+        return [tool for tool in named if may_hold(policies, *request_for(ANYONE, tool, self._tags[tool], {}))]
 
     def _context_type(self, rule: CedarRule, capability: Capability) -> JsonObject | None:
         attributes = {}
@@ -138,13 +133,10 @@ def _type_of(shape: Shape, paths: list[tuple[str, ...]], depth: int = 0) -> Json
             if is_open(shape):
                 return None
             continue
-        if (
-            kind := _type_of(shape.member(name), [path[1:] for path in paths if path[:1] == (name,)], depth + 1)
-        ) is None:
+        member = shape.member(name)
+        if (kind := _type_of(member, [path[1:] for path in paths if path[:1] == (name,)], depth + 1)) is None:
             return None
-        required = (
-            any(name in it.get("required", ()) for it in shape.schemas) and "null" not in shape.member(name).types
-        )
+        required = any(name in schema.get("required", ()) for schema in shape.schemas) and "null" not in member.types
         attributes[name] = {**kind, "required": required}
     return {"type": "Record", "attributes": attributes}
 
@@ -155,27 +147,15 @@ def _in_rego(path: tuple[str, ...]) -> tuple[str, ...]:
     return ("arguments", *path[1:]) if path[0] == "input" else path
 
 
-def _nodes(tree: Any) -> Iterator[JsonObject]:
-    pending = [tree]
-    while pending:
-        if isinstance(node := pending.pop(), dict):
-            yield node
-            pending.extend(member for key, member in node.items() if key != "annotations")
-        elif isinstance(node, list):
-            pending.extend(node)
-
-
 def _comparisons(node: JsonObject) -> Iterator[tuple[tuple[str, ...], str, Any]]:
     match list(node.items()):
-        case [(operator, {"left": left, "right": right})]:
-            first, second = reference_of(left), reference_of(right)
-            if first and (operator in MIRRORED or operator.startswith("contains")):
-                yield from (
-                    (first, operator if operator in MIRRORED else "holds", it) for it in _literals(right, operator)
-                )
-            if second and (operator in MIRRORED or operator.startswith("contains")):
+        case [(operator, {"left": left, "right": right})] if operator in MIRRORED or operator.startswith("contains"):
+            if path := reference_of(left):
+                relation = operator if operator in MIRRORED else "holds"
+                yield from ((path, relation, literal) for literal in _literals(right, operator))
+            if path := reference_of(right):
                 relation = MIRRORED.get(operator, "==" if operator == "contains" else "holds")
-                yield from ((second, relation, it) for it in _literals(left, operator))
+                yield from ((path, relation, literal) for literal in _literals(left, operator))
 
 
 def _literals(node: JsonObject, operator: str) -> list[Any]:

@@ -20,7 +20,7 @@ class FactsChecker:
         self._file, self._text = str(source.folder / FACTS_FILE), source.files.get(FACTS_FILE, "")
         self._facts = facts
         self._tools = tools
-        self._defined = {tag for it in tools.by_name.values() for tag in it.tags} | facts.tags.keys()
+        self._defined = {tag for tool in tools.by_name.values() for tag in tool.tags} | facts.tags.keys()
 
     def findings(self, tags_in_rules: set[str]) -> Iterator[Finding]:
         facts = self._facts
@@ -32,13 +32,13 @@ class FactsChecker:
                 and (near := get_close_matches(tag, tags_in_rules, 1, 0.85))
                 and near[0] not in facts.tags
             ):
-                yield self._at(tag, f"no rule uses the tag {tag!r}", f"did you mean {near[0]!r}?")
+                yield self._finding_at(tag, f"no rule uses the tag {tag!r}", f"did you mean {near[0]!r}?")
             for glob in globs:
                 yield from self._check(glob, [])
         for counter in facts.counters.values():
             for glob in counter.capabilities:
                 yield from self._check(glob, [counter.sum.partition(".")[0]] if counter.sum else [])
-        sql = {glob: [it.argument for it in declared] for glob, declared in facts.sql_arguments.items()}
+        sql = {glob: [entry.argument for entry in declared] for glob, declared in facts.sql_arguments.items()}
         by_name = facts.path_arguments, facts.secret_arguments, facts.destinations.arguments, facts.shell_arguments
         for declarations in (*by_name, sql):
             for glob, names in declarations.items():
@@ -49,22 +49,22 @@ class FactsChecker:
     def _check(self, glob: str, arguments: list[str]) -> Iterator[Finding]:
         known = self._tools.by_name
         if glob.startswith(TAG):  # a tag may be waiting for its first tool
-            matched = [it for it in known.values() if selects(glob, it.name, self._facts.tags_of(it))]
+            matched = [tool for tool in known.values() if selects(glob, tool.name, self._facts.tags_of(tool))]
             if (tag := glob.removeprefix(TAG)) not in self._defined:
-                yield self._at(glob, f"there is no tag {tag!r}", did_you_mean(tag, self._defined))
+                yield self._finding_at(glob, f"there is no tag {tag!r}", did_you_mean(tag, self._defined))
         else:
-            matched = [known[glob]] if glob in known else [it for name, it in known.items() if selects(glob, name, ())]
+            names = [glob] if glob in known else [name for name in known if selects(glob, name, ())]
+            matched = [known[name] for name in names]
             if not matched and not glob.startswith(NEED_NO_SERVER) and not self._tools.may_declare(glob):
-                yield self._at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
+                yield self._finding_at(glob, f"{glob!r} matches no capability", did_you_mean(glob, known))
         for name in arguments if matched else ():
             try:
-                if not any(f'"{name}":{{' in to_json(it.input_schema) for it in matched):  # at any depth
-                    follow([it.shape for it in matched], (name,))
+                if not any(f'"{name}":{{' in to_json(tool.input_schema) for tool in matched):  # at any depth
+                    follow([tool.shape for tool in matched], (name,))
             except ForesignError as error:
-                yield self._at(name, f"{glob}: {error.message}", error.advice)
+                yield self._finding_at(name, f"{glob}: {error.message}", error.advice)
 
-    def _at(self, word: str, message: str, advice: str | None) -> Finding:
+    def _finding_at(self, word: str, message: str, advice: str | None) -> Finding:
         lines = enumerate(self._text.split("\n"), 1)
-        return Finding(
-            self._file, next((at for at, line in lines if word in line.partition("#")[0]), None), message, advice
-        )
+        number = next((number for number, line in lines if word in line.partition("#")[0]), None)
+        return Finding(self._file, number, message, advice)

@@ -31,7 +31,7 @@ def _for_opa(schema: Any) -> Any:
     """OPA refuses an empty enum, and reads no enum anyway."""
     if not isinstance(schema, dict):
         return schema
-    return {key: _for_opa(it) for key, it in schema.items() if not (key == "enum" and isinstance(it, list))}
+    return {key: _for_opa(value) for key, value in schema.items() if not (key == "enum" and isinstance(value, list))}
 
 
 def with_rule(finding: Finding, rules: list[RuleTree]) -> Finding:
@@ -76,9 +76,9 @@ def _uses_in(rule: JsonObject, aliases: Aliases, *, restricts: bool) -> tuple[li
             case [{"value": [{"value": "assign"}]}, {"type": "var", "value": name}, value]:
                 aliases |= _alias(name, value, aliases)
             case {"symbols": [{"type": "call", "value": [*_, {"type": "var", "value": name}, collection]}]}:
-                aliases |= {it: (*path, ITEM) for it, path in _alias(name, collection, aliases).items()}
+                aliases |= {alias: (*path, ITEM) for alias, path in _alias(name, collection, aliases).items()}
             case list(call) if not expression.get("negated"):
-                found = [it for it in _comparisons(call, aliases) if not it.other]
+                found = [use for use in _comparisons(call, aliases) if not use.other]
                 certain += found if len(found) == 1 else []
                 uses += [replace(use, must_exist=restricts) for use in found]
     body = [rule.get("body"), rule.get("else"), rule["head"].get("key"), rule["head"].get("value")]
@@ -93,10 +93,8 @@ def _comparisons(call: list[Any], aliases: Aliases) -> Iterator[Use]:
         if (start := _path(call[1], aliases)) is not None:
             yield Use((*start, call[2]["value"]), call[2]["location"]["row"])
     elif function == "startswith" and len(call) == 3 and call[2]["type"] == "string":
-        yield from (
-            Use(path, call[2]["location"]["row"], "starts with", call[2]["value"])
-            for path in _alias("", call[1], aliases).values()
-        )
+        for text in _alias("", call[1], aliases).values():
+            yield Use(text, call[2]["location"]["row"], "starts with", call[2]["value"])
     elif len(call) == 3 and (function in OPERATORS or function == "internal.member_2"):
         for position, (term, other) in enumerate((call[1:], call[:0:-1])):
             if not (path := _path(term, aliases)):
@@ -108,8 +106,8 @@ def _comparisons(call: list[Any], aliases: Aliases) -> Iterator[Use]:
                 literals = other["value"]
             indexes = len(term["value"]) - len(reference_of(term) or ()) if term["type"] == "ref" else 0
             if indexes == 0 or (indexes == 1 and operator == "=="):  # as in tags[_] == "read"
-                for it in literals:
-                    literal = it["value"] if it["type"] in ("string", "number", "boolean") else None
+                for operand in literals:
+                    literal = operand["value"] if operand["type"] in ("string", "number", "boolean") else None
                     yield Use(path, term["location"]["row"], "holds" if indexes else operator, literal)
 
 
@@ -140,9 +138,8 @@ def _indexed_path(term: Any, aliases: Aliases) -> Reference:
     """With ITEM for each key that is worked out when the rule runs. Empty if it is no part of the document."""
     if not (path := _path(term, aliases)) or term["type"] != "ref":
         return path or ()
-    return *aliases[term["value"][0]["value"]], *(
-        it["value"] if it["type"] == "string" else ITEM for it in term["value"][1:]
-    )
+    variable, *keys = term["value"]
+    return *aliases[variable["value"]], *(key["value"] if key["type"] == "string" else ITEM for key in keys)
 
 
 def _alias(name: str, term: Any, aliases: Aliases) -> Aliases:

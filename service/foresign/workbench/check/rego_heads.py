@@ -63,13 +63,13 @@ def _reached(rules: list[RuleTree]) -> set[tuple[str, str]]:
         reached |= found
         paths = {path for key in found for path in reads.get(key, ())}
         found = {
-            key for key, it in places.items() if any(it[: len(path)] == path[: len(it)] for path in paths)
+            key for key, place in places.items() if any(place[: len(path)] == path[: len(place)] for path in paths)
         } - reached
     return reached
 
 
 def _references_of(rule: JsonObject) -> Iterator[tuple[tuple[str, ...], Any]]:
-    return references_in({**rule, "head": {key: it for key, it in rule["head"].items() if key != "ref"}})
+    return references_in({**rule, "head": {key: part for key, part in rule["head"].items() if key != "ref"}})
 
 
 def _wrong_shapes(effect: RuleKind, head: JsonObject, detectors: Detectors) -> Iterator[tuple[str, str | None]]:
@@ -82,15 +82,15 @@ def _wrong_shapes(effect: RuleKind, head: JsonObject, detectors: Detectors) -> I
     ):
         yield "redact must name its classes", REDACT_ADVICE
     elif head.get("key", {}).get("type") == "object":
-        members = {key["value"]: it for key, it in head["key"]["value"] if key["type"] == "string"}
+        members = {key["value"]: term for key, term in head["key"]["value"] if key["type"] == "string"}
         # A value that is computed gets the benefit of the doubt.
         known = {
-            key: it["value"] if it["type"] in ("string", "number", "boolean") else STAND_INS.get(key, "?")
-            for key, it in members.items()
+            key: term["value"] if term["type"] in ("string", "number", "boolean") else STAND_INS.get(key, "?")
+            for key, term in members.items()
         }
         if (classes := members.get("classes")) and classes["type"] != "string":
             listed = classes["value"] if classes["type"] in ("array", "set") else [{"type": "var"}]
-            known["classes"] = [it["value"] if it["type"] == "string" else CREDENTIAL for it in listed]
+            known["classes"] = [term["value"] if term["type"] == "string" else CREDENTIAL for term in listed]
         try:
             detectors.check(read_member(effect, known, frozenset()).classes)
         except (EngineError, ValueError) as error:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from foresign.errors import ForesignError, did_you_mean
 from foresign.model.capability import Capability
 from foresign.model.shape import Shape
-from foresign.model.text import JsonObject, to_json
+from foresign.model.text import to_json
 from foresign.workbench.check.findings import Finding
 
 ITEM = "[_]"
@@ -43,11 +43,10 @@ class RuleUses:
 
 def is_open(shape: Shape) -> bool:
     """Whether members that its schema does not name are to be expected."""
-    extras = [it.get("additionalProperties", it.get("patternProperties")) for it in shape.schemas]
-    may_be_object = not shape.types or "object" in shape.types
-    return may_be_object and (
-        any(it not in (None, False) for it in extras) or not (shape.property_names or False in extras)
-    )
+    extras = [schema.get("additionalProperties", schema.get("patternProperties")) for schema in shape.schemas]
+    if shape.types and "object" not in shape.types:
+        return False
+    return any(extra not in (None, False) for extra in extras) or not (shape.property_names or False in extras)
 
 
 def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
@@ -55,7 +54,8 @@ def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
     for name in path:
         if name == ITEM:
             items = [shape.item(0) for shape in shapes if "array" in shape.types]
-            shapes = items + [shape.member(it) for shape in shapes if not is_open(shape) for it in shape.property_names]
+            closed = [shape for shape in shapes if not is_open(shape)]
+            shapes = items + [shape.member(key) for shape in closed for key in shape.property_names]
             continue
         if not (declared := [shape.member(name) for shape in shapes if name in shape.property_names]):
             advice = did_you_mean(name, {known for shape in shapes for known in shape.property_names})
@@ -66,13 +66,13 @@ def follow(shapes: list[Shape], path: tuple[str, ...]) -> list[Shape]:
 
 
 def _title(shapes: list[Shape], default: str) -> str:
-    return next((it["x-kind"] for shape in shapes for it in shape.schemas if "x-kind" in it), default)
+    return next((schema["x-kind"] for shape in shapes for schema in shape.schemas if "x-kind" in schema), default)
 
 
 def check_uses(rule: RuleUses, document: Shape) -> Iterator[Finding]:
     def shapes_at(path: tuple[str, ...]) -> list[Shape]:
         if path[:1] == ("arguments",):
-            return follow([it.shape for it in rule.capabilities], path[1:])
+            return follow([tool.shape for tool in rule.capabilities], path[1:])
         return follow([document], path)
 
     for use in rule.uses:
@@ -80,39 +80,36 @@ def check_uses(rule: RuleUses, document: Shape) -> Iterator[Finding]:
             shapes = shapes_at(use.path)
             if use.other:
                 _check_kinds(use, shapes, shapes_at(use.other))
-            _check_literal(use, [it.item(0) for it in shapes] if use.operator == "holds" else shapes, rule.language)
+            compared = [shape.item(0) for shape in shapes] if use.operator == "holds" else shapes
+            _check_literal(use, compared, rule.language)
         except ForesignError as error:
             yield Finding(rule.file, use.line, error.message, error.advice, rule.id)
             continue
-        if use.must_exist and (lax := [it.name for it in rule.capabilities if _is_optional(it, use.path)]):
-            message = (
-                f"{'.'.join(use.path[1:])} is optional in {lax[0]}, and a call that leaves it out escapes this rule"
-            )
+        optional_in = (tool.name for tool in rule.capabilities if _is_optional(tool, use.path))
+        if use.must_exist and (name := next(optional_in, None)):
+            argument = ".".join(use.path[1:])
+            message = f"{argument} is optional in {name}, and a call that leaves it out escapes this rule"
             advice = "say what is safe in a helper rule, and match `not` that"
             yield Finding(rule.file, use.line, message, advice, rule.id, "warning")
 
 
-def _check_kinds(use: Use, these: list[Shape], those: list[Shape]) -> None:
+def _check_kinds(use: Use, left: list[Shape], right: list[Shape]) -> None:
     """Rego orders values of different types without complaint: every number is less than every string."""
-    name, other = (".".join(it).replace(f".{ITEM}", ITEM) for it in (use.path, use.other))
+    name, other = (".".join(path).replace(f".{ITEM}", ITEM) for path in (use.path, use.other))
     kinds, others = (
-        {"number" if it == "integer" else it for shape in side for it in shape.types} for side in (these, those)
+        {"number" if kind == "integer" else kind for shape in side for kind in shape.types} for side in (left, right)
     )
-    if (
-        use.operator in DECIMAL_METHODS
-        and any(it.get("x-numeral") for shape in these for it in shape.schemas)
-        and others != {"string"}
-    ):
-        raise ForesignError(
-            f"{name} is a string, and is compared with {other}", advice="write the number without quotes"
-        )
-    if kinds and others and all(it.types for it in these + those) and kinds.isdisjoint(others):
+    is_numeral = any(schema.get("x-numeral") for shape in left for schema in shape.schemas)
+    if is_numeral and use.operator in DECIMAL_METHODS and others != {"string"}:
+        advice = "write the number without quotes"
+        raise ForesignError(f"{name} is a string, and is compared with {other}", advice=advice)
+    if kinds and others and all(shape.types for shape in left + right) and kinds.isdisjoint(others):
         problem = f"{name} is of type {' or '.join(sorted(kinds))}, and is compared with {other}"
         raise ForesignError(f"{problem}, which is of type {' or '.join(sorted(others))}")
 
 
 def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
-    literal, name = use.literal, next((it for it in reversed(use.path) if it != ITEM), "")
+    literal, name = use.literal, next((key for key in reversed(use.path) if key != ITEM), "")
     if type(literal) not in TYPES_OF or not shapes or not all(shape.types for shape in shapes):
         return
     types = {kind for shape in shapes for kind in shape.types}
@@ -122,13 +119,14 @@ def _check_literal(use: Use, shapes: list[Shape], language: str) -> None:
         decimal, method = f'decimal("{literal}.0")', DECIMAL_METHODS.get(use.operator or "")
         form = f"{name}.{method}({decimal})" if method else decimal
         raise ForesignError(f"{name} is a decimal, which Cedar cannot compare with {literal}", advice=f"write {form}")
-    forms = [it["x-form"] for shape in shapes for it in shape.schemas if "x-form" in it and use.path[0] == "facts"]
+    schemas = [schema for shape in shapes for schema in shape.schemas]
+    forms = [schema["x-form"] for schema in schemas if "x-form" in schema and use.path[0] == "facts"]
     for pattern, description in forms:
         if not re.fullmatch(pattern, str(literal)):
             raise ForesignError(f"{name} never holds {literal!r}", advice=f"each is {description}")
-    texts: list[JsonObject] = [it for shape in shapes for it in shape.schemas if "string" in to_json(it.get("type"))]
-    if isinstance(literal, str) and use.operator not in DECIMAL_METHODS and all("enum" in it for it in texts):
-        known = [value for it in texts for value in it["enum"] if isinstance(value, str)]
+    texts = [schema for schema in schemas if "string" in to_json(schema.get("type"))]
+    if isinstance(literal, str) and use.operator not in DECIMAL_METHODS and all("enum" in schema for schema in texts):
+        known = [value for schema in texts for value in schema["enum"] if isinstance(value, str)]
         if use.operator == "starts with":
             if not any(value.startswith(literal) for value in known):
                 advice = did_you_mean(literal, {value[: len(literal)] for value in known})

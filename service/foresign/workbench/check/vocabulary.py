@@ -19,11 +19,8 @@ def _describe(value: Any) -> JsonObject:
         return record_of("entry of [data]", {name: _describe(member) for name, member in value.items()})
     if isinstance(value, list):
         items = [_describe(item) for item in value]
-        return list_of(
-            items[0]
-            if items and all(it.get("type") == items[0].get("type") == "string" or it == items[0] for it in items)
-            else {}
-        )
+        are_alike = all(item == items[0] for item in items) or all(item.get("type") == "string" for item in items)
+        return list_of(items[0] if items and are_alike else {})
     if isinstance(value, str):
         return {**TEXT, "x-numeral": True} if NUMERAL.fullmatch(value) else TEXT
     return {bool: {"type": "boolean"}, int: WHOLE}.get(type(value), NUMBER)
@@ -31,7 +28,7 @@ def _describe(value: Any) -> JsonObject:
 
 def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
     capabilities = tools.by_name.values()
-    own_tags = (tag for it in capabilities for tag in it.tags)
+    own_tags = (tag for tool in capabilities for tag in tool.tags)
     tags = list_of(one_of("tag", ["trusted", "untrusted", *facts.tags, *own_tags]))
     counters = {name: NUMBER if counter.sum else WHOLE for name, counter in facts.counters.items()}
     clock_face = {"hour": WHOLE, "weekday": one_of("weekday", WEEKDAYS)}
@@ -40,7 +37,7 @@ def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
         "capability": {
             "name": one_of("capability", tools.by_name),
             "server": one_of("server", tools.servers),
-            "tool": one_of("tool", (it.tool for it in capabilities)),
+            "tool": one_of("tool", (tool.tool for tool in capabilities)),
             "tags": tags,
         },
         "facts": {fact.name: fact.schema(facts) for fact in ALL_FACTS},

@@ -9,9 +9,6 @@ from itertools import takewhile
 
 from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
-from foresign.policy.cedar.engine import CedarEngine
-from foresign.policy.cedar.parser import CedarRule
-from foresign.policy.pack import Pack
 from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.changes import KINDS, LOOSENINGS
 from foresign.workbench.offline_judge import OfflineJudge, Trial
@@ -19,8 +16,7 @@ from foresign.workbench.proofs.edits import probes, unmodelled
 from foresign.workbench.proofs.examples import Example, confirmed
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome, changes_between
-from foresign.workbench.proofs.universe import capabilities_for
-from foresign.workbench.proofs.world import World
+from foresign.workbench.proofs.world import World, capabilities_for
 
 MAX_TRIES = 12
 """For a better example of a kind that has one."""
@@ -57,9 +53,8 @@ class Comparison:
         return "mixed" if len(directions) > 1 else next(iter(directions), "equivalent")
 
     def as_json(self) -> JsonObject:
-        examples = [
-            {**it.as_json(), "may_affect": self.affected[kind]} for kind in KINDS if (it := self.examples.get(kind))
-        ]
+        shown = [kind for kind in KINDS if kind in self.examples]
+        examples = [{**self.examples[kind].as_json(), "may_affect": self.affected[kind]} for kind in shown]
         return {"verdict": self.verdict, "causes": self.causes, "examples": examples}
 
 
@@ -73,9 +68,9 @@ class Comparer:
 
     async def compare(self, tools: Catalogue) -> Comparison:
         before, after = self._before.pack, self._after.pack
-        rules = [*_rules_of(before), *_rules_of(after)]
+        rules = [*before.parsed.cedar, *after.parsed.cedar]
         found = capabilities_for(tools, rules, before.facts, after.facts)
-        capabilities = [portable(it, self._after.config) for it in found]
+        capabilities = [portable(tool, self._after.config) for tool in found]
         self._found.obstacles += [
             f"the catalogue has no tool of the upstream {name}: save it again with `foresign policy catalogue`"
             for name in tools.lacking(self._after.config)
@@ -95,8 +90,9 @@ class Comparer:
 
     async def _compare_on(self, capability: Capability) -> None:
         world = World(capability, self._after.pack.facts)
-        before, after = (Outcome(world, _rules_of(it.pack), it.pack.facts) for it in (self._before, self._after))
-        was_read, is_read = ("read" in it.pack.tags_of(capability) for it in (self._before, self._after))
+        packs = self._before.pack, self._after.pack
+        before, after = (Outcome(world, pack.parsed.cedar, pack.facts) for pack in packs)
+        was_read, is_read = ("read" in pack.tags_of(capability) for pack in packs)
         if was_read != is_read:
             self._found.doubts[is_read] = (
                 f"{capability.name} {'gains' if is_read else 'loses'} the tag `read`,"
@@ -120,7 +116,7 @@ class Comparer:
         """The verdict is `undecided` by now, so stopping early costs only examples."""
         pack, deadline = self._after.pack, min(self._deadline, time.monotonic() + SECONDS_TO_PROBE)
         for capability in capabilities if wanted else ():
-            outcome = Outcome(world := World(capability, pack.facts), _rules_of(pack), pack.facts)
+            outcome = Outcome(world := World(capability, pack.facts), pack.parsed.cedar, pack.facts)
             if model := world.example_of(world.is_possible(), deadline, [not_(outcome.denied)]):
                 for facts in takewhile(lambda _: time.monotonic() < deadline, wanted):
                     await self._try(world.trial(model, capability), facts, KINDS, may_assume=False)
@@ -138,11 +134,7 @@ class Comparer:
         if key not in self._answers:
             found: list[str] = []
             while model := solve(question, self._deadline):
-                found += [kind for kind, it in changes.items() if kind not in found and model[it]]
-                question = all_of(is_possible, any_of(*(it for kind, it in changes.items() if kind not in found)))
+                found += [kind for kind, formula in changes.items() if kind not in found and model[formula]]
+                question = all_of(is_possible, any_of(*(changes[kind] for kind in changes if kind not in found)))
             self._answers[key] = found
         return self._answers[key]
-
-
-def _rules_of(pack: Pack) -> list[CedarRule]:
-    return [rule for engine in pack.engines if isinstance(engine, CedarEngine) for rule in engine.parsed]

@@ -10,7 +10,7 @@ from foresign.model.capability import Capability
 from foresign.model.text import JsonObject, shorten
 from foresign.policy.cedar.parser import CedarRule, reference_of
 from foresign.policy.pack import Pack
-from foresign.workbench.proofs.producers import command_like, text_like
+from foresign.workbench.proofs.guesses import command_like, text_like
 
 CLASSES = ("paths", "commands")
 """Sections in which order means nothing."""
@@ -22,11 +22,11 @@ def unmodelled(before: Pack, after: Pack, rules: Iterable[CedarRule], capabiliti
     for section in FactsFile.model_fields:
         if section in CLASSES:
             for name, entries in _edits_to(section, before.facts, after.facts).items():
-                listed = shorten(", ".join(f"`{it}`" for it in entries))
+                listed = shorten(", ".join(f"`{entry}`" for entry in entries))
                 yield f"[{section}] in facts.toml has changed, and so may the calls in the class {name}: {listed}"
         elif section not in ("tags", "data") and getattr(before.facts, section) != getattr(after.facts, section):
             yield f"[{section}] in facts.toml has changed, and with it the facts that a call has"
-    sought = set(_tags_sought([it.tree["conditions"] for it in rules]))
+    sought = set(_tags_sought([rule.tree["conditions"] for rule in rules]))
     reads_sightings = bool((before.may_need | after.may_need) & FROM_SIGHTINGS)
     sought |= BEHIND_SIGHTINGS if reads_sightings else set()
     for capability in capabilities:
@@ -52,12 +52,12 @@ def _read_differently(then: Profile, now: Profile, *, reads_sightings: bool) -> 
 def probes(before: FactsFile, after: FactsFile) -> list[JsonObject]:
     """Facts of a call that an added or removed entry is about. They prove nothing, but may give an example."""
     paths, commands = (
-        [it.removeprefix("!") for entries in _edits_to(section, before, after).values() for it in entries]
+        [entry.removeprefix("!") for entries in _edits_to(section, before, after).values() for entry in entries]
         for section in CLASSES
     )
     return [
-        *({"paths": [text_like(it)]} for it in paths),
-        *({"shell": {"programs": [command_like(it)]}} for it in commands),
+        *({"paths": [text_like(glob)]} for glob in paths),
+        *({"shell": {"programs": [command_like(pattern)]}} for pattern in commands),
     ]
 
 
@@ -75,7 +75,7 @@ def _tags_sought(node: Any) -> Iterator[str | None]:
         case {"containsAny": {"left": left, "right": {"Set": tags}}} | {
             "containsAll": {"left": left, "right": {"Set": tags}}
         } if reference_of(left) == HISTORY_TAGS:
-            yield from (it["Value"] if isinstance(it.get("Value"), str) else None for it in tags)
+            yield from (tag["Value"] if isinstance(tag.get("Value"), str) else None for tag in tags)
         case _ if (path := reference_of(node)) is not None:
             if path == HISTORY_TAGS[: len(path)] and "has" not in node:
                 yield None

@@ -10,7 +10,7 @@ from foresign.model.times import stamp
 from foresign.workbench import changes
 from foresign.workbench.cases import as_case
 from foresign.workbench.offline_judge import OfflineJudge, Trial
-from foresign.workbench.proofs.producers import producing
+from foresign.workbench.proofs.guesses import guesses
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Example:
             "principal": principal.id,
             "groups": sorted(principal.groups),
             "claims": dict(principal.claims),
-            "history": {part: it for part, it in trial.history.as_json().items() if it},
+            "history": _history_of(trial),
             "time": stamp(trial.now),
             **changes.as_json(self.before, self.after),
             "assumed_facts": dict(trial.assumed_facts),
@@ -56,16 +56,22 @@ async def confirmed(
     may_assume: bool,
 ) -> list[Example]:
     """With arguments that give the facts, if such can be found. Otherwise with the facts as the solver chose them."""
-    for attempt in (*producing(trial, facts, after.pack.facts), *[replace(trial, assumed_facts=facts)] * may_assume):
-        (then, seen), (now, subject) = await before.judge(attempt), await after.judge(attempt)
-        if seen and subject and (shown := [it for it in changes.kinds_of_change(then, now) if it in kinds]):
-            cases = {} if attempt.assumed_facts else {it: _as_case(it, attempt, now, subject, after) for it in shown}
-            return [Example(it, attempt, then, now, cases.get(it)) for it in shown]
+    for attempt in (*guesses(trial, facts, after.pack.facts), *[replace(trial, assumed_facts=facts)] * may_assume):
+        (then, context_then), (now, context) = await before.judge(attempt), await after.judge(attempt)
+        shown = [kind for kind in changes.kinds_of_change(then, now) if kind in kinds]
+        if context_then and context and shown:
+            if attempt.assumed_facts:
+                return [Example(kind, attempt, then, now, None) for kind in shown]
+            return [Example(kind, attempt, then, now, _as_case(kind, attempt, now, context, after)) for kind in shown]
     return []
 
 
-def _as_case(kind: str, trial: Trial, decision: Decision, subject: FactContext, bench: OfflineJudge) -> JsonObject:
+def _as_case(kind: str, trial: Trial, decision: Decision, context: FactContext, judge: OfflineJudge) -> JsonObject:
     """It keeps all of the history, as the other pack may read what this one does not."""
-    case = as_case(f"{changes.KINDS[kind]}: {trial.capability.name}", trial, decision, subject, bench.config)
-    history = {part: it for part, it in trial.history.as_json().items() if it}
+    case = as_case(f"{changes.KINDS[kind]}: {trial.capability.name}", trial, decision, context, judge.config)
+    history = _history_of(trial)
     return case | dict(trial.observed) | ({"history": history} if history else {})
+
+
+def _history_of(trial: Trial) -> JsonObject:
+    return {part: value for part, value in trial.history.as_json().items() if value}

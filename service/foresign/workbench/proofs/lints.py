@@ -3,23 +3,19 @@
 import time
 from collections.abc import Iterator
 
-from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Effect
 from foresign.model.pack_source import PackSource
-from foresign.policy.cedar.parser import CedarRule, parse_rules
+from foresign.policy.cedar.parser import CedarRule
+from foresign.policy.parsed import parse_pack
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.proofs.logic import Term, all_of, any_of, not_, solve
 from foresign.workbench.proofs.outcome import Outcome
-from foresign.workbench.proofs.universe import capabilities_for
-from foresign.workbench.proofs.world import World
+from foresign.workbench.proofs.world import World, capabilities_for
 
 SECONDS = 30
 OVERRIDDEN = {
-    Effect.ALLOW: (
-        "every call that it permits is denied all the same",
-        "narrow the forbid that overrides it",
-    ),
+    Effect.ALLOW: ("every call that it permits is denied all the same", "narrow the forbid that overrides it"),
     Effect.REQUIRE_APPROVAL: (
         "nothing reaches it, as every call that it matches is denied",
         "permit those calls, as an approval grants nothing by itself",
@@ -29,11 +25,10 @@ OVERRIDDEN = {
 
 def idle_rules(source: PackSource, tools: Catalogue) -> Iterator[Finding]:
     """Raises `TimeoutError`."""
-    facts_file, deadline = FactsFile.of(source), time.monotonic() + SECONDS
-    files = source.ending_in(".cedar").items()
-    rules = [rule for name, text in files for rule in parse_rules(text, source.folder, name)]
+    pack, deadline = parse_pack(source), time.monotonic() + SECONDS
+    facts_file, rules = pack.facts, pack.cedar
     # A permit may be in the other language.
-    needs_a_run = set() if source.ending_in(".rego") else {it for it in rules if it.match.effect in OVERRIDDEN}
+    needs_a_run = set() if source.ending_in(".rego") else {rule for rule in rules if rule.match.effect in OVERRIDDEN}
     in_scope: set[CedarRule] = set()
     can_match: set[CedarRule] = set()
     has_effect: set[CedarRule] = set()
@@ -43,23 +38,22 @@ def idle_rules(source: PackSource, tools: Catalogue) -> Iterator[Finding]:
             continue
         world = World(capability, facts_file)
         outcome = Outcome(world, rules, facts_file)
-        matches = {
-            it: found.matches for it, found in outcome.rules.items() if it in open_rules and found.matches is not False
-        }
+        applying = {rule: found.matches for rule, found in outcome.rules.items() if found.matches is not False}
+        matches = {rule: when for rule, when in applying.items() if rule in open_rules}
         in_scope |= matches.keys()
         is_possible, may_run = world.is_possible(), not_(outcome.denied)
-        effects = {it: all_of(when, it not in needs_a_run or may_run) for it, when in matches.items()}
+        effects = {rule: all_of(when, rule not in needs_a_run or may_run) for rule, when in matches.items()}
         has_effect |= _satisfiable(effects, is_possible, deadline)
-        rest = {it: matches[it] for it in matches.keys() & needs_a_run - has_effect - can_match}
+        rest = {rule: matches[rule] for rule in matches.keys() & needs_a_run - has_effect - can_match}
         can_match |= _satisfiable(rest, is_possible, deadline)
-    for rule in (it for it in rules if it not in has_effect):
+    for rule in (rule for rule in rules if rule not in has_effect):
         never = "no call can match it", "its conditions contradict each other, the schema or the facts"
         message, advice = OVERRIDDEN[Effect(rule.match.effect)] if rule in can_match else never
         yield Finding(rule.rule.file, rule.rule.line, message, advice, rule.match.id, "warning")
 
 
 def _satisfiable(formulas: dict[CedarRule, Term], is_possible: Term, deadline: float) -> set[CedarRule]:
-    found: set[CedarRule] = set()
-    while model := solve(all_of(is_possible, any_of(*(formulas[it] for it in formulas if it not in found))), deadline):
-        found |= {rule for rule, formula in formulas.items() if model[formula]}
-    return found
+    unproved = formulas
+    while model := solve(all_of(is_possible, any_of(*unproved.values())), deadline):
+        unproved = {rule: formula for rule, formula in unproved.items() if not model[formula]}
+    return formulas.keys() - unproved.keys()

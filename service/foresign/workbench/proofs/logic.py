@@ -7,7 +7,7 @@ from typing import Any
 
 import cvc5
 
-from foresign.workbench.proofs import UnsupportedError
+from foresign.errors import ForesignError
 
 Term = Any
 """A cvc5 term, or a constant."""
@@ -17,6 +17,10 @@ TERMS = cvc5.TermManager()
 BOOL, INT, STRING = TERMS.getBooleanSort(), TERMS.getIntegerSort(), TERMS.getStringSort()
 LAST_CHARACTER = chr(0x2FFFF)
 SECONDS_PER_QUESTION = 10
+
+
+class UnsupportedError(ForesignError):
+    """A construct that has no translation."""
 
 
 def is_constant(value: Term) -> bool:
@@ -99,7 +103,9 @@ def is_empty(members: Term) -> Term:
 
 def is_like(text: Term, pattern: Sequence[str | None]) -> Term:
     """None is a wildcard."""
-    pieces = [TERMS.mkRegexpAll() if it is None else apply(Op.STRING_TO_REGEXP, it) for it in ("", *pattern, "")]
+    pieces = [
+        TERMS.mkRegexpAll() if piece is None else apply(Op.STRING_TO_REGEXP, piece) for piece in ("", *pattern, "")
+    ]
     return apply(Op.STRING_IN_REGEXP, text, apply(Op.REGEXP_CONCAT, *pieces))
 
 
@@ -129,11 +135,11 @@ def solve(formula: Term, deadline: float, wishes: Sequence[Term] = ()) -> Model 
         solver.setOption(name, "true")
     solver.setOption("tlimit-per", str(int(seconds * 1000) + 1))
     solver.assertFormula(term_of(formula))
-    wished = [it for it in dict.fromkeys(wishes) if not is_constant(it)]
+    wished = [wish for wish in dict.fromkeys(wishes) if not is_constant(wish)]
     while (answer := solver.checkSatAssuming(*wished)).isUnsat():
         if not (wished and (blamed := set(solver.getUnsatAssumptions()))):
             return None
-        wished.remove(next(it for it in reversed(wished) if it in blamed))
+        wished.remove(next(wish for wish in reversed(wished) if wish in blamed))
         if time.monotonic() > deadline:
             raise TimeoutError
     if not answer.isSat():

@@ -9,8 +9,8 @@ from foresign.model.decision import Effect, Requirement
 from foresign.model.text import digest_of
 from foresign.policy.cedar.parser import CedarRule
 from foresign.workbench.changes import is_as_strict
-from foresign.workbench.proofs import UnsupportedError, logic
-from foresign.workbench.proofs.logic import Term, all_of, any_of, implies, not_
+from foresign.workbench.proofs import logic
+from foresign.workbench.proofs.logic import Term, UnsupportedError, all_of, any_of, implies, not_
 from foresign.workbench.proofs.translate import Translated, Translator
 from foresign.workbench.proofs.world import World
 
@@ -22,18 +22,21 @@ class Outcome:
         """Why, by a digest of all that the rule's answer rests on besides the call."""
         translator = Translator(world, facts_file)
         tags = sorted(facts_file.tags_of(world.capability)) if world.capability else None
-        actions = {world.action, *(f"tag:{it}" for it in tags or ())}
-        for rule in (it for it in rules if tags is None or it.actions is None or actions.intersection(it.actions)):
+        actions = {world.action, *(f"tag:{tag}" for tag in tags or ())}
+        for rule in rules:
+            if tags is not None and rule.actions is not None and actions.isdisjoint(rule.actions):
+                continue
             try:
                 self.rules[rule] = translator.rule(rule.tree)
             except UnsupportedError as error:
                 # Whatever it says, it says the same in both packs if it is the same there.
-                logic_of = {name: it for name, it in rule.tree.items() if name not in ("annotations", "effect")}
+                logic_of = {name: part for name, part in rule.tree.items() if name not in ("annotations", "effect")}
                 key = digest_of([logic_of, tags, "data" in rule.context_parts and facts_file.data])
-                self.rules[rule] = Translated(*(logic.variable(f"{key} {it}", logic.BOOL) for it in Translated._fields))
+                free = (logic.variable(f"{key} {field}", logic.BOOL) for field in Translated._fields)
+                self.rules[rule] = Translated(*free)
                 self.untranslated[key] = f"rule {rule.match.id} uses {error.message}, which has no translation"
 
-        self.fails = any_of(*(it.fails for it in self.rules.values()))
+        self.fails = any_of(*(formulas.fails for formulas in self.rules.values()))
         self.denied = any_of(self.fails, self._any(Effect.DENY), not_(self._any(Effect.ALLOW)))
         self.held = all_of(not_(self.denied), self._any(Effect.REQUIRE_APPROVAL))
         self.allowed = all_of(not_(self.denied), not_(self._any(Effect.REQUIRE_APPROVAL)))
@@ -47,16 +50,15 @@ class Outcome:
                 self.masks[name] = any_of(self.masks[name], matches)
 
     def _any(self, effect: Effect) -> Term:
-        return any_of(*(it.matches for rule, it in self.rules.items() if rule.match.effect is effect))
+        return any_of(*(formulas.matches for rule, formulas in self.rules.items() if rule.match.effect is effect))
 
     def covers(self, other: "Outcome") -> Term:
-        def is_met(that: Requirement) -> Term:
-            by_people = any_of(*(when for this, when in self.requires.items() if is_as_strict(this, that)))
-            return all_of(
-                by_people, any_of(*(when for this, when in self.requires.items() if this.grants_no_more_than(that)))
-            )
+        def is_met(wanted: Requirement) -> Term:
+            by_people = any_of(*(when for own, when in self.requires.items() if is_as_strict(own, wanted)))
+            by_grants = any_of(*(when for own, when in self.requires.items() if own.grants_no_more_than(wanted)))
+            return all_of(by_people, by_grants)
 
-        return all_of(*(implies(when, is_met(that)) for that, when in other.requires.items()))
+        return all_of(*(implies(when, is_met(wanted)) for wanted, when in other.requires.items()))
 
     def masks_more_than(self, other: "Outcome") -> Term:
         return any_of(*(all_of(when, not_(other.masks.get(name, False))) for name, when in self.masks.items()))

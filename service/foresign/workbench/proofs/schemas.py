@@ -41,7 +41,8 @@ class Schemas:
         return [schema["const"]] if "const" in schema and self._knows_const else schema.get("enum")
 
     def own_types(self, schema: dict[str, Any]) -> frozenset[str]:
-        named = frozenset([it] if isinstance(it := schema.get("type", TYPES), str) else it)
+        written = schema.get("type", TYPES)
+        named = frozenset([written] if isinstance(written, str) else written)
         return named | {"integer"} if "number" in named else named
 
     def types(self, schema: Any, depth: int = 0) -> frozenset[str]:
@@ -49,17 +50,17 @@ class Schemas:
         for part in self.conjuncts(schema, depth):
             found &= self.own_types(part)
             if (values := self.values(part)) is not None:
-                found &= {
-                    name for it in values for name in KINDS[type(it)] | KINDS[int if type(it) is float else type(it)]
-                }
+                held_as = {type(value) for value in values}
+                held_as |= {int} if float in held_as else set()
+                found &= {name for kind in held_as for name in KINDS[kind]}
             for choice in self.choices(part):
-                found &= frozenset().union(*(self.types(it, depth + 1) for it in choice))
+                found &= frozenset().union(*(self.types(option, depth + 1) for option in choice))
         return found
 
     def may_spell_json(self, schema: Any) -> bool:
         listed = (values for part in self.conjuncts(schema, 1) if (values := self.values(part)) is not None)
         return "string" in self.types(schema, 1) and all(
-            any(isinstance(it, str) and re.search(r"[\[{]|null", it) for it in values) for values in listed
+            any(isinstance(value, str) and re.search(r"[\[{]|null", value) for value in values) for values in listed
         )
 
     def member(self, schema: dict[str, Any], name: str) -> Any:

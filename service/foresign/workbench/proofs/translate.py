@@ -1,19 +1,19 @@
 """Cedar's rules as formulas, under one pack's tags and data."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 from foresign.facts.facts_file import FactsFile
 from foresign.model.history import EXACT
 from foresign.model.text import JsonObject
 from foresign.policy.cedar.values import DECIMAL_PLACES, LONG_RANGE, encode
-from foresign.workbench.proofs import UnsupportedError, logic, values
-from foresign.workbench.proofs.logic import Op, Term, all_of, any_of, apply, at_most, is_constant, not_
+from foresign.workbench.proofs import logic, values
+from foresign.workbench.proofs.logic import Op, Term, UnsupportedError, all_of, any_of, apply, at_most, not_
 from foresign.workbench.proofs.values import Fields, Kind, Listed, Value, is_defined, of_kind, one, only_if, scalar
 from foresign.workbench.proofs.world import World
 
@@ -25,7 +25,7 @@ ORDERS: dict[str, Callable[[Term, Term], Term]] = {
 }
 DECIMAL_ORDERS = {"lessThanOrEqual": "<=", "greaterThanOrEqual": ">=", "lessThan": "<", "greaterThan": ">"}
 ARITHMETIC = {"+": Op.ADD, "-": Op.SUB, "*": Op.MULT}
-SET_TESTS = {"containsAll": lambda these, those: values.is_subset(those, these), "containsAny": values.intersects}
+SET_TESTS = {"containsAll": lambda left, right: values.is_subset(right, left), "containsAny": values.intersects}
 DECIMAL = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,4}")
 DATETIME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{3})?(Z|[-+]([01]\d|2[0-3])[0-5]\d))?", re.ASCII)
 
@@ -38,7 +38,7 @@ class Translated(NamedTuple):
 class Translator:
     def __init__(self, world: World, facts_file: FactsFile) -> None:
         self._world = world
-        self._tags = {f"tag:{it}" for it in facts_file.tags_of(world.capability)} if world.capability else None
+        self._tags = {f"tag:{tag}" for tag in facts_file.tags_of(world.capability)} if world.capability else None
         parts = {name: world.parts[name].value for name in ("facts", "history", "time")}
         parts |= {"input": world.arguments.value, "data": values.constant(encode(facts_file.data, None))}
         self._variables = {
@@ -53,7 +53,7 @@ class Translator:
         matches: Term = True
         fails: Term = False
         scope: list[JsonObject] = [
-            {"kind": "when", "body": _as_expression(it, tree[it])} for it in ("action", "resource", "principal")
+            {"kind": "when", "body": _as_expression(part, tree[part])} for part in ("action", "resource", "principal")
         ]
         for condition in (*scope, *tree["conditions"]):
             if matches is False:
@@ -76,7 +76,7 @@ class Translator:
                 items = list(map(self._value, given))
                 return one(Kind.SET, Listed(items), all_of(*map(is_defined, items)))
             case "Record", _:
-                members = {name: self._value(it) for name, it in given.items()}
+                members = {name: self._value(member) for name, member in given.items()}
                 return one(Kind.RECORD, Fields(members), all_of(*map(is_defined, members.values())))
             case "." | "has" | "like" | "is", {"left": left}:
                 return self._about(operator, self._value(left), given)
@@ -85,11 +85,8 @@ class Translator:
             case _, {"left": left, "right": right}:
                 return self._binary(operator, self._value(left), self._value(right))
             case "decimal" | "datetime", [text]:
-                return [
-                    it
-                    for when, each in of_kind(Kind.STRING, self._value(text))
-                    for it in self._parsed(operator, each, when)
-                ]
+                texts = of_kind(Kind.STRING, self._value(text))
+                return [option for when, written in texts for option in self._parsed(operator, written, when)]
             case _, [left, right] if operator in DECIMAL_ORDERS:
                 return _ordered(DECIMAL_ORDERS[operator], Kind.DECIMAL, self._value(left), self._value(right))
         raise UnsupportedError(f"`{operator}`")
@@ -98,12 +95,8 @@ class Translator:
         is_boolean, holds = scalar(Kind.BOOL, self._value(given.get("if") or given["left"]))
         if operator == "if-then-else":
             branches = {"then": all_of(is_boolean, holds), "else": all_of(is_boolean, not_(holds))}
-            return [
-                it
-                for name, when in branches.items()
-                if when is not False
-                for it in only_if(when, self._value(given[name]))
-            ]
+            possible = {name: when for name, when in branches.items() if when is not False}
+            return [option for name, when in possible.items() for option in only_if(when, self._value(given[name]))]
         is_settled = holds if operator == "||" else not_(holds)
         if is_settled is True:
             return one(Kind.BOOL, holds, is_boolean)
@@ -125,14 +118,14 @@ class Translator:
             return one(Kind.BOOL, all_of(holds, is_in), all_of(is_entity, any_of(not_(holds), is_boolean)))
         if not isinstance(name := given["attr"], str):
             raise UnsupportedError("`has` with a path")
-        member = [it for when, record in of_kind(Kind.RECORD, value) for it in only_if(when, record.member(name))]
+        records = of_kind(Kind.RECORD, value)
+        member = [option for when, record in records for option in only_if(when, record.member(name))]
         for when, (kind, entity) in of_kind(Kind.ENTITY, value):
             if kind == "Agent":  # only the caller is described to Cedar
-                attribute = (
-                    self._world.claims.value if name == "claims" else self._world.parts["principal"].member(name)
-                )
+                world = self._world
+                attribute = world.claims.value if name == "claims" else world.parts["principal"].member(name)
                 member += only_if(all_of(when, self._is_caller(entity)), attribute)
-        has_members = is_defined([it for it in value if it.kind in (Kind.RECORD, Kind.ENTITY)])
+        has_members = is_defined([option for option in value if option.kind in (Kind.RECORD, Kind.ENTITY)])
         return member if operator == "." else one(Kind.BOOL, is_defined(member), has_members)
 
     def _binary(self, operator: str, left: Value, right: Value) -> Value:
@@ -141,26 +134,25 @@ class Translator:
             same = values.equal(left, right)
             return one(Kind.BOOL, same if operator == "==" else not_(same), both)
         if operator in ORDERS:
-            return [it for kind in (Kind.LONG, Kind.DATETIME) for it in _ordered(operator, kind, left, right)]
+            return [option for kind in (Kind.LONG, Kind.DATETIME) for option in _ordered(operator, kind, left, right)]
         if operator in ARITHMETIC:
-            (is_long, this), (is_also_long, that) = scalar(Kind.LONG, left), scalar(Kind.LONG, right)
-            return _long(apply(ARITHMETIC[operator], this, that), all_of(is_long, is_also_long))
+            (is_long, first), (is_also_long, second) = scalar(Kind.LONG, left), scalar(Kind.LONG, right)
+            return _long(apply(ARITHMETIC[operator], first, second), all_of(is_long, is_also_long))
         if operator == "in":
             return self._is_in(left, right)
         sets = list(of_kind(Kind.SET, left))
         if operator == "contains":
-            return [
-                it for when, these in sets for it in one(Kind.BOOL, values.contains(these, right), all_of(when, both))
-            ]
+            return _booleans((values.contains(members, right), all_of(when, both)) for when, members in sets)
         if operator not in SET_TESTS:
             raise UnsupportedError(f"`{operator}`")
-        pairs = ((all_of(when, also), these, those) for when, these in sets for also, those in of_kind(Kind.SET, right))
-        return [it for when, these, those in pairs for it in one(Kind.BOOL, SET_TESTS[operator](these, those), when)]
+        pairs = product(sets, of_kind(Kind.SET, right))
+        test = SET_TESTS[operator]
+        return _booleans((test(first, second), all_of(when, also)) for (when, first), (also, second) in pairs)
 
     def _is_in(self, left: Value, right: Value) -> Value:
         def is_below(groups: Value) -> Term:
-            pairs = ((this, that) for this in of_kind(Kind.ENTITY, left) for that in of_kind(Kind.ENTITY, groups))
-            return any_of(*(all_of(when, also, self._descends(*this, *that)) for (when, this), (also, that) in pairs))
+            pairs = product(of_kind(Kind.ENTITY, left), of_kind(Kind.ENTITY, groups))
+            return any_of(*(all_of(when, also, self._descends(*low, *high)) for (when, low), (also, high) in pairs))
 
         def is_entity(value: Value) -> Term:
             return any_of(*(when for when, _ in of_kind(Kind.ENTITY, value)))
@@ -177,8 +169,8 @@ class Translator:
         is_same = kind == group_kind and logic.equal(name, group)
         if (kind, group_kind) == ("Agent", "Group"):
             [groups] = self._world.parts["principal"].member("groups")
-            return all_of(self._is_caller(name), values.contains(groups.it, one(Kind.STRING, group)))
-        if kind != "Action" or group_kind != "Action" or not (is_constant(group) and group.startswith("tag:")):
+            return all_of(self._is_caller(name), values.contains(groups.content, one(Kind.STRING, group)))
+        if kind != "Action" or group_kind != "Action" or not (logic.is_constant(group) and group.startswith("tag:")):
             return is_same
         has_tag = logic.variable(group, logic.BOOL) if self._tags is None else group in self._tags
         return any_of(is_same, all_of(name is self._world.action or logic.equal(name, self._world.action), has_tag))
@@ -191,11 +183,11 @@ class Translator:
         if function == "datetime" and now and text is now.text:
             self._world.reads_the_moment = True
             return one(Kind.DATETIME, self._world.milliseconds, when)
-        if function == "decimal" and is_constant(text):
+        if function == "decimal" and logic.is_constant(text):
             scaled = int(Decimal(text).scaleb(DECIMAL_PLACES, EXACT)) if DECIMAL.fullmatch(text) else None
             return one(Kind.DECIMAL, scaled, when) if scaled is not None and scaled in LONG_RANGE else []
         with suppress(ValueError):
-            if function == "datetime" and is_constant(text) and DATETIME.fullmatch(text):
+            if function == "datetime" and logic.is_constant(text) and DATETIME.fullmatch(text):
                 moment = datetime.fromisoformat(text if "T" in text else f"{text}T00:00:00Z")
                 return one(Kind.DATETIME, (moment - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1), when)
         raise UnsupportedError(f"`{function}` of anything but a valid constant or the time of the call")
@@ -210,9 +202,12 @@ def _unary(operator: str, value: Value) -> Value:
         return _long(apply(Op.NEG, number), is_long)
     if operator != "isEmpty":
         raise UnsupportedError(f"`{operator}`")
-    return [
-        it for when, each in of_kind(Kind.SET, value) for it in one(Kind.BOOL, values.is_subset(each, Listed([])), when)
-    ]
+    return _booleans((values.is_subset(members, Listed([])), when) for when, members in of_kind(Kind.SET, value))
+
+
+def _booleans(answers: Iterable[tuple[Term, Term]]) -> Value:
+    """Each answer comes before the condition under which it is given."""
+    return [option for holds, when in answers for option in one(Kind.BOOL, holds, when)]
 
 
 def _long(number: Term, when: Term) -> Value:
@@ -221,13 +216,13 @@ def _long(number: Term, when: Term) -> Value:
 
 
 def _ordered(operator: str, kind: Kind, left: Value, right: Value) -> Value:
-    (fits, this), (also_fits, that) = scalar(kind, left), scalar(kind, right)
-    return one(Kind.BOOL, ORDERS[operator](this, that), all_of(fits, also_fits))
+    (fits, first), (also_fits, second) = scalar(kind, left), scalar(kind, right)
+    return one(Kind.BOOL, ORDERS[operator](first, second), all_of(fits, also_fits))
 
 
 def _pattern_of(elements: list[Any]) -> list[str | None]:
-    runs = groupby(elements, key=lambda it: it == "Wildcard")
-    return [None if is_wild else "".join(it["Literal"] for it in run) for is_wild, run in runs]
+    runs = groupby(elements, key=lambda element: element == "Wildcard")
+    return [None if is_wild else "".join(element["Literal"] for element in run) for is_wild, run in runs]
 
 
 def _as_expression(variable: str, scope: JsonObject) -> JsonObject:
@@ -239,5 +234,5 @@ def _as_expression(variable: str, scope: JsonObject) -> JsonObject:
         case {"op": operator, "entity": entity}:
             return {operator: {**left, "right": {"Value": {"__entity": entity}}}}
         case {"op": operator, "entities": entities}:
-            return {operator: {**left, "right": {"Value": [{"__entity": it} for it in entities]}}}
+            return {operator: {**left, "right": {"Value": [{"__entity": entity} for entity in entities]}}}
     return {"Value": True}

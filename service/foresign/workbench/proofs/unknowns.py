@@ -9,20 +9,8 @@ from typing import Any
 
 from foresign.model.shape import Shape
 from foresign.policy.cedar.values import ESCAPE_KEYS, LONG_RANGE
-from foresign.workbench.proofs import UnsupportedError, logic, samples
-from foresign.workbench.proofs.logic import (
-    Model,
-    Op,
-    Term,
-    all_of,
-    any_of,
-    apply,
-    at_most,
-    between,
-    equal,
-    implies,
-    not_,
-)
+from foresign.workbench.proofs import logic, samples
+from foresign.workbench.proofs.logic import Model, Op, Term, all_of, any_of, apply, between, equal, implies, not_
 from foresign.workbench.proofs.schemas import MAX_DEPTH, Schemas
 from foresign.workbench.proofs.values import OPAQUE_ENTITY, SCALE, SORTS, Kind, Members, Option, Value, thawed
 
@@ -56,7 +44,7 @@ class Unknown:
         self._kinds = kinds - {Kind.LONG} if "number" in shape.types else kinds
         self._kind = logic.variable(f"{name} kind", logic.INT) if len(self._kinds) > 1 else int(*self._kinds)
         self.flag, self.text = logic.variable(f"{name} flag", logic.BOOL), logic.variable(f"{name} text", logic.STRING)
-        self.amount, self.number = (logic.variable(f"{name} {it}", logic.INT) for it in ("amount", "number"))
+        self.amount, self.number = (logic.variable(f"{name} {part}", logic.INT) for part in ("amount", "number"))
 
     def is_a(self, *kinds: Kind) -> Term:
         return any_of(*(equal(self._kind, int(kind)) for kind in kinds if kind in self._kinds))
@@ -66,7 +54,7 @@ class Unknown:
         if Kind.SET not in self._kinds:
             return {}
         kinds = [Kind.STRING if self.shape.item(0).types == {"string"} else None] if self._is_ours else list(SORTS)
-        return {it: logic.variable(f"{self.name} set {it}", logic.TERMS.mkSetSort(SORTS[it])) for it in kinds}
+        return {kind: logic.variable(f"{self.name} set {kind}", logic.TERMS.mkSetSort(SORTS[kind])) for kind in kinds}
 
     @cached_property
     def value(self) -> Value:
@@ -79,11 +67,11 @@ class Unknown:
             Kind.SET: Members(self._parts, self.number),
             Kind.RECORD: self,
         }
-        return [Option(self.is_a(kind), kind, it) for kind, it in held.items() if kind in self._kinds]
+        return [Option(self.is_a(kind), kind, content) for kind, content in held.items() if kind in self._kinds]
 
     def member(self, name: str) -> Value:
         if name in ESCAPE_KEYS or name.startswith("escaped:"):
-            raise UnsupportedError(f"the attribute {name}")
+            raise logic.UnsupportedError(f"the attribute {name}")
         if self._is_ours and name not in self.shape.property_names:
             return []
         return self.child(name).value
@@ -121,7 +109,7 @@ class Unknown:
         for part in schemas.conjuncts(schema, depth) if depth <= MAX_DEPTH else ():
             parts += self._fits_alone(schemas, part)
             for choice in schemas.choices(part):
-                parts.append(any_of(*(self.fits(schemas, it, excused, depth + 1) for it in choice)))
+                parts.append(any_of(*(self.fits(schemas, option, excused, depth + 1) for option in choice)))
             for name, member in self.members.items():
                 may_be = [*(excused or {}).get(name, ()), *([] if name in part.get("required", ()) else [Kind.MISSING])]
                 fits = any_of(member.is_a(*may_be), member.fits(schemas, schemas.member(part, name), None, depth + 1))
@@ -133,7 +121,7 @@ class Unknown:
         yield self.is_a(*_kinds_of(types))
         if "number" not in types:
             yield implies(self.is_a(Kind.DECIMAL), self._is_whole)
-        with suppress(UnsupportedError):
+        with suppress(logic.UnsupportedError):
             if (values := schemas.values(schema)) is not None:
                 yield any_of(*map(self._may_equal, values))
         yield from self._within_bounds(schema, is_whole="number" not in types)
@@ -146,8 +134,8 @@ class Unknown:
 
     def _may_equal(self, value: Any) -> Term:
         if isinstance(value, bool | str):
-            kind, it = (Kind.BOOL, self.flag) if isinstance(value, bool) else (Kind.STRING, self.text)
-            return all_of(self.is_a(kind), equal(it, value))
+            kind, variable = (Kind.BOOL, self.flag) if isinstance(value, bool) else (Kind.STRING, self.text)
+            return all_of(self.is_a(kind), equal(variable, value))
         if not isinstance(value, int | float):
             return self.is_a(Kind.NULL if value is None else Kind.SET if isinstance(value, list) else Kind.RECORD)
         exact = Decimal(repr(value))
@@ -165,9 +153,8 @@ class Unknown:
                 for kind, scale in (Kind.LONG, 1), (Kind.DECIMAL, SCALE):
                     limit = Decimal(repr(bound)) * scale * sign
                     last = math.ceil(limit) - 1 if keyword.startswith("exclusive") else math.floor(limit)
-                    yield implies(
-                        self.is_a(kind), at_most(self.amount, last) if sign > 0 else at_most(-last, self.amount)
-                    )
+                    is_within = logic.at_most(self.amount, last) if sign > 0 else logic.at_most(-last, self.amount)
+                    yield implies(self.is_a(kind), is_within)
         if is_whole and len(sides) == 2:
             yield not_(self.is_a(Kind.ENTITY))
 
@@ -177,18 +164,17 @@ class Unknown:
         for kind, part in self._parts.items():
             if (kind not in kinds) if kind else kinds <= {Kind.STRING, Kind.NULL}:
                 yield logic.is_empty(part)
-        for values in (it for part in schemas.conjuncts(item, 1) if (it := schemas.values(part)) is not None):
-            with suppress(UnsupportedError):
-                allowed = logic.set_of(logic.STRING, ((True, it) for it in values if isinstance(it, str)))
+        for values in (listed for part in schemas.conjuncts(item, 1) if (listed := schemas.values(part)) is not None):
+            with suppress(logic.UnsupportedError):
+                allowed = logic.set_of(logic.STRING, ((True, value) for value in values if isinstance(value, str)))
                 yield apply(Op.SET_SUBSET, self._parts[Kind.STRING], allowed) if Kind.STRING in self._parts else True
         if schema.get("minItems") and Kind.NULL not in kinds:
             yield not_(all_of(*map(logic.is_empty, self._parts.values())))
 
     def wishes(self) -> Iterator[tuple[int, Term]]:
         """What makes an example small and natural, each after its rank."""
-        natural = self.is_a(
-            Kind.MISSING, *_kinds_of(self.shape.types or {"string", "integer", "boolean"}) - {Kind.NULL}
-        )
+        declared = _kinds_of(self.shape.types or {"string", "integer", "boolean"})
+        natural = self.is_a(Kind.MISSING, *declared - {Kind.NULL})
         yield from ((1, not_(self.is_a(Kind.ENTITY))), (1, natural), (3, self.is_a(Kind.MISSING)))
         if "number" not in self.shape.types:
             yield 1, not_(self.is_a(Kind.DECIMAL))
@@ -197,7 +183,7 @@ class Unknown:
         if self.is_a(Kind.RECORD) is not False:
             yield 4, equal(self.number, -1)  # unlike any record that a rule spells
         if self.is_a(Kind.STRING) is not False:
-            with suppress(UnsupportedError):
+            with suppress(logic.UnsupportedError):
                 yield 5, equal(self.text, samples.text_for(self.shape))
         if self.is_a(*NUMBERS) is not False:
             yield from ((5, between(0, self.amount, 10**12)), (6, implies(self.is_a(Kind.DECIMAL), self._is_whole)))
@@ -209,8 +195,8 @@ class Unknown:
     def mends(self, model: Model) -> Iterator[Term]:
         """A wish for a text that fits the schema's pattern, if the one in this model does not."""
         if model[self._kind] == Kind.STRING:
-            with suppress(UnsupportedError):
-                yield any_of(*(equal(self.text, it) for it in samples.fitted_around(model[self.text], self.shape)))
+            with suppress(logic.UnsupportedError):
+                yield any_of(*(equal(self.text, text) for text in samples.fitted_around(model[self.text], self.shape)))
 
     def is_missing_in(self, model: Model) -> bool:
         return bool(model[self._kind] == Kind.MISSING)
@@ -228,19 +214,20 @@ class Unknown:
             case Kind.ENTITY:
                 return samples.beyond_cedar(self.shape)
             case Kind.SET:
-                return [self._item(kind, it) for kind, part in self._parts.items() for it in model[part]]
+                return [self._item(kind, held) for kind, part in self._parts.items() for held in model[part]]
             case Kind.RECORD:
-                read = {name: it.as_json(model) for name, it in self.members.items() if not it.is_missing_in(model)}
+                present = {name: child for name, child in self.members.items() if not child.is_missing_in(model)}
+                read = {name: child.as_json(model) for name, child in present.items()}
                 if self._is_ours:
                     return dict.fromkeys(self.members) | read
                 whole = None if read else thawed(model[self.number])
                 return whole if isinstance(whole, dict) else samples.members_for(self.shape, self.members) | read
         return None
 
-    def _item(self, kind: Kind | None, it: Any) -> Any:
+    def _item(self, kind: Kind | None, held: Any) -> Any:
         if kind is None:
-            return samples.value_for(self.shape.item(0)) if (known := thawed(it)) is None else known
-        return _as_number(it) if kind is Kind.DECIMAL else it
+            return samples.value_for(self.shape.item(0)) if (known := thawed(held)) is None else known
+        return _as_number(held) if kind is Kind.DECIMAL else held
 
 
 def _as_number(scaled: int) -> float:

@@ -11,8 +11,8 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from foresign.policy.cedar.values import DECIMAL_PLACES, OPAQUE
-from foresign.workbench.proofs import UnsupportedError, logic
-from foresign.workbench.proofs.logic import Op, Term, all_of, any_of, apply, either
+from foresign.workbench.proofs import logic
+from foresign.workbench.proofs.logic import Op, Term, UnsupportedError, all_of, any_of, apply, either
 
 SCALE: int = 10**DECIMAL_PLACES
 
@@ -35,7 +35,7 @@ class Kind(IntEnum):
 class Option(NamedTuple):
     when: Term
     kind: Kind
-    it: Any
+    content: Any
 
 
 Value = list[Option]
@@ -66,8 +66,8 @@ class Fields:
         return self.members.get(name, [])
 
 
-def one(kind: Kind, it: Any, when: Term = True) -> Value:
-    return [] if when is False else [Option(when, kind, it)]
+def one(kind: Kind, content: Any, when: Term = True) -> Value:
+    return [] if when is False else [Option(when, kind, content)]
 
 
 def constant(encoded: Any) -> Value:
@@ -93,92 +93,87 @@ def only_if(condition: Term, value: Value) -> Value:
 
 
 def of_kind(kind: Kind, value: Value) -> Iterator[tuple[Term, Any]]:
-    return ((option.when, option.it) for option in value if option.kind is kind)
+    return ((option.when, option.content) for option in value if option.kind is kind)
 
 
 def scalar(kind: Kind, value: Value) -> tuple[Term, Term]:
     """When it is of that kind, and what it is then."""
     if not (options := list(of_kind(kind, value))):
         return False, {Kind.BOOL: False, Kind.STRING: ""}.get(kind, 0)
-    it = options[0][1]
+    content = options[0][1]
     for when, other in options[1:]:
-        it = either(when, other, it)
-    return any_of(*(when for when, _ in options)), it
+        content = either(when, other, content)
+    return any_of(*(when for when, _ in options)), content
 
 
 def equal(left: Value, right: Value) -> Term:
-    pairs = ((this, that) for this in left for that in right if this.kind is that.kind)
-    return any_of(*(all_of(this.when, that.when, _same(this, that)) for this, that in pairs))
+    pairs = ((first, second) for first in left for second in right if first.kind is second.kind)
+    return any_of(*(all_of(first.when, second.when, _same(first, second)) for first, second in pairs))
 
 
-def _same(this: Option, that: Option) -> Term:
-    match this.kind, this.it, that.it:
+def _same(first: Option, second: Option) -> Term:
+    match first.kind, first.content, second.content:
         case Kind.ENTITY, (kind, name), (other_kind, other_name):
             return kind == other_kind and logic.equal(name, other_name)
-        case Kind.SET, these, those:
-            return all_of(is_subset(these, those), is_subset(those, these))
-        case Kind.RECORD, Fields(these), Fields(those) if _is_written_out(this) and _is_written_out(that):
-            return these.keys() == those.keys() and all_of(*(equal(these[name], those[name]) for name in these))
+        case Kind.SET, ours, theirs:
+            return all_of(is_subset(ours, theirs), is_subset(theirs, ours))
+        case Kind.RECORD, Fields(ours), Fields(theirs) if _is_written_out(first) and _is_written_out(second):
+            return ours.keys() == theirs.keys() and all_of(*(equal(ours[name], theirs[name]) for name in ours))
         case Kind.RECORD, _, _:
-            return logic.equal(_number_of(this), _number_of(that))
-    return logic.equal(this.it, that.it)
+            return logic.equal(_number_of(first), _number_of(second))
+    return logic.equal(first.content, second.content)
 
 
 def contains(members: Listed | Members, value: Value) -> Term:
     if isinstance(members, Listed):
         return any_of(*(equal(item, value) for item in members.items))
-    found = ((when, members.parts.get(part), it) for when, part, it in _as_members(value))
-    return any_of(*(all_of(when, apply(Op.SET_MEMBER, it, part)) for when, part, it in found if part is not None))
+    held = ((when, members.parts[kind], member) for when, kind, member in _as_members(value) if kind in members.parts)
+    return any_of(*(all_of(when, apply(Op.SET_MEMBER, member, part)) for when, part, member in held))
 
 
-def is_subset(these: Listed | Members, those: Listed | Members) -> Term:
-    if isinstance(these, Listed):
-        return all_of(*(contains(those, item) for item in these.items))
-    return all_of(*(apply(Op.SET_SUBSET, part, _part_of(those, kind)) for kind, part in these.parts.items()))
+def is_subset(ours: Listed | Members, theirs: Listed | Members) -> Term:
+    if isinstance(ours, Listed):
+        return all_of(*(contains(theirs, item) for item in ours.items))
+    return all_of(*(apply(Op.SET_SUBSET, part, _part_of(theirs, kind)) for kind, part in ours.parts.items()))
 
 
-def intersects(these: Listed | Members, those: Listed | Members) -> Term:
-    if isinstance(these, Listed):
-        return any_of(*(contains(those, item) for item in these.items))
-    if isinstance(those, Listed):
-        return intersects(those, these)
-    common = (apply(Op.SET_INTER, part, _part_of(those, kind)) for kind, part in these.parts.items())
-    return any_of(*(logic.not_(logic.is_empty(it)) for it in common))
+def intersects(ours: Listed | Members, theirs: Listed | Members) -> Term:
+    if isinstance(ours, Listed):
+        return any_of(*(contains(theirs, item) for item in ours.items))
+    if isinstance(theirs, Listed):
+        return intersects(theirs, ours)
+    common = (apply(Op.SET_INTER, part, _part_of(theirs, kind)) for kind, part in ours.parts.items())
+    return any_of(*(logic.not_(logic.is_empty(part)) for part in common))
 
 
 def _part_of(members: Listed | Members, kind: Kind | None) -> Term:
     if isinstance(members, Members):
         return members.parts[kind] if kind in members.parts else logic.set_of(SORTS[kind])
-    items = ((when, it) for item in members.items for when, part, it in _as_members(item) if part is kind)
+    items = ((when, member) for item in members.items for when, part, member in _as_members(item) if part is kind)
     return logic.set_of(SORTS[kind], items)
 
 
 def _as_members(value: Value) -> Iterator[tuple[Term, Kind | None, Term]]:
     """In which part of a free set each option would be, and as what. No call holds a time, or any other entity."""
     for option in value:
+        is_opaque = option.kind is Kind.ENTITY and option.content[0] == OPAQUE_ENTITY[0]
         if option.kind in SORTS:
             yield option
         elif option.kind is Kind.BOOL:
-            yield (
-                option.when,
-                None,
-                either(option.it, *(_number_of(Option(True, Kind.BOOL, it)) for it in (True, False))),
-            )
-        elif (option.kind is Kind.ENTITY and option.it[0] == OPAQUE_ENTITY[0]) or option.kind in (
-            Kind.SET,
-            Kind.RECORD,
-        ):
+            if_true, if_false = (_number_of(Option(True, Kind.BOOL, flag)) for flag in (True, False))
+            yield option.when, None, either(option.content, if_true, if_false)
+        elif is_opaque or option.kind in (Kind.SET, Kind.RECORD):
             yield option.when, None, _number_of(option)
 
 
 def _is_written_out(option: Option) -> bool:
     """Unlike the context, whose members may be missing."""
-    return all(len(value) == 1 and value[0].when is True for value in option.it.members.values())
+    return all(len(value) == 1 and value[0].when is True for value in option.content.members.values())
 
 
 def _number_of(option: Option) -> Term:
-    if hasattr(option.it, "number"):
-        return option.it.number
+    if hasattr(option.content, "number"):
+        return option.content.number
     return NUMBERED.setdefault(_frozen([option._replace(when=True)]), len(NUMBERED))
 
 
@@ -188,8 +183,8 @@ def _frozen(value: Value) -> Hashable:
             return kind, frozenset(map(_frozen, items))
         case [Option(True, kind, Fields(members))]:
             return kind, frozenset((name, _frozen(member)) for name, member in members.items())
-        case [Option(True, kind, bool() | int() | str() | (str(), str()) as it)]:
-            return kind, it
+        case [Option(True, kind, bool() | int() | str() | (str(), str()) as content)]:
+            return kind, content
     raise UnsupportedError("comparing a whole record, or a set within a set, that is built from the call")
 
 
@@ -202,10 +197,10 @@ def thawed(number: int) -> Any:
                 return list(map(as_json, items))
             case Kind.RECORD, members:
                 return {name: as_json(member) for name, member in members}
-            case Kind.DECIMAL, it:
-                return it / SCALE
+            case Kind.DECIMAL, scaled:
+                return scaled / SCALE
             case Kind.ENTITY, _:
                 return 2**63
         return frozen[1]
 
-    return next((as_json(frozen) for frozen, it in NUMBERED.items() if it == number), None)
+    return next((as_json(frozen) for frozen, known in NUMBERED.items() if known == number), None)

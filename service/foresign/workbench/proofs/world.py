@@ -1,9 +1,10 @@
 """Any call to one capability: by anyone, with any arguments that its schema allows, at any time, after any history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from itertools import chain
+from glob import escape
+from operator import itemgetter
 
 from foresign.facts.fact import TEXT, WHOLE, list_of, one_of, record_of
 from foresign.facts.facts_file import FactsFile
@@ -15,7 +16,9 @@ from foresign.model.history import History
 from foresign.model.principal import Principal
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject
+from foresign.policy.cedar.parser import CedarRule
 from foresign.tools.schema import Schema
+from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.offline_judge import Trial
 from foresign.workbench.proofs import logic
 from foresign.workbench.proofs.logic import Model, Op, Term, all_of, apply, at_most, between, equal, implies
@@ -30,6 +33,13 @@ LAST_SECOND = 253_402_000_000
 UNPACKED = {"array": Kind.SET, "object": Kind.RECORD, "null": Kind.NULL}
 
 
+def capabilities_for(tools: Catalogue, rules: Iterable[CedarRule], *facts_files: FactsFile) -> list[Capability]:
+    """Those that a proof goes through. Every tool is one of them, or is treated exactly like one."""
+    named = (escape(action) for rule in rules for action in rule.named_actions)
+    globs = (glob for facts in facts_files for glob in facts.name_globs)
+    return tools.with_each_kind([*named, *globs]).upstream_tools_first()
+
+
 class World:
     """With no capability, it is a call to any tool that could be added."""
 
@@ -40,7 +50,8 @@ class World:
         self.arguments = Unknown("input", capability.shape if capability else Shape({}), RECORD)
         self.claims = Unknown("claims", Shape({}), RECORD)
         counters = {
-            name: {"type": "number" if it.sum else "integer", "minimum": 0} for name, it in facts_file.counters.items()
+            name: {"type": "number" if counter.sum else "integer", "minimum": 0}
+            for name, counter in facts_file.counters.items()
         }
         self._schemas = {
             "principal": record_of("", {"id": TEXT, "groups": list_of(TEXT)}),
@@ -48,18 +59,18 @@ class World:
             "history": record_of("", {"tags": list_of(TEXT), "counters": record_of("", counters)}),
             "time": TIME,
         }
-        self.parts = {name: Unknown(name, Shape(it), RECORD, is_ours=True) for name, it in self._schemas.items()}
+        self.parts = {name: Unknown(name, Shape(part), RECORD, is_ours=True) for name, part in self._schemas.items()}
         self.caller = self.parts["principal"].child("id").text
         self.milliseconds = logic.variable("milliseconds", logic.INT)
         self.reads_the_moment = False
 
     def _facts_schema(self) -> JsonObject:
-        facts = {fact.name: fact.schema(self._facts_file) for fact in ALL_FACTS}
-        if self.capability and (profile := self._facts_file.profile_of(self.capability)):
-            declared = {"shell": profile.shell_arguments, "sql": profile.sql_arguments}
-            facts = {name: it for name, it in facts.items() if declared.get(name, True)}
-            return record_of("", facts, [it.name for it in ALL_FACTS if it.is_optional and it.name not in declared])
-        return record_of("", facts, [fact.name for fact in ALL_FACTS if fact.is_optional])
+        declared = {}
+        if self.capability:
+            profile = self._facts_file.profile_of(self.capability)
+            declared = {"shell": bool(profile.shell_arguments), "sql": bool(profile.sql_arguments)}
+        facts = {fact.name: fact.schema(self._facts_file) for fact in ALL_FACTS if declared.get(fact.name, True)}
+        return record_of("", facts, [fact.name for fact in ALL_FACTS if fact.is_optional and fact.name not in declared])
 
     @cached_property
     def _is_enforced(self) -> bool:
@@ -70,7 +81,7 @@ class World:
         counted = list(self._counters())
         return all_of(
             *counted,
-            *(it.is_well_formed for it in self._unknowns()),
+            *(unknown.is_well_formed for unknown in self._unknowns()),
             *(self.parts[name].fits(Schemas(schema), schema) for name, schema in self._schemas.items()),
             self._fits_schema(in_any_reading=True),
             *self._clock(),
@@ -80,17 +91,19 @@ class World:
         wishes = [*first_wishes, *self.wishes()]
         model = logic.solve(formula, deadline, wishes)
         texts = self.arguments.everywhere()
-        if model and (mends := [wish for it in texts for wish in it.mends(model) if wish is not False]):
+        if model and (mends := [wish for unknown in texts for wish in unknown.mends(model) if wish is not False]):
             return logic.solve(formula, deadline, [*mends, *wishes])
         return model
 
     def wishes(self) -> list[Term]:
-        ranked = sorted((it for unknown in self._unknowns() for it in unknown.wishes()), key=lambda it: it[0])
+        ranked = sorted((wish for unknown in self._unknowns() for wish in unknown.wishes()), key=itemgetter(0))
+        natural = [wish for _, wish in ranked]
         lately = between(int(system_clock().timestamp()) * 1000, self.milliseconds, LAST_SECOND * 1000)
-        return [self._fits_schema(in_any_reading=False), equal(self.caller, "agent"), *(it for _, it in ranked), lately]
+        return [self._fits_schema(in_any_reading=False), equal(self.caller, "agent"), *natural, lately]
 
     def _unknowns(self) -> Iterator[Unknown]:
-        return chain.from_iterable(it.everywhere() for it in (self.arguments, self.claims, *self.parts.values()))
+        for root in (self.arguments, self.claims, *self.parts.values()):
+            yield from root.everywhere()
 
     def _fits_schema(self, *, in_any_reading: bool) -> Term:
         """Text that spells JSON is judged as that JSON too, which has not been checked against the schema."""
@@ -101,7 +114,7 @@ class World:
             name: {kind for word, kind in UNPACKED.items() if word in (member.shape.types or ("array", "object"))}
             for name, member in self.arguments.members.items()
             if in_any_reading
-            and all(schemas.may_spell_json(schemas.member(it, name)) for it in schemas.conjuncts(root))
+            and all(schemas.may_spell_json(schemas.member(schema, name)) for schema in schemas.conjuncts(root))
         }
         return self.arguments.fits(schemas, root, excused)
 
@@ -126,15 +139,14 @@ class World:
         time = self.parts["time"]
         if "unix" in time.members or self.reads_the_moment:
             seconds = time.child("unix").amount
-            yield all_of(
-                between(0, seconds, LAST_SECOND), equal(seconds, apply(Op.INTS_DIVISION, self.milliseconds, 1000))
-            )
+            yield between(0, seconds, LAST_SECOND)
+            yield equal(seconds, apply(Op.INTS_DIVISION, self.milliseconds, 1000))
             hours = apply(Op.INTS_DIVISION, seconds, 3600)
             yield "hour" not in time.members or equal(time.members["hour"].amount, apply(Op.INTS_MODULUS, hours, 24))
         if "local" in time.members and self._facts_file.time.zone == "UTC":
             for name, kind in {"hour": Kind.LONG, "weekday": Kind.STRING}.items():
                 if name in time.members.keys() & (local := time.members["local"]).members:
-                    yield equal(*(scalar(kind, it.member(name))[1] for it in (time, local)))
+                    yield equal(*(scalar(kind, clock.member(name))[1] for clock in (time, local)))
 
     def trial(self, model: Model, capability: Capability) -> Trial:
         caller, history = (self.parts[name].as_json(model) for name in ("principal", "history"))

@@ -30,14 +30,14 @@ STATEMENTS = {
 COMMANDS = {"opaque": '"$x"', "unclassified": "frobnicate"}
 
 
-def producing(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterator[Trial]:
+def guesses(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterator[Trial]:
     """The trial, with its arguments changed in ever more ways."""
-    facts, profile = {name: it for name, it in wanted.items() if it}, facts_file.profile_of(trial.capability)
+    facts, profile = {name: value for name, value in wanted.items() if value}, facts_file.profile_of(trial.capability)
     observed: JsonObject = {name: facts[name] for name in ("planned",) if name in facts}
     if "git" in wanted:
         observed["branch"] = (wanted["git"] or {}).get("branch", "main" if wanted["git"] is not None else "(none)")
     origins = facts.get("provenance", [Origin.UNKNOWN] * ("names_destination" in facts))
-    sightings = {f"{it}@example.net": it for it in origins if it in (Origin.TRUSTED, Origin.UNTRUSTED)}
+    sightings = {f"{origin}@example.net": origin for origin in origins if origin in (Origin.TRUSTED, Origin.UNTRUSTED)}
     known = {Origin.LISTED: text_like("".join(facts_file.destinations.listed[:1])), Origin.UNKNOWN: STRANGER}
     trial = replace(trial, observed=observed, history=replace(trial.history, sightings=sightings))
     yield trial
@@ -45,33 +45,31 @@ def producing(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterat
     classes = [*facts.get("paths_any", ()), *facts.get("paths_all", ())]
     paths = [
         *facts.get("paths", ()),
-        *(_in_class(facts_file, it) for it in classes),
+        *(_in_class(facts_file, name) for name in classes),
         *[ELSEWHERE] * ("outside_project" in facts),
     ]
-    links = [f"https://{it if '.' in it else 'example.net'}/" for it in facts.get("hosts", ())]
-    words = [*links, *facts.get("emails", ()), *(f"someone@{it}" for it in facts.get("email_domains", ()))]
-    words += [*(SENSITIVE.get(it, "") for it in facts.get("sensitive", ())), *[MASK] * ("holds_mask" in facts)]
+    links = [f"https://{host if '.' in host else 'example.net'}/" for host in facts.get("hosts", ())]
+    words = [*links, *facts.get("emails", ()), *(f"someone@{domain}" for domain in facts.get("email_domains", ()))]
+    words += [*(SENSITIVE.get(kind, "") for kind in facts.get("sensitive", ())), *[MASK] * ("holds_mask" in facts)]
+    destinations = [known.get(origin, f"{origin}@example.net") for origin in origins]
+    sql_arguments = {declared.argument for declared in profile.sql_arguments}
+    notes = [" ".join(words)] if words else []
     changes = [
         (_is_path(profile), "path", paths),
-        (lambda it: is_destination_argument(it, profile), "to", [known.get(it, f"{it}@example.net") for it in origins]),
-        (lambda it: it in {each.argument for each in profile.sql_arguments}, None, _statements(facts.get("sql") or {})),
-        (
-            lambda it: not (looks_like_path(it) or it in profile.shell_arguments),
-            "note",
-            [" ".join(words)] * bool(words),
-        ),
+        (lambda name: is_destination_argument(name, profile), "to", destinations),
+        (lambda name: name in sql_arguments, None, _statements(facts.get("sql") or {})),
+        (lambda name: not (looks_like_path(name) or name in profile.shell_arguments), "note", notes),
     ]
     if profile.shell_arguments:
-        commands = [*_commands(facts.get("shell") or {}, facts_file), *(f"cat {it}" for it in paths)]
-        commands += [*(f"curl {it}" for it in links), *(f"echo '{it}'" for it in words if it not in links)]
-        changes.insert(
-            0, (lambda it: it in profile.shell_arguments, min(profile.shell_arguments), ["; ".join(commands) or "ls"])
-        )
+        commands = [*_commands(facts.get("shell") or {}, facts_file), *(f"cat {path}" for path in paths)]
+        commands += [*(f"curl {word}" for word in links), *(f"echo '{word}'" for word in words if word not in links)]
+        script = "; ".join(commands) or "ls"
+        changes.insert(0, (lambda name: name in profile.shell_arguments, min(profile.shell_arguments), [script]))
     for fits, otherwise, texts in changes:
         if texts:
             yield (trial := replace(trial, arguments=_with(trial, fits, otherwise, texts)))
     if paths and len(names := sorted(filter(_is_path(profile), trial.arguments))) > 1:
-        lists = {name for name, it in trial.arguments.items() if isinstance(it, list)}
+        lists = {name for name, value in trial.arguments.items() if isinstance(value, list)}
         spread = {name: [path] if name in lists else path for name, path in zip(names, cycle(paths))}
         yield replace(trial, arguments=trial.arguments | spread)
 
@@ -82,7 +80,7 @@ def _is_path(profile: Profile) -> Callable[[str], bool]:
 
 def _with(trial: Trial, fits: Callable[[str], bool], otherwise: str | None, texts: list[str]) -> JsonObject:
     shape = trial.capability.shape
-    names = sorted(filter(fits, shape.property_names), key=lambda it: it not in trial.arguments)
+    names = sorted(filter(fits, shape.property_names), key=lambda name: name not in trial.arguments)
     for name in names:
         types = shape.member(name).types or {"string"}
         if types & {"string", "array"}:
@@ -91,28 +89,28 @@ def _with(trial: Trial, fits: Callable[[str], bool], otherwise: str | None, text
 
 
 def _statements(sql: JsonObject) -> list[str]:
-    tables = ", ".join(it for it in sql.get("tables") or () if it.isidentifier()) or "x"
-    statements = [STATEMENTS.get(it, "?").format(tables) for it in sql.get("operations") or ["write"] * bool(sql)]
-    return ["; ".join([*statements, *(f"SELECT {it}()" for it in sql.get("functions") or ())])] * bool(sql)
+    tables = ", ".join(table for table in sql.get("tables") or () if table.isidentifier()) or "x"
+    statements = [STATEMENTS.get(name, "?").format(tables) for name in sql.get("operations") or ["write"] * bool(sql)]
+    return ["; ".join([*statements, *(f"SELECT {name}()" for name in sql.get("functions") or ())])] * bool(sql)
 
 
 def _commands(shell: JsonObject, facts_file: FactsFile) -> Iterator[str]:
     for name in shell.get("classes") or ():
         yield COMMANDS.get(name) or command_like("".join(facts_file.commands.get(name, [])[:1]))
     yield from shell.get("programs") or ()
-    yield from (" ".join(it) for it in shell.get("commands") or () if isinstance(it, list))
-    yield from (f"touch {_in_class(facts_file, it)}" for it in shell.get("changes") or ())
-    yield from (f"git push origin {it}" for it in shell.get("pushes_to") or ())
+    yield from (" ".join(words) for words in shell.get("commands") or () if isinstance(words, list))
+    yield from (f"touch {_in_class(facts_file, name)}" for name in shell.get("changes") or ())
+    yield from (f"git push origin {branch}" for branch in shell.get("pushes_to") or ())
     if shell.get("changes_outside"):
         yield f"touch {ELSEWHERE}"
 
 
 def _in_class(facts_file: FactsFile, name: str) -> str:
-    return text_like(next((it for it in facts_file.paths.get(name, ()) if not it.startswith("!")), "x"))
+    return text_like(next((glob for glob in facts_file.paths.get(name, ()) if not glob.startswith("!")), "x"))
 
 
 def command_like(pattern: str) -> str:
-    words = (re.sub("^(has|only):", "", it).partition("|")[0] for it in pattern.split() if not it.startswith("!"))
+    words = (re.sub("^(has|only):", "", word).partition("|")[0] for word in pattern.split() if not word.startswith("!"))
     return " ".join([*map(text_like, words), "x"])
 
 

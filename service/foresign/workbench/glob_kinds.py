@@ -5,6 +5,7 @@ import string
 from collections import deque
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import partial
 
 from foresign.errors import ForesignError
 
@@ -24,7 +25,8 @@ def one_of_each_kind(declared: str, selectors: Iterable[str]) -> list[str]:
     for letter in f"{server}.":
         start = _after(start, letter)
     pieces = {piece for _, rest in start for piece in rest}
-    letters = {frozenset(it for it in pieces if fnmatchcase(letter, it)): letter for letter in reversed(LETTERS)}
+    # Letters that fit the same pieces are alike, so one of them stands for all.
+    letters = {frozenset(filter(partial(fnmatchcase, letter), pieces)): letter for letter in reversed(LETTERS)}
     names: dict[frozenset[int], str] = {}
     seen, waiting = set[Remainders](), deque([(f"{server}.", start)])
     while waiting:
