@@ -17,7 +17,6 @@ from foresign.store.snapshots import Snapshots
 from foresign.store.store import Store
 from foresign.support.telemetry import describe_bug
 from foresign.tools.registry import Registry
-from foresign.workbench.catalogue import built_in_capabilities as built_in_capabilities
 
 BackgroundTask = Coroutine[Any, Any, None]
 

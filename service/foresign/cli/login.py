@@ -19,7 +19,7 @@ from foresign.config import Config, load_config
 from foresign.errors import CheckFailedError, ForesignError, did_you_mean
 from foresign.model.text import shorten
 from foresign.store.log import open_log
-from foresign.support.network import why_unreachable
+from foresign.support.network import http_client, why_unreachable
 from foresign.support.telemetry import configure_logging
 from foresign.tools.sign_ins import FOR_REGISTERED_CLIENTS, auth_for
 
@@ -111,7 +111,7 @@ async def _sign_in(auth: UserAuth, browser: bool) -> bool:
     """Return whether it renews itself."""
 
     async def show(start_url: str) -> None:
-        async with httpx2.AsyncClient(trust_env=False) as own_listener:
+        async with http_client(trust_env=False) as own_listener:
             address = (await own_listener.get(start_url)).headers["location"]
         say(f"Open this address in a browser:\n\n  {address}\n")
         say("If that browser is on another machine, its last page will not load. Paste that page's address here.")

@@ -115,7 +115,7 @@ class ServerState:
         if self.first_start:
             await self._reported.wait()
 
-    async def reach(self) -> None:
+    async def wake(self) -> None:
         """Give a server that is down or starting its chance to come up."""
         if self.problem and self._reported.is_set():
             self.connecting()
@@ -168,7 +168,7 @@ class Registry:
             reason = f"{shorten(capability)!r} is neither a host tool nor declared under [external]"
             return None if self.binding_for(call) else Decision.refusal(Cause.UNKNOWN_CAPABILITY, reason)
         if (server := self.servers.get(name)) and server.problem:
-            await server.reach()
+            await server.wake()
         if server and server.problem:
             return Decision.refusal(Cause.UNAVAILABLE, f"the upstream {name} is unavailable: {server.problem}")
         if capability in self.by_name:
@@ -191,7 +191,7 @@ class Registry:
         """The capability that an MCP tool name stands for, or would if its server offered it."""
         server, _, tool = name.partition("__")
         if name not in self.by_tool_name:
-            await (self.servers[server].reach() if server in self.servers else self.started())
+            await (self.servers[server].wake() if server in self.servers else self.started())
         if binding := self.by_tool_name.get(name):
             return binding.capability.name
         return f"{server}.{tool}" if server in self.servers and f"{server}.{tool}" not in self.by_name else None

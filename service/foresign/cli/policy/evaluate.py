@@ -18,7 +18,6 @@ from foresign.model.text import readable_json
 from foresign.policy.source import read_source
 from foresign.support.files import validate
 from foresign.workbench import cases
-from foresign.workbench.cases import Case
 from foresign.workbench.catalogue import built_in_capabilities
 from foresign.workbench.offline_judge import Trial, offline_judge
 from foresign.workbench.testing import check_names
@@ -48,9 +47,8 @@ def evaluate(
             raise ForesignError("--record takes the caller, the time and the history from the log")
         trial, source = _from_log(config, record)
         if pack:
-            uvloop.run(
-                vet(source := read_source(pack), config, uvloop.run(tools_for(config, catalogue, ())), catalogue)
-            )
+            source, tools = read_source(pack), uvloop.run(tools_for(config, catalogue, ()))
+            uvloop.run(vet(source, config, tools, catalogue))
     else:
         caller = {
             "principal": principal or config.stdio.principal,
@@ -76,7 +74,7 @@ def _object(text: str, what: str) -> Any:
 
 
 def _from_log(config: Config, which: str) -> tuple[Trial, PackSource]:
-    # The database is slow to import, and only --record needs it.
+    # The database is slow to import, and only --record needs rule.
     from foresign.store.log import open_to_read
     from foresign.workbench.recorded import NotReplayableError, Recorded
 
@@ -90,7 +88,7 @@ def _from_log(config: Config, which: str) -> tuple[Trial, PackSource]:
 
 
 async def _as_typed(typed: dict[str, Any], source: PackSource, config: Config, catalogue: Path | None) -> Trial:
-    case = validate(Case, {"name": "", "expect": "allow", **typed}, "the call")
+    case = validate(cases.Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
     await vet(source, config, tools, catalogue, [case.capability])
     check_names(case, FactsFile.of(source), [], tools)
@@ -101,16 +99,16 @@ async def _as_typed(typed: dict[str, Any], source: PackSource, config: Config, c
 
 
 async def _show(trial: Trial, source: PackSource, config: Config, *, as_case: bool, as_json: bool) -> None:
-    async with offline_judge(source, config) as bench:
-        decision, subject = await bench.judge(trial)
+    async with offline_judge(source, config) as offline:
+        decision, context = await offline.judge(trial)
         matched = [
-            {"id": it.id, "effect": it.effect}
-            for it in sorted(await bench.matches(trial, subject), key=lambda it: it.id)
+            {"id": rule.id, "effect": rule.effect}
+            for rule in sorted(await offline.matches(trial, context), key=lambda rule: rule.id)
         ]
-        document = subject and await bench.whole_document(trial)
+        document = context and await offline.whole_document(trial)
     if as_case:
         name = f"{trial.capability.name} gets {decision.effect}"
-        print(cases.as_yaml([cases.as_case(name, trial, decision, subject, config)]), end="")
+        print(cases.as_yaml([cases.as_case(name, trial, decision, context, config)]), end="")
     elif as_json:
         verdict = {
             "decision": decision.effect,
@@ -121,7 +119,7 @@ async def _show(trial: Trial, source: PackSource, config: Config, *, as_case: bo
         }
         print_json({**verdict, "matched": matched, "policy": source.digest, "document": document})
     else:
-        rules = ", ".join(f"{it['id']} ({it['effect']})" for it in matched) or "no rule"
+        rules = ", ".join(f"{rule['id']} ({rule['effect']})" for rule in matched) or "no rule"
         fields = {"Decision": decision.effect.upper(), "Reason": decision.reason, "Matched": rules}
         masks = {"Masks": ", ".join(sorted(decision.masked_classes))} if decision.redactions else {}
         print_fields({**fields, **masks, "Pack": source.digest})

@@ -56,6 +56,6 @@ async def _results(config: Config, catalogue: Path | None) -> tuple[list[Result]
     source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
     await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
-    async with offline_judge(source, config) as bench:
-        results, unreached = await run_cases(cases, bench, tools)
-        return results + await run_rego_tests(bench), unreached
+    async with offline_judge(source, config) as offline:
+        results, unreached = await run_cases(cases, offline, tools)
+        return results + await run_rego_tests(offline), unreached
