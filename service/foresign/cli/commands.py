@@ -157,7 +157,7 @@ TOOLS = [
 OPA = [
     Command("install", "opa:install", "Fetch the pinned OPA build from conda-forge, for this user."),
 ]
-FORESIGN = [
+FORESIGN: list[Command | Group] = [
     Command("init", "init:init", "Create a configuration and a policy pack to edit."),
     Command(
         "demo", "demo:demo", "Watch Foresign allow, deny and hold calls, then verify its log. It leaves nothing behind."
