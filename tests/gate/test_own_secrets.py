@@ -162,5 +162,5 @@ async def test_a_search_above_the_key_is_denied_only_where_its_result_cannot_be_
     async with project.running() as foresign:
         for can_mask in True, False:
             call = Call(AGENT, "host.shell", arguments, enforcer=Enforcer("agent", can_mask=can_mask, where=where))
-            ruling, _ = await foresign.services.gate.authorize(call)
+            ruling = (await foresign.services.gate.authorize(call)).ruling
             assert ruling.decision.cause == (Cause.CANNOT_MASK if is_denied and not can_mask else None)

@@ -172,11 +172,11 @@ async def test_millions_of_tiny_values_are_refused_by_name_and_recorded(project)
 async def test_a_permit_is_completed_once(project):
     async with project.running() as foresign:
         gate = foresign.services.gate
-        ruling, permit = await gate.authorize(Call(AGENT, "workspace.list_files", {}))
+        permit = await gate.authorize(Call(AGENT, "workspace.list_files", {}))
         await gate.complete(permit, outcome := Outcome(Status.OK, text_result("done elsewhere")))
         with pytest.raises(ValueError, match="once"):
             await gate.complete(permit, outcome)
-        assert (ruling.allowed, gate.admission.in_flight) == (True, 0)
+        assert (permit.ruling.allowed, gate.admission.in_flight) == (True, 0)
     assert [it["details"]["result"] for it in project.records("outcome")] == [outcome.result]
 
 
@@ -337,7 +337,7 @@ async def test_a_no_is_kept_even_when_there_is_no_room(project):
     project.allow_all(cedar='@require_approval("caller") forbid (principal, action == Action::"up.pay", resource);')
     project.upstream("up", tool("pay"), tool("echo"))
     async with project.running() as foresign:
-        _, filling = await foresign.services.gate.authorize(Call(AGENT, "up.echo", {}))
+        filling = await foresign.services.gate.authorize(Call(AGENT, "up.echo", {}))
         await foresign.call("up.pay", confirmation=Confirmation.DECLINED)
         await foresign.services.gate.complete(filling, Outcome(Status.OK, text_result("")))
         assert (await foresign.decision("up.pay", confirmation=Confirmation.FLAG)).cause == "declined"

@@ -95,7 +95,7 @@ async def test_what_an_upstream_says_meanwhile_and_its_errors_are_masked(project
         gate, listener = foresign.services.gate, Listener()
         await gate.submit(Call(AGENT, "up.chatter", {"text": TOKEN}), listener)
         await gate.submit(Call(AGENT, "up.ask", {"question": TOKEN}), listener)
-        _, permit = await gate.authorize(Call(AGENT, "up.ask", {}))
+        permit = await gate.authorize(Call(AGENT, "up.ask", {}))
         failed = await gate.complete(permit, Outcome.of(ProtocolError(-1, f"bad {TOKEN}", {"key": TOKEN})))
     assert listener.heard == [MASK] * 3
     assert (failed.error.message, failed.error.data, TOKEN in str(failed.result)) == (

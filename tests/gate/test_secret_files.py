@@ -181,7 +181,7 @@ async def test_only_a_search_has_its_folders_looked_through(project, command, fo
     enforcer = Enforcer("agent", where=PathContext(("/a",), False))
     async with project.running() as foresign:
         call = Call(AGENT, "host.shell", {"command": command, "cwd": "/a"}, enforcer=enforcer)
-        ruling, _ = await foresign.services.gate.authorize(call)
+        ruling = (await foresign.services.gate.authorize(call)).ruling
     assert (ruling.allowed, ruling.search["folders"]) == (True, folders)
 
 

@@ -27,7 +27,7 @@ DECLINED_BEFORE = "the user has declined this call, and only they can change tha
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldCall:
     """A call that needs somebody's agreement."""
 
     call: Call
@@ -74,7 +74,7 @@ def _whole_if_exact(text: str) -> float:
     return int(number) if number.is_integer() and abs(number) < 2**53 and text != "-0.0" else number
 
 
-def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
+def clear(transaction: Transaction, held: HeldCall, config: Config) -> Clearance:
     """Run under a grant, use up an approval, or open or join a request. A dry run only looks."""
     call, decision, connection = held.call, held.decision, transaction.connection
     clock_trail.follow(transaction)  # which keeps a clock that went back from reviving a request
@@ -113,7 +113,7 @@ def clear(transaction: Transaction, held: Held, config: Config) -> Clearance:
     return Clearance(decision, False, request.id if needs_people else None, needs_confirmation=needs_confirmation)
 
 
-def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
+def decline(transaction: Transaction, held: HeldCall, config: Config) -> Decision:
     """From now on the agent's own word does not release this call."""
     start = clock_trail.follow(transaction).start_of(config.approvals.expires, transaction.now)
     row = {"fingerprint": held.decline_key, "expires": stamp(start, config.approvals.expires)}
@@ -122,7 +122,7 @@ def decline(transaction: Transaction, held: Held, config: Config) -> Decision:
     return replace(Decision.refusal(Cause.DECLINED, "the user declined this call"), rules=held.decision.rules)
 
 
-def _grant_for(transaction: Transaction, held: Held) -> Grant | None:
+def _grant_for(transaction: Transaction, held: HeldCall) -> Grant | None:
     """A `caller` rule that the grant's approvers did not stand in for still holds the call."""
     if not (reach := held.reach):
         return None
@@ -139,17 +139,17 @@ def _grant_for(transaction: Transaction, held: Held) -> Grant | None:
     return None
 
 
-def _was_given_for(transaction: Transaction, grant: Grant, held: Held) -> bool:
+def _was_given_for(transaction: Transaction, grant: Grant, held: HeldCall) -> bool:
     same_call = APPROVAL.c.id == grant.approval, APPROVAL.c.binding.in_(held.fingerprints)
     return transaction.connection.execute(select(APPROVAL.c.id).where(*same_call)).first() is not None
 
 
-def _was_declined(transaction: Transaction, held: Held) -> bool:
+def _was_declined(transaction: Transaction, held: HeldCall) -> bool:
     standing = DECLINE.c.fingerprint == held.decline_key, DECLINE.c.expires > stamp(transaction.now)
     return transaction.connection.execute(select(DECLINE).where(*standing)).first() is not None
 
 
-def _live_request(transaction: Transaction, held: Held) -> Request | None:
+def _live_request(transaction: Transaction, held: HeldCall) -> Request | None:
     same_call = APPROVAL.c.principal == held.call.caller.principal.id, APPROVAL.c.binding.in_(held.fingerprints)
     is_rejected = (APPROVAL.c.state == State.REJECTED) & (APPROVAL.c.expires > stamp(transaction.now))
     found = find(transaction.connection, transaction.now, *same_call, is_open(transaction.now) | is_rejected, cut_at=1)
@@ -170,7 +170,7 @@ def _acts_as_a_person(principal: Principal) -> bool:
 
 
 def _open(
-    transaction: Transaction, held: Held, requirements: list[Requirement], config: Config, needs_confirmation: bool
+    transaction: Transaction, held: HeldCall, requirements: list[Requirement], config: Config, needs_confirmation: bool
 ) -> Clearance:
     principal, now = held.call.caller.principal, transaction.now
     if count_pending(transaction.connection, now, APPROVAL.c.principal == principal.id) >= config.approvals.max_open:

@@ -1,9 +1,10 @@
 """Foresign's own files, which no rule can open to an agent."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from foresign.config import Config
@@ -14,6 +15,8 @@ from foresign.facts.files.folders import checked_out_folders, copied_folders
 from foresign.model.decision import Cause, Decision
 from foresign.model.places import Places
 from foresign.policy.pack import Pack
+from foresign.store.keys import next_to
+from foresign.support.known_secrets.files import Search, TooMuchError
 
 ADVICE = "keep Foresign's folder outside what upstreams serve, and give each upstream its path_root"
 ASK_THE_USER = "name only the files that you need, and leave Foresign's own to the user"
@@ -27,12 +30,21 @@ NO_CHECKOUT = (
     " as in `git restore src/a.py`, or work in a new tree from `git worktree add`. Otherwise ask the user to run this,"
     " or to move Foresign's folder out of the repository"
 )
+ABOVE_OWN_SECRETS = (
+    "it reads through a folder above Foresign's own secrets, and the program that runs it cannot replace a"
+    " result; search a folder further down, or keep Foresign's folder outside the project"
+)
+THROUGH_FILES = (
+    "it reads through secret files, and the program that runs it cannot replace a result; search a folder with none"
+)
 
 
 class OwnFiles:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.places_under = lru_cache(maxsize=2)(self._find_places)
+        key_files = [config.key_file, next_to(config.key_file)]
+        self._holding_secrets = _places([*key_files, config.file] if config.secrets else key_files)
 
     def refusal(self, subject: FactContext, pack: Pack) -> Decision | None:
         if not (subject.where.local or subject.call.enforcer):  # which may be on this machine without saying so
@@ -65,9 +77,27 @@ class OwnFiles:
             return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {advice}")
         return None
 
+    def refusal_unless_masked(self, search: Search, *, is_local: bool) -> Decision | None:
+        """For an enforcer that cannot replace a result. One on another machine must look for secret files itself."""
+        if any(
+            self._holding_secrets.lies_below(spell(path))
+            for path in search.folders
+            for spell in (str, os.path.realpath)
+        ):
+            return Decision.refusal(Cause.CANNOT_MASK, ABOVE_OWN_SECRETS)
+        try:
+            if is_local and search._replace(nearby=()).secrets():
+                return Decision.refusal(Cause.CANNOT_MASK, THROUGH_FILES)
+        except TooMuchError as error:
+            return Decision.refusal(Cause.CANNOT_MASK, str(error))
+        return None
+
     def _find_places(self, pack: Pack) -> Places:
-        paths = [*self._config.own_paths, *pack.source.real_paths]
-        return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])
+        return _places([*self._config.own_paths, *pack.source.real_paths])
+
+
+def _places(paths: Sequence[Path | str]) -> Places:
+    return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])
 
 
 def _only_works_in_repository(subject: FactContext) -> bool:

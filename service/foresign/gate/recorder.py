@@ -4,18 +4,18 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import structlog
 
 from foresign.config import AuditConfig
 from foresign.errors import HandlerError, StoreError
 from foresign.gate.admission import Admission
-from foresign.gate.controls import Secrets
-from foresign.gate.records import Draft, outcome_details
-from foresign.gate.redaction import Masking, Redactor
-from foresign.model.call import Call, Outcome, Ruling
+from foresign.gate.commit import Permit, Refused, Stale, Verdict, commit_refusal
+from foresign.gate.records import Draft, OpenCall, Purpose, outcome_details
+from foresign.gate.redaction import Masking
+from foresign.model.call import Outcome, Ruling
 from foresign.model.decision import Cause, Decision
 from foresign.model.secrets import Hidden
 from foresign.model.text import JsonObject, is_large
@@ -24,7 +24,6 @@ from foresign.store.processes import has_outcome
 from foresign.store.store import TIMEOUT_SECONDS, Store, Urgency
 from foresign.support.offload import Offloader
 from foresign.support.telemetry import Meter, describe_bug
-from foresign.tools.binding import Binding
 
 RETRY_SECONDS = 0.5
 NOT_RECORDED = Decision.refusal(
@@ -34,34 +33,21 @@ NOT_RECORDED = Decision.refusal(
 logger = structlog.get_logger()
 
 
-@dataclass(eq=False)
-class Permit:
-    """Shows that a ruling to run this call is on disk. Only the gate's transaction makes one."""
-
-    call: Call
-    binding: Binding
-    hidden: Hidden | None
-    secrets: Secrets
-    redactor: Redactor
-    issued: float = field(default_factory=time.perf_counter)
-    is_closed: bool = False
-    may_repeat_secret: bool = False
-    """Its call had a secret that this process does not know, so its result cannot be stored."""
-
-
-Authorized = tuple[Ruling, Permit | None]
 DecisionListener = Callable[[Draft, Ruling], None]
 """It is shown each ruling afterwards, and has no say."""
 
 
-class Commit:
+class Pending:
     """A ruling on its way to the disk."""
 
-    def __init__(self, draft: Draft, job: Job[Authorized | None], store: Store, urgency: Urgency) -> None:
+    def __init__(self, draft: Draft, job: Job[Stale | Verdict], store: Store, urgency: Urgency) -> None:
         self.draft = draft
         self.started = time.perf_counter()
         self.is_given_up = False
-        self.written = store.write(lambda transaction: None if self.is_given_up else job(transaction), urgency)
+        self.written = store.write(lambda transaction: Stale() if self.is_given_up else job(transaction), urgency)
+
+    def went_as_judged(self, verdict: Stale | Verdict) -> bool:
+        return not isinstance(verdict, Stale) and verdict.ruling.decision.effect is self.draft.judgement.decision.effect
 
 
 class Recorder:
@@ -82,39 +68,45 @@ class Recorder:
         self._listener = listener
         self._preparing: set[asyncio.Task[None]] = set()
 
-    def queue(self, draft: Draft, job: Job[Authorized | None]) -> Commit:
-        is_alone = self._admission.in_flight == 1 and not draft.is_large
-        commit = Commit(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
+    def queue(self, draft: Draft, job: Job[Stale | Verdict], *, large: bool = False) -> Pending:
+        is_alone = self._admission.in_flight == 1 and not large
+        pending = Pending(draft, job, self._store, Urgency.ALONE if is_alone else Urgency.NOW)
         if self._listener:  # by way of the loop, so that no fault of its own can reach the call
-            commit.written.add_done_callback(partial(_show, self._listener, draft))
-        return commit
+            pending.written.add_done_callback(partial(_show, self._listener, draft))
+        return pending
 
-    async def ruling(self, commit: Commit) -> Authorized | None:
+    async def verdict(self, pending: Pending) -> Stale | Verdict:
         """Wait until it is on disk. If it does not get there, the call is denied."""
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                authorized = await asyncio.shield(commit.written)
+            await asyncio.wait([pending.written], timeout=TIMEOUT_SECONDS)
+            if not pending.written.done():
+                raise StoreError("no answer")
+            verdict = pending.written.result()
         except asyncio.CancelledError:
-            self._abandon(commit)
+            self._abandon(pending)
             raise
-        except (StoreError, TimeoutError) as error:
-            commit.is_given_up = True  # if its turn comes after all, it must not use up an approval or a budget
-            self._abandon(commit)
-            logger.error("a decision could not be recorded", call=commit.draft.call.id, cause=str(error) or "no answer")
-            authorized = Ruling(NOT_RECORDED), None
-        if authorized:
-            self._meter.timed("commit", time.perf_counter() - commit.started)
-            self._announce(commit.draft, authorized[0])
-        return authorized
+        except StoreError as error:
+            pending.is_given_up = True  # if its turn comes after all, it must not use up an approval or a budget
+            self._abandon(pending)
+            logger.error("a decision could not be recorded", call=pending.draft.judgement.call.id, cause=str(error))
+            verdict = Refused(Ruling(NOT_RECORDED))
+        if not isinstance(verdict, Stale):
+            self._meter.timed("commit", time.perf_counter() - pending.started)
+            self._announce(pending.draft, verdict.ruling)
+        return verdict
 
-    def close(self, permit: Permit, outcome: Outcome) -> None:
-        """Record what came of a permit. It awaits nothing, so no cancellation can come between."""
-        if permit.is_closed:
+    async def refusal(self, draft: Draft) -> Refused:
+        """Record a call that was never judged."""
+        return cast(Refused, await self.verdict(self.queue(draft, partial(commit_refusal, draft=draft))))
+
+    def close(self, open_call: OpenCall, outcome: Outcome) -> None:
+        """Record what came of a call. It awaits nothing, so no cancellation can come between."""
+        if open_call.is_closed:
             raise ValueError("a permit is completed once")
-        permit.is_closed = True
-        self._record_outcome(permit, outcome)
-        if not permit.call.enforcer:
-            self._admission.leave(permit.call.id)
+        open_call.is_closed = True
+        self._record_outcome(open_call, outcome)
+        if not open_call.call.enforcer:
+            self._admission.leave(open_call.call.id)
 
     async def flush(self) -> None:
         """Wait for the outcomes so far. If the log is down, they are still being tried."""
@@ -126,29 +118,31 @@ class Recorder:
     async def drain(self) -> None:
         await asyncio.gather(*self._preparing)
 
-    def _record_outcome(self, permit: Permit, outcome: Outcome) -> None:
-        call, seconds, now = permit.call, time.perf_counter() - permit.issued, self._store.log.clock()
+    def _record_outcome(self, open_call: OpenCall, outcome: Outcome) -> None:
+        call, redactor, now = open_call.call, open_call.redactor, self._store.log.clock()
         fields: JsonObject = {
             "call": call.id,
             "principal": call.caller.principal.id,
             "capability": call.capability,
             "status": outcome.status,
-            **({} if call.unpermitted else {"duration_ms": round(seconds * 1000, 3)}),
         }
-        if (redactor := permit.redactor).withheld_status:
+        if open_call.started is not None:
+            seconds = time.perf_counter() - open_call.started
+            fields["duration_ms"] = round(seconds * 1000, 3)
+            self._meter.timed("handler", seconds)
+        if redactor.withheld_status:
             fields |= {"withheld": True, "status": redactor.withheld_status}
         elif redactor.classes or redactor.counts:
             fields["redacted"] = dict(redactor.counts)
-        self._meter.timed("handler", seconds)
-        self._meter.finished(permit.binding.capability.server, outcome.status)
+        self._meter.finished(redactor.capability.server, outcome.status)
         self._admission.owe(call.id)
 
         def details() -> dict[str, str]:
             try:
-                if permit.may_repeat_secret:
+                if open_call.may_repeat_secret:
                     return outcome_details(outcome, Hidden({}, ()), Masking(), 0, self._store.log.keys)
-                masking, max_bytes = permit.secrets.masking, self._config.max_result_bytes
-                return outcome_details(outcome, permit.hidden, masking, max_bytes, self._store.log.keys)
+                masking, max_bytes = open_call.masking_for_storage, self._config.max_result_bytes
+                return outcome_details(outcome, open_call.hidden, masking, max_bytes, self._store.log.keys)
             except Exception as error:  # that the call ended still belongs in the log
                 logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))
                 return {}
@@ -159,7 +153,7 @@ class Recorder:
         async def write_when_ready() -> None:
             write(await self._offloader.run(call.caller.principal.id, details))
 
-        if is_large([outcome.result, outcome.answers, permit.hidden and permit.hidden.values]):
+        if is_large([outcome.result, outcome.answers, open_call.hidden and open_call.hidden.values]):
             self._preparing.add(task := asyncio.create_task(write_when_ready()))
             task.add_done_callback(self._preparing.discard)
         else:
@@ -181,12 +175,12 @@ class Recorder:
 
         self._store.write(unless_written if again else job, Urgency.LATER).add_done_callback(done)
 
-    def _abandon(self, commit: Commit) -> None:
+    def _abandon(self, pending: Pending) -> None:
         """The commit outlives its caller, and may yet make a permit that nobody will use."""
-        call, written = commit.draft.call.id, commit.written
+        call, written = pending.draft.judgement.call.id, pending.written
 
         def done(_: object) -> None:
-            if not written.exception() and (authorized := written.result()) and (permit := authorized[1]):
+            if not written.exception() and isinstance(permit := written.result(), Permit) and not permit.is_stored:
                 self._record_outcome(permit, Outcome.of(HandlerError("the call was given up, and not sent")))
             self._admission.discharge(call)
 
@@ -194,15 +188,15 @@ class Recorder:
         written.add_done_callback(done)
 
     def _announce(self, draft: Draft, ruling: Ruling) -> None:
-        call, decision = draft.call, ruling.decision
-        if not (call.dry_run or (draft.stored and ruling.allowed)):
-            self._meter.decided(draft.server, decision.effect, decision.cause or "")
-        names = {"principal": call.caller.principal.id, "capability": call.capability if draft.is_registered else None}
+        call, target, decision = draft.judgement.call, draft.target, ruling.decision
+        if not (call.dry_run or (draft.purpose is Purpose.STORED_RESULT and ruling.allowed)):
+            self._meter.decided(target.server, decision.effect, decision.cause or "")
+        names = {"principal": call.caller.principal.id, "capability": call.capability if target.is_registered else None}
         # Over stdio these lines end up in a desktop client's files, where the calls that ran are only noise.
         log = logger.debug if ruling.allowed and call.caller.transport == "stdio" else logger.info
         log("decided", call=call.id, decision=decision.effect, record=ruling.record, **names)
 
 
-def _show(listener: DecisionListener, draft: Draft, written: "asyncio.Future[Authorized | None]") -> None:
-    if not written.exception() and (authorized := written.result()):
-        listener(draft, authorized[0])
+def _show(listener: DecisionListener, draft: Draft, written: "asyncio.Future[Stale | Verdict]") -> None:
+    if not written.exception() and not isinstance(verdict := written.result(), Stale):
+        listener(draft, verdict.ruling)

@@ -1,18 +1,21 @@
 """What goes into a call's two records. The body is permanent, so whatever an agent typed goes in the details."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from enum import Enum, auto
 from hashlib import sha256
+from typing import NamedTuple
 
-from foresign.approvals.clearance import Clearance, Held, fingerprints_by_argument, fingerprints_of
+from foresign.approvals.clearance import Clearance, HeldCall, fingerprints_by_argument, fingerprints_of
 from foresign.approvals.grant_scope import grant_scope_of
 from foresign.approvals.likeness import likeness_of
 from foresign.errors import ArgumentError, ForesignError, ScanError
 from foresign.facts.fact import FactContext
 from foresign.facts.gather import notes_on, shown_of, shown_without_secrets
-from foresign.gate.controls import NO_SECRETS, Secrets
-from foresign.gate.redaction import Masking, mask_message
+from foresign.gate.controls import Secrets
+from foresign.gate.judge import Judgement
+from foresign.gate.redaction import Masking, Redactor, mask_message
 from foresign.model.arguments import Frozen
 from foresign.model.call import Call, Confirmation, Outcome, Ruling
 from foresign.model.capability import Capability
@@ -26,214 +29,269 @@ from foresign.policy.pack import Pack
 from foresign.store.keys import KeyFile
 from foresign.store.log import Transaction
 from foresign.store.records import Entry
-from foresign.store.tables import Dispatch
 from foresign.tools.binding import Binding
 
 UNKNOWN_CAPABILITY = "unknown"
-TELLING_WHEN_EMPTY = ("planned", "project")
+KEPT_WHEN_EMPTY = ("planned", "project")
 """Replay takes their absence to mean that nobody looked."""
 REPEATED = ("requested", "arguments", "context")
-NOT_JUDGED = Decision.refusal(Cause.POLICY_ERROR, "the call has not been judged")
 
 
 def grounds_of(principal: Principal, pack: Pack) -> str:
     return digest_of([pack.digest, sorted(principal.groups), dict(principal.claims)])
 
 
-@dataclass
-class Draft:
-    """A decision's record in the making. The gate fills it in as far as the call gets."""
+class Purpose(Enum):
+    """Why a call is put to the gate."""
 
-    call: Call
-    pack: Pack
-    now: datetime
-    decision: Decision
+    RUN = auto()
+    DRY_RUN = auto()
+    DECLINE = auto()
+    """Its caller's user has said no."""
+    STORED_RESULT = auto()
+    """It is a plan's step that has run, and its result is asked for again."""
+    REPORT_UNPERMITTED = auto()
+    """Its enforcer says that it has run without a permit. It counts in history, but uses up no approval."""
+
+    @classmethod
+    def of(cls, call: Call) -> "Purpose":
+        if call.confirmation is Confirmation.DECLINED:
+            return cls.DECLINE
+        return cls.DRY_RUN if call.dry_run else cls.RUN
+
+
+class Target(NamedTuple):
+    """What was known of the tool that a call names, when the call was judged."""
+
     server: str
-    has_known_name: bool
-    trace: Mapping[str, str] = field(default_factory=dict)
-    arguments: Frozen | None = None
-    is_large: bool = False
-    stored: Dispatch | None = None
-    """The step whose stored result is asked for."""
-    binding: Binding | None = None
-    pin: str | None = None
+    is_registered: bool
+    """If not, its name is only the agent's text."""
+    binding: Binding | None
+    pin: str | None
     """The digest of the accepted definition that the tool's own counts as."""
-    is_converted: bool = False
-    subject: FactContext | None = None
-    secrets: Secrets = NO_SECRETS
-    hidden: Hidden | None = None
-    fingerprints: tuple[str, ...] = ()
-    reach: GrantScope | None = None
-    decline_key: str = ""
-    thread: str | None = None
-    details: dict[str, str] = field(default_factory=dict)
+    secrets: Secrets
 
     @property
-    def is_registered(self) -> bool:
-        return self.has_known_name or self.binding is not None
+    def definition(self) -> str | None:
+        return self.pin or (self.binding.capability.digest if self.binding else None)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A judgement with its record prepared, ready for the transaction."""
+
+    judgement: Judgement
+    purpose: Purpose
+    target: Target
+    trace: Mapping[str, str] = field(default_factory=dict)
+    arguments: Frozen | None = None
+    hidden: Hidden | None = None
+    details: Mapping[str, str] = field(default_factory=dict)
+    held: HeldCall | None = None
 
     @property
     def history_delta(self) -> HistoryDelta:
-        if self.subject:
-            return self.subject.history_delta
-        if self.stored:  # reading a result again is reading it, even once its tags were cleared
-            server, _, tool = self.call.capability.partition(".")
-            return HistoryDelta(
-                self.pack.tags_of(self.binding.capability if self.binding else Capability(server, tool))
-            )
+        if context := self.judgement.context:
+            return context.history_delta
+        if self.purpose is Purpose.STORED_RESULT:  # to read it again is to read it, even once its tags were cleared
+            server, _, tool = self.judgement.call.capability.partition(".")
+            capability = self.target.binding.capability if self.target.binding else Capability(server, tool)
+            return HistoryDelta(self.judgement.pack.tags_of(capability))
         return NO_DELTA
 
     @property
     def expected_delta(self) -> HistoryDelta | None:
         """None where only the commit can tell whether the call runs."""
-        if self.call.unpermitted:
+        effect = self.judgement.decision.effect
+        if self.purpose is Purpose.REPORT_UNPERMITTED:
             return None
-        if self.decision.effect is Effect.DENY or self.call.dry_run:
+        if effect is Effect.DENY or self.purpose in (Purpose.DRY_RUN, Purpose.DECLINE):
             return NO_DELTA
-        return self.history_delta if self.decision.effect is Effect.ALLOW else None
+        return self.history_delta if effect is Effect.ALLOW else None
 
-    def went_as_expected(self, authorized: tuple[Ruling, object] | None) -> bool:
-        return authorized is not None and authorized[0].decision.effect is self.decision.effect
-
-    def repeat(self, earlier: Entry) -> None:
-        """Say of this call what that decision's record says."""
-        body, cause = earlier.body, earlier.body.get("cause")
-        reason = f"it was asked about as {body['call']}, and got no permit"
-        self.decision = Decision(Effect(body["decision"]), reason, tuple(body["rules"]), cause=cause and Cause(cause))
-        self.details = {name: detail["value"] for name, detail in earlier.sealed.items() if name in REPEATED}
-
-    def finish(self, keys: KeyFile) -> None:
-        """Do all that grows with the arguments now, as everybody waits for the transaction."""
-        if self.arguments:
-            try:
-                known = [self.binding.capability.shape] if self.binding else []
-                self.hidden = self.secrets.hide(self.call.arguments, keys, *known)
-            except (ArgumentError, ScanError, RecursionError) as error:
-                reason = str(error) if isinstance(error, ForesignError) else "the arguments are nested too deeply"
-                self.decision, self.subject = Decision.refusal(Cause.INVALID_ARGUMENTS, reason), None
-                return
-            self.details["arguments"] = to_json(self.hidden.arguments) if self.hidden else self.arguments.text
-        if self.decision.effect is not Effect.ALLOW:  # it may quote the call
-            self.decision = replace(self.decision, reason=self.secrets.mask(self.decision.reason))
-        if self.hidden:
-            self.decision = replace(self.decision, reason=self.hidden.scrub(self.decision.reason))
-        if self.subject:
-            self.details["context"] = to_json(self._context(self.subject))
-        is_held = self.decision.effect is Effect.REQUIRE_APPROVAL or self.call.confirmation is Confirmation.DECLINED
-        if is_held:
-            self.decline_key = fingerprints_of(self.call, "", keys)[0]
-        if is_held and self.binding:
-            definition = self.pin or self.binding.capability.digest
-            self.fingerprints, self.reach = fingerprints_of(self.call, definition, keys), self._reach(definition, keys)
-
-    def _reach(self, definition: str, keys: KeyFile) -> GrantScope | None:
-        if not (self.subject and self.decision.requirements and all(it.grant for it in self.decision.requirements)):
-            return None
-        free = freed_by(self.decision.requirements)
-        masked = self.hidden.arguments if self.hidden else self.call.arguments
-        try:
-            like = likeness_of(self.subject, masked)
-            fingerprints = fingerprints_by_argument(like.forms, keys)
-            reach = grant_scope_of(self.subject, self.pack.digest, definition, free, fingerprints, like)
-        except ArgumentError:
-            return None
-        terms = [*reach.terms.values(), *reach.folders, *reach.destinations] if reach else []
-        return None if self.hidden and self.hidden.scrub(terms) != terms else reach  # it would be stored
-
-    def as_held(self) -> Held:
-        shown = self.details.get("arguments", "{}")
-        return Held(self.call, self.decision, self.fingerprints, self.decline_key, shown, self.reach)
-
-    def append_to(self, transaction: Transaction, clearance: Clearance, process: str | None) -> Ruling:
+    def append_to(
+        self,
+        transaction: Transaction,
+        clearance: Clearance,
+        process: str | None = None,
+        first_attempt: str | None = None,
+    ) -> Ruling:
         """`process` is the one that gives the permit, if any does."""
-        call, decision = self.call, clearance.decision
+        call, context, decision = self.judgement.call, self.judgement.context, clearance.decision
         details = {
             "reason": decision.reason,
-            "requested": None if self.is_registered else shorten(call.capability),
+            "requested": None if self.target.is_registered else shorten(call.capability),
             "trace": self.trace.get("traceparent"),
             "tracestate": self.trace.get("tracestate"),
             "step": call.step and call.step.step,
-            "scope": None if self.subject else call.caller.history_scope,
+            "scope": None if context else call.caller.history_scope,
         }
-        if not self.is_registered or self.trace or decision.cause:  # then the agent wrote some of these
-            details = self.secrets.mask(details)
+        if not self.target.is_registered or self.trace or decision.cause:  # then the agent wrote some of these
+            details = self.target.secrets.mask(details)
         texts = {name: to_json(value) for name, value in details.items() if value is not None}
-        record = transaction.append("decision", self._fields(clearance, process), texts | self.details, time=self.now)
+        fields = self._fields(clearance, process, first_attempt)
         return Ruling(
             decision,
             clearance.allowed,
-            record,
+            transaction.append("decision", fields, {**texts, **self.details}, time=self.judgement.now),
             clearance.approval_id,
             clearance.needs_confirmation,
             self.history_delta,
             self.hidden,
-            notes_on(self.subject) if self.subject and not (clearance.allowed or self.hidden) else (),
-            call.arguments if self.is_converted else None,
+            notes_on(context) if context and not (clearance.allowed or self.hidden) else (),
+            call.arguments if self.judgement.converted else None,
             clearance.grant_id,
         )
 
-    def _fields(self, clearance: Clearance, process: str | None) -> JsonObject:
-        call, decision = self.call, clearance.decision
-        is_handed_out = bool(self.stored) and clearance.allowed
-        asks_the_caller = any(it.approvers == CALLER for it in decision.requirements)
-        is_left_to_host = clearance.allowed and asks_the_caller and not clearance.grant_id
+    def _fields(self, clearance: Clearance, process: str | None, first_attempt: str | None) -> JsonObject:
+        call, pack, decision = self.judgement.call, self.judgement.pack, clearance.decision
+        is_handed_out = self.purpose is Purpose.STORED_RESULT and clearance.allowed
+        is_unpermitted = self.purpose is Purpose.REPORT_UNPERMITTED
         optional = {
             "owner": call.caller.principal.owner,
             "cause": decision.cause,
             "failed_rules": decision.failed_rules,
-            "definition": self.pin or (self.binding and self.binding.capability.digest),
-            "dry_run": call.dry_run and not (is_handed_out or call.unpermitted),
-            "unpermitted": call.unpermitted,
+            "definition": self.target.definition,
+            "dry_run": call.dry_run and not (is_handed_out or is_unpermitted),
+            "unpermitted": is_unpermitted,
             "skipped": call.skipped,
             "stored_result": is_handed_out,
             "incomplete": call.incomplete,
-            "converted": self.is_converted,
+            "converted": bool(self.judgement.converted),
             "secrets": bool(self.hidden),
-            "redact": list(dict.fromkeys(it.rule for it in decision.redactions)),
+            "redact": list(dict.fromkeys(redaction.rule for redaction in decision.redactions)),
             "plan": call.step and call.step.plan,
-            "required": self._required(decision),
+            "required": decision.requirements and _quorums(decision, pack),
             "approval": clearance.approval_id,
-            "first_attempt": self.thread,
+            "first_attempt": first_attempt,
             "approvers": clearance.approvers,
             "grant": clearance.grant_id,
-            "confirmation": call.confirmation.given
-            and decision.effect is Effect.REQUIRE_APPROVAL
-            and (call.confirmation is not Confirmation.HOST or is_left_to_host)
-            and call.confirmation,
+            "confirmation": _is_confirmed(call, clearance) and call.confirmation,
             "process": not call.enforcer and process,
             "enforced_by": call.enforcer and call.enforcer.id,
         }
         return {
             "call": call.id,
             "principal": call.caller.principal.id,
-            "capability": call.capability if self.is_registered else UNKNOWN_CAPABILITY,
+            "capability": call.capability if self.target.is_registered else UNKNOWN_CAPABILITY,
             "decision": decision.effect,
             "rules": decision.rules,
-            "policy": self.pack.digest,
+            "policy": pack.digest,
             "dispatched": process is not None,
             "transport": call.caller.transport,
             **{name: value for name, value in optional.items() if value},
         }
 
-    def _required(self, decision: Decision) -> dict[str, int]:
-        """How many of each group had to agree. A name that a rule built from the call stays out of the body."""
-        by_quorum = sorted(decision.requirements, key=lambda it: it.quorum)
-        return {it.approvers if self.pack.spells(it.approvers) else DEFAULT_APPROVERS: it.quorum for it in by_quorum}
 
-    def _context(self, subject: FactContext) -> JsonObject:
-        """The rest of what the decision depended on, so that it can be made again."""
-        principal = self.call.caller.principal
-        parts: JsonObject = {"groups": sorted(principal.groups), "claims": dict(principal.claims)}
-        parts["tags"] = sorted(subject.history_delta.tags)
-        if self.hidden:  # the rest is worked out from the arguments, and a call with a secret is never replayed
-            parts |= shown_without_secrets(subject, self.hidden.arguments)
-        else:
-            readings = self.call.enforcer.readings if self.call.enforcer else {}
-            parts |= subject.machine.notes
-            parts["history"] = subject.history is not NO_HISTORY and subject.history.as_json()
-            parts |= {"facts": shown_of(subject), "enforcers_word": self.secrets.mask(readings)}
-        kept = {name: part for name, part in parts.items() if part or name in TELLING_WHEN_EMPTY}
-        return {"scope": self.call.caller.history_scope, **kept}
+def draft_of(
+    judgement: Judgement,
+    purpose: Purpose,
+    target: Target,
+    arguments: Frozen | None,
+    trace: Mapping[str, str],
+    keys: KeyFile,
+) -> Draft:
+    """Do all that grows with the arguments now, as everybody waits for the transaction."""
+    arguments, hidden, details = judgement.converted or arguments, None, {}
+    if arguments:
+        try:
+            shapes = [target.binding.capability.shape] if target.binding else []
+            hidden = target.secrets.hide(arguments.value, keys, *shapes)
+            details["arguments"] = to_json(hidden.arguments) if hidden else arguments.text
+        except (ArgumentError, ScanError, RecursionError) as error:
+            reason = str(error) if isinstance(error, ForesignError) else "the arguments are nested too deeply"
+            judgement = replace(judgement, decision=Decision.refusal(Cause.INVALID_ARGUMENTS, reason), context=None)
+    decision = judgement.decision
+    reason = decision.reason if decision.effect is Effect.ALLOW else target.secrets.mask(decision.reason)
+    if (reason := hidden.scrub(reason) if hidden else reason) != decision.reason:  # it quoted a secret in the call
+        judgement = replace(judgement, decision=replace(decision, reason=reason))
+    if judgement.context:
+        details["context"] = to_json(_context_for_replay(judgement.context, hidden, target.secrets))
+    held = None
+    needs_approval = decision.effect is Effect.REQUIRE_APPROVAL and purpose in (Purpose.RUN, Purpose.DRY_RUN)
+    if needs_approval or purpose is Purpose.DECLINE:
+        held = _held_call(judgement, target.definition, details.get("arguments", "{}"), hidden, keys)
+    return Draft(judgement, purpose, target, trace, arguments, hidden, details, held)
+
+
+def repeat_of(earlier: Entry) -> tuple[Decision, dict[str, str]]:
+    """The decision and the details that say of a call what that record says."""
+    body, cause = earlier.body, earlier.body.get("cause")
+    reason = f"it was asked about as {body['call']}, and got no permit"
+    decision = Decision(Effect(body["decision"]), reason, tuple(body["rules"]), cause=cause and Cause(cause))
+    return decision, {name: detail["value"] for name, detail in earlier.sealed.items() if name in REPEATED}
+
+
+def _held_call(
+    judgement: Judgement, definition: str | None, shown_arguments: str, hidden: Hidden | None, keys: KeyFile
+) -> HeldCall:
+    call = judgement.call
+    fingerprints = fingerprints_of(call, definition, keys) if definition else ()
+    scope = _grant_scope(judgement, definition, hidden, keys) if definition else None
+    return HeldCall(call, judgement.decision, fingerprints, fingerprints_of(call, "", keys)[0], shown_arguments, scope)
+
+
+def _grant_scope(judgement: Judgement, definition: str, hidden: Hidden | None, keys: KeyFile) -> GrantScope | None:
+    context, requirements = judgement.context, judgement.decision.requirements
+    if not (context and requirements and all(requirement.grant for requirement in requirements)):
+        return None
+    try:
+        likeness = likeness_of(context, hidden.arguments if hidden else judgement.call.arguments)
+        fingerprints = fingerprints_by_argument(likeness.forms, keys)
+        scope = grant_scope_of(
+            context, judgement.pack.digest, definition, freed_by(requirements), fingerprints, likeness
+        )
+    except ArgumentError:
+        return None
+    terms = [*scope.terms.values(), *scope.folders, *scope.destinations] if scope else []
+    return None if hidden and hidden.scrub(terms) != terms else scope  # it would be stored
+
+
+def _quorums(decision: Decision, pack: Pack) -> dict[str, int]:
+    """How many of each group had to agree. A name that a rule built from the call stays out of the body."""
+    quorums = {}
+    for requirement in sorted(decision.requirements, key=lambda requirement: requirement.quorum):
+        quorums[requirement.approvers if pack.spells(requirement.approvers) else DEFAULT_APPROVERS] = requirement.quorum
+    return quorums
+
+
+def _is_confirmed(call: Call, clearance: Clearance) -> bool:
+    if clearance.decision.effect is not Effect.REQUIRE_APPROVAL:
+        return False
+    if call.confirmation is Confirmation.HOST:  # which asks its user only if the call is left to it
+        asks_the_caller = any(requirement.approvers == CALLER for requirement in clearance.decision.requirements)
+        return clearance.allowed and asks_the_caller and not clearance.grant_id
+    return call.confirmation.given
+
+
+def _context_for_replay(context: FactContext, hidden: Hidden | None, secrets: Secrets) -> JsonObject:
+    """The rest of what the decision depended on, so that it can be made again."""
+    caller, enforcer = context.call.caller, context.call.enforcer
+    parts: JsonObject = {"groups": sorted(caller.principal.groups), "claims": dict(caller.principal.claims)}
+    parts["tags"] = sorted(context.history_delta.tags)
+    if hidden:  # the rest is worked out from the arguments, and a call with a secret is never replayed
+        parts |= shown_without_secrets(context, hidden.arguments)
+    else:
+        parts |= context.machine.notes
+        parts["history"] = context.history is not NO_HISTORY and context.history.as_json()
+        parts["facts"] = shown_of(context)
+        parts["enforcers_word"] = enforcer and secrets.mask(enforcer.readings)
+    kept = {name: part for name, part in parts.items() if part or name in KEPT_WHEN_EMPTY}
+    return {"scope": caller.history_scope, **kept}
+
+
+@dataclass(eq=False)
+class OpenCall:
+    """A call whose outcome has yet to be masked and recorded."""
+
+    call: Call
+    redactor: Redactor
+    masking_for_storage: Masking
+    hidden: Hidden | None = None
+    started: float | None = field(default_factory=time.perf_counter)
+    may_repeat_secret: bool = False
+    """The call had a secret that this process does not know, so its result cannot be stored."""
+    is_closed: bool = False
 
 
 def outcome_details(

@@ -12,9 +12,8 @@ import structlog
 
 from foresign.errors import HandlerError, ProtocolError, ScanError
 from foresign.facts.sensitive.scanner import CREDENTIAL, Detectors, Masked, Scanner
-from foresign.model.call import Call, Channel, Outcome, RelayChannel, Status, text_result
+from foresign.model.call import Channel, Outcome, RelayChannel, Status, text_result
 from foresign.model.capability import Capability
-from foresign.model.decision import Cause, Decision
 from foresign.model.definition import tidy
 from foresign.model.text import JsonObject, is_large
 from foresign.support.known_secrets.files import Search, TooMuchError
@@ -205,12 +204,3 @@ class RedactingChannel(RelayChannel):
         finally:
             self._waiting -= 1
         await send(shown)
-
-
-def as_enforceable(decision: Decision, call: Call) -> Decision:
-    """A denial, if the result must be masked and nothing can mask it."""
-    if not decision.redactions or not call.enforcer or call.enforcer.can_mask:
-        return decision
-    rules = tuple(dict.fromkeys(it.rule for it in decision.redactions))
-    reason = f"the rule {rules[0]} masks this tool's result, and the program that runs it cannot replace a result"
-    return replace(Decision.refusal(Cause.CANNOT_MASK, reason), rules=rules)

@@ -70,8 +70,6 @@ class Call:
     """Its step's input, references and all, if the plan was stored before anything untrusted was read."""
     skipped: bool = False
     """A dry run of a step that was meant to run, until an earlier one did not succeed."""
-    unpermitted: bool = False
-    """Its enforcer says that it has run without a permit. It is judged as a dry run, so as to use nothing up."""
 
     def __post_init__(self) -> None:
         if not self.dry_run and (self.incomplete or self.assumed is not NO_DELTA):

@@ -8,7 +8,7 @@ from foresign.model.capability import Capability, Kind
 from foresign.model.definition import plainest, tidy
 from foresign.model.text import JsonObject
 from foresign.tools.repairs import output_fault
-from foresign.tools.schema import Schema
+from foresign.tools.schema import schema_of
 
 Handler = Callable[[Call, Channel], Awaitable[JsonObject]]
 """Returns an MCP result, or raises `HandlerError`."""
@@ -19,7 +19,7 @@ class Binding:
 
     def __init__(self, capability: Capability, handler: Handler) -> None:
         self.capability = capability
-        self.schema = Schema(capability.input_schema)
+        self.schema = schema_of(capability)
         self._handler = handler
 
     @cached_property

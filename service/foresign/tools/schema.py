@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jsonschema_rs
 
 from foresign.config import Config, Limits
 from foresign.errors import ArgumentError
 from foresign.model.arguments import Frozen, is_deeper, json_within
+from foresign.model.capability import Capability
 from foresign.model.shape import Shape
 from foresign.model.text import JsonObject, shorten
 from foresign.tools.coercion import converted
@@ -51,6 +53,16 @@ class Schema:
         except ValueError:
             raise ArgumentError("the arguments cannot be checked against the input schema") from None
         raise ArgumentError("the arguments break the input schema")
+
+
+_schemas: WeakKeyDictionary[Capability, Schema] = WeakKeyDictionary()
+
+
+def schema_of(capability: Capability) -> Schema:
+    """It is compiled once for as long as the capability exists."""
+    if (schema := _schemas.get(capability)) is None:
+        schema = _schemas[capability] = Schema(capability.input_schema)
+    return schema
 
 
 def fitted(arguments: JsonObject, schema: Schema, server: str, config: Config) -> Frozen | None:

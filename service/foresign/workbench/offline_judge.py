@@ -1,20 +1,18 @@
-"""Judging a call as the gate's steps 2 to 7 do, with a history that is given rather than stored."""
+"""Putting a call to the gate's own judge, with a machine and a history that are given rather than looked up."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
 from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
 from foresign.facts.fact import FactContext
 from foresign.facts.gather import EVERYTHING, FROM_HISTORY, gather, policy_input_of
-from foresign.facts.machine import Recorded
+from foresign.facts.machine import Recorded, machine_of
 from foresign.gate.history.rules import history_of
-from foresign.gate.own_files import OwnFiles
-from foresign.gate.redaction import as_enforceable
+from foresign.gate.judge import Judge
 from foresign.model.call import Call
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
@@ -22,10 +20,11 @@ from foresign.model.history import NO_HISTORY, History, HistoryDelta
 from foresign.model.pack_source import PackSource
 from foresign.model.principal import Caller, Principal
 from foresign.model.text import JsonObject
-from foresign.policy.decide import decide, matches_of
+from foresign.policy.decide import matches_of
 from foresign.policy.pack import Pack
 from foresign.policy.rules import Match
-from foresign.tools.schema import Schema, fitted, other_reading
+from foresign.support.offload import Offloader
+from foresign.tools.schema import other_reading
 
 
 @dataclass(frozen=True)
@@ -55,25 +54,22 @@ class OfflineJudge:
     def __init__(self, pack: Pack, config: Config) -> None:
         self.pack = pack
         self.config = config
-        self._own_files = OwnFiles(config)
-        self._schema_of = lru_cache(maxsize=4096)(lambda capability: Schema(capability.input_schema))
+        self._judge = Judge(config, Offloader())
 
     async def judge(self, trial: Trial) -> tuple[Decision, FactContext | None]:
+        async def history(context: FactContext) -> History:
+            return _as_given(context, trial.history)
+
+        call, capability = trial.call, trial.capability
         try:
-            self.config.limits.freeze(trial.arguments)
-            schema = self._schema_of(trial.capability)
-            if converted := fitted(trial.arguments, schema, trial.capability.server, self.config):
-                trial = replace(trial, arguments=converted.value)
-            gather(subject := await self.fact_context_of(trial))
-            if refusal := self._own_files.refusal(subject, self.pack):
-                return refusal, subject
+            self.config.limits.freeze(call.arguments)
         except ArgumentError as error:
             return Decision.refusal(Cause.INVALID_ARGUMENTS, str(error)), None
-        policy_input = policy_input_of(subject, _as_given(subject, trial.history))
-        if trial.assumed_facts:
-            facts = {name: it for name, it in {**policy_input.facts, **trial.assumed_facts}.items() if it is not None}
-            policy_input = replace(policy_input, facts=facts)
-        return as_enforceable(await decide(self.pack, policy_input), subject.call), subject
+        machine = Recorded(trial.observed, otherwise=machine_of(call, capability))
+        judgement = await self._judge.judge(
+            call, capability, self.pack, machine, history, trial.now, assumed_facts=trial.assumed_facts
+        )
+        return judgement.decision, judgement.context
 
     async def fact_context_of(self, trial: Trial) -> FactContext:
         subject = await self.pack.fact_context_of(trial.call, trial.capability, trial.now)

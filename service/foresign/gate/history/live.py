@@ -114,8 +114,10 @@ class LiveHistory:
 class HistoryRead:
     """One decision's use of history, from looking it up until that decision is queued for its commit."""
 
-    def __init__(self, live: LiveHistory) -> None:
+    def __init__(self, live: LiveHistory, *, counts_call: bool = True) -> None:
+        """A call whose stored result is asked for was counted when it ran."""
         self._live = live
+        self._counts_call = counts_call
         self._queue: _Queue | None = None
         self._seen: tuple[FactContext, datetime, History] | None = None
 
@@ -126,7 +128,9 @@ class HistoryRead:
         if self._queue:
             self._queue.lock.release()
 
-    async def history_of(self, subject: FactContext) -> History:
+    async def of(self, subject: FactContext) -> History:
+        if not self._counts_call:
+            subject.history_delta = HistoryDelta(subject.history_delta.tags)
         if "counters" in subject.needs or subject.history_delta.amounts:
             past, moment = await self._in_turn(subject)
             is_sighted = subject.needs & FROM_SIGHTINGS

@@ -49,12 +49,12 @@ class Ruled:
             draft.arguments.text if draft.arguments else "{}",
             replace(subject.capability),  # without what it has cached
             subject.capability.digest,
-            draft.now,
+            draft.judgement.now,
             subject.history,
             subject.machine.notes,
-            draft.pack.source.files.get(FACTS_FILE, ""),
-            draft.decision,
-            terms_of(draft.decision, draft.pack),
+            draft.judgement.pack.source.files.get(FACTS_FILE, ""),
+            draft.judgement.decision,
+            terms_of(draft.judgement.decision, draft.judgement.pack),
             ruling.record,
             ruling.allowed,
         )

@@ -12,7 +12,7 @@ import structlog
 
 from foresign.config import Config
 from foresign.errors import ForesignError, StoreError
-from foresign.gate.records import Draft
+from foresign.gate.records import Draft, Purpose
 from foresign.gate.reload import POLL_SECONDS, QUIET_POLLS, Vet, fingerprint_of
 from foresign.model.call import Ruling
 from foresign.policy.source import read_source
@@ -54,14 +54,14 @@ class Shadow:
             await self.finish(working)
 
     def offer(self, draft: Draft, ruling: Ruling) -> None:
-        if draft.call.dry_run or draft.stored:
+        if draft.judgement.call.dry_run or draft.purpose is Purpose.STORED_RESULT:
             return
-        if not draft.subject:
+        if not draft.judgement.context:
             self._skipped["it was refused before any rule was asked"] += 1
         elif len(self._waiting) >= MAX_WAITING or self._waiting_bytes >= MAX_WAITING_BYTES:
             self._skipped["calls came faster than the shadow pack could judge them"] += 1
         else:
-            self._waiting.append(ruled := Ruled.of(draft, draft.subject, ruling))
+            self._waiting.append(ruled := Ruled.of(draft, draft.judgement.context, ruling))
             self._waiting_bytes += len(ruled.arguments)
 
     async def load(self) -> None:
