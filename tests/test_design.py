@@ -24,7 +24,8 @@ def test_no_private_name_of_the_sdk_is_imported_and_sys_modules_is_left_alone():
 
 
 def test_every_step_that_the_gate_lists_is_marked_in_its_code():
-    _, listed, code = (ROOT / "service/foresign/gate/gate.py").read_text().split('"""', 2)
+    gate, judge, commit = (SOURCES[ROOT / f"service/foresign/gate/{name}.py"] for name in ("gate", "judge", "commit"))
+    _, listed, code = (gate + judge + commit).split('"""', 2)
     steps = re.findall(r"^ +(\d+)\. ", listed, re.MULTILINE)
     assert (len(steps) > 10, sorted(steps)) == (True, sorted(re.findall(r"  # (\d+)$", code, re.MULTILINE)))
 

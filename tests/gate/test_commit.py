@@ -23,15 +23,15 @@ from foresign.store.records import of_type, scan
 from foresign.store.store import Store
 from foresign.support.offload import Offloader
 from foresign.tools.binding import Binding
-from foresign.tools.external import externals_of
 from foresign.tools.registry import Registry
+from foresign.workbench.catalogue import externals_of
 from tests.rig import AGENT, tool
 
 pytestmark = pytest.mark.anyio
 
 RULES = """
 @id("never") forbid (principal, action == Action::"shop.burn", resource);
-@id("ask") @approval("caller") forbid (principal, action == Action::"shop.sell", resource);
+@id("ask") @require_approval("caller") forbid (principal, action == Action::"shop.sell", resource);
 @id("once") forbid (principal, action == Action::"shop.pay", resource) when { context.history.counters.payments > 1 };
 """
 FACTS = '[counters.payments]\ncapabilities = ["shop.pay"]\nwindow = "1h"\n'
