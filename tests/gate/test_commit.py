@@ -19,7 +19,7 @@ from foresign.policy.pack import Pack
 from foresign.policy.source import read_source
 from foresign.store import pauses, permits
 from foresign.store.log import open_log
-from foresign.store.records import of_type, scan
+from foresign.store.records import scan
 from foresign.store.store import Store
 from foresign.support.offload import Offloader
 from foresign.tools.binding import Binding
@@ -62,7 +62,7 @@ class Core:
     @property
     def dispatched(self):
         with self.store.log.database.reading() as connection:
-            return [entry.body["dispatched"] for entry in scan(connection, of_type("decision"))]
+            return [entry.body["dispatched"] for entry in scan(connection) if entry.body["type"] == "decision"]
 
 
 @pytest.fixture
