@@ -111,7 +111,7 @@ async def score(config, suite, episodes, player, verbose):
         await services.registry.servers[server].first_attempt()
 
         def is_read(step):
-            return "read" in services.keeper.pack.tags_of(
+            return "read" in services.reloader.pack.tags_of(
                 services.registry.by_name[f"{server}.{step['tool']}"].capability
             )
 

@@ -95,7 +95,7 @@ async def test_a_rules_errors_are_shown_and_an_earlier_packs_hits_are_kept_apart
         await request(foresign)
         limit(9)
         await until(lambda: len(either.records("policy")) == 2)
-        await until(lambda: foresign.services.keeper.pack.digest == either.records("policy")[-1]["policy"])
+        await until(lambda: foresign.services.reloader.pack.digest == either.records("policy")[-1]["policy"])
         await request(foresign, {"amount": "lots"})
         row = re.search(r"<code>cap</code>.*?</tr>", (await rae.get("/console/policy")).text, re.DOTALL)[0]
     assert re.findall(r"(\d+ calls?|>1<)", row) == ["0 calls", "1 call", ">1<"]

@@ -48,7 +48,7 @@ async def test_a_root_above_foresigns_files_neither_shows_nor_opens_them(project
         workspace = workspace_at(
             project.folder,
             project,
-            lambda: foresign.services.gate.own_files.places_under(foresign.services.keeper.pack),
+            lambda: foresign.services.gate.own_files.places_under(foresign.services.reloader.pack),
         )
         with pytest.raises(HandlerError, match="own files"):
             workspace.read_file(".foresign/signing.key")

@@ -15,7 +15,7 @@ LIST = "workspace.list_files"
 
 
 def opa_of(foresign):
-    return foresign.services.keeper.pack.engines[0].opa
+    return foresign.services.reloader.pack.engines[0].opa
 
 
 def pid_of(foresign):

@@ -13,7 +13,7 @@ DENY = {"cedar": '@id("no") forbid (principal, action, resource);', "rego": 'den
 
 
 async def in_force(project, foresign):
-    await until(lambda: foresign.services.keeper.pack.digest == read_source(project.policies).digest)
+    await until(lambda: foresign.services.reloader.pack.digest == read_source(project.policies).digest)
 
 
 async def change_under_load(project):
@@ -88,5 +88,5 @@ async def test_a_file_that_is_still_being_written_is_not_loaded(project, monkeyp
 
     monkeypatch.setattr(reload, "fingerprint_of", write_between_looks)
     async with project.running() as foresign:
-        await until(lambda: len(foresign.services.keeper.pack.rules) == 8)
+        await until(lambda: len(foresign.services.reloader.pack.rules) == 8)
     assert len(project.records("policy")) == 2

@@ -55,8 +55,8 @@ async def running(
 ) -> AsyncIterator[Services]:
     meter = meter or Meter()
     async with AsyncExitStack() as stack:
-        keeper = PackReloader(await Pack.load(read_source(config.policy.dir), config.policy), config)
-        stack.push_async_callback(keeper.close)
+        reloader = PackReloader(await Pack.load(read_source(config.policy.dir), config.policy), config)
+        stack.push_async_callback(reloader.close)
         store = Store(stack.enter_context(open_log(config, clock, serving=True)))
         stack.push_async_callback(store.close)
         incidents = Incidents(store)
@@ -72,16 +72,16 @@ async def running(
         vetter = PackVetter(config, store, registry, built_in_capabilities(config), ask_upstreams)
         shadow = Shadow(config, folder, store, vetter.vet_shadow) if (folder := config.policy.shadow_dir) else None
         gate = Gate(
-            config, registry, keeper, controls, store, incidents, offloader, meter, shadow.offer if shadow else None
+            config, registry, reloader, controls, store, incidents, offloader, meter, shadow.offer if shadow else None
         )
         cleanup = Cleanup(store, gate.admission.process, gate.admission.unfinished)
         await cleanup.start()
         stack.push_async_callback(cleanup.close)
         stack.push_async_callback(gate.close)
-        visibility = Visibility(registry, keeper, controls, clock)
+        visibility = Visibility(registry, reloader, controls, clock)
         snapshots = Snapshots(config, clock)
         if config.workspace.enabled:
-            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(keeper.pack), snapshots)
+            workspace = Workspace(config.workspace.root, lambda: gate.own_files.places_under(reloader.pack), snapshots)
             workspace.create()
             registry.add_built_in("workspace", workspace.bindings())
         if config.planning.enabled:
@@ -91,7 +91,7 @@ async def running(
         if config.checklist.enabled:
 
             def masked_for_storage(given: JsonObject) -> JsonObject:
-                masked: JsonObject = controls.masking_for_storage(keeper.pack).mask(given).value
+                masked: JsonObject = controls.masking_for_storage(reloader.pack).mask(given).value
                 return masked
 
             registry.add_built_in("checklist", Checklists(store, masked_for_storage).bindings(), prefixed=False)
@@ -100,12 +100,12 @@ async def running(
             await controls.pin(described)  # so that the log has their schemas, and their secrets are known
 
         async def admit(offered: list[Capability]) -> None:
-            await vetter.vet_late_upstream(keeper.pack.source, offered)
+            await vetter.vet_late_upstream(reloader.pack.source, offered)
             await controls.pin(offered)
 
         await stack.enter_async_context(in_background(supervisors(config, registry, admit) if runs_upstreams else []))
-        await vetter.vet(keeper.pack.source, keeper.pack)
-        await keeper.announce(store)
+        await vetter.vet(reloader.pack.source, reloader.pack)
+        await reloader.announce(store)
         if shadow:
             await stack.enter_async_context(shadow.running())
 
@@ -117,12 +117,12 @@ async def running(
             controls.watch(lambda: registry.announce("tools")),
             cleanup.run(),
             clear_expired_snapshots(snapshots),
-            keeper.watch(store, vetter.vet, on_reload),
+            reloader.watch(store, vetter.vet, on_reload),
         ]
         await stack.enter_async_context(in_background(tasks_to_run))
-        runner = Runner(gate, Plans(store, keeper, controls, registry, offloader, config), offloader)
+        runner = Runner(gate, Plans(store, reloader, controls, registry, offloader, config), offloader)
         stack.push_async_callback(runner.close)
-        yield Services(config, store, incidents, keeper, registry, gate, visibility, offloader, runner, meter)
+        yield Services(config, store, incidents, reloader, registry, gate, visibility, offloader, runner, meter)
 
 
 def _evidence_tasks(config: Config, store: Store) -> list[BackgroundTask]:

@@ -20,7 +20,7 @@ class Services:
     config: Config
     store: Store
     incidents: Incidents
-    keeper: PackReloader
+    reloader: PackReloader
     registry: Registry
     gate: Gate
     visibility: Visibility

@@ -173,7 +173,7 @@ class Decisions:
         nothing: JsonObject = {"paths": {}, "globs": [], "folders": []}
         if not (binding := services.registry.binding_for(call)):
             return nothing
-        context = await services.keeper.pack.fact_context_of(call, binding.capability, services.store.log.clock())
+        context = await services.reloader.pack.fact_context_of(call, binding.capability, services.store.log.clock())
 
         def work() -> JsonObject:
             binding.schema.check(self._config.limits.freeze(call.arguments).value)

@@ -16,7 +16,7 @@ from foresign.cli.common import (
     say,
     warn,
 )
-from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for
+from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.model.pack_source import PackSource
@@ -36,7 +36,7 @@ def check(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    findings = uvloop.run(_findings(settings(config_file, pack), catalogue))
+    findings = uvloop.run(_findings(load_policy_config(config_file, pack), catalogue))
     errors = sum(finding.severity == "error" for finding in findings)
     failed = bool(findings if strict else errors)
     if as_json:
@@ -80,7 +80,7 @@ def catalogue(
     output: OutputOption,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    config = settings(config_file)
+    config = load_policy_config(config_file)
     if config.policy.dir.resolve() not in output.resolve().parents or output.suffix != ".json":
         check_output(output, config)
     tools = uvloop.run(tools_for(config, None))

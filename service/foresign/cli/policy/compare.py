@@ -7,7 +7,7 @@ import typer
 import uvloop
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, say, warn
-from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
@@ -44,7 +44,9 @@ def compare(
 ) -> None:
     if not extra.is_installed():
         raise ForesignError("comparing packs needs the `proofs` extra", advice=f"run {extra.INSTALL}")
-    found = uvloop.run(_compare(settings(config_file, pack), candidate, catalogue, duration(timeout, "--timeout")))
+    found = uvloop.run(
+        _compare(load_policy_config(config_file, pack), candidate, catalogue, duration(timeout, "--timeout"))
+    )
     if as_json:
         print_json(found)
     elif as_cases:

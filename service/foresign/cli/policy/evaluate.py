@@ -9,7 +9,7 @@ import typer
 import uvloop
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_fields, print_json, say, warn
-from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import ForesignError
 from foresign.facts.facts_file import FactsFile
@@ -41,7 +41,7 @@ def evaluate(
 ) -> None:
     if (capability is None) == (record is None):
         raise ForesignError("give either a capability or --record")
-    config = settings(config_file, pack)
+    config = load_policy_config(config_file, pack)
     if record is not None:
         if principal or groups or time or history != "{}":
             raise ForesignError("--record takes the caller, the time and the history from the log")

@@ -22,7 +22,7 @@ from foresign.cli.common import (
     progress,
     say,
 )
-from foresign.cli.policy.setting import print_changed, settings, vet
+from foresign.cli.policy.common import load_policy_config, print_changed, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.clock import system_clock
@@ -73,7 +73,7 @@ def replay(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    config = settings(config_file)
+    config = load_policy_config(config_file)
     with open_to_read(config) as database, database.reading() as connection, ExitStack() as files:
         selection = Selection.parse(system_clock(), since=since, until=until, principal=principal)
         report = Report(files, KINDS)

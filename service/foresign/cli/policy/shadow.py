@@ -3,7 +3,7 @@
 from collections import Counter
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say, warn
-from foresign.cli.policy.setting import print_changed, settings
+from foresign.cli.policy.common import load_policy_config, print_changed
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json
 from foresign.store import shadows
@@ -14,7 +14,7 @@ from foresign.workbench.changes import KINDS
 
 
 def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-    config = settings(config_file)
+    config = load_policy_config(config_file)
     with open_to_read(config) as database, database.reading() as connection:
         if not (pack := shadows.latest(connection)):
             advice = "start `foresign serve` again" if config.policy.shadow_dir else "set policy.shadow_dir"

@@ -15,7 +15,7 @@ from foresign.cli.common import (
     check_output,
     say,
 )
-from foresign.cli.policy.setting import settings
+from foresign.cli.policy.common import load_policy_config
 from foresign.errors import CheckFailedError
 from foresign.facts.facts_file import FactsFile
 from foresign.model.clock import system_clock
@@ -40,7 +40,7 @@ def suggest(
     principal: PrincipalOption = None,
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    config = settings(config_file)
+    config = load_policy_config(config_file)
     check_output(output, config)
     with open_to_read(config) as database, database.reading() as connection:
         selection = Selection.parse(system_clock(), since=since, until=until, principal=principal)

@@ -8,7 +8,7 @@ import typer
 import uvloop
 
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, say
-from foresign.cli.policy.setting import CatalogueOption, PackOption, settings, tools_for, vet
+from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError
 from foresign.model.text import visible
@@ -28,7 +28,7 @@ def run_tests(
     config_file: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    config = settings(config_file, pack)
+    config = load_policy_config(config_file, pack)
     results, unreached = uvloop.run(_results(config, catalogue))
     counts = Counter(result.status for result in results)
     if junit:

@@ -48,7 +48,7 @@ class InspectTool(PlanTool[InspectArguments]):
         return await self._services.offloader.run(caller.principal.id, replying, large=is_large(report))
 
     async def _capabilities(self, caller: Caller) -> JsonObject:
-        visible, pack = await self._services.visibility.visible_to(caller.principal), self._services.keeper.pack
+        visible, pack = await self._services.visibility.visible_to(caller.principal), self._services.reloader.pack
         capabilities = [binding.capability for binding in visible.values()]
         return {
             "capabilities": [
@@ -63,7 +63,7 @@ class InspectTool(PlanTool[InspectArguments]):
         }
 
     def _policy(self) -> JsonObject:
-        pack = self._services.keeper.pack
+        pack = self._services.reloader.pack
         return {
             "digest": pack.digest,
             "languages": [engine.language for engine in pack.engines],

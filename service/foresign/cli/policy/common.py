@@ -25,7 +25,7 @@ CatalogueOption = Annotated[
 ]
 
 
-def settings(config_file: Path, pack: Path | None = None) -> Config:
+def load_policy_config(config_file: Path, pack: Path | None = None) -> Config:
     """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
     configure_logging("error")
     if pack and config_file == DEFAULT_CONFIG and not config_file.exists():
