@@ -4,7 +4,7 @@ READY := .venv/.ready
 # The last release, which the benchmarks compare with.
 RELEASE ?= 2773b9e
 
-.PHONY: demo test test-slow test-programs test-servers test-hosts test-frameworks conformance chaos bench bench-release bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check format lock
+.PHONY: demo test test-slow test-programs test-servers test-hosts test-frameworks conformance chaos bench bench-release bench-coding bench-redaction bench-hooks bench-audit bench-dojo bench-proofs check docs format lock
 
 demo: $(READY)
 	@$(BIN)/foresign demo
@@ -90,6 +90,9 @@ check: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python -m docs.generate
 
 format: $(READY)
 	$(BIN)/ruff format .

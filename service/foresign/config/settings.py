@@ -28,11 +28,17 @@ def _section() -> Any:
 
 class Config(Section):
     state_dir: Location = Path(".foresign")
+    """The private folder for the database and signing key. Keep it on a local disk."""
     database: Annotated[str, AfterValidator(_postgres_url)] | None = Field(default=None, repr=False)
+    """A `postgresql://` address, in place of SQLite in `state_dir`. It needs `signing_key`."""
     signing_key: Location | None = None
+    """The key's file, if not `signing.key` in `state_dir`. It is created with the log, and never silently replaced."""
     direct_tools: bool = True
+    """If false, `chaoscore_execute` is the only way to run a capability."""
     drain: Seconds = 25
+    """How long running calls get to finish after SIGTERM."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The level of the operational log."""
     policy: sections.PolicyConfig = _section()
     stdio: sections.StdioConfig = _section()
     http: sections.HttpConfig = _section()
@@ -44,6 +50,7 @@ class Config(Section):
     checklist: sections.ChecklistConfig = _section()
     approvals: sections.ApprovalsConfig = _section()
     people: dict[Name, OneOrMoreNames] = Field(default_factory=dict)
+    """Each person's name, with their other sign-ins."""
     console: sections.ConsoleConfig = _section()
     webhooks: dict[Name, sections.WebhookConfig] = Field(default_factory=dict)
     history: sections.HistoryConfig = _section()
