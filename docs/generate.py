@@ -55,10 +55,11 @@ def synopsis(words: list[str]) -> str:
     arguments, options = [], []
     for parameter in command.params:
         if parameter.param_type_name == "argument":
-            name = (parameter.metavar or parameter.name).upper().strip("[]")
+            name = (parameter.metavar or parameter.name).upper().replace("[", "").replace("]", "")
             arguments.append(name if parameter.required else f"[{name}]")
         elif not parameter.hidden and "--config" not in parameter.opts:
-            option = max(parameter.opts, key=len)
+            is_on_by_default = parameter.default is True
+            option = max(parameter.secondary_opts if is_on_by_default else parameter.opts, key=len)
             options.append(option if parameter.required else f"[{option}]")
     return " ".join([*words, *arguments, *options])
 

@@ -1,4 +1,4 @@
-"""The limits in docs/configuration.md, each at its value and just past it."""
+"""The limits in docs/reference/limits.md and `[limits]`, each at its value and just past it."""
 
 import asyncio
 import threading

@@ -136,7 +136,7 @@ def test_references_cannot_multiply_an_output_past_the_limit():
 
 
 async def test_the_manuals_steps_run_as_printed(project):
-    printed = re.search(r"```json\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+    printed = re.findall(r"```json\n(.*?)```", (ROOT / "docs/policy/plans.md").read_text(), re.DOTALL)[1]
     project.use_pack()
     (project.workspace / "notes.txt").write_text("Ship on Friday.")
     async with project.running() as foresign:

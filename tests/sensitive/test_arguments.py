@@ -170,7 +170,7 @@ def test_calling_an_object_a_kubernetes_secret_hides_none_of_its_plain_values():
 
 
 def test_the_manuals_examples_are_stored_as_it_says():
-    section = (ROOT / "docs/redaction.md").read_text().partition("### Masks in arguments")[2]
+    section = (ROOT / "docs/policy/masking.md").read_text().partition("### Masks in arguments")[2]
     examples = dict(re.findall(r"^\| `(.+)` \| `(.+)` \|$", section, re.MULTILINE))
     assert len(examples) == 5
     assert {text: stored(text).replace(MASK, "***") for text in examples} == examples

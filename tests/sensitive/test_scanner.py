@@ -19,7 +19,7 @@ MASK = "[redacted:credential]"
 
 
 def test_every_format_is_found_wherever_it_stands_and_json_stays_json():
-    manual = (ROOT / "docs/redaction.md").read_text().replace("\n", " ")
+    manual = (ROOT / "docs/policy/masking.md").read_text().replace("\n", " ")
     assert (TOKENS.keys(), [it for it in FORMATS if it.split()[0] not in manual]) == (FORMATS.keys(), [])
     for name, kind, text, part in samples(seed=0):
         masked = SCANNER.mask(text)

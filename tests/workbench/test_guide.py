@@ -7,7 +7,8 @@ import pytest
 
 from tests.rig import ROOT, tool
 
-EXAMPLES = dict(re.findall(r"^### (.+)\n((?:(?!### ).*\n)+)", (ROOT / "docs/policy.md").read_text(), re.MULTILINE))
+COOKBOOK = (ROOT / "docs/policy/cookbook.md").read_text()
+EXAMPLES = dict(re.findall(r"^## (.+)\n((?:(?!## ).*\n)+)", COOKBOOK, re.MULTILINE))
 
 
 @pytest.mark.parametrize("title", EXAMPLES)
@@ -37,7 +38,7 @@ def test_the_guide_has_examples():
     ],
 )
 def test_a_page_opens_with_a_pack_that_works(either, page, capability, argument, runs, does_not):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[:3])
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/policy/{page}.md").read_text(), re.DOTALL)[:3])
     either.policy(blocks["toml"], cedar=blocks["cedar"], rego=blocks["rego"])
     calls = [
         (capability, {argument: runs}, "allow"),
