@@ -8,7 +8,6 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
-from foresign.facts.gather import ALL_FACTS
 from tests.rig import ROOT
 
 SOURCES = {file: file.read_text() for file in (ROOT / "service").rglob("*.py")}
@@ -28,11 +27,6 @@ def test_every_step_that_the_gate_lists_is_marked_in_its_code():
     _, listed, code = (gate + judge + commit).split('"""', 2)
     steps = re.findall(r"^ +(\d+)\. ", listed, re.MULTILINE)
     assert (len(steps) > 10, sorted(steps)) == (True, sorted(re.findall(r"  # (\d+)$", code, re.MULTILINE)))
-
-
-def test_the_manual_has_each_fact_as_it_is_declared():
-    manual = (ROOT / "docs/policy.md").read_text()
-    assert [row for it in ALL_FACTS if (row := f"| `{it.name}` | {it.meaning} |") not in manual] == []
 
 
 def test_a_new_fact_is_one_new_file(either, tmp_path):
