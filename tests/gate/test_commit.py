@@ -108,7 +108,7 @@ async def test_a_dry_run_spends_no_budget(core):
 
 async def test_the_judgement_of_a_pack_that_has_been_replaced_is_not_recorded(core):
     late, pack = await core.judged("shop.look"), core.state.packs.pack
-    core.state.packs.pack = Pack(pack.source, pack.facts, pack.engines)
+    core.state.packs.pack = Pack(pack.parsed, pack.engines)
     assert (late(), core.dispatched) == (Stale(), [])
 
 
@@ -120,7 +120,7 @@ async def test_a_pause_stops_a_call_that_was_allowed_just_before(core):
 
 
 async def test_an_enforcers_permit_is_stored_for_that_enforcer_to_take_once(core):
-    permit = await core.committed("host.internal", enforcer=Enforcer("hook"))
+    permit = await core.committed("host.other", enforcer=Enforcer("hook"))
     takers = [partial(permits.take, call=permit.call.id, enforcer=name) for name in ("other", "hook", "hook")]
     assert (permit.is_stored, [bool(taken) for taken in core.store.log.write_all(takers)]) == (
         True,

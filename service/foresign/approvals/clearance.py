@@ -38,7 +38,7 @@ class HeldCall:
     """A fingerprint without the tool's definition, as a "no" stands even if the server is down or has changed."""
     arguments: str
     """As approvers are shown them."""
-    reach: GrantScope | None = None
+    scope: GrantScope | None = None
     """None unless a grant could cover it."""
 
 
@@ -90,8 +90,10 @@ def clear(transaction: Transaction, held: HeldCall, config: Config) -> Clearance
     # Votes count against the rules that match now, not those that matched when the request was opened.
     votes = request.votes if request else []
     can_confirm = config.approvals.caller_confirmation and call.confirmation is not Confirmation.IMPOSSIBLE
-    for_caller = [it for it in decision.requirements if it.approvers == CALLER and can_confirm]
-    for_people = [it for it in decision.requirements if it not in for_caller]
+    for_caller = [
+        requirement for requirement in decision.requirements if requirement.approvers == CALLER and can_confirm
+    ]
+    for_people = [requirement for requirement in decision.requirements if requirement not in for_caller]
     needs_people, needs_caller = bool(unmet(for_people, votes)), bool(unmet(for_caller, votes))
     if call.confirmation is Confirmation.ELICITATION and not call.dry_run:
         connection.execute(delete(DECLINE).where(DECLINE.c.fingerprint == held.decline_key))
@@ -109,7 +111,7 @@ def clear(transaction: Transaction, held: HeldCall, config: Config) -> Clearance
         return Clearance(decision, True, request.id, tuple(vote.voter for vote in votes if not vote.lapsed))
     if needs_people:
         reason = visible(decision.reason)
-        replace(request, state=State.PENDING, requirements=for_people, reason=reason, reach=held.reach).save(connection)
+        replace(request, state=State.PENDING, requirements=for_people, reason=reason, reach=held.scope).save(connection)
     return Clearance(decision, False, request.id if needs_people else None, needs_confirmation=needs_confirmation)
 
 
@@ -124,12 +126,12 @@ def decline(transaction: Transaction, held: HeldCall, config: Config) -> Decisio
 
 def _grant_for(transaction: Transaction, held: HeldCall) -> Grant | None:
     """A `caller` rule that the grant's approvers did not stand in for still holds the call."""
-    if not (reach := held.reach):
+    if not (scope := held.scope):
         return None
     theirs = GRANT.c.principal == held.call.caller.principal.id, GRANT.c.capability == held.call.capability
     standing = Standing(transaction.connection, transaction.now)
     for grant in in_force(transaction.connection, transaction.now, *theirs):
-        is_like = grant.reach.covers(reach) or (grant.reach.bounds(reach) and _was_given_for(transaction, grant, held))
+        is_like = grant.reach.covers(scope) or (grant.reach.bounds(scope) and _was_given_for(transaction, grant, held))
         if (
             is_like
             and set(held.decision.requirements) <= set(grant.requirements)
@@ -190,7 +192,7 @@ def _open(
         created=stamp(now),
         expires=stamp(now, config.approvals.expires),
         aliases=sorted(principal.aliases | ({ANY_ACCOUNT} if _acts_as_a_person(principal) else set())),
-        reach=held.reach,
+        reach=held.scope,
     )
     transaction.connection.execute(insert(APPROVAL), {**asdict(request), "binding": held.fingerprints[0]})
     outbox.post(transaction, config.webhooks_for("approval"), "approval.requested", request.notice(), request.expires)

@@ -39,13 +39,13 @@ class Likeness:
     choices: dict[str, list[str]] = field(default_factory=dict)
 
 
-def likeness_of(subject: FactContext, masked: JsonObject) -> Likeness:
-    like, profile = Likeness(), subject.profile
+def likeness_of(context: FactContext, masked: JsonObject) -> Likeness:
+    like, profile = Likeness(), context.profile
     summed = {counter.sum for counter in profile.counters.values()}
     programs = profile.shell_arguments | {sql.argument for sql in profile.sql_arguments}
-    for name, value in sorted(subject.call.arguments.items()):
+    for name, value in sorted(context.call.arguments.items()):
         plain_name, may_be_stored = snake_case(name[-64:]), masked.get(name) == value
-        is_destination, is_path = is_destination_argument(name, profile), _is_path(subject, name, value)
+        is_destination, is_path = is_destination_argument(name, profile), _is_path(context, name, value)
         is_amount = name in summed or (QUANTITY.fullmatch(plain_name) and not plain_name.startswith("min"))
         is_data = not (name in programs or is_destination or is_path)
         if is_data and is_amount and may_be_stored and NUMBER.fullmatch(str(value)):
@@ -55,11 +55,11 @@ def likeness_of(subject: FactContext, masked: JsonObject) -> Likeness:
             like.wording.append(name)
         elif is_destination and may_be_stored and (recipients := _recipients(value)):
             like.forms[name], like.choices[name] = "recipients", recipients
-        elif is_path and name not in programs and _names_files(subject, value):
+        elif is_path and name not in programs and _names_files(context, value):
             like.forms[name] = {"files": len(_as_list(value))}
             like.shown[name] = " ".join([ANY_FILE] * len(_as_list(value)))
         else:
-            files = subject.once(_files_in_text) if name in profile.shell_arguments else ()
+            files = context.once(_files_in_text) if name in profile.shell_arguments else ()
             like.forms[name] = [_without(value, files), _without(value, files, "")]  # text may spell ANY_FILE itself
             like.shown[name] = shorten(to_json(_without(masked.get(name), files)))
     return like
@@ -74,34 +74,38 @@ def _recipients(value: Any) -> list[str]:
     if not all(isinstance(item, str) for item in _as_list(value)):
         return []
     found = {destination for item in _as_list(value) for destination in parse(item)}
-    return sorted(each.value for each in found) if all(each.kind in ("email", "id") for each in found) else []
+    return (
+        sorted(destination.value for destination in found)
+        if all(destination.kind in ("email", "id") for destination in found)
+        else []
+    )
 
 
-def _is_path(subject: FactContext, name: str, value: Any) -> bool:
+def _is_path(context: FactContext, name: str, value: Any) -> bool:
     """A `source` or a `destination` may as well be an account, unless it is declared or plainly a path."""
-    if (declared := subject.profile.path_arguments) is not None:
+    if (declared := context.profile.path_arguments) is not None:
         return name in declared
     return looks_like_path(name[-64:]) and bool(re.search("path|file", name.lower()) or str(value).startswith("/"))
 
 
-def _names_files(subject: FactContext, value: Any) -> bool:
+def _names_files(context: FactContext, value: Any) -> bool:
     if not all(isinstance(item, str) and PLAIN_PATH.fullmatch(item) for item in _as_list(value)):
         return False
-    roots = [*find_paths(subject, frozenset(BASE_NAMES)).places, *subject.where.roots]
-    return all(_is_file(subject, locate(subject, item, roots)[0]) for item in _as_list(value))
+    roots = [*find_paths(context, frozenset(BASE_NAMES)).places, *context.where.roots]
+    return all(_is_file(context, locate(context, item, roots)[0]) for item in _as_list(value))
 
 
-def _is_file(subject: FactContext, places: Collection[str]) -> bool:
+def _is_file(context: FactContext, places: Collection[str]) -> bool:
     """One that cannot be looked at, or does not exist, is told by its suffix."""
-    if subject.where.local and any(map(os.path.exists, places)):
+    if context.where.local and any(map(os.path.exists, places)):
         return not any(map(os.path.isdir, places))
     return all(map(SUFFIX.search, places))
 
 
-def _files_in_text(subject: FactContext) -> set[str]:
+def _files_in_text(context: FactContext) -> set[str]:
     """The words of shell text that name a file, and cannot also stand for anything else."""
-    script, arguments = subject.once(script_of), subject.call.arguments
-    given = [arguments.get(name) for name in (*subject.profile.shell_arguments, *WORD_NAMES)]
+    script, arguments = context.once(script_of), context.call.arguments
+    given = [arguments.get(name) for name in (*context.profile.shell_arguments, *WORD_NAMES)]
     text = " ".join(str(leaf) for _, leaf in leaves(given))
     if not script or re.search("[$`]", text):
         return set()
@@ -111,8 +115,8 @@ def _files_in_text(subject: FactContext) -> set[str]:
     is_file: dict[str, bool] = {}
     for named in dict.fromkeys(script.files):
         if uses[word := named.word.text] == 1 and named.role in (Role.READ, Role.CHANGE) and not word.startswith("-"):
-            places = [file.path for file in files_of([named], subject)]
-            is_file[word] = is_file.get(word, True) and _is_file(subject, places)
+            places = [file.path for file in files_of([named], context)]
+            is_file[word] = is_file.get(word, True) and _is_file(context, places)
     return {word for word in is_file if is_file[word]}
 
 

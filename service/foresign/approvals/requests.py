@@ -122,9 +122,9 @@ class Request:
     def needs(self) -> str:
         return ", ".join(
             dict.fromkeys(
-                f"{votes_towards(it, self.votes)} of {it.quorum} from {group_of(it)}"
-                + it.owner_in_words * bool(self.owner)
-                for it in self.requirements
+                f"{votes_towards(requirement, self.votes)} of {requirement.quorum} from {group_of(requirement)}"
+                + requirement.owner_in_words * bool(self.owner)
+                for requirement in self.requirements
             )
         )
 
@@ -140,11 +140,13 @@ class Request:
 
     @property
     def longest_grant(self) -> float:
-        return min(it.grant for it in self.requirements) if self.reach else 0
+        return min(requirement.grant for requirement in self.requirements) if self.reach else 0
 
     def is_open_to_owner(self, person: Principal) -> bool:
         """Only a sign-in that is surely the owner's gains anything."""
-        return self.owner in (person.id, *person.links) and any(it.owner_may_approve for it in self.requirements)
+        return self.owner in (person.id, *person.links) and any(
+            requirement.owner_may_approve for requirement in self.requirements
+        )
 
     @property
     def groups(self) -> list[str]:

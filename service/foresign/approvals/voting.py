@@ -26,9 +26,9 @@ def objection(request: Request, voter: Principal, stops: Iterable[Pause], *, app
     if not voter.is_person:
         return f"{who} is an agent, and only people vote"
     if request.state is not State.PENDING and (approves or request.state is not State.APPROVED):
-        is_too_late = not approves and request.state is State.USED and any(it.grant for it in request.votes)
+        is_too_late = not approves and request.state is State.USED and any(earlier.grant for earlier in request.votes)
         return f"the request is already {request.state}" + is_too_late * ". To end its grant, revoke that"
-    if any(pauses.is_on_person(it, voter.names) for it in stops):
+    if any(pauses.is_on_person(stop, voter.names) for stop in stops):
         return f"an operator has paused {who}"
     if not request.is_open_to_owner(voter) and (why_not := _why_not_theirs(request, voter, who)):
         return why_not
@@ -64,9 +64,9 @@ def _may_be_owner(request: Request, voter: Principal) -> bool:
 
 def _why_not_theirs(request: Request, voter: Principal, who: str) -> str | None:
     if request.owner and may_be_same(voter.names, [request.owner]):
-        if any(it.owner_may_approve for it in request.requirements):
+        if any(requirement.owner_may_approve for requirement in request.requirements):
             return f"to answer as the owner, sign in as {request.owner}, or link {voter.id} to them under [people]"
-        rules = ", ".join(it.rule for it in request.requirements)
+        rules = ", ".join(requirement.rule for requirement in request.requirements)
         return f"{who} owns {request.principal}, and under {rules} nobody may answer their own agent's request"
     if may_be_same(voter.names, [request.principal, *(request.aliases or ())]):
         return "nobody may answer their own request"
@@ -103,7 +103,7 @@ def vote(
     request.save(transaction.connection)
     _record(transaction, request, cast)
     if not approves:
-        grants.end(transaction, lambda it: it.approval == request.id, "revoked", voter.id)
+        grants.end(transaction, lambda grant: grant.approval == request.id, "revoked", voter.id)
     elif state is State.APPROVED and grant:
         _give_if_agreed(transaction, request, standing)
     return request
@@ -112,7 +112,7 @@ def vote(
 def _check_grant(
     transaction: Transaction, request: Request, seconds: float, shown: str | None, standing: Standing
 ) -> None:
-    if not all(it.grant for it in request.requirements):
+    if not all(requirement.grant for requirement in request.requirements):
         raise CheckFailedError("not every rule that holds this call allows a grant", advice="approve it once")
     if not request.reach:
         raise CheckFailedError("too little is known of this call to say what is like it", advice="approve it once")
@@ -130,9 +130,9 @@ def _check_grant(
 
 def _give_if_agreed(transaction: Transaction, request: Request, standing: Standing) -> None:
     """A grant needs the whole quorum by itself. It lasts for the shortest time chosen, and outlasts nobody's token."""
-    if not (reach := request.reach):
+    if not (scope := request.reach):
         return
-    agreeing = [vote for vote in request.votes if vote.grant and vote.shown == reach.digest and not vote.lapsed]
+    agreeing = [vote for vote in request.votes if vote.grant and vote.shown == scope.digest and not vote.lapsed]
     if unmet(request.requirements, agreeing):
         return
     names = sorted({name for vote in agreeing for name in vote.names})
@@ -143,7 +143,7 @@ def _give_if_agreed(transaction: Transaction, request: Request, standing: Standi
         principal=request.principal,
         owner=request.owner,
         capability=request.capability,
-        reach=reach,
+        reach=scope,
         requirements=request.requirements,
         approvers=[vote.voter for vote in agreeing],
         created=stamp(transaction.now),
@@ -162,7 +162,7 @@ def _record(transaction: Transaction, request: Request, cast: Vote) -> None:
         "voter": cast.voter,
         "vote": "approve" if cast.approves else "reject",
         "state": request.state,
-        **{name: it for name, it in {"as_owner": cast.as_owner, "grant_seconds": cast.grant}.items() if it},
+        **{name: value for name, value in {"as_owner": cast.as_owner, "grant_seconds": cast.grant}.items() if value},
     }
-    details = {name: to_json(it) for name, it in {"reason": cast.reason, "name": cast.name}.items() if it}
+    details = {name: to_json(value) for name, value in {"reason": cast.reason, "name": cast.name}.items() if value}
     transaction.append("vote", fields, details or None)

@@ -13,7 +13,7 @@ class Admission:
     def __init__(self, limits: Limits) -> None:
         self.process = new_id("proc")
         self.unfinished: Counter[str] = Counter()
-        """Calls from before their decision until their outcome is on disk. The janitor leaves these alone."""
+        """Calls from before their decision until their outcome is on disk. The cleanup leaves these alone."""
         self.waiting = asyncio.Semaphore(MAX_WAITING)
         """Held by each call that waits for a person."""
         self.in_flight = 0

@@ -68,7 +68,9 @@ class Cleanup:
             self._database.be_present(self._process)
             with self._database.reading() as connection:
                 known = processes.registered(connection)
-            return known, [it for it in known if it != self._process and not self._database.is_present(it)]
+            return known, [
+                process for process in known if process != self._process and not self._database.is_present(process)
+            ]
 
         known, absent = await asyncio.to_thread(look)
         if self._process not in known:
@@ -87,9 +89,9 @@ class Cleanup:
             return size, processes.open_calls(connection, self._process, self._scanned)
 
         size, found = await self._store.read(look)
-        still_open = [it for it in (*self._open, *found) if it.body["call"] in self._unfinished]
-        ended = [it.body for it in (*self._open, *found) if it.body["call"] not in self._unfinished]
-        open_from = min([size, *(it.index for it in still_open)])
+        still_open = [entry for entry in (*self._open, *found) if entry.body["call"] in self._unfinished]
+        ended = [entry.body for entry in (*self._open, *found) if entry.body["call"] not in self._unfinished]
+        open_from = min([size, *(entry.index for entry in still_open)])
 
         def job(transaction: Transaction) -> None:
             processes.close_as_unknown(transaction, ended)

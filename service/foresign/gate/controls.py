@@ -143,13 +143,15 @@ class ControlsCache:
     async def latest(self) -> Controls:
         with suppress(StoreError):
             if await self._store.revision() != self.last_seen.revision:
-                return await self._store.read(lambda it: self._at(it, it.execute(READ_REVISION).scalar_one()))
+                return await self._store.read(
+                    lambda connection: self._at(connection, connection.execute(READ_REVISION).scalar_one())
+                )
         return self.last_seen
 
     async def pin(self, capabilities: list[Capability]) -> None:
         """All that one server offers. Saying it again unchanged would undo what another process has noted."""
         server = capabilities[0].server if capabilities else ""
-        if [it.digest for it in capabilities] != [it.digest for it in self._offered.get(server, ())]:
+        if [tool.digest for tool in capabilities] != [tool.digest for tool in self._offered.get(server, ())]:
             await self._store.write(partial(pins.observe, capabilities=capabilities))
             self._offered[server] = capabilities
 
@@ -157,9 +159,9 @@ class ControlsCache:
         before = Controls()
         while True:
             if (now := await self.latest()) is not before:
-                if before.revision is not None and any(now.pins.get(name) != it for name, it in before.pins.items()):
+                if before.revision is not None and any(now.pins.get(name) != pin for name, pin in before.pins.items()):
                     on_acceptance()
-                if held := [it for offered in self._offered.values() for it in offered if now.holds_back(it)]:
+                if held := [tool for offered in self._offered.values() for tool in offered if now.holds_back(tool)]:
                     self._store.write_soon(partial(pins.keep_in_view, capabilities=held))
                 if now.pauses:
                     self._store.write_soon(pauses.record_unsigned)

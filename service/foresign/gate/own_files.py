@@ -46,33 +46,33 @@ class OwnFiles:
         key_files = [config.key_file, next_to(config.key_file)]
         self._holding_secrets = _places([*key_files, config.file] if config.secrets else key_files)
 
-    def refusal(self, subject: FactContext, pack: Pack) -> Decision | None:
-        if not (subject.where.local or subject.call.enforcer):  # which may be on this machine without saying so
+    def refusal(self, context: FactContext, pack: Pack) -> Decision | None:
+        if not (context.where.local or context.call.enforcer):  # which may be on this machine without saying so
             return None
-        readings, places = subject.once(paths_of).readings, self.places_under(pack)
-        if subject.profile.path_arguments is not None:  # a declaration cannot narrow what is protected
-            readings += find_paths(subject, None).readings
-        texts = {os.path.expanduser(it) for it in _absolute_paths_in(subject.readings)}
+        readings, places = context.once(paths_of).readings, self.places_under(pack)
+        if context.profile.path_arguments is not None:  # a declaration cannot narrow what is protected
+            readings += find_paths(context, None).readings
+        texts = {os.path.expanduser(path) for path in _absolute_paths_in(context.readings)}
         texts |= set(map(os.path.normpath, texts))
-        under_any_name = chain.from_iterable(map(subject.this_machine.resolve, texts))
-        server = subject.capability.server
+        under_any_name = chain.from_iterable(map(context.this_machine.resolve, texts))
+        server = context.capability.server
         advice = ADVICE + IF_REMOTE.format(server) * (server in self._config.upstreams)
-        if subject.call.enforcer:  # it runs the tool itself, so there is no upstream to mend
+        if context.call.enforcer:  # it runs the tool itself, so there is no upstream to mend
             advice = ASK_THE_USER
         if any(map(places.holds, chain(readings, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {advice}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
-        if any(map(places.lies_below, checked_out_folders(subject))):
+        if any(map(places.lies_below, checked_out_folders(context))):
             return Decision.refusal(Cause.PROTECTED_PATH, NO_CHECKOUT)
-        if any(map(places.lies_below, copied_folders(subject))):
+        if any(map(places.lies_below, copied_folders(context))):
             return Decision.refusal(Cause.PROTECTED_PATH, NO_COPY)
-        if subject.profile.shell_arguments:  # a command may well start in, or list, a folder above them
-            readings = subject.once(paths_of).changed
-        elif "read" in subject.profile.tags:
+        if context.profile.shell_arguments:  # a command may well start in, or list, a folder above them
+            readings = context.once(paths_of).changed
+        elif "read" in context.profile.tags:
             readings = ()
-        elif _only_works_in_repository(subject):
-            declarations = {subject.profile.path_arguments, None}
-            readings = sum((find_paths(subject, it, with_bases=False).readings for it in declarations), ())
+        elif _only_works_in_repository(context):
+            declarations = {context.profile.path_arguments, None}
+            readings = sum((find_paths(context, declared, with_bases=False).readings for declared in declarations), ())
         if any(map(places.lies_below, readings)):
             return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {advice}")
         return None
@@ -100,9 +100,11 @@ def _places(paths: Sequence[Path | str]) -> Places:
     return Places([*map(os.path.abspath, paths), *map(os.path.realpath, paths)])
 
 
-def _only_works_in_repository(subject: FactContext) -> bool:
-    subcommand = git_tools.subcommand_of(subject.capability)
-    return subcommand is not None and all(git_tools.keeps_files(subcommand, it) for it in subject.readings)
+def _only_works_in_repository(context: FactContext) -> bool:
+    subcommand = git_tools.subcommand_of(context.capability)
+    return subcommand is not None and all(
+        git_tools.keeps_files(subcommand, arguments) for arguments in context.readings
+    )
 
 
 def _absolute_paths_in(value: Any) -> Iterator[str]:

@@ -16,7 +16,7 @@ SHORTEST_KEY = 32
 class OwnSecrets:
     def __init__(self, config: Config) -> None:
         self.known = config.secrets
-        self._versions: dict[Path, object] = dict.fromkeys([config.key_file, next_to(config.key_file)])
+        self._versions: dict[str, object] = dict.fromkeys(map(str, [config.key_file, next_to(config.key_file)]))
         self.read_keys()
 
     def read_keys(self) -> None:
@@ -25,7 +25,7 @@ class OwnSecrets:
             with suppress(OSError, FileError):
                 status = os.stat(file)
                 if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != seen:
-                    lines = read_text(file).split()
+                    lines = read_text(Path(file)).split()
                     parts = {*lines, *(line.split("+", 4)[-1] for line in lines)}
                     self.known.add(Secret(part) for part in parts if len(part) >= SHORTEST_KEY)
                     self._versions[file] = version

@@ -14,7 +14,6 @@ from foresign.errors import HandlerError, StoreError
 from foresign.gate.admission import Admission
 from foresign.gate.commit import Permit, Refused, Stale, Verdict, commit_refusal
 from foresign.gate.records import Draft, OpenCall, Purpose, outcome_details
-from foresign.gate.redaction import Masking
 from foresign.model.call import Outcome, Ruling
 from foresign.model.decision import Cause, Decision
 from foresign.model.secrets import Hidden
@@ -42,6 +41,7 @@ class Pending:
 
     def __init__(self, draft: Draft, job: Job[Stale | Verdict], store: Store, urgency: Urgency) -> None:
         self.draft = draft
+        self.urgency = urgency
         self.started = time.perf_counter()
         self.is_given_up = False
         self.written = store.write(lambda transaction: Stale() if self.is_given_up else job(transaction), urgency)
@@ -78,7 +78,10 @@ class Recorder:
     async def verdict(self, pending: Pending) -> Stale | Verdict:
         """Wait until it is on disk. If it does not get there, the call is denied."""
         try:
-            await asyncio.wait([pending.written], timeout=TIMEOUT_SECONDS)
+            if pending.urgency is Urgency.ALONE:  # the loop's next turn commits it, so it seldom needs a timer
+                await asyncio.sleep(0)
+            if not pending.written.done():
+                await asyncio.wait([pending.written], timeout=TIMEOUT_SECONDS)
             if not pending.written.done():
                 raise StoreError("no answer")
             verdict = pending.written.result()
@@ -140,8 +143,10 @@ class Recorder:
         def details() -> dict[str, str]:
             try:
                 if open_call.may_repeat_secret:
-                    return outcome_details(outcome, Hidden({}, ()), Masking(), 0, self._store.log.keys)
-                masking, max_bytes = open_call.masking_for_storage, self._config.max_result_bytes
+                    return outcome_details(outcome, Hidden({}, ()), None, 0, self._store.log.keys)
+                max_bytes = self._config.max_result_bytes
+                is_clean = redactor.leaves_nothing_for(open_call.masking_for_storage, outcome)
+                masking = None if is_clean else open_call.masking_for_storage
                 return outcome_details(outcome, open_call.hidden, masking, max_bytes, self._store.log.keys)
             except Exception as error:  # that the call ended still belongs in the log
                 logger.error("a result could not be put in its record", call=call.id, **describe_bug(error))

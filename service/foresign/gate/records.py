@@ -295,12 +295,13 @@ class OpenCall:
 
 
 def outcome_details(
-    outcome: Outcome, hidden: Hidden | None, masking: Masking, max_bytes: int, keys: KeyFile
+    outcome: Outcome, hidden: Hidden | None, masking: Masking | None, max_bytes: int, keys: KeyFile
 ) -> dict[str, str]:
     """Past `max_bytes`, a fingerprint and a size stand for the value."""
     details = {}
     for name, value in {"result": outcome.result, **({"answers": outcome.answers} if outcome.answers else {})}.items():
-        value = (mask_message(masking, value) if isinstance(value, dict) else masking.mask(value)).value
+        if masking:
+            value = (mask_message(masking, value) if isinstance(value, dict) else masking.mask(value)).value
         if len(text := to_json(value)) <= max_bytes and hidden:
             text = to_json(hidden.scrub(value))
         if len(text) <= max_bytes:

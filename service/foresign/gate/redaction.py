@@ -66,17 +66,19 @@ class Redactor:
     counts: Counter[str] = field(default_factory=Counter)
     withheld_status: Status | None = None
     """How the call really ended, if its result was withheld."""
+    clean_result: JsonObject | None = None
+    """The call's result, if nothing was found in it."""
     _in_files: KnownSecrets | None = None
 
     async def outcome(self, outcome: Outcome) -> Outcome:
         """It never raises: what cannot be masked is withheld."""
         error = outcome.error
-        said = {"data": [error.message, error.data]} if isinstance(error, ProtocolError) else {}
+        error_parts = {"data": [error.message, error.data]} if isinstance(error, ProtocolError) else {}
         try:
             result = await self.message(outcome.result)
             if isinstance(error, ProtocolError):
-                shown = await self.message(said, counts=False)
-                error = error if shown is said else ProtocolError(error.code, *shown["data"])
+                shown = await self.message(error_parts, counts=False)
+                error = error if shown is error_parts else ProtocolError(error.code, *shown["data"])
             elif error and result is not outcome.result:
                 error = HandlerError(result["content"][0]["text"])
             if result is not outcome.result and not await self._run(
@@ -85,7 +87,15 @@ class Redactor:
                 raise ScanError("with its masks it would break the tool's output schema")
         except ScanError as problem:
             return self.withheld(outcome, problem.message)
+        if result is outcome.result and error is outcome.error:
+            self.clean_result = result
+            return outcome
         return replace(outcome, result=result, error=error)
+
+    def leaves_nothing_for(self, masking: Masking, outcome: Outcome) -> bool:
+        """Whether it has looked through the whole outcome for all that `masking` would, and found nothing."""
+        has_looked_for_all = masking.scanner is None or masking.scanner.classes <= self.classes
+        return has_looked_for_all and outcome.result is self.clean_result and not outcome.answers
 
     @property
     def withholder(self) -> str:
@@ -102,7 +112,8 @@ class Redactor:
     async def message(self, message: JsonObject, *, counts: bool = True) -> JsonObject:
         """Raises `ScanError`."""
         masked = await self._run(lambda: mask_message(self._masking(message), message), message)
-        self.counts.update(masked.counts if counts else ())
+        if counts and masked.counts:
+            self.counts.update(masked.counts)
         shown: JsonObject = masked.value
         return shown
 
@@ -130,7 +141,8 @@ class Redactor:
             return True
         validators = _validators_of(self.capability) if "outputSchema" in self.capability.definition else ()
         return all(
-            it.is_valid(after["structuredContent"]) or not it.is_valid(before["structuredContent"]) for it in validators
+            validator.is_valid(after["structuredContent"]) or not validator.is_valid(before["structuredContent"])
+            for validator in validators
         )
 
 
@@ -141,7 +153,7 @@ def _validators_of(capability: Capability) -> list[jsonschema_rs.Validator]:
     if not isinstance(schema, dict) or output_fault(schema):  # then no client is shown it
         return []
     schema = in_a_known_draft(schema)
-    return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=it) for it in (False, True)]
+    return [jsonschema_rs.validator_for(schema, offline=True, validate_formats=strict) for strict in (False, True)]
 
 
 def mask_message(masking: Masking, message: JsonObject) -> Masked:
@@ -180,10 +192,10 @@ class RedactingChannel(RelayChannel):
         self._in_order, self._waiting = asyncio.Lock(), 0
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        await self._tell({"message": message}, lambda it: self._caller.progress(progress, total, it["message"]))
+        await self._notify({"message": message}, lambda shown: self._caller.progress(progress, total, shown["message"]))
 
     async def log(self, params: JsonObject) -> None:
-        await self._tell(params, self._caller.log)
+        await self._notify(params, self._caller.log)
 
     async def ask(self, questions: dict[str, JsonObject]) -> dict[str, JsonObject]:
         try:
@@ -192,7 +204,7 @@ class RedactingChannel(RelayChannel):
             raise HandlerError(f"{self._redactor.withholder} withholds the question: {error.message}") from None
         return await self._caller.ask(shown)
 
-    async def _tell(self, message: JsonObject, send: Callable[[JsonObject], Awaitable[None]]) -> None:
+    async def _notify(self, message: JsonObject, send: Callable[[JsonObject], Awaitable[None]]) -> None:
         if self._waiting >= MAX_WAITING:
             return
         self._waiting += 1

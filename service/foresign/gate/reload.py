@@ -116,7 +116,9 @@ def fingerprint_of(folder: Path) -> object:
         beside = [path for path, name in names.items() if may_hold_data(name)]
     except (FileError, OSError) as error:
         return str(error)
-    return beside, [(path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in files]
+    return beside, [
+        (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in files
+    ]
 
 
 def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool = False) -> None:
@@ -128,11 +130,15 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
         keep_counts(transaction, counter.stored_as(name), counter.window)
     rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
     removed = {rule["id"] for rule in (previous.details.get("rules", []) if previous else [])} - {
-        it["id"] for it in rules
+        rule["id"] for rule in rules
     }
-    fields = {"policy": pack.digest, "languages": [it.language for it in pack.engines], "removed": sorted(removed)}
+    fields = {
+        "policy": pack.digest,
+        "languages": [engine.language for engine in pack.engines],
+        "removed": sorted(removed),
+    }
     transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})
-    grants.end(transaction, lambda it: it.reach.policy != pack.digest, "policy_changed")
+    grants.end(transaction, lambda grant: grant.reach.policy != pack.digest, "policy_changed")
 
 
 def _record_refusal(transaction: Transaction, kept: Pack, problem: str) -> None:

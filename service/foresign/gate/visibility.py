@@ -55,6 +55,6 @@ class Visibility:
         return [
             server
             for name, server in self._registry.servers.items()
-            if (it := self._registry.by_name.get(f"{name}.{method}"))
-            and await pack.may_run(principal, it.capability, now)
+            if (binding := self._registry.by_name.get(f"{name}.{method}"))
+            and await pack.may_run(principal, binding.capability, now)
         ]

@@ -114,7 +114,7 @@ class Sqlite(Database):
 
     def _check_in_place(self) -> None:
         """An open file takes writes long after it was deleted. A copy may lack a pause, so there is no way back."""
-        self._is_lost = self._is_lost or any(_identity_of(path) != it for path, it in self._files.items())
+        self._is_lost = self._is_lost or any(_identity_of(path) != identity for path, identity in self._files.items())
         self._refuse_if_lost()
 
     def _refuse_if_lost(self) -> None:

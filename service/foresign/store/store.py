@@ -68,7 +68,11 @@ class Store:
 
     async def revision(self) -> int:
         revision: int | None = self.log.database.peek(READ_REVISION)
-        return await self.read(lambda it: it.execute(READ_REVISION).scalar_one()) if revision is None else revision
+        return (
+            await self.read(lambda connection: connection.execute(READ_REVISION).scalar_one())
+            if revision is None
+            else revision
+        )
 
     def write(self, job: Job[T], urgency: Urgency = Urgency.NOW) -> "asyncio.Future[T]":
         """Queue a job. The future resolves once it is on disk; cancelling the future does not withdraw it."""

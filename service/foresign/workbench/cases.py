@@ -117,13 +117,15 @@ for _kind, _pattern in {
 
 
 def read_cases(folder: Path) -> list[tuple[Path, Case]]:
-    files = [it for it in visible_files(folder) if it.suffix.lower() in (".yaml", ".yml")] if folder.is_dir() else []
+    files = (
+        [file for file in visible_files(folder) if file.suffix.lower() in (".yaml", ".yml")] if folder.is_dir() else []
+    )
     return [(file, case) for file in files for case in _cases_in(file)]
 
 
 def _cases_in(file: Path) -> list[Case]:
     try:
-        documents = [it for it in yaml.load_all(read_text(file), _JsonLikeLoader) if it is not None]
+        documents = [document for document in yaml.load_all(read_text(file), _JsonLikeLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
         raise FileError(
             file,
@@ -134,7 +136,7 @@ def _cases_in(file: Path) -> list[Case]:
         raise FileError(file, "is not valid YAML: it has a control character, a bad tag or too many levels") from None
     if _is_too_large(documents):
         raise FileError(file, f"has more than the limit of {MAX_NODES} values, once its aliases are expanded")
-    as_mappings = ({"cases": it} if isinstance(it, list) else it for it in documents)
+    as_mappings = ({"cases": document} if isinstance(document, list) else document for document in documents)
     return [case for document in as_mappings for case in validate(CaseFile, document, file).cases]
 
 
@@ -147,7 +149,7 @@ def _is_too_large(value: Any) -> bool:
     return size > MAX_NODES
 
 
-def as_case(name: str, trial: Trial, decision: Decision, subject: FactContext | None, config: Config) -> JsonObject:
+def as_case(name: str, trial: Trial, decision: Decision, context: FactContext | None, config: Config) -> JsonObject:
     """A case that gets this decision on any machine."""
     principal, capability = trial.principal, trial.capability
     case: JsonObject = {
@@ -157,21 +159,21 @@ def as_case(name: str, trial: Trial, decision: Decision, subject: FactContext | 
         "claims": dict(principal.claims),
     }
     case |= {"capability": capability.name, "arguments": trial.arguments}
-    if subject:
+    if context:
         elsewhere = FactContext(
-            subject.call,
+            context.call,
             portable(capability, config),
-            subject.facts_file,
-            subject.profile,
-            subject.now,
-            subject.needs,
-            subject.unpacked,
+            context.facts_file,
+            context.profile,
+            context.now,
+            context.needs,
+            context.unpacked,
         )
         with suppress(ArgumentError):
             gather(elsewhere)
-        if subject.machine.notes != elsewhere.machine.notes:
-            case |= subject.machine.notes
-        case["history"] = {part: it for part, it in subject.history.as_json().items() if it}
+        if context.machine.notes != elsewhere.machine.notes:
+            case |= context.machine.notes
+        case["history"] = {part: value for part, value in context.history.as_json().items() if value}
     cause = decision.cause and decision.cause.value
     case |= {"time": stamp(trial.now), "expect": decision.effect.value, "rules": list(decision.rules), "cause": cause}
     case["redact"] = sorted(decision.masked_classes)

@@ -72,24 +72,26 @@ class OfflineJudge:
         return judgement.decision, judgement.context
 
     async def fact_context_of(self, trial: Trial) -> FactContext:
-        subject = await self.pack.fact_context_of(trial.call, trial.capability, trial.now)
+        context = await self.pack.fact_context_of(trial.call, trial.capability, trial.now)
         unpacked = other_reading(trial.arguments, trial.capability.shape, self.config.limits)
-        subject.unpacked, subject.machine = unpacked, Recorded(trial.observed, otherwise=subject.machine)
-        return subject
+        context.unpacked, context.machine = unpacked, Recorded(trial.observed, otherwise=context.machine)
+        return context
 
-    async def matches(self, trial: Trial, subject: FactContext | None) -> list[Match]:
-        readings = policy_input_of(subject, _as_given(subject, trial.history)).readings if subject else []
+    async def matches(self, trial: Trial, context: FactContext | None) -> list[Match]:
+        readings = policy_input_of(context, _as_given(context, trial.history)).readings if context else []
         try:
-            return list(dict.fromkeys([match for it in readings for match in await matches_of(self.pack, it)]))
+            return list(
+                dict.fromkeys([match for reading in readings for match in await matches_of(self.pack, reading)])
+            )
         except EngineError:
             return []  # the decision says why
 
     async def whole_document(self, trial: Trial) -> JsonObject:
         """With the parts that no rule reads yet, for someone who is about to write one."""
-        subject = await self.fact_context_of(trial)
-        subject.needs = EVERYTHING
-        gather(subject)
-        return policy_input_of(subject, _as_given(subject, trial.history)).as_document(self.pack.facts.data)
+        context = await self.fact_context_of(trial)
+        context.needs = EVERYTHING
+        gather(context)
+        return policy_input_of(context, _as_given(context, trial.history)).as_document(self.pack.facts.data)
 
 
 @asynccontextmanager
@@ -102,11 +104,11 @@ async def offline_judge(source: PackSource, config: Config) -> AsyncIterator[Off
         await pack.close()
 
 
-def _as_given(subject: FactContext, given: History) -> History:
-    if not subject.needs & FROM_HISTORY:
+def _as_given(context: FactContext, given: History) -> History:
+    if not context.needs & FROM_HISTORY:
         return NO_HISTORY
-    history = history_of(subject, HistoryDelta(given.tags or frozenset()), given.sightings or {})
+    history = history_of(context, HistoryDelta(given.tags or frozenset()), given.sightings or {})
     counters = history.counters and {
-        name: (given.counters or {}).get(name, it) for name, it in history.counters.items()
+        name: (given.counters or {}).get(name, total) for name, total in history.counters.items()
     }
     return replace(history, counters=counters)

@@ -71,7 +71,7 @@ class Recorded:
             details["arguments"],
             datetime.fromisoformat(body["time"]),
             History.from_json(context.get("history", {})),
-            {"paths": [], **{part: it for part, it in context.items() if part not in OF_THE_CALLER}},
+            {"paths": [], **{part: value for part, value in context.items() if part not in OF_THE_CALLER}},
             context.get("scope", ""),
         )
 

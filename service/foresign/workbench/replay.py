@@ -45,7 +45,7 @@ class Replay:
         self.not_replayable: Counter[str] = Counter()
         self._recorded = recorded
         self._baseline, self._candidate = baseline, candidate
-        self._hindsights = {it: ReplayedHistory(it) for it in (baseline, candidate)}
+        self._histories = {judge: ReplayedHistory(judge) for judge in (baseline, candidate)}
         self._portable = lru_cache(maxsize=4096)(partial(portable, config=candidate.config))  # caches go by identity
         self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
 
@@ -73,7 +73,7 @@ class Replay:
         return is_another and was_judged and was_restricted and not body.get("incomplete")
 
     def _follow_operator(self, body: JsonObject) -> None:
-        for ledger in (it.ledger for it in self._hindsights.values()):
+        for ledger in (history.ledger for history in self._histories.values()):
             if body["event"] == "cleared":
                 ledger.clear(body["scope"])
             elif body["event"] == "counters_reset":
@@ -87,8 +87,8 @@ class Replay:
             replace(trial, capability=self._portable(trial.capability)),
         )
         trials = {
-            bench: replace(trial, history=it.history_for(trial, then, ran=body["dispatched"])[0])
-            for bench, it in self._hindsights.items()
+            judge: replace(trial, history=history.history_for(trial, then, ran=body["dispatched"])[0])
+            for judge, history in self._histories.items()
         }
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
@@ -104,48 +104,48 @@ class Replay:
             before = Decision(Effect(body["decision"]), "", tuple(body["rules"]), cause=cause)
         else:
             before = await _judge(self._baseline, trials[self._baseline], then, is_a_step="plan" in body)
-        read_before, read_now = (it.pack.profile_of(trial.capability).shell_arguments for it in trials)
+        read_before, read_now = (judge.pack.profile_of(trial.capability).shell_arguments for judge in trials)
         if read_now - read_before and not kinds_of_change(before, after):
             await _rule_out_symlinks(self._candidate, trials[self._candidate])
         return before, after
 
 
-async def _rule_out_symlinks(bench: OfflineJudge, trial: Trial) -> None:
+async def _rule_out_symlinks(judge: OfflineJudge, trial: Trial) -> None:
     """A file that only the shell text names was not looked up, so it may have led into any class."""
-    decision, subject = await bench.judge(trial)
-    if subject and any(
-        len(subject.machine.notes.get(it, ())) > len(trial.observed.get(it, ())) for it in ("paths", "aliases")
+    decision, context = await judge.judge(trial)
+    if context and any(
+        len(context.machine.notes.get(part, ())) > len(trial.observed.get(part, ())) for part in ("paths", "aliases")
     ):
-        anywhere = {"paths_any": sorted(bench.pack.facts.paths), "paths_all": []}
-        if kinds_of_change(decision, (await bench.judge(replace(trial, assumed_facts=anywhere)))[0]):
+        anywhere = {"paths_any": sorted(judge.pack.facts.paths), "paths_all": []}
+        if kinds_of_change(decision, (await judge.judge(replace(trial, assumed_facts=anywhere)))[0]):
             raise NotReplayableError("it matters where the files in its shell text led, which was not looked up then")
 
 
-async def _judge(bench: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
-    profile, earlier = bench.pack.profile_of(trial.capability), then.profile_of(trial.capability)
+async def _judge(judge: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
+    profile, earlier = judge.pack.profile_of(trial.capability), then.profile_of(trial.capability)
     if profile.path_arguments != earlier.path_arguments or earlier.shell_arguments - profile.shell_arguments:
         raise NotReplayableError("other arguments count as paths now, and the log cannot say where those led")
     if profile.shell_arguments and profile.shell_arguments == earlier.shell_arguments:
         trial = replace(trial, observed={"changed": [], **trial.observed})  # else its files come from the text
-    decision, subject = await bench.judge(trial)
+    decision, context = await judge.judge(trial)
     if decision.cause is Cause.ENGINE_DOWN:
         raise ForesignError(decision.reason)
-    if not subject:
+    if not context:
         return decision
-    guessed = subject.machine.notes.keys() - trial.observed.keys()
-    if "branch" in guessed and subject.machine.notes["branch"] == UNKNOWN:
+    guessed = context.machine.notes.keys() - trial.observed.keys()
+    if "branch" in guessed and context.machine.notes["branch"] == UNKNOWN:
         raise NotReplayableError("a rule reads its git branch, which was not looked up then")
     if "planned" in guessed and is_a_step:
         raise NotReplayableError("a rule reads what its plan had fixed, which was not worked out then")
-    for question, answers in subject.machine.notes.get("lookups", {}).items():
+    for question, answers in context.machine.notes.get("lookups", {}).items():
         if answers.keys() - trial.observed.get("lookups", {}).get(question, {}).keys():
             raise NotReplayableError("a rule reads something of its machine that was not looked up then")
     if "project" in guessed:
         inside_and_out = [
-            await bench.judge(replace(trial, observed={**trial.observed, "project": it})) for it in ([""], [])
+            await judge.judge(replace(trial, observed={**trial.observed, "project": project})) for project in ([""], [])
         ]
-        if any(kinds_of_change(decision, it) for it, _ in inside_and_out):
+        if any(kinds_of_change(decision, other) for other, _ in inside_and_out):
             raise NotReplayableError("it matters whether its paths lay in its project, which was not looked up then")
-    if lacks_sightings(subject, trial.history):
+    if lacks_sightings(context, trial.history):
         raise NotReplayableError(UNTRACKED)
     return decision

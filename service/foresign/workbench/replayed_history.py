@@ -22,14 +22,14 @@ UNTRACKED = (
 class ReplayedHistory:
     """It must be shown the calls in order. It follows those that really ran, as those had their effect."""
 
-    def __init__(self, bench: OfflineJudge) -> None:
-        self.bench = bench
+    def __init__(self, judge: OfflineJudge) -> None:
+        self.judge = judge
         self.ledger = InMemoryLedger()
 
     def history_for(self, trial: Trial, then: FactsFile, *, ran: bool) -> tuple[History, frozenset[str]]:
         """What the call was seen to have, as far as it fits this pack. With it, the parts that were worked out."""
-        facts, seen = self.bench.pack.facts, trial.history
-        if not self.bench.pack.may_need & FROM_HISTORY:
+        facts, seen = self.judge.pack.facts, trial.history
+        if not self.judge.pack.may_need & FROM_HISTORY:
             return seen, frozenset()
         again = self._retrace(trial, ran=ran)
         is_tagged_alike = facts.tags == then.tags and (then.tracks_trust or not facts.tracks_trust)
@@ -47,18 +47,18 @@ class ReplayedHistory:
         return history, frozenset(part for part in fits if not fits[part])
 
     def _retrace(self, trial: Trial, *, ran: bool) -> History:
-        pack, self.ledger.now = self.bench.pack, trial.now
+        pack, self.ledger.now = self.judge.pack, trial.now
         profile = pack.profile_of(trial.capability)
-        subject = FactContext(
+        context = FactContext(
             trial.call, trial.capability, pack.facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS
         )
-        subject.history_delta = HistoryDelta(profile.history_tags)
+        context.history_delta = HistoryDelta(profile.history_tags)
         with suppress(ArgumentError):
-            subject.history_delta = history_delta_of(subject)
-        history, caller = rules.recall(self.ledger, subject, trial.now), subject.call.caller
+            context.history_delta = history_delta_of(context)
+        history, caller = rules.read_history(self.ledger, context, trial.now), context.call.caller
         if ran:
             rules.add(
-                self.ledger, caller, subject.history_delta, pack.facts.counters, self.bench.config.history.expires
+                self.ledger, caller, context.history_delta, pack.facts.counters, self.judge.config.history.expires
             )
         return history
 
@@ -68,16 +68,18 @@ def _tracks_alike(ours: FactsFile, theirs: FactsFile, capability: Capability) ->
 
     def basis(facts: FactsFile) -> object:
         profile, fields = facts.profile_of(capability), facts.destinations.trusted_output
-        sources = [facts.tags.get(it, []) for it in ("trusted", "neutral", "untrusted")]
-        goes_by_tags = any(it.startswith(TAG) for it in chain(fields, *sources))
+        sources = [facts.tags.get(tag, []) for tag in ("trusted", "neutral", "untrusted")]
+        goes_by_tags = any(pattern.startswith(TAG) for pattern in chain(fields, *sources))
         return fields, facts.tags if goes_by_tags else sources, profile.destination_arguments, profile.shell_arguments
 
     return basis(ours) == basis(theirs)
 
 
-def lacks_sightings(subject: FactContext, seen: History) -> bool:
+def lacks_sightings(context: FactContext, seen: History) -> bool:
     """They come from results, so nothing can work them out afterwards."""
-    needs = subject.needs if subject.call.as_planned is not None else subject.needs - {"planned"}
+    needs = context.needs if context.call.as_planned is not None else context.needs - {"planned"}
     if seen.sightings is not None or not needs & FROM_SIGHTINGS:
         return False
-    return not all(it.is_listed(subject.facts_file.destinations.listed) for it in subject.once(destinations_of))
+    return not all(
+        destination.is_listed(context.facts_file.destinations.listed) for destination in context.once(destinations_of)
+    )

@@ -33,28 +33,28 @@ class Result:
 
 
 async def run_cases(
-    cases: Iterable[tuple[Path, Case]], bench: OfflineJudge, tools: Catalogue
+    cases: Iterable[tuple[Path, Case]], judge: OfflineJudge, tools: Catalogue
 ) -> tuple[list[Result], list[Rule]]:
     """Return the results, and the rules that no case reaches."""
     results, reached = [], set()
     for file, case in cases:
         try:
-            check_names(case, bench.pack.facts, bench.pack.rules, tools)
-            decision, subject = await bench.judge(trial := case.as_trial(tools, bench.config))
+            check_names(case, judge.pack.facts, judge.pack.rules, tools)
+            decision, context = await judge.judge(trial := case.as_trial(tools, judge.config))
         except ForesignError as error:
             results.append(Result(str(file), case.name, "broken", str(error)))
             continue
-        reached |= {(match.id, match.effect) for match in await bench.matches(trial, subject)}
+        reached |= {(match.id, match.effect) for match in await judge.matches(trial, context)}
         problem = _mismatch(case, decision)
         results.append(Result(str(file), case.name, "failed" if problem else "passed", problem))
-    return results, [rule for rule in bench.pack.rules if (rule.id, rule.effect) not in reached]
+    return results, [rule for rule in judge.pack.rules if (rule.id, rule.effect) not in reached]
 
 
 def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Catalogue) -> None:
     for kind, names, known in (
         ("rule", case.rules or (), {rule.id for rule in rules}),
         ("counter", case.history.counters, set(facts.counters)),
-        ("tag", case.history.tags, {*facts.tags, *(tag for it in tools.by_name.values() for tag in it.tags)}),
+        ("tag", case.history.tags, {*facts.tags, *(tag for tool in tools.by_name.values() for tag in tool.tags)}),
     ):
         for name in names:
             if name not in known:
@@ -76,16 +76,16 @@ def _mismatch(case: Case, decision: Decision) -> str | None:
     return f"expected {expected}, got {decision.effect} by {grounds}: {decision.reason}"
 
 
-async def run_rego_tests(bench: OfflineJudge) -> list[Result]:
-    source = bench.pack.source
+async def run_rego_tests(judge: OfflineJudge) -> list[Result]:
+    source = judge.pack.source
     tests = {
-        str(it.relative_to(source.folder)): read_text(it)
-        for it in visible_files(source.folder)
-        if is_rego_test(it.name)
+        str(file.relative_to(source.folder)): read_text(file)
+        for file in visible_files(source.folder)
+        if is_rego_test(file.name)
     }
     if not tests:
         return []
-    with workspace(find_opa(bench.config.policy.opa_binary), source.folder, source.ending_in(".rego") | tests) as copy:
+    with workspace(find_opa(judge.config.policy.opa_binary), source.folder, source.ending_in(".rego") | tests) as copy:
         if faults := await copy.check():
             return [Result(fault.file, "compiling", "broken", str(fault)) for fault in faults]
         done = await copy.run("test", "--format", "json", *await copy.confine(), "modules")

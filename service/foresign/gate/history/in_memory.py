@@ -24,7 +24,7 @@ class InMemoryLedger:
         self._windows: dict[tuple[str, str], _Window] = defaultdict(_Window)
 
     def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
-        marks = self._marks[principal] = {it: end for it, end in self._marks[principal].items() if end > now}
+        marks = self._marks[principal] = {mark: end for mark, end in self._marks[principal].items() if end > now}
         return list(marks)
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
@@ -47,7 +47,7 @@ class InMemoryLedger:
 
     def clear(self, scope: str) -> None:
         for marks in self._marks.values():
-            for mark in [it for it in marks if it[0] == scope]:
+            for mark in [mark for mark in marks if mark[0] == scope]:
                 del marks[mark]
 
     def reset_counters(self, principal: str) -> None:

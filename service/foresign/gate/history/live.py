@@ -1,4 +1,4 @@
-"""History for the gate: recalled before a decision, then checked and added to in that decision's own transaction.
+"""History for the gate: read before a decision, then checked and added to in that decision's own transaction.
 
 A counted call changes what the next one sees. If each waited for the last one's commit, none would share a disk sync.
 So a principal's counted calls are decided in turn, each assuming that those queued before it will run, and are then
@@ -49,16 +49,16 @@ class _Queue:
     commits: "set[asyncio.Future[Any]]" = field(default_factory=set)
     past: HistoryDelta | None = None
     """What the ledger will show once those commits are done, if that is known."""
-    reading: FactContext | None = None
+    read_for: FactContext | None = None
     """The call for which it was read."""
 
-    def can_serve(self, subject: FactContext) -> bool:
+    def can_serve(self, context: FactContext) -> bool:
         return (
-            bool(self.commits)
-            and (first := self.reading) is not None
-            and first.facts_file is subject.facts_file
-            and first.call.caller.history_scope == subject.call.caller.history_scope
-            and 0 <= (subject.now - first.now).total_seconds() < BURST_SECONDS
+            any(not commit.done() for commit in self.commits)
+            and (first := self.read_for) is not None
+            and first.facts_file is context.facts_file
+            and first.call.caller.history_scope == context.call.caller.history_scope
+            and 0 <= (context.now - first.now).total_seconds() < BURST_SECONDS
         )
 
 
@@ -73,7 +73,7 @@ class LiveHistory:
 
     async def read(self, look: Callable[[rules.Readable], T]) -> T:
         keys = self._store.log.keys
-        return await self._store.read(lambda it: look(stored.StoredLedger(it, keys)))
+        return await self._store.read(lambda connection: look(stored.StoredLedger(connection, keys)))
 
     def ledger_in(self, transaction: Transaction) -> rules.Ledger:
         if self not in transaction.shared:
@@ -128,26 +128,29 @@ class HistoryRead:
         if self._queue:
             self._queue.lock.release()
 
-    async def of(self, subject: FactContext) -> History:
+    async def of(self, context: FactContext) -> History:
         if not self._counts_call:
-            subject.history_delta = HistoryDelta(subject.history_delta.tags)
-        if "counters" in subject.needs or subject.history_delta.amounts:
-            past, moment = await self._in_turn(subject)
-            is_sighted = subject.needs & FROM_SIGHTINGS
-            sightings = await self._live.read(lambda it: rules.sightings_of(it, subject)) if is_sighted else {}
-            history = rules.history_of(subject, past, sightings)
-        elif subject.needs & FROM_HISTORY:
-            history, moment = await self._live.read(lambda it: rules.recall(it, subject, subject.now)), subject.now
-        if not subject.needs & FROM_HISTORY:
+            context.history_delta = HistoryDelta(context.history_delta.tags)
+        if "counters" in context.needs or context.history_delta.amounts:
+            past, moment = await self._in_turn(context)
+            is_sighted = context.needs & FROM_SIGHTINGS
+            sightings = await self._live.read(lambda ledger: rules.sightings_of(ledger, context)) if is_sighted else {}
+            history = rules.history_of(context, past, sightings)
+        elif context.needs & FROM_HISTORY:
+            history, moment = (
+                await self._live.read(lambda ledger: rules.read_history(ledger, context, context.now)),
+                context.now,
+            )
+        if not context.needs & FROM_HISTORY:
             return NO_HISTORY
-        self._seen = subject, moment, history
+        self._seen = context, moment, history
         return history
 
     def still_holds(self, transaction: Transaction) -> bool:
         if self._seen is None:
             return True
-        subject, moment, history = self._seen
-        return rules.recall(self._live.ledger_in(transaction), subject, moment) == history
+        context, moment, history = self._seen
+        return rules.read_history(self._live.ledger_in(transaction), context, moment) == history
 
     def queued(
         self, commit: "asyncio.Future[T]", expected: HistoryDelta | None, went_well: Callable[[T], bool]
@@ -165,18 +168,18 @@ class HistoryRead:
 
         commit.add_done_callback(done)
 
-    async def _in_turn(self, subject: FactContext) -> tuple[HistoryDelta, datetime]:
-        queue = self._live.queues.setdefault(subject.call.caller.principal.id, _Queue())
+    async def _in_turn(self, context: FactContext) -> tuple[HistoryDelta, datetime]:
+        queue = self._live.queues.setdefault(context.call.caller.principal.id, _Queue())
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 await queue.lock.acquire()
                 self._queue = queue
-                if queue.past and queue.reading and queue.can_serve(subject):
-                    return queue.past, queue.reading.now
+                if queue.past and queue.read_for and queue.can_serve(context):
+                    return queue.past, queue.read_for.now
                 if queue.commits:
                     await asyncio.wait(queue.commits)
-                past = await self._live.read(lambda it: rules.past_of(it, subject, subject.now, FROM_HISTORY))
+                past = await self._live.read(lambda ledger: rules.past_of(ledger, context, context.now, FROM_HISTORY))
         except TimeoutError:
             raise StoreError(f"the database did not answer within {TIMEOUT_SECONDS} s") from None
-        queue.past, queue.reading = past, subject
-        return past, subject.now
+        queue.past, queue.read_for = past, context
+        return past, context.now

@@ -36,14 +36,14 @@ class Ledger(Readable, Protocol):
     def count(self, principal: str, counter: str, amount: Decimal, window: float) -> None: ...
 
 
-def past_of(ledger: Readable, subject: FactContext, moment: datetime, needs: Collection[str]) -> HistoryDelta:
+def past_of(ledger: Readable, context: FactContext, moment: datetime, needs: Collection[str]) -> HistoryDelta:
     """What the caller's earlier calls have left."""
-    caller, counters = subject.call.caller, subject.facts_file.counters if "counters" in needs else {}
+    caller, counters = context.call.caller, context.facts_file.counters if "counters" in needs else {}
     return HistoryDelta(
         tags_of(ledger, caller, moment) if "tags" in needs else frozenset(),
         {
-            name: ledger.total(caller.principal.id, it.stored_as(name), moment - timedelta(seconds=it.window))
-            for name, it in counters.items()
+            name: ledger.total(caller.principal.id, counter.stored_as(name), moment - timedelta(seconds=counter.window))
+            for name, counter in counters.items()
         },
     )
 
@@ -67,27 +67,27 @@ def _kind_of(scope: str) -> str:
     return kind if (kind := scope.partition(":")[0]) in NAMED_KINDS else "process"
 
 
-def sightings_of(ledger: Readable, subject: FactContext) -> dict[str, str]:
-    if not subject.needs & FROM_SIGHTINGS:
+def sightings_of(ledger: Readable, context: FactContext) -> dict[str, str]:
+    if not context.needs & FROM_SIGHTINGS:
         return {}
-    if not (values := [it.value for it in subject.once(destinations_of)]):
+    if not (values := [destination.value for destination in context.once(destinations_of)]):
         return {}
-    caller, asked = subject.call.caller, [*values, ANYTHING_ELSE]
-    origins = dict(ledger.origins(caller.history_scope, asked, subject.now))
-    for scope in {scope for scope, tag in _shared_marks(ledger, caller, subject.now) if tag == "untrusted"} - {
+    caller, asked = context.call.caller, [*values, ANYTHING_ELSE]
+    origins = dict(ledger.origins(caller.history_scope, asked, context.now))
+    for scope in {scope for scope, tag in _shared_marks(ledger, caller, context.now) if tag == "untrusted"} - {
         caller.history_scope
     }:
-        seen = ledger.origins(scope, asked, subject.now)
-        origins = {value: it for value, it in seen.items() if it == Origin.UNTRUSTED} | origins
+        seen = ledger.origins(scope, asked, context.now)
+        origins = {value: origin for value, origin in seen.items() if origin == Origin.UNTRUSTED} | origins
     return {value: origin for value in values if (origin := origins.get(value) or origins.get(ANYTHING_ELSE))}
 
 
-def history_of(subject: FactContext, past: HistoryDelta, sightings: Mapping[str, str]) -> History:
+def history_of(context: FactContext, past: HistoryDelta, sightings: Mapping[str, str]) -> History:
     """The parts that the call's rules read."""
-    before, needs = past + subject.call.assumed, subject.needs
+    before, needs = past + context.call.assumed, context.needs
     counters = {
-        name: subject.history_delta.on_top_of(name, before.amounts.get(name, Decimal(0)))
-        for name in subject.facts_file.counters
+        name: context.history_delta.on_top_of(name, before.amounts.get(name, Decimal(0)))
+        for name in context.facts_file.counters
     }
     return History(
         before.tags if "tags" in needs else None,
@@ -96,8 +96,8 @@ def history_of(subject: FactContext, past: HistoryDelta, sightings: Mapping[str,
     )
 
 
-def recall(ledger: Readable, subject: FactContext, moment: datetime) -> History:
-    return history_of(subject, past_of(ledger, subject, moment, subject.needs), sightings_of(ledger, subject))
+def read_history(ledger: Readable, context: FactContext, moment: datetime) -> History:
+    return history_of(context, past_of(ledger, context, moment, context.needs), sightings_of(ledger, context))
 
 
 def add(

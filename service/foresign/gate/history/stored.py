@@ -51,7 +51,7 @@ class StoredLedger:
 
     def marks(self, principal: str, now: datetime) -> list[tuple[str, str]]:
         return [
-            (it.scope, it.tag) for it in self._connection.execute(MARKS, {"principal": principal, "now": stamp(now)})
+            (row.scope, row.tag) for row in self._connection.execute(MARKS, {"principal": principal, "now": stamp(now)})
         ]
 
     def total(self, principal: str, counter: str, since: datetime) -> Decimal:
@@ -65,7 +65,9 @@ class StoredLedger:
 
     def origins(self, scope: str, values: Collection[str], now: datetime) -> dict[str, str]:
         by_digest = {digest_in(self._keys, scope, value): value for value in values}
-        return {by_digest[digest]: it for digest, it in _origins(self._connection, scope, by_digest, now).items()}
+        return {
+            by_digest[digest]: origin for digest, origin in _origins(self._connection, scope, by_digest, now).items()
+        }
 
     def _end(self, principal: str, counter: str) -> tuple[str, Decimal]:
         """The time of the newest count, and the running total."""
@@ -149,11 +151,15 @@ def sight(transaction: Transaction, scope: str, origins: Mapping[str, Origin], e
     def put(fresh: Mapping[str, Origin]) -> None:
         row = {"scope": scope, "seen": stamp(transaction.now), "expires": expires}
         connection.execute(delete(SIGHTING).where(theirs, SIGHTING.c.digest.in_(fresh)))
-        connection.execute(insert(SIGHTING), [{**row, "digest": digest, "origin": it} for digest, it in fresh.items()])
+        connection.execute(
+            insert(SIGHTING), [{**row, "digest": digest, "origin": origin} for digest, origin in fresh.items()]
+        )
 
     known = _origins(connection, scope, origins, transaction.now)
     if fresh := {
-        it: origin for it, origin in origins.items() if origin is Origin.TRUSTED or known.get(it) != "trusted"
+        digest: origin
+        for digest, origin in origins.items()
+        if origin is Origin.TRUSTED or known.get(digest) != "trusted"
     }:
         put(fresh)
         is_live = SIGHTING.c.expires > stamp(transaction.now)
@@ -182,7 +188,9 @@ def scopes(connection: Connection, now: datetime) -> list[JsonObject]:
 
 def clear(transaction: Transaction, name: str, operator: str) -> list[JsonObject]:
     """Clear the scope with this name, or every scope of the principal with this name."""
-    chosen = [it for it in scopes(transaction.connection, transaction.now) if name in (it["scope"], it["principal"])]
+    chosen = [
+        row for row in scopes(transaction.connection, transaction.now) if name in (row["scope"], row["principal"])
+    ]
     if not chosen:
         raise ForesignError(f"{shorten(name)!r} has no tags", advice="see `foresign history list`, or add --counters")
     for entry in chosen:

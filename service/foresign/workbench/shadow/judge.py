@@ -52,7 +52,7 @@ class Judge:
         self._capabilities: LRUCache[object, Capability] = LRUCache(4096)  # a pack's caches go by identity
 
     async def load(self, config: Config, source: PackSource | None) -> Loaded:
-        if source and self._replayed_history and self._replayed_history.bench.pack.digest == source.digest:
+        if source and self._replayed_history and self._replayed_history.judge.pack.digest == source.digest:
             return Loaded(source.digest)
         await self.close()
         if not source:
@@ -86,20 +86,20 @@ class Judge:
     async def _judge(self, ruled: Ruled, found: Findings) -> None:
         if not self._replayed_history:
             raise SkippedError("the shadow pack cannot be loaded")
-        bench, trial, then = self._replayed_history.bench, self._trial_of(ruled), _facts_in(ruled.facts_text)
+        judge, trial, then = self._replayed_history.judge, self._trial_of(ruled), _facts_in(ruled.facts_text)
         history, worked_out = self._replayed_history.history_for(trial, then, ran=ruled.ran)
         if ruled.decision.cause in (Cause.ENGINE_DOWN, Cause.UNAVAILABLE):
             raise SkippedError("the pack in force could not be asked")
-        ours, theirs = bench.pack.profile_of(trial.capability), then.profile_of(trial.capability)
+        ours, theirs = judge.pack.profile_of(trial.capability), then.profile_of(trial.capability)
         if (ours.path_arguments, ours.shell_arguments) != (theirs.path_arguments, theirs.shell_arguments):
             trial = replace(trial, observed={})
-        after, subject = await bench.judge(replace(trial, history=history))
+        after, context = await judge.judge(replace(trial, history=history))
         if after.cause is Cause.ENGINE_DOWN:
             raise SkippedError("the shadow pack's engine did not answer")
-        if subject and lacks_sightings(subject, history):
+        if context and lacks_sightings(context, history):
             raise SkippedError(UNTRACKED)
-        found.changes += _changes_in(ruled, after, bench.pack)
-        found.retraced += bool(subject and subject.needs & worked_out)
+        found.changes += _changes_in(ruled, after, judge.pack)
+        found.retraced += bool(context and context.needs & worked_out)
         found.judged += 1
 
     def _trial_of(self, ruled: Ruled) -> Trial:

@@ -43,15 +43,15 @@ class Ruled:
     ran: bool
 
     @classmethod
-    def of(cls, draft: Draft, subject: FactContext, ruling: Ruling) -> "Ruled":
+    def of(cls, draft: Draft, context: FactContext, ruling: Ruling) -> "Ruled":
         return cls(
-            replace(subject.call, arguments={}),
+            replace(context.call, arguments={}),
             draft.arguments.text if draft.arguments else "{}",
-            replace(subject.capability),  # without what it has cached
-            subject.capability.digest,
+            replace(context.capability),  # without what it has cached
+            context.capability.digest,
             draft.judgement.now,
-            subject.history,
-            subject.machine.notes,
+            context.history,
+            context.machine.notes,
             draft.judgement.pack.source.files.get(FACTS_FILE, ""),
             draft.judgement.decision,
             terms_of(draft.judgement.decision, draft.judgement.pack),
@@ -63,9 +63,9 @@ class Ruled:
 def terms_of(decision: Decision, pack: Pack) -> str:
     """With none of the caller's words, though Rego can name approvers after an argument."""
     requirements = tuple(
-        it
-        if it.approvers in (CALLER, DEFAULT_APPROVERS) or pack.spells(it.approvers)
-        else replace(it, approvers=UNNAMED)
-        for it in decision.requirements
+        requirement
+        if requirement.approvers in (CALLER, DEFAULT_APPROVERS) or pack.spells(requirement.approvers)
+        else replace(requirement, approvers=UNNAMED)
+        for requirement in decision.requirements
     )
     return in_terms(replace(decision, requirements=requirements))
