@@ -46,14 +46,15 @@ class Core:
         self.state = GateState(config, "proc_1", registry, packs, ControlsCache(store, config), history, offloader)
         self.store, self.judge = store, Judge(config, offloader)
 
-    async def judged(self, capability, purpose=None, **options):
+    async def judged(self, capability, purpose=None, arguments=None, **options):
         """The commit of a call that has been judged, to be made when the test chooses."""
-        state, log, call = self.state, self.store.log, Call(AGENT, capability, {}, **options)
+        state, log, call = self.state, self.store.log, Call(AGENT, capability, arguments or {}, **options)
         binding, pack = state.registry.binding_for(call), state.packs.pack
         with HistoryRead(state.history) as history:
             judgement = await self.judge.judge(call, binding.capability, pack, Local(), history.of, log.clock())
         target = state.target_of(call, binding, pack, state.controls.last_seen)
-        draft = draft_of(judgement, purpose or Purpose.of(call), target, state.config.limits.freeze({}), {}, log.keys)
+        frozen = state.config.limits.freeze(call.arguments)
+        draft = draft_of(judgement, purpose or Purpose.of(call), target, frozen, {}, log.keys)
         return partial(log.write, partial(commit, draft=draft, history=history, state=state))
 
     async def committed(self, capability, purpose=None, **options):
@@ -120,7 +121,7 @@ async def test_a_pause_stops_a_call_that_was_allowed_just_before(core):
 
 
 async def test_an_enforcers_permit_is_stored_for_that_enforcer_to_take_once(core):
-    permit = await core.committed("host.other", enforcer=Enforcer("hook"))
+    permit = await core.committed("host.shell", arguments={"command": "ls"}, enforcer=Enforcer("hook"))
     takers = [partial(permits.take, call=permit.call.id, enforcer=name) for name in ("other", "hook", "hook")]
     assert (permit.is_stored, [bool(taken) for taken in core.store.log.write_all(takers)]) == (
         True,
