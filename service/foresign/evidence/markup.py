@@ -9,7 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from foresign.model.text import is_invisible, plural, shorten, visible
-from foresign.model.times import in_words, when
+from foresign.model.times import UNITS, in_words, when
 
 # Runs of blank space can push the rest out of sight, and Greek or Cyrillic letters can pose as Latin ones.
 GREEK_TWINS = "\u0391\u0392\u0395-\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a5\u03a7\u03b1\u03b3"
@@ -23,7 +23,6 @@ SUSPECT = re.compile(
 )
 # Without it, a line that ends looks like one that wraps.
 LINE_END = Markup('<span class="eol">{}↵</span>\n')
-UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
 def environment(package: str) -> Environment:

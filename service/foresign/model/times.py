@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+UNITS = ("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)
 MAX_SECONDS = 100 * 366 * 86400
 MAX_SKEW_SECONDS = 300
 """How far two replicas' clocks may differ before one is taken to be wrong."""
@@ -41,8 +42,7 @@ def parse_moment(text: str, now: datetime) -> datetime:
 
 
 def in_words(seconds: float) -> str:
-    units = ("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)
-    unit, size = next(((unit, size) for unit, size in units if seconds % size == 0), units[-1])
+    unit, size = next(((unit, size) for unit, size in UNITS if seconds % size == 0), UNITS[-1])
     return f"{seconds / size:g} {unit}{'s' * (seconds != size)}"
 
 

@@ -28,8 +28,8 @@ class Offloader:
     """Threads for work that grows with its input. Each principal has at most one at a time."""
 
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(8, "aside")
-        self._turns = KeyedLock()
+        self._threads = ThreadPoolExecutor(8, "offload")
+        self._locks = KeyedLock()
         self._busy = 0
         self._usual_switch = sys.getswitchinterval()
 
@@ -37,18 +37,18 @@ class Offloader:
         """Work that is not large is done on the spot, without suspending."""
         if not large:
             return work()
-        await (turn := self._turns.of(principal)).acquire()
+        await (lock := self._locks.of(principal)).acquire()
         self._busy += 1
         sys.setswitchinterval(SWITCH_SECONDS)
         working = asyncio.get_running_loop().run_in_executor(self._threads, work)
-        working.add_done_callback(partial(self._finished, turn))  # a caller that leaves cannot stop its thread
+        working.add_done_callback(partial(self._finished, lock))  # a caller that leaves cannot stop its thread
         return await asyncio.shield(working)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _finished(self, turn: asyncio.Lock, _working: object) -> None:
-        turn.release()
+    def _finished(self, lock: asyncio.Lock, _working: object) -> None:
+        lock.release()
         self._busy -= 1
         if not self._busy:
             sys.setswitchinterval(self._usual_switch)

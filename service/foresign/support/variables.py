@@ -74,8 +74,8 @@ class Variables:
             self.secrets.add(secrets_in(name, value))
         # As a path, a value loses any doubled slash.
         lines = {line.strip() for text in (value, os.path.normpath(value)) for line in text.splitlines()}
-        telling = [line for line in lines if len(line) >= SHORTEST_HIDDEN and not is_ordinary(line)]
-        self.values.add(Secret(line, mask=f"${{{name}}}") for line in telling)
+        distinctive = [line for line in lines if len(line) >= SHORTEST_HIDDEN and not is_ordinary(line)]
+        self.values.add(Secret(line, mask=f"${{{name}}}") for line in distinctive)
 
 
 def _secrets_among(arguments: list[str]) -> Iterator[Secret]:

@@ -31,7 +31,7 @@ MAX_FOLDERS = 5000
 RECORDS_AT_ONCE = 1000
 WORD_BYTES_AT_ONCE = 200_000
 READ_BYTES_AT_ONCE = 2 * 1024 * 1024
-MAX_ASKED = 24
+MAX_PIECES = 24
 """More of a text's pieces would hardly narrow the search."""
 IDLE_SECONDS = 2
 BUSY_RECORDS_A_SECOND = 20
@@ -64,7 +64,7 @@ def advance(database: Database) -> tuple[int, int]:
         with closing(scan(connection, RECORD.c.position.between(reached, end - 1), at_once=20)) as entries:
             for entry, story in with_stories(connection, entries):
                 if story and story.index not in calls:
-                    calls[story.index] = _indexed(story)
+                    calls[story.index] = _row_and_words(story)
                     written += len(calls[story.index][1])
                 if (read := read + len(entry.details_text or "")) > READ_BYTES_AT_ONCE or written > WORD_BYTES_AT_ONCE:
                     end = entry.index + 1
@@ -84,7 +84,7 @@ def forget(transaction: Transaction, positions: list[int]) -> None:
     mark = index_tables.mark_of(connection)
     stories = {story.index: story for story in stories_at(connection, positions)}
     known = connection.scalars(select(CALLS.c.story).where(CALLS.c.story.in_(stories)).order_by(CALLS.c.story)).all()
-    index_tables.put(transaction.database, connection, [_indexed(stories[position]) for position in known])
+    index_tables.put(transaction.database, connection, [_row_and_words(stories[position]) for position in known])
     index_tables.move_mark(connection, mark._replace(erasures=mark.erasures + 1))
 
 
@@ -126,7 +126,7 @@ def proposed(connection: Connection, search: Search, before: int = LAST_INDEX, a
     folders = [("path", folder) for folder in search.folded_path.split("/") if folder and "*" not in folder]
     pieces = sorted({piece for needle in search.needles for piece in _pieces_of(_bytes_of(needle))})
     places = _words_for([*folders, *([("session", search.session)] if search.session else [])])
-    words = Words([*_words_for([*exact, *search.facets]), *also], places, pieces[:: len(pieces) // MAX_ASKED + 1])
+    words = Words([*_words_for([*exact, *search.facets]), *also], places, pieces[:: len(pieces) // MAX_PIECES + 1])
     return index_tables.matching(connection, words, *where, before=before)
 
 
@@ -152,7 +152,7 @@ def unsearched(connection: Connection, search: Search) -> list[str]:
     return [*search.blind_spots, *erased]
 
 
-def _indexed(story: Story) -> tuple[dict[str, Any], str]:
+def _row_and_words(story: Story) -> tuple[dict[str, Any], str]:
     names = {name: story.body[name] for name in ("principal", "capability")}
     row = {"story": story.index, "began": story.began, "ended": story.ended, **names, "status": story.state.value}
     words = [*_words_for([*names.items(), *facets_of(story)]), *([ERASED] if story.lacks_details else [])]
