@@ -31,7 +31,7 @@ from foresign.store.tables import Head, Record, table_of
 from foresign.support.files import is_locked, shared_lock
 from foresign_audit.checkpoint import Checkpoint
 from foresign_audit.errors import VerificationError
-from foresign_audit.note import SignerKey
+from foresign_audit.note import SignerKey, split_note
 from foresign_audit.record import seal
 from foresign_audit.tree import HASH_SIZE, Tree, leaf_hash
 
@@ -135,6 +135,9 @@ class SignedHead:
         hashes = [self.frontier[start : start + HASH_SIZE] for start in range(0, len(self.frontier), HASH_SIZE)]
         return Tree(self.size, hashes)
 
+    def matches(self, checkpoint: Checkpoint) -> bool:
+        return (checkpoint.size, checkpoint.root) == (self.size, self.tree().root())
+
 
 class Log:
     def __init__(
@@ -204,8 +207,7 @@ class Log:
         if head == self._trusted:
             return head
         try:
-            checkpoint = self.open_checkpoint(head.note)
-            if (checkpoint.size, checkpoint.root) != (head.size, head.tree().root()):
+            if not head.matches(self.open_checkpoint(head.note)):
                 raise VerificationError("it does not match the stored tree")
         except (VerificationError, ValueError) as error:
             raise KeyFileError(
@@ -249,13 +251,11 @@ def _refuse_if_lost(config: Config, *, serving: bool = False) -> None:
 
 @contextmanager
 def open_to_read(config: Config) -> Iterator[Database]:
-    """It loads no key and takes no write lock, unless the log has yet to be begun or migrated."""
+    """It loads no key and takes no write lock, unless the log must be begun, migrated or refused."""
     _refuse_if_lost(config)
     with open_database(config) as database:
-        with database.reading() as connection:
-            is_ready = revision_of(connection) == known_revisions()[-1] and connection.execute(READ_HEAD).first()
-        if not is_ready:
-            _log_in(database, config, system_clock)
+        if not _is_ready_to_read(database):
+            _prepared_log(database, config, system_clock)
         yield database
 
 
@@ -263,12 +263,21 @@ def open_to_read(config: Config) -> Iterator[Database]:
 def open_log(config: Config, clock: Clock = system_clock, *, serving: bool = False) -> Iterator[Log]:
     _refuse_if_lost(config, serving=serving)
     with open_database(config) as database:
-        log = _log_in(database, config, clock)
+        log = _prepared_log(database, config, clock)
         with shared_lock(config.file) if serving else nullcontext():
             yield log
 
 
-def _log_in(database: Database, config: Config, clock: Clock) -> Log:
+def _is_ready_to_read(database: Database) -> bool:
+    """All that can be checked without the key: the schema is current, and the head matches its checkpoint."""
+    with database.reading() as connection, suppress(VerificationError, ValueError):
+        if revision_of(connection) == known_revisions()[-1] and (row := connection.execute(READ_HEAD).first()):
+            head = SignedHead(*row)
+            return head.matches(Checkpoint.parse(split_note(head.note)[0]))
+    return False
+
+
+def _prepared_log(database: Database, config: Config, clock: Clock) -> Log:
     keep_out_of_git(config)
     log = Log(database, config.key_file, clock, partial(marker.refuse_a_second_log, config))
     marker.leave(config)
