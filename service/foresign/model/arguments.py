@@ -1,7 +1,8 @@
 """A call's arguments, held still so that what is judged is what runs."""
 
+import gc
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from pydantic_core import from_json
 
 from foresign.errors import ArgumentError
 from foresign.model.text import JsonObject
+
+CONTAINERS = (dict, list, tuple)
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,26 @@ def too_large(max_bytes: int) -> str:
     return f"the arguments are larger than the limit of {max_bytes} bytes (limits.argument_bytes)"
 
 
+def decode_at_once(decode: Callable[[bytes], Any], data: bytes) -> Any:
+    """No other thread runs while JSON is decoded. Searching its new values for cycles would double that time."""
+    if not gc.isenabled():
+        return decode(data)
+    gc.disable()
+    try:
+        return decode(data)
+    finally:
+        gc.enable()
+
+
+def _too_deep(max_depth: int) -> ArgumentError:
+    return ArgumentError(f"the arguments are nested deeper than the limit of {max_depth} (limits.argument_depth)")
+
+
 def freeze(arguments: JsonObject, max_bytes: int, max_depth: int) -> Frozen:
-    too_deep = ArgumentError(f"the arguments are nested deeper than the limit of {max_depth} (limits.argument_depth)")
     try:
         data = (text := _to_strict_json(arguments)).encode()
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep(max_depth) from None
     except UnicodeEncodeError:
         raise ArgumentError("the arguments hold a lone surrogate, which is not valid Unicode") from None
     except ValueError:
@@ -54,15 +71,15 @@ def freeze(arguments: JsonObject, max_bytes: int, max_depth: int) -> Frozen:
     if len(data) > max_bytes:
         raise ArgumentError(too_large(max_bytes))
     if text.count("{") + text.count("[") > max_depth and is_deeper(arguments, max_depth):
-        raise too_deep
-    return Frozen(from_json(data), text)
+        raise _too_deep(max_depth)
+    return Frozen(decode_at_once(from_json, data), text)
 
 
 def is_deeper(value: Any, depth: int) -> bool:
     level = [value]
     for _ in range(depth):
-        members = (item for node in level for item in (node.values() if isinstance(node, dict) else node))
-        level = [item for item in members if isinstance(item, dict | list | tuple)]
+        members = (node.values() if isinstance(node, dict) else node for node in level if node)
+        level = [item for items in members for item in items if isinstance(item, CONTAINERS)]
     return bool(level)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from foresign.model.arguments import decode_at_once
+
 EDGE_BYTES = 1024
 
 _ID = rb'"id"\s*:\s*(-?\d{1,20}|"[^"\\]{0,200}")'
@@ -42,7 +44,7 @@ class Unreadable:
 def parse(line: bytes, parse_float: Callable[[str], Any] | None = None) -> Any:
     if not parse_float:
         with suppress(ValueError):
-            return from_json(line)
+            return decode_at_once(from_json, line)
     try:
         # Slower, but it takes deep nesting and lone surrogates, which the gate can then refuse by name.
         return json.loads(line, parse_float=parse_float)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from foresign.errors import RequestError
-from foresign.model.arguments import Unfit, too_large
+from foresign.model.arguments import Unfit, decode_at_once, too_large
 from foresign.support.jsonrpc.lines import Unreadable, parse
 
 ENVELOPE_BYTES = 64 * 1024
@@ -87,7 +87,7 @@ def _is_too_dense(data: bytes, argument_bytes: int) -> bool:
 
 def _parse(data: bytes) -> Any:
     try:
-        message = _decode(data)
+        message = decode_at_once(_decode, data)
     except (ValueError, RecursionError):
         message = parse(data, _exactly)
     is_call = isinstance(message, dict) and message.get("method") == "tools/call"

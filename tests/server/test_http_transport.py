@@ -1,4 +1,4 @@
-"""What the SDK's HTTP transport would have done for a tool call, now that those go around it."""
+"""The HTTP transport: its sessions, its streams, and what it refuses."""
 
 import asyncio
 import json
@@ -69,3 +69,33 @@ async def test_without_a_session_hanging_up_cancels(project):
         await until(lambda: upstream.calls)
         calling.cancel()
         await until(lambda: "cancelled" in upstream.journal[-1])
+
+
+async def test_a_request_that_is_not_mcp_is_refused_by_its_status_and_runs_nothing(project):
+    upstream = project.upstream("up", tool("sleep"))
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "up__sleep"}}
+    async with project.over_http() as foresign, httpx2.AsyncClient(base_url=foresign.url, timeout=60) as http:
+        headers = (await Session(http, project.token("bot")).open()).headers
+        sessionless = {name: value for name, value in headers.items() if name != "mcp-session-id"}
+        for method, sent_headers, body, status in [
+            ("POST", sessionless, call, 400),
+            ("POST", headers, {**call, "id": None}, 400),
+            ("POST", headers, {**call, "jsonrpc": "1.0"}, 400),
+            ("POST", headers, [call], 400),
+            ("POST", {**headers, "content-type": "text/plain"}, call, 400),
+            ("POST", {**headers, "accept": "application/json"}, call, 406),
+            ("PUT", headers, call, 405),
+            ("GET", {**headers, "mcp-protocol-version": "2026-07-28"}, None, 405),
+        ]:
+            reply = await http.request(method, "/mcp", json=body, headers=sent_headers)
+            assert (reply.status_code, reply.json()["error"]["code"]) == (status, -32600), (method, body)
+    assert upstream.calls == []
+
+
+async def test_a_session_has_one_stream_for_notifications_which_ends_with_it(project):
+    async with project.over_http() as foresign, httpx2.AsyncClient(base_url=foresign.url, timeout=60) as http:
+        headers = (await Session(http, project.token("bot")).open()).headers
+        async with http.stream("GET", "/mcp", headers=headers) as stream:
+            assert (await http.get("/mcp", headers=headers)).status_code == 409
+            assert (await http.delete("/mcp", headers=headers)).status_code == 200
+            assert (stream.status_code, b"data:" in await stream.aread()) == (200, False)
