@@ -1,24 +1,26 @@
-"""opa-python-client, taught to use a Unix socket and to keep OPA's explanation of an error."""
+"""OPA's REST API.
+
+opa-python-client uploads modules. Questions go through aiohttp, as that library cannot use a Unix socket and drops
+OPA's explanation of an error.
+"""
 
 from typing import Any
 
 import aiohttp
 from opa_client import AsyncOpaClient
 from pydantic_core import from_json
-from yarl import URL
 
 from foresign.errors import EngineDownError, EngineError, RegoError
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.rego.modules import GATE_PACKAGE
 
 
-class OpaClient(AsyncOpaClient):
+class OpaClient:
     def __init__(self, url: str, *, timeout: float, token: str | None = None, socket: str | None = None) -> None:
-        address = URL(url)
-        super().__init__(host=address.host, port=address.port, token=token, retries=0, timeout=timeout)  # type: ignore[no-untyped-call]
-        self.root_url = f"{url.rstrip('/').removesuffix('/v1')}/v1"
+        self._root = f"{url.rstrip('/').removesuffix('/v1')}/v1"
+        self._token, self._timeout = token, timeout
         self._session = aiohttp.ClientSession(
-            headers=self.headers,
+            headers={"Authorization": f"Bearer {token}"} if token else None,
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
             json_serialize=to_json,
@@ -39,6 +41,12 @@ class OpaClient(AsyncOpaClient):
         answers: list[JsonObject] = reply.get("result", [])
         return answers
 
+    async def put_module(self, policy_id: str, text: str) -> None:
+        """Raises `RegoParseError` if OPA objects."""
+        async with AsyncOpaClient(token=self._token, retries=0, timeout=self._timeout) as library:  # type: ignore[no-untyped-call]
+            library.root_url = self._root
+            await library.update_policy_from_string(text, policy_id, rego_compat=False)
+
     async def is_healthy(self) -> bool:
         try:
             return await self.exchange("GET", "../health") == {}
@@ -46,11 +54,13 @@ class OpaClient(AsyncOpaClient):
             return False
 
     async def exchange(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
+        if self._session.closed:
+            raise EngineDownError("OPA has stopped, or the pack has been replaced")
         try:
-            async with self._request(method, f"{self.root_url}/{path}", json=body) as response:
+            async with self._session.request(method, f"{self._root}/{path}", json=body) as response:
                 reply: Any = from_json(await response.read())
         except TimeoutError:
-            raise EngineDownError(f"OPA did not answer within {self.timeout:g} s (policy.timeout)") from None
+            raise EngineDownError(f"OPA did not answer within {self._timeout:g} s (policy.timeout)") from None
         except aiohttp.ClientError as error:
             raise EngineDownError(f"OPA cannot be reached ({type(error).__name__})") from None
         except ValueError:
@@ -66,4 +76,4 @@ class OpaClient(AsyncOpaClient):
         return reply
 
     async def close(self) -> None:
-        await self.close_connection()  # type: ignore[no-untyped-call]
+        await self._session.close()

@@ -85,7 +85,7 @@ class RemoteOpa:
             if text is None:
                 await self._uploader.exchange("DELETE", f"policies/{policy_id}")
             else:
-                await self._uploader.update_policy_from_string(text, policy_id, rego_compat=False)
+                await self._uploader.put_module(policy_id, text)
         except RegoParseError as error:
             return explain(error.errors[0] if error.errors else {"message": error.message}, originals)
         except EngineError as error:

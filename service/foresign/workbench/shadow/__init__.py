@@ -2,7 +2,7 @@
 
 It has a process of its own, as Cedar holds the interpreter while it works and would hold up the calls.
 
-keeper.py     in the server: the queue, reloading and storing
-messages.py   what passes between the two
-judge.py      in that process: the pack, and its answer for each call
+supervisor.py   in the server: the queue, reloading and storing
+messages.py     what passes between the two
+judge.py        in that process: the pack, and its answer for each call
 """
