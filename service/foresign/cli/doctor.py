@@ -8,7 +8,7 @@ import uvloop
 from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
 from foresign.config import load_config
 from foresign.model.text import visible
-from foresign.setup.doctor import Doctor
+from foresign.setup.doctor.examine import Doctor
 from foresign.support.telemetry import configure_logging
 from foresign.support.variables import fit_to_print
 

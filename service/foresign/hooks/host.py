@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Json = dict[str, Any]
+Json = dict[str, "Any"]
 
 
 def host_names() -> list[str]:

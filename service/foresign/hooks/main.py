@@ -12,7 +12,7 @@ import sys
 
 from foresign.hooks import HookError, OffLimitsError
 from foresign.hooks.host import Host, host_named, host_names
-from foresign.hooks.pending import REPORTED, Pending
+from foresign.hooks.pending import REPORTED, PendingCall
 from foresign.hooks.resident_link import Resident
 from foresign.hooks.secrets import could_show_secrets, without_secrets_here
 from foresign.hooks.tools import as_call
@@ -65,7 +65,7 @@ def main() -> None:
     except BaseException as error:
         signal.alarm(0)
         cause = str(error) if isinstance(error, HookError | OSError | _LateError) else type(error).__name__
-        cause = without_secrets_here(cause, None, None)
+        cause = str(without_secrets_here(cause, None, None))
         if "--probe" in options or not host.event:
             _refuse(f"Foresign could not judge this call: {cause}")
         if host.is_after:
@@ -95,7 +95,8 @@ def _prepare_session(host: Host) -> None:
 
 
 def _before(host: Host, link: Resident | Central) -> Json | None:
-    (pending := Pending(link.folder, host)).begin()
+    pending = PendingCall(link.folder, host)
+    pending.begin()
     if not (request := _evaluation_of(host, link)):
         pending.add(JUDGED_ELSEWHERE, needs_masking=False)
         return None
@@ -115,8 +116,8 @@ def _before(host: Host, link: Resident | Central) -> Json | None:
 
 
 def _after(host: Host, link: Resident | Central) -> Json | None:
-    result = host.result
-    call, needs_masking = (pending := Pending(link.folder, host)).take()
+    result, pending = host.result, PendingCall(link.folder, host)
+    call, needs_masking = pending.take()
     if call == JUDGED_ELSEWHERE or not (call or host.has_run):
         return None
     if call == REPORTED:

@@ -1,24 +1,18 @@
 """Pairing the event after a tool with the one before it. Each call leaves a file, empty unless it is a search."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
 import zlib
 
-from foresign.hooks.host import Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from foresign.hooks.host import Host, Json
 
 KEPT_SECONDS = 2 * 24 * 3600
 ASKED, REPORTED = "asked", "reported"
 """What stands in place of a call's id until it has a permit, and once its result has come."""
 
 
-class Pending:
+class PendingCall:
     def __init__(self, folder: str, host: Host) -> None:
         """Some hosts send no id, and then a call is known by its input."""
         identity = [host.session, host.tool, host.event.get("tool_use_id") or host.tool_input]
@@ -26,7 +20,7 @@ class Pending:
         self._key = f"{zlib.crc32(call):08x}{zlib.adler32(call):08x}"
         self._folder = os.path.join(folder, "calls", self._key[:2])  # so that each listing stays short
         self._begun = ""
-        self.search: dict[str, Any] | None = None
+        self.search: Json | None = None
         """What the call that was taken reads through, if anything."""
 
     def begin(self) -> None:
@@ -35,7 +29,7 @@ class Pending:
         self._begun = self._path(ASKED, "masked")
         os.close(os.open(self._begun, os.O_CREAT | os.O_EXCL, 0o600))
 
-    def add(self, call: str, *, needs_masking: bool, search: dict[str, Any] | None = None) -> None:
+    def add(self, call: str, *, needs_masking: bool, search: Json | None = None) -> None:
         if search:
             with open(self._begun, "w", encoding="utf-8") as file:
                 json.dump(search, file)

@@ -13,7 +13,7 @@ from foresign.app.services import Services
 from foresign.config import load_config
 from foresign.errors import ForesignError
 from foresign.gate.reload import fingerprint_of
-from foresign.hooks.resident_link import PROCESS_LOCK, SOCKET, edition_of
+from foresign.hooks.resident_link import PROCESS_LOCK, SOCKET, installation_stamp
 from foresign.model.text import JsonObject, to_json
 from foresign.server.decisions import Decisions
 from foresign.support.jsonrpc.requests import parse_body
@@ -24,7 +24,7 @@ NEEDS = ("database", "policy.opa_url", "policy.opa_token", "webhooks")
 
 
 async def reside(config_file: Path, stop: asyncio.Event) -> None:
-    edition, config = edition_of(str(config_file)), load_config(config_file, needs=NEEDS)
+    stamp, config = installation_stamp(str(config_file)), load_config(config_file, needs=NEEDS)
     os.chdir(config.hook_folder)  # a socket's address is too short for some folders' paths
     with open(PROCESS_LOCK, "w") as lock:  # noqa: ASYNC230
         try:
@@ -33,21 +33,23 @@ async def reside(config_file: Path, stop: asyncio.Event) -> None:
             return
         pack_files = fingerprint_of(config.policy.dir)
         async with running(config, runs_upstreams=False) as services:
-            await _Resident(services, edition, pack_files, stop).serve()
+            await _Resident(services, stamp, pack_files, stop).serve()
 
 
 class _Resident:
-    def __init__(self, services: Services, edition: str, pack_files: object, stop: asyncio.Event) -> None:
+    def __init__(self, services: Services, stamp: str, pack_files: object, stop: asyncio.Event) -> None:
         self._config = services.config
         self._decisions = Decisions(services, is_local=True)
-        self._made_from = edition, pack_files
+        self._made_from = stamp, pack_files
         self._stop = stop
         self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, stop.set)
         self._answering: set[asyncio.Task[Any]] = set()
 
     async def serve(self) -> None:
         Path(SOCKET).unlink(missing_ok=True)  # noqa: ASYNC240
-        server = await asyncio.start_unix_server(self._converse, SOCKET, limit=self._config.limits.message_bytes)
+        server = await asyncio.start_unix_server(
+            self._handle_connection, SOCKET, limit=self._config.limits.message_bytes
+        )
         await self._stop.wait()
         server.close()
         # No other can start until this one has gone. The signal ends it even if it has frozen.
@@ -55,7 +57,7 @@ class _Resident:
         if self._answering:
             await asyncio.wait(self._answering, timeout=self._config.drain)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if task := asyncio.current_task():
             self._answering.add(task)
             task.add_done_callback(self._answering.discard)
@@ -63,8 +65,8 @@ class _Resident:
         self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._stop.set)
         with suppress(ConnectionError):
             try:
-                edition, _, path = (await reader.readline()).decode().rstrip("\n").rpartition(" ")
-                answer = await self._answer(edition, path, await reader.readline()) if path else {}
+                stamp, _, path = (await reader.readline()).decode().rstrip("\n").rpartition(" ")
+                answer = await self._answer(stamp, path, await reader.readline()) if path else {}
             except ForesignError as error:
                 answer = {"error": str(error)}
             except ValueError:
@@ -73,13 +75,9 @@ class _Resident:
             await writer.drain()
         writer.close()
 
-    async def _answer(self, edition: str, path: str, body: bytes) -> JsonObject:
+    async def _answer(self, stamp: str, path: str, body: bytes) -> JsonObject:
         """Rather than reload, it makes way for a new process. So a pack that is broken answers nothing."""
-        if (
-            path == "stop"
-            or self._stop.is_set()
-            or (edition, fingerprint_of(self._config.policy.dir)) != self._made_from
-        ):
+        if path == "stop" or self._stop.is_set() or (stamp, fingerprint_of(self._config.policy.dir)) != self._made_from:
             self._stop.set()
             return {"retired": True}
         is_outcome = path == "/v1/outcomes"

@@ -1,6 +1,7 @@
-"""Reaching this machine's resident process, and starting it when there is none."""
+"""Reaching this machine's resident process, and starting it when there is none.
 
-from __future__ import annotations
+What only starting or ending one needs is imported there, as every hook would wait for it.
+"""
 
 import json
 import os
@@ -11,11 +12,8 @@ import time
 
 import foresign
 from foresign.hooks import HookError
+from foresign.hooks.host import Json
 from foresign.support.hook_folder import folder_beside
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 SOCKET, OUTPUT = "socket", "output.txt"
 STARTING_LOCK, PROCESS_LOCK = "starting.lock", "process.lock"
@@ -27,10 +25,10 @@ class FrozenError(HookError):
     """The resident process listens, and answers nothing."""
 
 
-def edition_of(config: str) -> str:
+def installation_stamp(config: str) -> str:
     """It changes with the configuration, and with the installed Foresign."""
     files = os.stat(config), os.stat(foresign.__file__)
-    return " ".join([foresign.__version__, *(f"{it.st_ino}:{it.st_size}:{it.st_mtime_ns}" for it in files)])
+    return " ".join([foresign.__version__, *(f"{file.st_ino}:{file.st_size}:{file.st_mtime_ns}" for file in files)])
 
 
 def private_folder(folder: str) -> str:
@@ -46,21 +44,24 @@ def private_folder(folder: str) -> str:
 class Resident:
     def __init__(self, config: str) -> None:
         self.config = os.path.abspath(config)
-        self._edition = edition_of(self.config)
+        self._stamp = installation_stamp(self.config)
         self.folder = private_folder(folder_beside(self.config))
 
-    def post(self, path: str, body: Any) -> dict[str, Any]:
+    def post(self, path: str, body: object) -> Json:
         while (answer := self.ask(path, body)) is None or "retired" in answer:
-            self._start() if answer is None else time.sleep(POLL_SECONDS)
+            if answer is None:
+                self._start()
+            else:
+                time.sleep(POLL_SECONDS)
         if "error" in answer:
             raise HookError(answer["error"])
         return answer
 
-    def ask(self, path: str, body: Any) -> dict[str, Any] | None:
+    def ask(self, path: str, body: object) -> Json | None:
         """None if nobody listens. Once a question is sent it is never sent again, as it may have been counted."""
         if not (connection := self._connect()):
             return None
-        unsent, reply = memoryview(f"{self._edition} {path}\n{json.dumps(body)}\n".encode()), bytearray()
+        unsent, reply = memoryview(f"{self._stamp} {path}\n{json.dumps(body)}\n".encode()), bytearray()
         with connection:
             while True:
                 try:
@@ -75,7 +76,7 @@ class Resident:
         if not reply:
             self.check_disk()
             raise HookError(f"Foresign's resident process ended without an answer; see {self._path(OUTPUT)}")
-        answer: dict[str, Any] = json.loads(reply)
+        answer: Json = json.loads(reply)
         return answer
 
     def stop(self) -> bool:
@@ -209,8 +210,8 @@ class Resident:
                 if code is not None:
                     self.check_disk()
                     output.seek(0)
-                    said = " ".join(line.strip() for line in output if not line.startswith("{"))
+                    printed = " ".join(line.strip() for line in output if not line.startswith("{"))
                     ending = f"signal {-code} ended it" if code < 0 else f"its exit code was {code}"
-                    raise HookError(f"Foresign did not start ({said[-600:] or ending})")
+                    raise HookError(f"Foresign did not start ({printed[-600:] or ending})")
                 process.send_signal(signal.SIGCONT)
                 time.sleep(POLL_SECONDS)

@@ -1,18 +1,13 @@
 """What a hook masks itself, before it reports a result: only this machine can read its token and its secret files."""
 
-from __future__ import annotations
-
 import os
 
 from foresign.hooks import HookError
+from foresign.hooks.host import Json
 from foresign.support.known_secrets.matching import KnownSecrets, Secret
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-
-def without_secrets_here(result: Any, search: dict[str, Any] | None, token: str | None) -> Any:
+def without_secrets_here(result: object, search: Json | None, token: str | None) -> object:
     # Claude Code saves a long output to a file, and tells the model to read the rest there.
     saved = result.get("persistedOutputPath") if search and isinstance(result, dict) else None
     rest = _text_in(saved) if saved else ""
@@ -24,13 +19,13 @@ def without_secrets_here(result: Any, search: dict[str, Any] | None, token: str 
     return known.without(result)
 
 
-def could_show_secrets(search: dict[str, Any], token_file: str) -> bool:
+def could_show_secrets(search: Json, token_file: str) -> bool:
     folders = tuple(os.path.join(os.path.realpath(folder), "") for folder in search["folders"])
     return os.path.realpath(token_file).startswith(folders) or bool(_secrets_under({**search, "nearby": []}, None))
 
 
-def _secrets_under(search: dict[str, Any], result: Any) -> KnownSecrets:
-    from foresign.support.known_secrets.files import Search, TooMuchError
+def _secrets_under(search: Json, result: object) -> KnownSecrets:
+    from foresign.support.known_secrets.files import Search, TooMuchError  # slow to import, and few calls need it
 
     try:
         return Search(**search).secrets(result)

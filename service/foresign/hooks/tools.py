@@ -1,18 +1,11 @@
 """The hosts' tools, as Foresign's `host.*` capabilities."""
 
-from __future__ import annotations
-
 import os
 import re
+from itertools import islice
 
 from foresign.hooks import HookError
-from foresign.hooks.host import Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from foresign.hooks.host import Json
+from foresign.hooks.host import Host, Json
 
 # These fields count whichever host sends them, so that a host which takes up another's word hides nothing.
 PATH_NAMES = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths", "include")
@@ -29,13 +22,14 @@ SANDBOX_NAMES = (
     "requestSandboxBypass",
     "required_permissions",
 )
-STAYS_IN_SANDBOX: tuple[Any, ...] = (None, False, "false", "use_default", [], {})
+STAYS_IN_SANDBOX: tuple[object, ...] = (None, False, "false", "use_default", [], {})
 PATCHED = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):\s*(.+)"
 BRACES = r"\{([^{}]*)\}"
 MAX_FILTERS = 1000
+MAX_MATCHES = 4000
 
 
-def as_call(host: type[Host], tool: str, fields: Any, cwd: str) -> tuple[str, Json]:
+def as_call(host: type[Host], tool: str, fields: object, cwd: str) -> tuple[str, Json]:
     """Every field that the tool was given is kept, known or not, except a shell call's descriptions."""
     kind = next((kind for kind, tools in host.tools.items() if tool in tools.split()), "other")
     if kind in ("internal", "other"):
@@ -73,7 +67,8 @@ def _paths_of(host: type[Host], tool: str, kind: str, fields: Json, cwd: str) ->
         lines = (line for text in _texts(fields, "command", "input", "patch") for line in text.split("\n"))
         paths = [header[1] for line in lines if (header := re.fullmatch(PATCHED, line.strip()))]
     elif tool in host.wildcard_tools:
-        paths = _matching([_absolute(pattern, cwd) for pattern in _spelt_out(_texts(fields, *PATH_NAMES))])
+        patterns = [_absolute(pattern, cwd) for pattern in _spelt_out(_texts(fields, *PATH_NAMES))]
+        paths = [*patterns, *(file for pattern in patterns for file in _files_matching(pattern))]
     else:
         paths = _texts(fields, *PATH_NAMES)
     if kind == "search":  # a filter such as `.env` chooses what is read
@@ -105,10 +100,13 @@ def _open_braces(pattern: str) -> list[str]:
     return [pattern[: group.start()] + choice + pattern[group.end() :] for choice in group[1].split(",")]
 
 
-def _matching(patterns: list[str]) -> list[str]:
-    from foresign.hooks.wildcards import files_matching  # slow to import, and few calls need it
+def _files_matching(pattern: str) -> list[str]:
+    import glob  # slow to import, and few calls need it
 
-    return [*patterns, *(file for pattern in patterns for file in files_matching(pattern, at_any_depth=True))]
+    matches = list(islice(glob.iglob(pattern.replace("[^", "[!"), recursive=True), MAX_MATCHES + 1))
+    if len(matches) > MAX_MATCHES:
+        raise HookError(f"a wildcard matches more than the limit of {MAX_MATCHES} files")
+    return matches
 
 
 def _texts(fields: Json, *names: str) -> list[str]:

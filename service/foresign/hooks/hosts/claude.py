@@ -1,17 +1,8 @@
 """Claude Code."""
 
-from __future__ import annotations
-
 import os
 
-from foresign.hooks.host import Host, host_named
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from foresign.hooks.host import Json
-
+from foresign.hooks.host import Host, Json, host_named
 
 EXIT_NOTE = "[foresign: exit code "
 IN_BACKGROUND = (
@@ -93,13 +84,13 @@ class Claude(Host):
         return self.event.get("hook_event_name") == "PostToolUseFailure"
 
     @property
-    def result(self) -> Any:
+    def result(self) -> object:
         return self.event.get("error" if self._has_failed else "tool_response")
 
     def keep(self) -> Json | None:
         return self._after_tool() if self._reminder else None
 
-    def replace(self, result: Any) -> Json:
+    def replace(self, result: object) -> Json:
         if not self._has_failed:
             return self._after_tool(updatedToolOutput=result)
         # It lets no hook replace an error, and may not stop when asked to.
@@ -108,14 +99,14 @@ class Claude(Host):
             warning += " If `foresign hooks status claude` fails, install the hook again and restart Claude Code."
         return {"continue": False, "stopReason": warning, "systemMessage": warning}
 
-    def _after_tool(self, **answer: Any) -> Json:
+    def _after_tool(self, **answer: object) -> Json:
         reminder = {"additionalContext": self._reminder} if self._reminder else {}
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", **answer, **reminder}}
 
     def withhold(self, reason: str) -> Json:
         """It ignores a replacement that is not in the tool's own shape."""
 
-        def blanked(value: Any, name: str = "") -> Any:
+        def blanked(value: object, name: str = "") -> object:
             if isinstance(value, dict):
                 return {key: blanked(member, key) for key, member in value.items()}
             if isinstance(value, list):

@@ -1,17 +1,10 @@
 """Codex."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 
-from foresign.hooks.host import Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from foresign.hooks.host import Json
-
+from foresign.hooks.host import Host, Json
 
 UNTRUSTED = "Codex skips a hook until you trust it: start Codex and use /hooks"
 

@@ -1,16 +1,8 @@
 """GitHub Copilot CLI."""
 
-from __future__ import annotations
-
 import json
 
-from foresign.hooks.host import Host, as_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from foresign.hooks.host import Json
+from foresign.hooks.host import Host, Json, as_text
 
 
 class Copilot(Host):
@@ -44,12 +36,13 @@ class Copilot(Host):
         return "toolResult" in self.event
 
     def read(self) -> None:
-        tool_input: Any = self.event.get("toolArgs")
-        is_json_text = isinstance(tool_input, str) and tool_input.startswith("{")
-        self._take("sessionId", "toolName", json.loads(tool_input) if is_json_text else tool_input)
+        tool_input = self.event.get("toolArgs")
+        if isinstance(tool_input, str) and tool_input.startswith("{"):
+            tool_input = json.loads(tool_input)
+        self._take("sessionId", "toolName", tool_input)
 
     @property
-    def result(self) -> Any:
+    def result(self) -> object:
         ending = self.event["toolResult"].get("resultType", "success")
         self.status, self.has_run = "ok" if ending == "success" else "error", ending not in ("denied", "rejected")
         return self.event["toolResult"].get("textResultForLlm")
@@ -57,7 +50,7 @@ class Copilot(Host):
     def _decide(self, decision: str, reason: str) -> Json:
         return {"permissionDecision": decision, "permissionDecisionReason": reason}
 
-    def replace(self, result: Any) -> Json:
+    def replace(self, result: object) -> Json:
         return {"modifiedResult": {"resultType": "success", "textResultForLlm": as_text(result)}}
 
 

@@ -1,16 +1,7 @@
 """Cursor, from its documents alone."""
 
-from __future__ import annotations
-
 from foresign.hooks import HookError
-from foresign.hooks.host import Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from foresign.hooks.host import Json
-
+from foresign.hooks.host import Host, Json
 
 # Events for one kind of tool, which an administrator may have chosen instead.
 TOOL_OF_EVENT = {"beforeShellExecution": "Shell", "beforeReadFile": "Read", "beforeMCPExecution": ""}
@@ -58,13 +49,13 @@ class Cursor(Host):
         self.can_mask = self.tool.startswith("MCP:")
 
     @property
-    def result(self) -> Any:
+    def result(self) -> object:
         return self.event.get("tool_output")
 
     def deny(self, reason: str) -> Json:
         return {"permission": "deny", "user_message": reason, "agent_message": reason}
 
-    def replace(self, result: Any) -> Json:
+    def replace(self, result: object) -> Json:
         return {"updated_mcp_tool_output": result}
 
 

@@ -1,14 +1,6 @@
 """Gemini CLI."""
 
-from __future__ import annotations
-
-from foresign.hooks.host import Host, as_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from foresign.hooks.host import Json
+from foresign.hooks.host import Host, Json, as_text
 
 
 class Gemini(Host):
@@ -41,7 +33,7 @@ class Gemini(Host):
         return switches.get("enabled") is False or command in switches.get("disabled", ())
 
     @property
-    def result(self) -> Any:
+    def result(self) -> object:
         response = self.event.get("tool_response")
         if not isinstance(response, dict):
             return response
@@ -53,7 +45,7 @@ class Gemini(Host):
     def deny(self, reason: str) -> Json:
         return {"decision": "deny", "reason": reason}
 
-    def replace(self, result: Any) -> Json:
+    def replace(self, result: object) -> Json:
         return self.deny(as_text(result))
 
 

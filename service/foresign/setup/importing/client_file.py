@@ -11,7 +11,7 @@ import yaml
 
 from foresign.errors import FileError
 from foresign.hooks.server_lists import AS_ARRAY, LIST_KEYS, ServerList, parse_settings, section, server_lists
-from foresign.setup.importing.clients import Client, Dialect, dialect_of, in_common_spelling
+from foresign.setup.importing.clients import Client, Expansion, expansion_of, in_common_spelling
 from foresign.support.files import parse_toml, read_text
 
 CLIENT_BY_KEY = {
@@ -30,7 +30,7 @@ PROJECT_SETTINGS_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", "
 class Entry:
     name: str
     settings: Any = field(repr=False)
-    dialect: Dialect
+    expansion: Expansion
     workspace: Path | None
     """The project that the client would start it in."""
     only_in_workspace: bool = False
@@ -109,7 +109,7 @@ def _entries(listed: ServerList, document: Any, client: Client, workspace: Path 
         yield Entry(
             name,
             in_common_spelling(settings, client),
-            dialect_of(client),
+            expansion_of(client),
             workspace,
             only_in_workspace=listed.project is not None,
             switched_off=(isinstance(excluded, list | str) and name in excluded) or name not in (allowed or [name]),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -26,7 +27,7 @@ class Client(Enum):
     CONTINUE = auto()
 
 
-class Dialect(Enum):
+class Expansion(Enum):
     """What a client makes of `${...}`."""
 
     LITERAL = auto()
@@ -37,10 +38,10 @@ class Dialect(Enum):
     """It expands `${NAME}` too."""
 
 
-def dialect_of(client: Client) -> Dialect:
+def expansion_of(client: Client) -> Expansion:
     if client in (Client.CLAUDE_DESKTOP, Client.ZED):
-        return Dialect.LITERAL
-    return Dialect.SHELL if client in (Client.CLAUDE_CODE, Client.GEMINI) else Dialect.EDITOR
+        return Expansion.LITERAL
+    return Expansion.SHELL if client in (Client.CLAUDE_CODE, Client.GEMINI) else Expansion.EDITOR
 
 
 def in_common_spelling(entry: Any, client: Client) -> Any:
@@ -49,7 +50,7 @@ def in_common_spelling(entry: Any, client: Client) -> Any:
     entry = dict(entry)
     for name in ("command", "transport"):  # Zed's and Continue's older files nest these
         if isinstance(inner := entry.get(name), dict):
-            entry = {key: it for key, it in entry.items() if key != name} | _renamed(inner, path="command")
+            entry = {key: value for key, value in entry.items() if key != name} | _renamed(inner, path="command")
     entry = _renamed(
         entry, environment="env", envs="env", cmd="command", uri="url", http_headers="headers", auth="oauth"
     )
@@ -74,7 +75,7 @@ def _as_that_client_reads(entry: JsonObject, client: Client) -> Any:
             return entry | _replaced({"args": entry.get("args")}, r"^~(?=/|$)", "${userHome}")
         case Client.GEMINI:
             _to_seconds(entry, "timeout", "tool_timeout_sec", 1000)
-            return entry | _replaced({it: entry.get(it) for it in ("env", "headers")}, r"\$([A-Za-z_]\w*)", r"${\1}")
+            return entry | _replaced({key: entry.get(key) for key in ("env", "headers")}, r"\$([A-Za-z_]\w*)", r"${\1}")
         case Client.CODEX:
             _to_seconds(entry, "startup_timeout_ms", "startup_timeout_sec", 1000)
         case Client.GOOSE:
@@ -94,8 +95,8 @@ def _as_that_client_reads(entry: JsonObject, client: Client) -> Any:
 
 def entry_for(client: Client, launch: JsonObject, env: dict[str, str]) -> str:
     """The text to put in that client's file."""
-    passed_on = [name for name, it in env.items() if it == f"${{env:{name}}}"]
-    literal = {name: it for name, it in env.items() if name not in passed_on}
+    passed_on = [name for name, value in env.items() if value == f"${{env:{name}}}"]
+    literal = {name: value for name, value in env.items() if name not in passed_on}
     match client:
         case Client.CODEX:
             return tomlkit.dumps({"mcp_servers": {"foresign": _with(launch, env=literal, env_vars=passed_on)}})
@@ -135,16 +136,20 @@ def _to_seconds(entry: JsonObject, given: str, wanted: str, per_second: int) -> 
 
 
 def _replaced(value: Any, pattern: str, replacement: str) -> Any:
+    return map_strings(value, lambda text: re.sub(pattern, replacement, text))
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {name: _replaced(member, pattern, replacement) for name, member in value.items()}
+        return {name: map_strings(member, change) for name, member in value.items()}
     if isinstance(value, list):
-        return [_replaced(item, pattern, replacement) for item in value]
-    return re.sub(pattern, replacement, value) if isinstance(value, str) else value
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _list(value: Any) -> list[Any]:
     """Codex gives a variable by its name, or as a table that has one."""
-    return [it.get("name") if isinstance(it, dict) else it for it in value] if isinstance(value, list) else []
+    return [item.get("name") if isinstance(item, dict) else item for item in value] if isinstance(value, list) else []
 
 
 def _table(value: Any) -> JsonObject:

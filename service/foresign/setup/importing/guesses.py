@@ -21,10 +21,19 @@ TAGS = ("read", "write", "destructive", "outbound", "untrusted")
 SHELL_ARGUMENTS = ("command", "cmd", "command_line", "commands", "script")
 SAYS_SHELL = re.compile(r"shell|bash|terminal|\b(?:run|exec)\w* (?:an? |the |allowed |system )*(?:command|process)")
 SAYS_OTHER_LANGUAGE = re.compile(r"powershell|redis|mongo|applescript|javascript|python (?:code|script)")
-DIALECTS = {"postgres": "postgres", "supabase": "postgres", "mysql": "mysql", "mariadb": "mysql", "mssql": "tsql"}
-DIALECTS |= {
-    it: it for it in ("sqlite", "duckdb", "snowflake", "bigquery", "clickhouse", "oracle", "redshift", "trino")
-}
+SQL_NAMES = (
+    "postgres",
+    "mysql",
+    "sqlite",
+    "duckdb",
+    "snowflake",
+    "bigquery",
+    "clickhouse",
+    "oracle",
+    "redshift",
+    "trino",
+)
+DIALECT_BY_WORD = {name: name for name in SQL_NAMES} | {"supabase": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
 
 @dataclass(frozen=True)
@@ -68,19 +77,21 @@ def tags_for(capability: Capability, launch: str) -> list[Suggestion]:
     if hinted and named and hinted.tag != named.tag and "read" in (hinted.tag, named.tag):
         graver = named if hinted.tag == "read" else hinted
         return [Suggestion(capability.name, graver.tag, f"in doubt: {hinted.evidence}, but {named.evidence}")]
-    return [it] if (it := named if named and named.tag == "destructive" else hinted or named) else []
+    guess = named if named and named.tag == "destructive" else hinted or named
+    return [guess] if guess else []
 
 
 def declarations_for(capability: Capability, launch: str) -> list[Declaration]:
     name, server = capability.name, _reviewed(launch)
     if (sql := server.get("sql", {}).get(capability.tool)) and sql["argument"] in capability.shape.property_names:
         return [Declaration(name, sql["argument"], sql["dialect"], f"reviewed for version {server['version']}")]
-    if shell := [Declaration(name, it, None, "it says that it runs commands") for it in _shell_arguments(capability)]:
-        return shell
-    said = f"{_about(capability)} {launch.lower()}"
-    dialects = {dialect for word, dialect in DIALECTS.items() if word in said}
+    if arguments := _shell_arguments(capability):
+        return [Declaration(name, argument, None, "it says that it runs commands") for argument in arguments]
+    clues = f"{_about(capability)} {launch.lower()}"
+    dialects = {dialect for word, dialect in DIALECT_BY_WORD.items() if word in clues}
     dialect, remark = (dialects.pop(), "") if len(dialects) == 1 else ("postgres", ". The dialect is a guess: check it")
-    return [Declaration(name, it, dialect, f"it says that it runs SQL{remark}") for it in _sql_arguments(capability)]
+    evidence = f"it says that it runs SQL{remark}"
+    return [Declaration(name, argument, dialect, evidence) for argument in _sql_arguments(capability)]
 
 
 def _about(capability: Capability) -> str:
@@ -90,7 +101,8 @@ def _about(capability: Capability) -> str:
 def _text_arguments(capability: Capability) -> Iterator[str]:
     for name in sorted(capability.shape.property_names):
         shape = capability.shape.member(name)
-        if name.isprintable() and shape.types & {"string", "array"} and not any("enum" in it for it in shape.schemas):
+        is_a_choice = any("enum" in schema for schema in shape.schemas)
+        if name.isprintable() and shape.types & {"string", "array"} and not is_a_choice:
             yield name
 
 
@@ -102,7 +114,7 @@ def _shell_arguments(capability: Capability) -> list[str]:
 
 def _sql_arguments(capability: Capability) -> Iterator[str]:
     for name in _text_arguments(capability):
-        described = " ".join(str(it.get("description", "")) for it in capability.shape.member(name).schemas)
+        described = " ".join(str(part.get("description", "")) for part in capability.shape.member(name).schemas)
         says_sql = re.search(r"\b(?:my|postgre)?sql(?:ite)?\b", f"{_about(capability)} {described.lower()}")
         if "sql" in snake_case(name).split("_") or (
             says_sql and name in ("query", "statement", "queries", "statements")
@@ -130,4 +142,4 @@ def _from_name(capability: Capability) -> Suggestion | None:
 
 
 def takes_shell_text(tool: Capability, launch: str) -> bool:
-    return any(not it.dialect for it in declarations_for(tool, launch))
+    return any(not declared.dialect for declared in declarations_for(tool, launch))

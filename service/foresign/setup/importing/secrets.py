@@ -39,11 +39,12 @@ def secret_spans(text: str, previous: str = "") -> list[Span]:
     """The parts of an argument to keep out of the file, in order. `previous` is the argument before it."""
     if SECRET_FLAG.fullmatch(previous) and not text.startswith("--"):
         return [(0, len(text))]
-    spans = [it.span(it.lastindex or 0) for pattern in LABELLED for it in pattern.finditer(text)]
+    spans = [found.span(found.lastindex or 0) for pattern in LABELLED for found in pattern.finditer(text)]
     spans += [
-        it.span(2)
-        for it in IN_QUERY.finditer(text)
-        if it[2] not in ("true", "false") and not (IS_A_SETTING.fullmatch(it[1]) and PLAIN_WORDS.fullmatch(it[2]))
+        found.span(2)
+        for found in IN_QUERY.finditer(text)
+        if found[2] not in ("true", "false")
+        and not (IS_A_SETTING.fullmatch(found[1]) and PLAIN_WORDS.fullmatch(found[2]))
     ]
     if previous in NAMED_VALUE_FLAGS and (named := re.match(r"[\w-]+[=:]\s*(.+)", text, re.DOTALL)):
         spans.append(named.span(1))

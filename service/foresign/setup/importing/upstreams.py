@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, pairwise
@@ -20,6 +20,7 @@ from foresign.config import SERVER_NAME
 from foresign.errors import FileError
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.setup.importing.client_file import ClientFile, Entry
+from foresign.setup.importing.clients import map_strings
 from foresign.setup.importing.variables import Rewriter, UnsetError, Variable, escape, names_in_use
 from foresign.support.files import read_text
 
@@ -88,8 +89,9 @@ def import_entries(client: ClientFile) -> list[Imported]:
     results, variable_names = [Imported(entry) for entry in client.entries], names_in_use(client.entries)
     for result in results:
         try:
-            server = _understand(result.entry)
-            result.name = _free_name(result.entry.name, {it.name for it in results}, {it.entry.name for it in results})
+            server = _as_server(result.entry)
+            taken, in_file = {other.name for other in results}, {entry.name for entry in client.entries}
+            result.name = _free_name(result.entry.name, taken, in_file)
             rewriter = Rewriter(result.name, result.entry, server.env, variable_names)
             _Conversion(result, server, rewriter, client.path).run()
         except LeftOutError as reason:
@@ -98,10 +100,10 @@ def import_entries(client: ClientFile) -> list[Imported]:
 
 
 def as_toml(upstreams: list[Imported]) -> str:
-    return "".join("\n" + tomlkit.dumps({"upstreams": {it.name: it.settings}}) for it in upstreams)
+    return "\n" + tomlkit.dumps({"upstreams": {upstream.name: upstream.settings for upstream in upstreams}})
 
 
-def _understand(entry: Entry) -> Server:
+def _as_server(entry: Entry) -> Server:
     if entry.superseded:
         raise LeftOutError("a later entry has the same name, and the client uses that one")
     if not isinstance(entry.settings, dict):
@@ -168,7 +170,7 @@ class _Conversion:
         result.settings = {key: value for key, value in settings.items() if value}
         result.variables = self._rewriter.variables
         with suppress(UnsetError):
-            result.expanded = _each_string(result.settings, self._rewriter.expand)
+            result.expanded = map_strings(result.settings, self._rewriter.expand)
         if result.entry.only_in_workspace:
             result.notes.append(f"it was only for {self._workspace}; now it serves wherever Foresign does")
         unused = {"headers"} if server.command else {"args", "env", "env_file", "cwd"}
@@ -186,7 +188,8 @@ class _Conversion:
         return {"url": url, "transport": transport, "headers": headers, "oauth": oauth}
 
     def _oauth(self) -> dict[str, Any] | None:
-        given, name = it if isinstance(it := self._server.oauth, OAuth) else OAuth.model_validate({}), self._result.name
+        name, oauth = self._result.name, self._server.oauth
+        given = oauth if isinstance(oauth, OAuth) else OAuth.model_validate({})
         if given.client_id:
             self._result.notes.append(f"its OAuth client is not carried over: set it under [upstreams.{name}.oauth]")
         self._result.notes.append(f"if it needs a sign-in, run `foresign login {name}`")
@@ -204,7 +207,7 @@ class _Conversion:
         if not cwd and any(word == "." or word.startswith(("./", "../")) for word in (command, *args)):
             self._result.has_relative_paths = True
             self._result.notes.append("its relative paths now start at Foresign's folder: set `cwd` if that is wrong")
-        if WORKS_ELSEWHERE.search(" ".join([command, *(it for it in args if not it.startswith(("/", "~")))])):
+        if WORKS_ELSEWHERE.search(" ".join([command, *(word for word in args if not word.startswith(("/", "~")))])):
             self._result.notes.append(IF_REMOTE)
         path_root = self._path_root([command, *args], cwd)
         return {"command": command, "args": args, "cwd": cwd, "path_root": path_root, "env": env}
@@ -229,7 +232,7 @@ class _Conversion:
         if not named or os.path.basename(words[0]) in ("docker", "podman", "ssh", "wsl"):
             return None
         folders = words[named[-1] + 1 :]
-        if cwd and any(it.startswith("${") for it in folders):  # if it is relative, it starts at `cwd`
+        if cwd and any(folder.startswith("${") for folder in folders):  # if it is relative, it starts at `cwd`
             return None
         if len(folders) == 1 and not folders[0].startswith("-"):
             return _joined(cwd, folders[0])
@@ -241,15 +244,3 @@ def _joined(folder: str, path: str) -> str:
     if path.startswith(("~", "${")):
         return path
     return os.path.normpath(os.path.join(folder, path)) if folder or path else ""
-
-
-def _each_string(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_string(item, change) for key, item in value.items()}
-    return (
-        [change(item) for item in value]
-        if isinstance(value, list)
-        else change(value)
-        if isinstance(value, str)
-        else value
-    )

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from foresign.setup.importing.client_file import Entry
-from foresign.setup.importing.clients import Dialect
+from foresign.setup.importing.clients import Expansion
 from foresign.setup.importing.secrets import SECRET_NAME, Span, merged, secret_spans
 from foresign.support.variables import Variables
 
@@ -69,7 +69,7 @@ class Rewriter:
 
     def expand(self, text: str) -> str:
         """What the rewritten text will stand for. Raises `UnsetError`."""
-        known = {name: it.value for name, it in self.variables.items() if it.value is not None}
+        known = {name: variable.value for name, variable in self.variables.items() if variable.value is not None}
         variables = Variables(os.environ | known)
         expanded: str = variables.expand(text)
         for _, name in variables.unset:
@@ -85,19 +85,19 @@ class Rewriter:
         return self._declare(name, Variable(f"<{self._entry.name}: {origin}>", value))
 
     def _placeholder(self, inner: str, in_env: bool) -> str:
-        original, dialect = f"${{{inner}}}", self._entry.dialect
-        if dialect is Dialect.LITERAL:
+        original, expansion = f"${{{inner}}}", self._entry.expansion
+        if expansion is Expansion.LITERAL:
             return escape(original)
         if known := self._predefined().get(inner):
             return escape(known)
         if CLIENT_VARIABLE.fullmatch(inner):  # the client goes on filling it in, now in Foresign's entry
-            declared = [name for name, it in self.variables.items() if it.in_client == original]
+            declared = [name for name, variable in self.variables.items() if variable.in_client == original]
             name = f"{self._server}_{inner.rpartition(':')[2]}"
             return f"${{{declared[0]}}}" if declared else self._declare(name, Variable(original))
         reference = REFERENCE.fullmatch(inner)
         # Servers such as mcp-remote expand `${NAME}` in their arguments themselves, from their own `env`.
         is_the_servers = not in_env and inner in self._own_env
-        if not reference or is_the_servers or (dialect is Dialect.EDITOR and not reference["marked"]):
+        if not reference or is_the_servers or (expansion is Expansion.EDITOR and not reference["marked"]):
             return escape(original)
         if reference["name"] != "PATH":  # which every client passes on
             self.variables[reference["name"]] = Variable(original)
@@ -112,7 +112,8 @@ class Rewriter:
 
     def _declare(self, wanted: str, variable: Variable) -> str:
         base = _as_name(wanted)
-        name = next(it for n in count(1) if (it := base if n == 1 else f"{base}_{n}") not in self._taken)
+        candidates = (base if number == 1 else f"{base}_{number}" for number in count(1))
+        name = next(candidate for candidate in candidates if candidate not in self._taken)
         self._taken.add(name)
         self.variables[name] = variable
         return f"${{{name}}}"
@@ -120,8 +121,8 @@ class Rewriter:
 
 def names_in_use(entries: list[Entry]) -> set[str]:
     """Names that a new variable must leave alone."""
-    references = (REFERENCE.fullmatch(inner) for it in entries for inner in PLACEHOLDER.findall(str(it.settings)))
-    return {*RESERVED, *(it["name"] for it in references if it)}
+    references = (REFERENCE.fullmatch(inner) for entry in entries for inner in PLACEHOLDER.findall(str(entry.settings)))
+    return {*RESERVED, *(reference["name"] for reference in references if reference)}
 
 
 def escape(text: str) -> str:
@@ -135,7 +136,7 @@ def _as_name(text: str) -> str:
 
 def _holds_nothing(text: str) -> bool:
     """Whether it only refers to variables. A default value is not nothing."""
-    rest = PLACEHOLDER.sub(lambda it: "" if _is_bare_variable(it[1]) else it[0], text)
+    rest = PLACEHOLDER.sub(lambda found: "" if _is_bare_variable(found[1]) else found[0], text)
     return not SCHEME.sub("", rest, count=1).strip(" :")
 
 
@@ -146,7 +147,7 @@ def _is_bare_variable(inner: str) -> bool:
 
 def _spans_to_hide(text: str, previous: str) -> list[Span]:
     # Blanking the variables keeps their names from being taken for labels or tokens.
-    blanked = PLACEHOLDER.sub(lambda it: "\0" * len(it[0]) if _is_bare_variable(it[1]) else it[0], text)
+    blanked = PLACEHOLDER.sub(lambda found: "\0" * len(found[0]) if _is_bare_variable(found[1]) else found[0], text)
     spans = secret_spans(text if text.startswith(("${workspaceFolder}", "${userHome}")) else blanked, previous)
     for placeholder in PLACEHOLDER.finditer(blanked):  # one with a default is hidden whole or not at all
         name, _, default = placeholder[1].partition(":-")

@@ -65,8 +65,8 @@ def _as_secret(value: str, *labels: str) -> Iterator[Secret]:
     """The most exact label comes last."""
     value = SCHEME.sub("", value)
     is_a_word = re.fullmatch(r"[A-Za-z_ .-]{,15}|\d{,11}|.{,5}", value) and not _looks_random(value)
-    telling = tuple(label for label in labels if label.lower() != value.lower())  # `password=password` is code
-    yield Secret(value, (telling or labels) if is_a_word else ())
+    distinct = tuple(label for label in labels if label.lower() != value.lower())  # `password=password` is code
+    yield Secret(value, (distinct or labels) if is_a_word else ())
 
 
 def _in_link(link: re.Match[str]) -> Iterator[Secret]:

@@ -1,53 +1,38 @@
-"""Checking a whole set-up. Upstreams are started, but no tool is called."""
+"""The checks in order, and those of the pack, the state, the identity provider and the hooks."""
 
 import asyncio
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
 
 from foresign.app.assembly import probe
-from foresign.config import Config, UpstreamConfig
+from foresign.config import Config
 from foresign.errors import AuthenticationError, FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
 from foresign.facts.facts_file import FactsFile
-from foresign.gate.reload import check_stored_masks
 from foresign.hooks.host import host_names
 from foresign.hooks.install import Scope, faults_of, installed
-from foresign.model.capability import Capability, Kind
+from foresign.model.capability import Capability
 from foresign.model.pack_source import PackSource
-from foresign.model.places import Places
 from foresign.model.text import plural
 from foresign.policy.pack import Pack
 from foresign.policy.rules import Masking
 from foresign.policy.source import read_source
 from foresign.server.identity.oidc import Oidc
-from foresign.setup.importing.guesses import takes_shell_text
+from foresign.setup.doctor.check import Check
+from foresign.setup.doctor.upstreams import check_served_folders, check_upstream
 from foresign.store import pauses, pins
 from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
-from foresign.tools.binding import Binding
-from foresign.tools.registry import ServerState
 from foresign.workbench.catalogue import Catalogue, built_in_capabilities
 from foresign.workbench.check.checker import check_with_cases
 from foresign.workbench.check.findings import errors_in
 from foresign.workbench.check.vetting import known_tools
 
-NOT_TRIED = "{} was not tried, as a variable is not set"
-MAX_NAMES_SHOWN = 8
 RESTORE = "restore a backup with `foresign restore FILE`"
 RECORD_LOSS = ", or record the loss with `foresign audit erase --record N`"
-
-
-@dataclass(frozen=True)
-class Check:
-    check: str
-    status: Literal["ok", "note", "fail"]
-    message: str
-    advice: str | None = None
 
 
 class Doctor:
@@ -74,7 +59,7 @@ class Doctor:
             *_planner(self._config),
             *await _identity_provider(self._config),
             *await self._upstreams(),
-            *_reach(self._config),
+            *check_served_folders(self._config),
             *await asyncio.to_thread(list, _hooks(self._config)),
         ]
 
@@ -84,18 +69,18 @@ class Doctor:
 
     async def _policy(self) -> list[Check]:
         if self._config.lacking("policy"):
-            return [Check("policy", "note", NOT_TRIED.format("it"))]
+            return [Check.not_tried("policy", "it")]
         settings = self._config.policy
         try:
             source = read_source(settings.dir)
             pack = await Pack.load(source, settings)
         except ForesignError as error:
-            return [_failure("policy", error, "mend it: Foresign will not start until the pack loads")]
+            return [Check.from_error("policy", error, "mend it: Foresign will not start until the pack loads")]
         await pack.close()
         try:
-            check_stored_masks(source, pack.facts, self._config.audit)
+            pack.parsed.check_stored_masks(self._config.audit)
         except FileError as error:
-            return [_failure("policy", error, "mend audit.redact, or add the class under [detectors]")]
+            return [Check.from_error("policy", error, "mend audit.redact, or add the class under [detectors]")]
         self._facts, self._source = pack.facts, source
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
         loads = Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa)
@@ -103,7 +88,7 @@ class Doctor:
 
     def _log(self) -> Check:
         if self._config.lacking("database"):
-            return Check("log", "note", NOT_TRIED.format("the database"))
+            return Check.not_tried("log", "the database")
         has_begun = self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)
         if not has_begun and not is_lost(self._config):  # opening it would begin one
             return Check("log", "note", "there is none yet: it begins when Foresign first starts")
@@ -118,10 +103,10 @@ class Doctor:
                 for _ in verifying.entries(connection):
                     pass
         except FileError as error:
-            return _failure("log", error, "make sure that its folder exists, and that this user may use it")
+            return Check.from_error("log", error, "make sure that its folder exists, and that this user may use it")
         except ForesignError as error:
             on_postgres = "check `database`, and that PostgreSQL is running"
-            return _failure("log", error, on_postgres if self._config.database else RESTORE)
+            return Check.from_error("log", error, on_postgres if self._config.database else RESTORE)
         if verifying.fault:
             advice = RESTORE + RECORD_LOSS * ("no erasure record covers" in verifying.fault)
             return Check("log", "fail", f"it does not verify. {verifying.fault}", advice)
@@ -133,14 +118,13 @@ class Doctor:
 
     async def _upstreams(self) -> list[Check]:
         registry, checks = await probe(self._config), []
-        servers = registry.servers
-        for name, upstream in self._config.upstreams.items():
+        for name in self._config.upstreams:
             if self._config.lacking(f"upstreams.{name}"):
-                checks.append(Check("upstream", "note", NOT_TRIED.format(name)))
-            elif problem := servers[name].problem:
-                checks.append(Check("upstream", "fail", f"{name}: {problem}", _how_to_connect(name, upstream, problem)))
+                checks.append(Check.not_tried("upstream", name))
             else:
-                checks += self._tools(servers[name])
+                checks += check_upstream(
+                    registry.servers[name], self._config, self._facts, self._pinned, self._held_back
+                )
         if self._source:
             tools = known_tools(self._config, registry, built_in_capabilities(self._config), self._pinned_tools)
             checks += await self._rules(self._source, tools)
@@ -154,47 +138,6 @@ class Doctor:
             return [Check("rules", "fail", message, "mend it: under policy.strict, Foresign refuses this pack")]
         return [Check("rules", "note", message)]
 
-    def _tools(self, server: ServerState) -> Iterator[Check]:
-        offered = [binding.capability for binding in server.bindings]
-        yield Check(
-            "upstream", "ok", f"{server.name} connects; tools: {sum(it.kind is not Kind.METHOD for it in offered)}"
-        )
-        for tool, reason in server.rejected.items():
-            advice = "update the server, or tell its makers; its other tools still work"
-            yield Check("tools", "fail", f"{server.name}.{tool} is unusable: {reason}", advice)
-        yield from (check for binding in server.bindings for check in _loose_schemas(binding))
-        yield from self._shell_in_own_folder(server.name, offered)
-        changed = [
-            it.name for it in server.offer.to_pin if it.name in self._pinned and not pins.pin_of(it, self._pinned)
-        ]
-        if held := [name for name in changed if name in self._held_back]:
-            advice = "review the difference with `foresign tools accept`"
-            yield Check("pins", "fail", f"held back, as the definition changed: {_some(held)}", advice)
-        if unseen := [name for name in changed if name not in self._held_back]:
-            advice = "start Foresign so that it logs the change, then review it with `foresign tools accept`"
-            yield Check("pins", "fail", f"will be held back, as the definition changed: {_some(unseen)}", advice)
-        if self._facts and (untagged := [it.name for it in offered if _is_unknown_to(self._facts, it)]):
-            advice = f"list them under [tags] in {self._config.policy.dir / 'facts.toml'}"
-            yield Check("tags", "note", f"no tag, so no rule on tags covers: {_some(untagged)}", advice)
-
-    def _shell_in_own_folder(self, name: str, offered: list[Capability]) -> Iterator[Check]:
-        upstream, own = self._config.upstreams[name], Places(map(os.path.realpath, self._config.own_paths))
-        launch = " ".join([upstream.command or "", *upstream.args])
-        has_cwd = "cwd" in upstream.model_fields_set
-        start = os.path.realpath(upstream.cwd if has_cwd else upstream.path_root or self._config.workspace.root)
-        runs_commands = any(
-            (self._facts and self._facts.profile_of(tool).shell_arguments) or takes_shell_text(tool, launch)
-            for tool in offered
-        )
-        if (
-            upstream.command
-            and upstream.paths != "remote"
-            and runs_commands
-            and (own.holds(start) or own.lies_below(start))
-        ):
-            message = f"{name} runs commands, and starts in {start}, where Foresign's own files and signing key are"
-            yield Check("own-files", "fail", message, f"set upstreams.{name}.cwd to the project's folder")
-
 
 async def _shadow_pack(config: Config) -> list[Check]:
     if not (folder := config.policy.shadow_dir) or config.lacking("policy"):
@@ -202,41 +145,24 @@ async def _shadow_pack(config: Config) -> list[Check]:
     try:
         pack = await Pack.load(read_source(folder), config.policy.model_copy(update={"opa_url": None}))
     except ForesignError as error:
-        return [_failure("shadow", error, "mend it, or remove policy.shadow_dir: until then it judges nothing")]
+        return [Check.from_error("shadow", error, "mend it, or remove policy.shadow_dir: until then it judges nothing")]
     await pack.close()
     return [Check("shadow", "ok", f"{folder} loads")]
-
-
-def _loose_schemas(binding: Binding) -> Iterator[Check]:
-    name = binding.capability.name
-    if parts := binding.schema.unenforced:
-        yield Check(
-            "tools",
-            "note",
-            f"{name} can be called, but these parts of its schema are invalid and not enforced: {_some(parts)}",
-        )
-    if fault := binding.output_fault:
-        yield Check("tools", "note", f"{name} is listed without its outputSchema, which would break clients: {fault}")
 
 
 async def _identity_provider(config: Config) -> list[Check]:
     if not config.oidc:
         return []
     if config.lacking("oidc"):
-        return [Check("oidc", "note", NOT_TRIED.format("the identity provider"))]
+        return [Check.not_tried("oidc", "the identity provider")]
     provider = Oidc(config.oidc)
     try:
         keys = await provider.published_keys()
         for endpoint in ("authorization_endpoint", "token_endpoint") if config.oidc.console_client_id else ():
             await provider.endpoint(endpoint)
     except AuthenticationError as error:
-        return [_failure("oidc", error, "check oidc.issuer against the `iss` of a token")]
+        return [Check.from_error("oidc", error, "check oidc.issuer against the `iss` of a token")]
     return [Check("oidc", "ok", f"{config.oidc.issuer} answers, with {plural(len(keys), 'signing key')}")]
-
-
-def _is_unknown_to(facts: FactsFile, capability: Capability) -> bool:
-    profile = facts.profile_of(capability)
-    return not (profile.tags or profile.shell_arguments or profile.sql_arguments)
 
 
 def _masks(pack: Pack) -> Iterator[Check]:
@@ -297,46 +223,3 @@ def _hooks(config: Config) -> Iterator[Check]:
                     yield Check("hooks", "ok", f"{host} is governed through {settings.file}")
         except FileError as error:
             yield Check("hooks", "note", f"whether {host} has a hook is not known: {error.message}")
-
-
-def _reach(config: Config) -> Iterator[Check]:
-    """The gate refuses paths that it can see in a call. It cannot see what a server does with a whole folder."""
-    own = Places(map(os.path.realpath, config.own_paths))
-    advice = "move Foresign's folder outside what this upstream serves, or serve a narrower folder"
-    for name, upstream in config.upstreams.items():
-        for place in _places_given_to(upstream):
-            if own.holds(place) or own.lies_below(place):
-                yield Check("own-files", "fail", f"{name} can reach Foresign's own files through {place}", advice)
-
-
-def _places_given_to(upstream: UpstreamConfig) -> list[str]:
-    if not upstream.command or upstream.paths == "remote":
-        return []
-    # A path may be one part of an argument: --root=PATH, PATH:/mount, or type=bind,src=PATH,dst=/mount.
-    words = {*upstream.args, *(word for argument in upstream.args for word in _paths_within(argument))}
-    paths = [upstream.cwd / os.path.expanduser(word) for word in words if word]
-    paths = [path for path in paths if os.path.exists(path)] + ([upstream.path_root] if upstream.path_root else [])
-    return sorted(set(map(os.path.realpath, paths)))
-
-
-def _paths_within(argument: str) -> Iterator[str]:
-    for option in argument.split(","):
-        if not option.startswith(("dst=", "destination=", "target=")):
-            yield option.rpartition("=")[2].partition(":")[0]
-
-
-def _how_to_connect(name: str, upstream: UpstreamConfig, problem: str) -> str:
-    if "foresign login" in problem:
-        return f"run `foresign login {name}`"
-    if upstream.url:
-        return f"check upstreams.{name}.url and its headers, and that the server is running"
-    return f"run the command of upstreams.{name} by hand: a first start may have packages to download"
-
-
-def _failure(check: str, error: ForesignError, advice: str) -> Check:
-    return Check(check, "fail", error.message, error.advice or advice)
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - MAX_NAMES_SHOWN
-    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,1 @@
+"""`foresign doctor`: checking a whole set-up. Upstreams are started, but no tool is called."""
