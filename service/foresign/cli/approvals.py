@@ -10,17 +10,9 @@ import typer
 from foresign.approvals.operator import operator
 from foresign.approvals.requests import Request, Vote, find, get, pending
 from foresign.approvals.voting import vote
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    duration,
-    print_fields,
-    print_json,
-    print_table,
-    say,
-)
 from foresign.cli.log_access import administering, opened, reading
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, duration
+from foresign.cli.output import print_fields, print_json, print_table, say
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.clock import system_clock
 from foresign.model.grant_scope import GrantScope

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, check_output, say
 from foresign.cli.log_access import opened
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption
+from foresign.cli.output import check_output, say
 from foresign.config import load_config
 from foresign.errors import FileError
 from foresign.evidence.backup import restore as restoring

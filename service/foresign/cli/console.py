@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, stop_on_signal
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption
+from foresign.cli.signals import stop_on_signal
 from foresign.config import load_config
 from foresign.server.http.site import serve_console
 from foresign.server.listener import listen_on, url_of

@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 import typer
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, say
 from foresign.config import load_config
 from foresign.model.text import visible
 from foresign.setup.doctor.examine import Doctor

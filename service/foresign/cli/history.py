@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say
 from foresign.cli.log_access import administering, reading
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, print_table, say
 from foresign.gate.history import stored
 from foresign.model.clock import system_clock
 

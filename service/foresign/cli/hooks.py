@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, say
 from foresign.config import load_config
 from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign.hooks import HookError

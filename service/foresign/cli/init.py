@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
-from foresign.cli.common import say
+from foresign.cli.output import say
 from foresign.errors import FileError, ForesignError
 from foresign.model.text import readable_json, visible
 from foresign.setup.importing.client_file import ClientFile, read_client_file

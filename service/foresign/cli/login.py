@@ -14,7 +14,8 @@ import uvloop
 from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, UserAuth, authorize_in_browser
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, say, warn
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption
+from foresign.cli.output import say, warn
 from foresign.config import Config, load_config
 from foresign.errors import CheckFailedError, ForesignError, did_you_mean
 from foresign.model.text import shorten

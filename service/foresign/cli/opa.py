@@ -2,7 +2,8 @@
 
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, say
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption
+from foresign.cli.output import say
 from foresign.policy.rego.binary import OPA_VERSION, install_opa
 
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, PrincipalOption, print_json, say, warn
 from foresign.cli.log_access import administering
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, PrincipalOption
+from foresign.cli.output import print_json, say, warn
 from foresign.config import Config, load_store_settings
 from foresign.errors import FileError, ForesignError, KeyFileError, did_you_mean
 from foresign.model.capability import BUILT_IN_SERVERS

@@ -4,16 +4,8 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    LimitOption,
-    print_fields,
-    print_json,
-    print_table,
-    say,
-)
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption
+from foresign.cli.output import print_fields, print_json, print_table, say
 from foresign.cli.search_index import indexed
 from foresign.evidence.search.plan_overview import ITEM_DETAILS, by_id, recent
 from foresign.model.text import JsonObject, shorten, to_json, visible

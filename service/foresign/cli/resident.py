@@ -2,7 +2,8 @@
 
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, stop_on_signal
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption
+from foresign.cli.signals import stop_on_signal
 from foresign.hooks.resident import reside
 from foresign.support.telemetry import configure_logging
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from foresign.cli.common import progress
+from foresign.cli.output import progress
 from foresign.config import load_config
 from foresign.evidence.search.index import catch_up
 from foresign.store.log import open_to_read

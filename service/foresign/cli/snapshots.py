@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, print_table, say, warn
 from foresign.cli.log_access import opened
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, print_table, say, warn
 from foresign.config import load_config
 from foresign.model.text import plural
 from foresign.model.times import when

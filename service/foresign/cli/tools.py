@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, say
 from foresign.cli.log_access import administering, reading
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, say
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.store import pins
 from foresign.store.pins import Change

@@ -1,8 +1,6 @@
 """foresign audit export, prove and verifier"""
 
 import json
-import signal
-import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +8,8 @@ import typer
 
 from foresign.approvals.operator import operator_name
 from foresign.cli.audit import filters
-from foresign.cli.common import (
+from foresign.cli.log_access import opened
+from foresign.cli.options import (
     DEFAULT_CONFIG,
     CapabilityOption,
     ConfigOption,
@@ -18,11 +17,9 @@ from foresign.cli.common import (
     PrincipalOption,
     SinceOption,
     UntilOption,
-    check_output,
-    progress,
-    writing_to,
 )
-from foresign.cli.log_access import opened
+from foresign.cli.output import check_output, progress, writing_to
+from foresign.cli.signals import stop_thread_on_signal
 from foresign.config import load_config
 from foresign.errors import ForesignError
 from foresign.evidence.exports import export as exporting
@@ -75,17 +72,10 @@ def export(
             cursor = cursor or (file and file.with_name(f"{file.name}.cursor"))
             for written in filter(None, (file, cursor)):
                 check_output(written, config)
-            following.follow(log, request, file, cursor, _stop_on_signal())
+            following.follow(log, request, file, cursor, stop_thread_on_signal())
             return
         with writing_to(output, config) as stream, progress("Exporting") as advance:
             exporting.export(log, request, stream, advance)
-
-
-def _stop_on_signal() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
 
 
 def prove(

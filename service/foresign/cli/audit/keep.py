@@ -5,18 +5,16 @@ from typing import Annotated
 import typer
 
 from foresign.approvals.operator import operator_name
-from foresign.cli.common import (
+from foresign.cli.log_access import administering, opened
+from foresign.cli.options import (
     DEFAULT_CONFIG,
     CapabilityOption,
     ConfigOption,
     JsonOption,
     PrincipalOption,
     SinceOption,
-    print_json,
-    progress,
-    say,
 )
-from foresign.cli.log_access import administering, opened
+from foresign.cli.output import print_json, progress, say
 from foresign.errors import ForesignError
 from foresign.evidence.erasure import erasing
 from foresign.evidence.erasure.repeats import repeats_of, texts_of

@@ -1,7 +1,8 @@
 """foresign audit key, checkpoint and tail"""
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption, print_json, print_table
 from foresign.cli.log_access import opened, reading
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, LimitOption
+from foresign.cli.output import print_json, print_table
 from foresign.evidence.stories.reader import with_stories
 from foresign.evidence.stories.story import Story
 from foresign.model.times import when

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from foresign.cli.audit import filters
-from foresign.cli.common import (
+from foresign.cli.log_access import opened
+from foresign.cli.options import (
     DEFAULT_CONFIG,
     CapabilityOption,
     ConfigOption,
@@ -15,13 +16,8 @@ from foresign.cli.common import (
     PrincipalOption,
     SinceOption,
     UntilOption,
-    print_json,
-    print_table,
-    progress,
-    say,
-    warn,
 )
-from foresign.cli.log_access import opened
+from foresign.cli.output import print_json, print_table, progress, say, warn
 from foresign.cli.search_index import indexed
 from foresign.evidence.search import index, index_tables
 from foresign.evidence.search.timeline import timeline_of

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, progress, say
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_json, progress, say
 from foresign.errors import CheckFailedError, FileError, ForesignError
 from foresign_audit.errors import VerificationError
 from foresign_audit.files import read_checkpoints, read_key, verify_file

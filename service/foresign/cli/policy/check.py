@@ -6,16 +6,8 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    OutputOption,
-    check_output,
-    print_json,
-    say,
-    warn,
-)
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, OutputOption
+from foresign.cli.output import check_output, print_json, say, warn
 from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for
 from foresign.config import Config
 from foresign.errors import FileError

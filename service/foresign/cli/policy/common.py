@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from foresign.cli.common import DEFAULT_CONFIG
+from foresign.cli.options import DEFAULT_CONFIG
 from foresign.config import Config, load_config
 from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, duration, print_json, say, warn
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, duration
+from foresign.cli.output import print_json, say, warn
 from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError

@@ -11,17 +11,8 @@ import typer
 import uvloop
 from sqlalchemy import Connection
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    PrincipalOption,
-    SinceOption,
-    UntilOption,
-    print_table,
-    progress,
-    say,
-)
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, PrincipalOption, SinceOption, UntilOption
+from foresign.cli.output import print_table, progress, say
 from foresign.cli.policy.common import load_policy_config, print_changed, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_table, say, warn
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import print_table, say, warn
 from foresign.cli.policy.common import load_policy_config, print_changed
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json

@@ -6,15 +6,8 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    PrincipalOption,
-    SinceOption,
-    UntilOption,
-    check_output,
-    say,
-)
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, PrincipalOption, SinceOption, UntilOption
+from foresign.cli.output import check_output, say
 from foresign.cli.policy.common import load_policy_config
 from foresign.errors import CheckFailedError
 from foresign.facts.facts_file import FactsFile

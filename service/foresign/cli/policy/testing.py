@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 import uvloop
 
-from foresign.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, check_output, print_json, say
+from foresign.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from foresign.cli.output import check_output, print_json, say
 from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import CheckFailedError

@@ -1,58 +1,18 @@
-"""Options and output that the commands share."""
+"""Printing, and writing to the file that a command was given."""
 
-import asyncio
 import json
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any
-
-import typer
+from typing import IO, Any
 
 from foresign.config import Config
-from foresign.errors import FileError, ForesignError
+from foresign.errors import FileError
 from foresign.model.places import Places
 from foresign.model.text import visible
-from foresign.model.times import parse_duration
 from foresign.support.files import replacing
-
-LAST_RESORT_SECONDS = 15
-DEFAULT_CONFIG = Path("foresign.toml")
-ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")]
-LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help="From a UTC date or time, or such as 24h ago.")]
-UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and not including, this time.")]
-PrincipalOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this principal; * matches anything.")]
-CapabilityOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this capability; * matches anything.")]
-OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Overwritten if it exists.")]
-
-
-def duration(text: str, option: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise ForesignError(f"{option}: {error}") from None
-
-
-def stop_on_signal(drain: float) -> asyncio.Event:
-    stop = asyncio.Event()
-    # A database that has frozen would hold up the shutdown for ever. Nothing acknowledged is lost by leaving.
-    last_resort = threading.Timer(drain + LAST_RESORT_SECONDS, os._exit, [1])
-    last_resort.daemon = True
-
-    def on_signal() -> None:
-        if not stop.is_set():
-            last_resort.start()
-        stop.set()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    return stop
 
 
 def check_output(path: Path, config: Config) -> None:
