@@ -43,7 +43,7 @@ class AuthenticationError(CheckFailedError):
 
 
 class RequestError(ForesignError):
-    """A request to the decision API is refused as a whole, with an HTTP status."""
+    """A request to the server is refused as a whole, with an HTTP status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

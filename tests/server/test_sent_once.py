@@ -59,6 +59,29 @@ async def test_a_session_that_was_forgotten_costs_no_call(project, status):
             assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("ok", 2)
 
 
+async def test_a_call_whose_stream_cannot_be_resumed_does_not_pass_for_unsent(project, monkeypatch):
+    bank, send = Bank(), httpx2.AsyncHTTPTransport.handle_async_request
+
+    def breaks_off(request):
+        reply = bank(request)
+        is_call = b"tools/call" in (request.body or b"")
+        return (200, b"id: 1\nretry: 1\ndata:\n\n", {"content-type": "text/event-stream"}) if is_call else reply
+
+    async def refuse_resumption(transport, request):
+        if "last-event-id" in request.headers:
+            resumptions.append(request)
+            raise httpx2.ConnectError("refused")
+        return await send(transport, request)
+
+    resumptions = []
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", refuse_resumption)
+    with http_server(breaks_off) as url:
+        project.configure(upstreams={"bank": {"url": url, "protocol": "handshake"}})
+        async with project.running() as foresign:
+            assert ((await foresign.call("bank.pay")).outcome.status, bank.payments) == ("unknown", 1)
+    assert resumptions
+
+
 class Renewing(httpx2.Auth):
     """As the SDK's sign-in does, it answers HTTP 401 with a new token and the same request."""
 

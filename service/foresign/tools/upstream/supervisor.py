@@ -80,13 +80,14 @@ class Upstream:
             self._state.connecting()
 
     async def _try(self, config: UpstreamConfig) -> BaseException | None:
+        problem = None
         try:
             await self._serve(config)
         except Exception as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None
-            return first_cause(error)
-        return None
+            problem = first_cause(error)
+        if _is_being_cancelled():
+            raise asyncio.CancelledError
+        return problem
 
     async def _serve(self, config: UpstreamConfig) -> None:
         if self._moved_note:
@@ -120,7 +121,8 @@ class Upstream:
                     helpers.start_soon(self._follow_changes, session)
                     helpers.start_soon(self._restart_if_hung, session)
                     helpers.start_soon(self._listen if session.modern else self._subscribe_again, session)
-                    await wire.ended.wait()
+                    if not _is_being_cancelled():
+                        await wire.ended.wait()
                 finally:
                     self._forwarder.lose(session, "it closed the connection")
                 helpers.cancel_scope.cancel()
@@ -197,6 +199,12 @@ class Upstream:
             self._state.stale.set()
         elif isinstance(message, types.ResourceUpdatedNotification) and message.params.uri in self._forwarder.watched:
             self._state.announce("resource", message.params.uri)
+
+
+def _is_being_cancelled() -> bool:
+    """An anyio scope swallows a task's cancellation if it comes together with the scope's own."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 def _tells_more(problem: BaseException | None) -> bool:
