@@ -12,7 +12,8 @@ from foresign.facts.fact import FactContext
 from foresign.facts.gather import ALL_FACTS
 from foresign.facts.shell.of_call import script_of
 from foresign.facts.shell.patterns import OPAQUE, UNCLASSIFIED
-from foresign.model.grant_scope import GrantScope, fixed, lies_in
+from foresign.model.grant_scope import GrantScope, fixed
+from foresign.model.places import lies_in
 from foresign.model.text import leaves
 from foresign.support.repositories import UNKNOWN
 

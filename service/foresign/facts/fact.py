@@ -1,6 +1,6 @@
 """What it takes to declare a fact. The declarations are in facts/declared/."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
@@ -46,6 +46,9 @@ class FactContext:
     def readings(self) -> list[JsonObject]:
         """Everything that the server may take the arguments to say."""
         return [self.call.arguments, self.unpacked]
+
+    def readings_without(self, names: Collection[str]) -> list[JsonObject]:
+        return [{name: value for name, value in reading.items() if name not in names} for reading in self.readings]
 
     @property
     def where(self) -> PathContext:
@@ -103,8 +106,8 @@ class Fact:
     """Whether it is absent where it does not apply, which `compute` shows with None."""
     shown: tuple[str, ...] = ()
     """The members that its call's record keeps, for approvers and reviewers to read."""
-    told: tuple[str, ...] = ()
-    """Those that a caller is told when its call does not run, so that it can do better."""
+    told_to_caller: tuple[str, ...] = ()
+    """The members that explain a refusal, so that the caller can do better."""
     is_searched: bool = False
     """Whether reviewers search the log by it. Then it is worked out even if no rule reads it."""
     prepare: Callable[[FactContext], Any] | None = None

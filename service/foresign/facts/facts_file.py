@@ -18,6 +18,7 @@ from foresign.errors import FileError, did_you_mean
 from foresign.facts.files.globs import PathClasses
 from foresign.facts.sensitive.scanner import Detectors, own_detector
 from foresign.facts.shell.patterns import CommandClasses
+from foresign.facts.sql.dialects import dialect_named
 from foresign.model.capability import BUILT_IN_SERVERS, Capability
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject
@@ -54,13 +55,6 @@ def _valid_patterns(classes: dict[str, list[str]]) -> dict[str, list[str]]:
     return classes
 
 
-def _valid_dialect(name: str) -> str:
-    from foresign.facts.sql.statements import dialect_named
-
-    dialect_named(name)
-    return name
-
-
 def _valid_zone(name: str) -> str:
     try:
         ZoneInfo(name)
@@ -81,6 +75,10 @@ def _line_of(problem: str, text: str) -> int | None:
 def selects(selector: str, capability: str, tags: Collection[str]) -> bool:
     """A selector is a glob over capabilities' names, or `tag:` and a tag."""
     return selector.removeprefix(TAG) in tags if selector.startswith(TAG) else fnmatchcase(capability, selector)
+
+
+def _any_selects(selectors: list[str], capability: str, tags: Collection[str]) -> bool:
+    return any(selects(selector, capability, tags) for selector in selectors)
 
 
 def _declared_for(capability: str, tags: Collection[str], declarations: dict[str, list[T]]) -> frozenset[T] | None:
@@ -115,7 +113,7 @@ class Destinations(Section):
 
 class SqlArgument(Section):
     argument: str
-    dialect: Annotated[str, AfterValidator(_valid_dialect)]
+    dialect: Annotated[str, AfterValidator(dialect_named)]
 
 
 class Sql(Section):
@@ -174,11 +172,22 @@ class FactsFile(Section):
     def of(cls, source: PackSource) -> "FactsFile":
         file = source.folder / FACTS_FILE
         data = parse_toml(text := source.files.get(FACTS_FILE, ""), file)
-        tracks_trust = any('"untrusted"' in each or "facts.planned" in each for each in source.files.values())
+        tracks_trust = any('"untrusted"' in content or "facts.planned" in content for content in source.files.values())
         try:
             return validate(_TrackingTrust if tracks_trust else cls, data, file)
         except FileError as error:
             raise FileError(file, error.problem, line=_line_of(error.problem, text), advice=error.advice) from None
+
+    def load_parsers(self) -> None:
+        """For a server, so that no call waits for one. They are slow to load, so a command loads only what it uses."""
+        if self.shell_arguments:
+            from foresign.facts.shell import syntax
+
+            self.command_classes.of(syntax.read(["true"], frozenset(["."])))
+        for declaration in chain(*self.sql_arguments.values()):
+            from foresign.facts.sql import statements
+
+            statements.read("select 1", declaration.dialect, statements.SqlEffects())
 
     @cached_property
     def path_classes(self) -> PathClasses:
@@ -191,14 +200,14 @@ class FactsFile(Section):
     @property
     def name_globs(self) -> set[str]:
         """Every selector that goes by a capability's name."""
-        lists = *self.tags.values(), *(it.capabilities for it in self.counters.values())
+        lists = *self.tags.values(), *(counter.capabilities for counter in self.counters.values())
         tables = self.path_arguments, self.secret_arguments, self.shell_arguments, self.sql_arguments
         selectors = chain(*lists, *tables, self.destinations.arguments, self.destinations.trusted_output)
-        return {it for it in selectors if not it.startswith(TAG)}
+        return {selector for selector in selectors if not selector.startswith(TAG)}
 
     @property
     def counts_by_tag(self) -> bool:
-        return any(it.startswith(TAG) for counter in self.counters.values() for it in counter.capabilities)
+        return any(selector.startswith(TAG) for counter in self.counters.values() for selector in counter.capabilities)
 
     @cached_property
     def all_detectors(self) -> Detectors:
@@ -213,7 +222,7 @@ class FactsFile(Section):
 
     def _tags_from(self, name: str, known: frozenset[str]) -> frozenset[str]:
         """One tag may bring another."""
-        tags = known | {tag for tag, listed in self.tags.items() if any(selects(it, name, known) for it in listed)}
+        tags = known | {tag for tag, selectors in self.tags.items() if _any_selects(selectors, name, known)}
         return tags if tags == known else self._tags_from(name, tags)
 
     def profile_of(self, capability: Capability) -> Profile:
@@ -221,7 +230,7 @@ class FactsFile(Section):
         is_vouched_for = not tags.isdisjoint(("trusted", "neutral")) or bool(NEUTRAL.fullmatch(name))
         return Profile(
             tags,
-            {key: it for key, it in self.counters.items() if any(selects(one, name, tags) for one in it.capabilities)},
+            {key: counter for key, counter in self.counters.items() if _any_selects(counter.capabilities, name, tags)},
             _declared_for(name, tags, self.path_arguments),
             _declared_for(name, tags, self.destinations.arguments),
             _declared_for(name, tags, self.destinations.trusted_output)
@@ -237,7 +246,7 @@ class FactsFile(Section):
         if capability is None:
             return frozenset().union(*self.secret_arguments.values())
         is_built_in = capability.partition(".")[0] in BUILT_IN_SERVERS
-        own = frozenset(it.removeprefix(TAG) for it in self.secret_arguments if is_built_in)
+        own = frozenset(selector.removeprefix(TAG) for selector in self.secret_arguments if is_built_in)
         return _declared_for(capability, self._tags_from(capability, own), self.secret_arguments) or frozenset()
 
 

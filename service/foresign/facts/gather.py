@@ -24,10 +24,10 @@ ALL_FACTS: list[Fact] = [
     for fact in import_module(f"{declared.__name__}.{file.name}").FACTS
 ]
 
-COSTLY = {"facts": [it.name for it in ALL_FACTS if it.cost is not Cost.ALWAYS], "history": ["tags", "counters"]}
+COSTLY = {"facts": [fact.name for fact in ALL_FACTS if fact.cost is not Cost.ALWAYS], "history": ["tags", "counters"]}
 OF_THE_PACK = ("classes", "operations")
 """Members whose values are fixed names, and never an agent's text."""
-FROM_SIGHTINGS = frozenset(it.name for it in ALL_FACTS if it.cost is Cost.HISTORY)
+FROM_SIGHTINGS = frozenset(fact.name for fact in ALL_FACTS if fact.cost is Cost.HISTORY)
 FROM_HISTORY = FROM_SIGHTINGS | {*COSTLY["history"]}
 
 
@@ -40,43 +40,43 @@ def needs_of(references: Iterable[tuple[str, ...]]) -> Needs:
 EVERYTHING = needs_of([()])
 
 
-def gather(subject: FactContext) -> None:
+def gather(context: FactContext) -> None:
     """Work out all that needs no history. Raises `ArgumentError` for a call that is past a limit."""
-    subject.history_delta = history_delta_of(subject)
-    _compute(subject, Cost.ALWAYS, Cost.WHEN_READ)
+    context.history_delta = history_delta_of(context)
+    _compute(context, Cost.ALWAYS, Cost.WHEN_READ)
     for fact in ALL_FACTS:
-        if fact.prepare and fact.name in subject.needs:
-            subject.once(fact.prepare)
+        if fact.prepare and fact.name in context.needs:
+            context.once(fact.prepare)
 
 
-def policy_input_of(subject: FactContext, history: History) -> PolicyInput:
-    subject.history = history
-    _compute(subject, Cost.HISTORY)
+def policy_input_of(context: FactContext, history: History) -> PolicyInput:
+    context.history = history
+    _compute(context, Cost.HISTORY)
     return PolicyInput(
-        subject.call.caller.principal,
-        subject.capability,
-        subject.profile.tags,
-        subject.now,
-        subject.call.arguments,
-        subject.unpacked,
-        subject.facts,
+        context.call.caller.principal,
+        context.capability,
+        context.profile.tags,
+        context.now,
+        context.call.arguments,
+        context.unpacked,
+        context.facts,
         history,
-        subject.facts_file.zone,
+        context.facts_file.zone,
     )
 
 
-def shown_of(subject: FactContext) -> JsonObject:
+def shown_of(context: FactContext) -> JsonObject:
     return {
-        fact.name: {member: value for member in fact.shown if (value := subject.facts[fact.name][member])}
+        fact.name: {member: value for member in fact.shown if (value := context.facts[fact.name][member])}
         for fact in ALL_FACTS
-        if fact.shown and fact.name in subject.facts
+        if fact.shown and fact.name in context.facts
     }
 
 
-def shown_without_secrets(subject: FactContext, masked: JsonObject) -> JsonObject:
+def shown_without_secrets(context: FactContext, masked: JsonObject) -> JsonObject:
     """Only those of its paths, tables and the like that follow from the masked arguments too."""
-    twin = subject.with_arguments(masked, {})
-    twin.needs = frozenset(fact.name for fact in ALL_FACTS if fact.shown and fact.name in subject.facts)
+    twin = context.with_arguments(masked, {})
+    twin.needs = frozenset(fact.name for fact in ALL_FACTS if fact.shown and fact.name in context.facts)
     with suppress(ArgumentError):
         _compute(twin, Cost.ALWAYS, Cost.WHEN_READ)
 
@@ -88,42 +88,46 @@ def shown_without_secrets(subject: FactContext, masked: JsonObject) -> JsonObjec
             member: values if member in OF_THE_PACK else common(values, twin.facts.get(name, {}).get(member, ()))
             for member, values in members.items()
         }
-        for name, members in shown_of(subject).items()
+        for name, members in shown_of(context).items()
     }
-    ours, theirs = subject.machine.notes, twin.machine.notes
+    ours, theirs = context.machine.notes, twin.machine.notes
     paths = {part: common(ours.get(part, []), theirs.get(part, ())) for part in ("paths", "aliases")}
     return {**paths, "facts": facts}
 
 
-def questions_about(subject: FactContext) -> JsonObject:
+def questions_about(context: FactContext) -> JsonObject:
     """What a laptop should look up for the call. No rule is asked."""
-    subject.machine = asking = Asking()
-    gather(subject)
-    subject.once(branch_of)  # a grant keeps to its branch, though no rule may read it
+    context.machine = asking = Asking()
+    gather(context)
+    context.once(branch_of)  # a grant keeps to its branch, though no rule may read it
     return asking.questions
 
 
-def notes_on(subject: FactContext) -> tuple[str, ...]:
-    told = ((fact.name, member) for fact in ALL_FACTS if fact.name in subject.facts for member in fact.told)
-    return tuple(f"{name} {member}: {'; '.join(it)}" for name, member in told if (it := subject.facts[name][member]))
+def notes_on(context: FactContext) -> tuple[str, ...]:
+    return tuple(
+        f"{fact.name} {member}: {'; '.join(values)}"
+        for fact in ALL_FACTS
+        for member in fact.told_to_caller
+        if (values := context.facts.get(fact.name, {}).get(member))
+    )
 
 
-def history_delta_of(subject: FactContext) -> HistoryDelta:
+def history_delta_of(context: FactContext) -> HistoryDelta:
     amounts = {}
-    for name, counter in subject.profile.counters.items():
-        if (amount := counter.amount_in(subject.call.arguments)) is not None:
+    for name, counter in context.profile.counters.items():
+        if (amount := counter.amount_in(context.call.arguments)) is not None:
             amounts[name] = amount
-        elif not subject.call.incomplete:
+        elif not context.call.incomplete:
             raise ArgumentError(f"{counter.sum} must be a number from 0 to {MAX_AMOUNT:.0e}, for the counter {name}")
-    tags, script = subject.profile.history_tags, subject.once(script_of)
-    if script and (subject.once(hosts) or any(map(prints_outsiders_text, script.commands))):
+    tags, script = context.profile.history_tags, context.once(script_of)
+    if script and (context.once(hosts) or any(map(prints_outsiders_text, script.commands))):
         tags |= {"untrusted"}
     return HistoryDelta(tags, amounts)
 
 
-def _compute(subject: FactContext, *costs: Cost) -> None:
-    with subject.machine.noting():
+def _compute(context: FactContext, *costs: Cost) -> None:
+    with context.machine.noting():
         for fact in ALL_FACTS:
-            is_wanted = fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in subject.needs
-            if is_wanted and fact.cost in costs and (value := fact.compute(subject)) is not None:
-                subject.facts[fact.name] = value
+            is_wanted = fact.cost is Cost.ALWAYS or fact.is_searched or fact.name in context.needs
+            if is_wanted and fact.cost in costs and (value := fact.compute(context)) is not None:
+                context.facts[fact.name] = value

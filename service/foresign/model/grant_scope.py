@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from foresign.model.decision import EVERY_ARGUMENT
+from foresign.model.places import lies_in
 from foresign.model.text import digest_of
 
 T = TypeVar("T")
@@ -101,8 +102,3 @@ class GrantScope:
 
 def fixed(arguments: dict[str, T], free: Collection[str]) -> dict[str, T]:
     return {} if EVERY_ARGUMENT in free else {name: value for name, value in arguments.items() if name not in free}
-
-
-def lies_in(path: str, folder: str) -> bool:
-    """`.` is the folder of a server that has not said where it works."""
-    return not f"{path}/".startswith(("/", "../", "~")) if folder == "." else f"{path}/".startswith(f"{folder}/")

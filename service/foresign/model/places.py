@@ -9,6 +9,16 @@ def fold(path: str) -> str:
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
 
 
+def lies_in(path: str, folder: str) -> bool:
+    """Whether a normalised path is the folder or below it. Letter case counts, so use it to allow and `Places` to deny.
+
+    `.` is the folder of a server that has not said where it works.
+    """
+    if folder == ".":
+        return not f"{path}/".startswith(("/", "../", "~"))
+    return f"{path}/".startswith(f"{folder}/")
+
+
 def _as_folder(path: str) -> str:
     return fold(path).rstrip("/") + "/"
 

@@ -8,6 +8,7 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import filterfalse
 from typing import Any
 
 from foresign.support.repositories import Repositories
@@ -119,15 +120,17 @@ class _Links:
     def _walk(self, entry: _Entry, path: str, depth: int) -> _Place:
         rest: list[str] = []
         entry = self._root if path.startswith("/") else entry
-        for name in path.split("/"):
+        names, goes_up = filterfalse({"", "."}.__contains__, path.split("/")), ".." in path
+        for name in names:
             if name == "..":
                 entry = entry if rest else entry.parent or entry
                 del rest[-1:]
-            elif name and name != ".":
-                if not rest and (place := self._step(entry, name, depth)):
-                    entry, rest = place[0], [*place[1]]
-                else:
-                    rest.append(name)
+            elif not rest and (place := self._step(entry, name, depth)):
+                entry, rest = place[0], [*place[1]]
+            elif goes_up:
+                rest.append(name)
+            else:  # nothing below it is there either
+                rest += [name, *names]
         return entry, rest
 
     def _step(self, entry: _Entry, name: str, depth: int) -> _Place | None:

@@ -60,16 +60,16 @@ def hosts_in(text: str) -> Iterator[str]:
     if ":" not in (text := fold_address(text)) and "www." not in text:
         return
     for link in _search(LINK, text):
-        yield from _readings(link[1])
+        yield from _hosts_meant_by(link[1])
     # A URL parser drops tabs and line ends, and allows a space before the `@`.
     if (url := WHOLE_URL.match(text.lstrip())) and re.search(r"\s", url[1]):
         if "@" in url[1]:
-            yield from _readings(re.sub(r"[\t\r\n]", "", url[1]).rpartition("@")[2].partition(" ")[0])
+            yield from _hosts_meant_by(re.sub(r"[\t\r\n]", "", url[1]).rpartition("@")[2].partition(" ")[0])
         elif " " not in url[1].strip():
-            yield from _readings("".join(url[1].split()))
+            yield from _hosts_meant_by("".join(url[1].split()))
 
 
-def _readings(authority: str) -> Iterator[str]:
+def _hosts_meant_by(authority: str) -> Iterator[str]:
     if len(authority) >= MAX_AUTHORITY:
         yield UNPARSABLE
         return
@@ -102,7 +102,7 @@ def emails_of(arguments: object, declared: Collection[str] = ()) -> list[str]:
 
 
 def _recipients(value: object, declared: Collection[str], name: str = "") -> Iterator[str]:
-    if name in declared or _is_named_like(RECIPIENT_ARGUMENT, name[-64:]):
+    if name in declared or is_named_like(RECIPIENT_ARGUMENT, name):
         yield from (text for _, text in strings_of(value))
     elif isinstance(value, dict):
         for key, member in value.items():
@@ -110,7 +110,7 @@ def _recipients(value: object, declared: Collection[str], name: str = "") -> Ite
     elif isinstance(value, list):
         for item in value:
             yield from _recipients(item, declared, name)
-    elif isinstance(value, str) and "@" in value and not _is_named_like(BODY_ARGUMENT, name[-64:]):
+    elif isinstance(value, str) and "@" in value and not is_named_like(BODY_ARGUMENT, name):
         yield from RECIPIENT_HEADER.findall(value)  # in a raw message, or slipped into a subject
 
 
@@ -121,8 +121,13 @@ def _is_doubtful(recipient: str) -> bool:
 
 
 def _as_link(name: str, text: str) -> str:
-    is_bare = _is_named_like(HOST_ARGUMENT, name[-64:]) and not re.match(r"(?i)\s*(?:\w+://|https?:|/(?!/))", text)
+    is_bare = is_named_like(HOST_ARGUMENT, name) and not re.match(r"(?i)\s*(?:\w+://|https?:|/(?!/))", text)
     return f"https://{text.strip()}" if is_bare else text
+
+
+def is_named_like(pattern: re.Pattern[str], name: str) -> bool:
+    """Only the end of a name counts, so that a long one costs no more."""
+    return _is_named_like(pattern, name[-64:])
 
 
 @lru_cache(maxsize=4096)
@@ -150,17 +155,17 @@ def within_limit(addresses: Iterable[str]) -> list[str]:
     return sorted(set(found))
 
 
-def hosts(subject: FactContext) -> list[str]:
-    if not (script := subject.once(script_of)):
-        return hosts_of(subject.readings)
+def hosts(context: FactContext) -> list[str]:
+    if not (script := context.once(script_of)):
+        return hosts_of(context.readings)
     # A link in a commit message goes nowhere. In text that is opaque, any may.
-    read = () if script.doubts else subject.profile.shell_arguments
-    others = [{name: value for name, value in it.items() if name not in read} for it in subject.readings]
+    read = () if script.doubts else context.profile.shell_arguments
+    others = context.readings_without(read)
     return hosts_of([others, script.links])
 
 
-def emails(subject: FactContext) -> list[str]:
-    return emails_of(subject.readings, subject.profile.destination_arguments or ())
+def emails(context: FactContext) -> list[str]:
+    return emails_of(context.readings, context.profile.destination_arguments or ())
 
 
 FACTS = [
@@ -169,19 +174,19 @@ FACTS = [
         "Those of links in any string, and the values of arguments named `host`, `url`, `domain` and the like, in lower"
         " case. A link that clients read differently gives each reading.",
         lambda _: list_of(TEXT),
-        lambda subject: subject.once(hosts),
+        lambda context: context.once(hosts),
     ),
     Fact(
         "emails",
         "The e-mail addresses in any string, in lower case. A recipient that mail libraries could read in different"
         " ways, such as `drop @example.net`, adds `(unparsable)`.",
         lambda _: list_of(TEXT),
-        lambda subject: subject.once(emails),
+        lambda context: context.once(emails),
     ),
     Fact(
         "email_domains",
         "Their domains, and `(unparsable)` likewise",
         lambda _: list_of(TEXT),
-        lambda subject: sorted({address.rpartition("@")[2] for address in subject.once(emails)}),
+        lambda context: sorted({address.rpartition("@")[2] for address in context.once(emails)}),
     ),
 ]

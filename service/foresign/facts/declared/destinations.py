@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from foresign.errors import ArgumentError
-from foresign.facts.declared.addresses import UNPARSABLE, emails, emails_in, hosts, hosts_in, strings_of
+from foresign.facts.declared.addresses import UNPARSABLE, emails, emails_in, hosts, hosts_in, is_named_like, strings_of
 from foresign.facts.fact import BOOLEAN, TEXT, Cost, Fact, FactContext, list_of, one_of, record_of
 from foresign.facts.facts_file import Profile
 from foresign.model.history import Origin
@@ -48,8 +47,13 @@ class Destination:
 
     def is_listed(self, entries: list[str]) -> bool:
         if self.kind in ("email", "host"):
-            return any(("@" in it) == (self.kind == "email") and fnmatchcase(self.value, it.lower()) for it in entries)
+            globs = (entry.lower() for entry in entries if ("@" in entry) == (self.kind == "email"))
+            return any(fnmatchcase(self.value, glob) for glob in globs)
         return self.kind == "id" and self.value in entries
+
+
+def is_destination_name(name: str) -> bool:
+    return is_named_like(DESTINATION_NAME, name)
 
 
 def parse(value: Any) -> list[Destination]:
@@ -60,92 +64,86 @@ def parse(value: Any) -> list[Destination]:
             return [Destination("host", url[1])]
         mailboxes = [MAILBOX.fullmatch(part.strip(" ")) for part in re.split("[,;]", text.lower())]
         if all(mailboxes):
-            return [Destination("email", it[1] or it[2]) for it in mailboxes if it]
+            return [Destination("email", mailbox[1] or mailbox[2]) for mailbox in mailboxes if mailbox]
         if IDENTIFIER.fullmatch(text):
             return [Destination("id", text)]
     return [Destination("unparsed", shorten(text))]
 
 
-def destinations_of(subject: FactContext) -> tuple[Destination, ...]:
+def destinations_of(context: FactContext) -> tuple[Destination, ...]:
     """If nobody has said where a tool sends things, a guess must not stand in for the argument that does say."""
-    is_blind = subject.profile.destination_arguments is None and (
-        not subject.once(is_aimed) or may_hide_destination(subject.readings)
+    is_blind = context.profile.destination_arguments is None and (
+        not context.once(is_aimed) or may_hide_destination(context.readings)
     )
-    return tuple(sorted({*subject.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
+    return tuple(sorted({*context.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
 
 
 def may_hide_destination(value: Any, name: str = "") -> bool:
     """Whether some argument, such as `beneficiary`, is neither taken for a destination nor plainly content."""
     if isinstance(value, dict):
-        is_guessed = _names_a_destination(name[-64:])
-        if is_guessed and not any(_names_a_destination(inner[-64:]) for inner, _ in leaves(value)):
+        is_guessed = is_destination_name(name)
+        if is_guessed and not any(is_destination_name(inner) for inner, _ in leaves(value)):
             return False  # all of its values are taken for destinations
         return any(may_hide_destination(member, key) for key, member in value.items())
     if isinstance(value, list):
         return any(may_hide_destination(item, name) for item in value)
-    is_explained = _names_a_destination(name[-64:]) or CONTENT_NAME.fullmatch(snake_case(name[-64:]))
+    is_explained = is_destination_name(name) or is_named_like(CONTENT_NAME, name)
     return not (is_explained or value is None or value == "" or isinstance(value, bool))
 
 
-def _named(subject: FactContext) -> list[Any]:
-    if (declared := subject.profile.destination_arguments) is None:
-        return [it for _, it in _guessed(subject.readings) if it != ""]
-    return [it for it in _members(subject.readings, declared) if it != ""]
+def _named(context: FactContext) -> list[Any]:
+    if (declared := context.profile.destination_arguments) is None:
+        return [value for _, value in _guessed(context.readings) if value != ""]
+    return [value for value in _members(context.readings, declared) if value != ""]
 
 
-def is_aimed(subject: FactContext) -> bool:
+def is_aimed(context: FactContext) -> bool:
     """An account to pay from does not say where the money goes."""
-    if subject.profile.destination_arguments is not None:
-        return bool(subject.once(_named))
-    return any(it != "" and not SOURCE_NAME.match(snake_case(name[:64])) for name, it in _guessed(subject.readings))
+    if context.profile.destination_arguments is not None:
+        return bool(context.once(_named))
+    names = (name for name, value in _guessed(context.readings) if value != "")
+    return any(not SOURCE_NAME.match(snake_case(name[:64])) for name in names)
 
 
 def _guessed(value: Any) -> Iterator[tuple[str, Any]]:
     """Under a name such as `to`: the values that are named so too, as in {email, role}, or else all of them."""
     for name, member in value.items() if isinstance(value, dict) else ():
-        if not _names_a_destination(name[-64:]):
+        if not is_destination_name(name):
             yield from _guessed(member)
             continue
         for item in member if isinstance(member, list) else [member]:
             under = list(leaves(item, name))
-            yield from ((name, leaf) for _, leaf in [it for it in under if _names_a_destination(it[0][-64:])] or under)
+            named_too = [leaf for inner, leaf in under if is_destination_name(inner)]
+            yield from ((name, leaf) for leaf in named_too or [leaf for _, leaf in under])
     for item in value if isinstance(value, list) else ():
         yield from _guessed(item)
 
 
 def is_destination_argument(name: str, profile: Profile) -> bool:
-    return (
-        _names_a_destination(name[-64:])
-        if profile.destination_arguments is None
-        else name in profile.destination_arguments
-    )
+    declared = profile.destination_arguments
+    return is_destination_name(name) if declared is None else name in declared
 
 
-def given_destinations(subject: FactContext) -> tuple[Destination, ...]:
+def given_destinations(context: FactContext) -> tuple[Destination, ...]:
     """A link counts wherever it stands, as a reader or a preview will follow it."""
-    in_text = subject.once(emails) if subject.profile.destination_arguments is None else []
-    named = [*subject.once(_named), *in_text, *subject.once(hosts)]
+    in_text = context.once(emails) if context.profile.destination_arguments is None else []
+    named = [*context.once(_named), *in_text, *context.once(hosts)]
     found = {destination for value in named for destination in parse(value)}
     if len(found) > MAX_DESTINATIONS:
         raise ArgumentError(f"the call has more than the limit of {MAX_DESTINATIONS} destinations")
     return tuple(sorted(found))
 
 
-@lru_cache(maxsize=4096)
-def _names_a_destination(name: str) -> bool:
-    return bool(DESTINATION_NAME.fullmatch(snake_case(name)))
-
-
 def _members(value: Any, names: frozenset[str]) -> Iterator[Any]:
     """All that lies under a member with one of these names. An object's keys count, as in {address: permission}."""
-    for name, member in (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    ):
+    for name, member in value.items() if isinstance(value, dict) else ():
         if name in names:
             yield from (leaf for _, leaf in leaves(member))
             yield from (key for key in (member if isinstance(member, dict) else ()) if "@" in key)
         else:
             yield from _members(member, names)
+    for item in value if isinstance(value, list) else ():
+        yield from _members(item, names)
 
 
 def sightings_in(
@@ -162,23 +160,24 @@ def sightings_in(
             mentioned.append(ANYTHING_ELSE)
         seen = dict.fromkeys(mentioned, Origin.UNTRUSTED)
     if trusted_fields and not result.get("isError"):
-        data, asked = result.get("structuredContent"), " ".join(str(it) for _, it in leaves(arguments)).lower()
-        values = (it for _, it in leaves(data)) if "*" in trusted_fields else _members(data, trusted_fields)
-        for found in (it for value in islice(values, MAX_LEARNT) for it in parse(value)):  # the rest stay untrusted
+        data, asked = result.get("structuredContent"), " ".join(str(leaf) for _, leaf in leaves(arguments)).lower()
+        values = (leaf for _, leaf in leaves(data)) if "*" in trusted_fields else _members(data, trusted_fields)
+        for found in chain.from_iterable(map(parse, islice(values, MAX_LEARNT))):  # the rest stay untrusted
             if found.kind != "unparsed" and found.value.lower() not in asked:
                 seen[found.value] = Origin.TRUSTED
     return seen
 
 
-def origin_of(destination: Destination, subject: FactContext) -> str:
-    if destination.is_listed(subject.facts_file.destinations.listed):
+def origin_of(destination: Destination, context: FactContext) -> str:
+    if destination.is_listed(context.facts_file.destinations.listed):
         return Origin.LISTED.value
-    sightings = subject.history.sightings if destination.kind != "unparsed" else None
+    sightings = context.history.sightings if destination.kind != "unparsed" else None
     return (sightings or {}).get(destination.value, Origin.UNKNOWN.value)
 
 
-def _with_origins(subject: FactContext) -> list[JsonObject]:
-    return [{**vars(it), "origin": origin_of(it, subject)} for it in subject.once(destinations_of)]
+def _with_origins(context: FactContext) -> list[JsonObject]:
+    destinations = context.once(destinations_of)
+    return [{**vars(destination), "origin": origin_of(destination, context)} for destination in destinations]
 
 
 ORIGIN = one_of("origin", Origin)
@@ -194,7 +193,7 @@ FACTS = [
         "provenance",
         "The set of those origins",
         lambda _: list_of(ORIGIN),
-        lambda subject: sorted({it["origin"] for it in _with_origins(subject)}),
+        lambda context: sorted({destination["origin"] for destination in _with_origins(context)}),
         Cost.HISTORY,
         is_steady=True,
     ),
@@ -202,7 +201,7 @@ FACTS = [
         "names_destination",
         "Whether an argument says where the call goes. A link or an address in its text does not.",
         lambda _: BOOLEAN,
-        lambda subject: subject.once(is_aimed),
+        lambda context: context.once(is_aimed),
         is_steady=True,
     ),
 ]

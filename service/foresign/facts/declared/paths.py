@@ -25,6 +25,7 @@ from foresign.facts.shell.patches import PATCHERS, patched_by
 from foresign.facts.shell.script import Named, Script
 from foresign.facts.shell.usage import Role, Word
 from foresign.model.arguments import json_within
+from foresign.model.places import lies_in
 from foresign.model.text import JsonObject, snake_case
 
 MAX_PATHS = 1000
@@ -63,36 +64,36 @@ class FoundPaths:
         if not other.readings:
             return self
         places = dict.fromkeys(self.places + other.places)
-        aliases = dict.fromkeys(it for it in self.aliases + other.aliases if it not in places)
+        aliases = dict.fromkeys(alias for alias in self.aliases + other.aliases if alias not in places)
         return FoundPaths(tuple(places), tuple(aliases), tuple(dict.fromkeys(self.changed + other.changed)))
 
 
-def paths_of(subject: FactContext) -> FoundPaths:
+def paths_of(context: FactContext) -> FoundPaths:
     """It is one summary in three parts, which are noted apart."""
-    machine = subject.machine
+    machine = context.machine
     places, aliases, changed = map(machine.recorded, ("paths", "aliases", "changed"))
     with machine.noting(enabled=False):
         if places is None:
-            found = find_paths(subject, subject.profile.path_arguments) + _in_shell_text(subject)
-            found += _as_reported(found, subject)
-            found += _under_this_home(found, subject.where.home)
+            found = find_paths(context, context.profile.path_arguments) + _in_shell_text(context)
+            found += _as_reported(found, context)
+            found += _under_this_home(found, context.where.home)
         else:
             found = FoundPaths(tuple(places), tuple(aliases or ()), tuple(changed or ()))
             if changed is None:  # it was noted without a look at the shell text
-                found += _in_shell_text(subject)
+                found += _in_shell_text(context)
     machine.notes |= {"paths": list(found.places), "aliases": list(found.aliases)}
-    if subject.profile.shell_arguments:
+    if context.profile.shell_arguments:
         machine.notes["changed"] = list(found.changed)
     return found
 
 
-def _as_reported(found: FoundPaths, subject: FactContext) -> FoundPaths:
+def _as_reported(found: FoundPaths, context: FactContext) -> FoundPaths:
     """A laptop is asked about every path at once, and answers under `leads`."""
-    if subject.where.local:
+    if context.where.local:
         return FoundPaths()
     for path in found.readings:
-        subject.machine.resolve(path)
-    leads = subject.machine.leads
+        context.machine.resolve(path)
+    leads = context.machine.leads
 
     def led_to(paths: Iterable[str]) -> tuple[str, ...]:
         return tuple(normalise(lead) for path in paths for lead in leads.get(path, ()))
@@ -105,43 +106,42 @@ def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
     if not home:
         return FoundPaths()
     theirs, ours = f"{home.rstrip('/')}/", os.path.expanduser("~/")
-    return FoundPaths(aliases=tuple(ours + it.removeprefix(theirs) for it in found.readings if it.startswith(theirs)))
+    aliases = (ours + path.removeprefix(theirs) for path in found.readings if path.startswith(theirs))
+    return FoundPaths(aliases=tuple(aliases))
 
 
-def _in_shell_text(subject: FactContext) -> FoundPaths:
-    if not (script := subject.once(script_of)):
+def _in_shell_text(context: FactContext) -> FoundPaths:
+    if not (script := context.once(script_of)):
         return FoundPaths()
     places: list[str] = []
     aliases: list[str] = []
     changed: list[str] = []
     size = 0
-    for count, file in enumerate(chain(files_of(script.files, subject), _patched(script, subject))):
+    for count, file in enumerate(chain(files_of(script.files, context), _patched(script, context))):
         if count >= MAX_SHELL_PATHS or (size := size + len(file.path)) > MAX_REPEATED:
             raise ArgumentError(
                 f"the shell text names more than the limit of {MAX_SHELL_PATHS} paths, or paths that are too long"
             )
-        resolved, written = locate(subject, file.path, ())
-        if file.expands and not subject.where.local:
-            aliases += subject.machine.expand(normalise(file.path))
-        aimed = list(map(normalise, subject.facts_file.path_classes.aimed_at(file.path)))
+        resolved, written = locate(context, file.path, ())
+        if file.expands and not context.where.local:
+            aliases += context.machine.expand(normalise(file.path))
+        aimed = list(map(normalise, context.facts_file.path_classes.aimed_at(file.path)))
         (places if file.is_sure else aliases).extend(resolved)
         aliases += written + aimed
         changed += resolved + written + aimed if file.role is Role.CHANGE else ()
     return FoundPaths() + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
 
 
-def _patched(script: Script, subject: FactContext) -> Iterator[File]:
+def _patched(script: Script, context: FactContext) -> Iterator[File]:
     """Where a command applies a patch, any file that the text reads may be that patch."""
     patchers = [command for command in script.commands if command.invocation.name in PATCHERS]
-    if not (patchers and subject.where.local):
+    if not (patchers and context.where.local):
         return
     folders = frozenset().union(*(command.works_in for command in patchers))
-    for file in dict.fromkeys(files_of(script.files, subject)):
+    for file in dict.fromkeys(files_of(script.files, context)):
         if file.role in (Role.READ, Role.MAYBE):
-            yield from files_of(
-                (Named(Word(name), folders, Role.CHANGE) for name in patched_by(subject.machine.patch_at(file.path))),
-                subject,
-            )
+            names = patched_by(context.machine.patch_at(file.path))
+            yield from files_of((Named(Word(name), folders, Role.CHANGE) for name in names), context)
 
 
 @lru_cache(maxsize=4096)
@@ -149,48 +149,55 @@ def looks_like_path(name: str) -> bool:
     return bool(PATH_NAME.fullmatch(snake_case(name)) or PATH_NAME.fullmatch(name.lower()))
 
 
-def find_paths(subject: FactContext, declared: frozenset[str] | None, *, with_bases: bool = True) -> FoundPaths:
+def find_paths(context: FactContext, declared: frozenset[str] | None, *, with_bases: bool = True) -> FoundPaths:
     """Under the declared names or, with None, under those that look like a path's.
 
     A base, such as `repo_path`, is where the other paths start.
     """
     folded = {name.casefold() for name in declared or ()}
-    is_path = (lambda it: looks_like_path(it[-64:])) if declared is None else (lambda it: it.casefold() in folded)
+
+    def is_path(name: str) -> bool:
+        return looks_like_path(name[-64:]) if declared is None else name.casefold() in folded
+
     texts: dict[str, bool] = {}
-    for text, is_sure in _path_texts(subject.readings, is_path, inside=False):
+    for text, is_sure in _path_texts(context.readings, is_path, inside=False):
         texts[text] = is_sure or texts.get(text, False)
-    if git_tools.subcommand_of(subject.capability) is not None:
-        texts = dict.fromkeys(git_tools.files_in_revisions(subject.call.arguments), False) | texts
+    if git_tools.subcommand_of(context.capability) is not None:
+        texts = dict.fromkeys(git_tools.files_in_revisions(context.call.arguments), False) | texts
     for name in PATCH_NAMES:
-        if isinstance(patch := subject.call.arguments.get(name), str):
+        if isinstance(patch := context.call.arguments.get(name), str):
             texts = dict.fromkeys(patched_by(patch), False) | texts
     if not texts:
         return FoundPaths()
     if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:
         raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
-    bases = [it for name in BASE_NAMES if isinstance(it := subject.call.arguments.get(name), str) and it in texts]
-    roots = _roots_of(subject, bases)
+    bases = [base for base in bases_of(context) if base in texts]
+    roots = _roots_of(context, bases)
     if sum(map(len, roots)) * len(texts) > MAX_REPEATED:
         raise ArgumentError(f"the folders that its paths start at add more than the limit of {MAX_REPEATED} characters")
     if not with_bases:
-        others = [{name: it for name, it in each.items() if name not in BASE_NAMES} for each in subject.readings]
+        others = context.readings_without(BASE_NAMES)
         texts, bases = dict(_path_texts(others, is_path, inside=False)), []
 
     places: dict[str, None] = {}
     aliases: dict[str, None] = {}
     for text, is_sure in texts.items():
-        starts = subject.where.roots if text in bases else roots
-        resolved, written = locate(subject, text, starts)
+        starts = context.where.roots if text in bases else roots
+        resolved, written = locate(context, text, starts)
         (places if is_sure else aliases).update(dict.fromkeys(resolved))
         aliases |= dict.fromkeys(written)
-        for tidied in {*_tidied(text), *subject.facts_file.path_classes.aimed_at(text)} - {text}:
-            aliases |= dict.fromkeys(path for paths in locate(subject, tidied, starts) for path in paths)
+        for tidied in {*_tidied(text), *context.facts_file.path_classes.aimed_at(text)} - {text}:
+            aliases |= dict.fromkeys(path for paths in locate(context, tidied, starts) for path in paths)
     return FoundPaths(tuple(places), tuple(alias for alias in aliases if alias not in places))
 
 
-def _roots_of(subject: FactContext, bases: list[str]) -> list[str]:
-    own_roots, required = subject.where.roots, subject.capability.input_schema.get("required", ())
-    roots = [place for base in bases for place in locate(subject, base, own_roots)[0]]
+def bases_of(context: FactContext) -> list[str]:
+    return [base for name in BASE_NAMES if isinstance(base := context.call.arguments.get(name), str)]
+
+
+def _roots_of(context: FactContext, bases: list[str]) -> list[str]:
+    own_roots, required = context.where.roots, context.capability.input_schema.get("required", ())
+    roots = [place for base in bases for place in locate(context, base, own_roots)[0]]
     return roots if roots and any(name in BASE_NAMES for name in required) else [*roots, *own_roots]
 
 
@@ -225,25 +232,24 @@ def _tidied(text: str) -> set[str]:
     return {slashed, IGNORED_BY_WINDOWS.sub("", slashed)} if len(text) <= MAX_PATH_LENGTH else {slashed}
 
 
-def locate(subject: FactContext, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
+def locate(context: FactContext, text: str, roots: Iterable[str]) -> tuple[list[str], list[str]]:
     """Return where the text leads, and its normalised form before symlinks. Nothing is left out for its length."""
     if "\0" in text:
         raise ArgumentError("a path holds a NUL character")
     joined = [os.path.join(root, text) for root in roots] or [text]
-    if (home := subject.where.home) and f"{text}/".startswith("~/"):
+    if (home := context.where.home) and lies_in(text, "~"):
         joined.append(home + text[1:])
-    on_windows = (
-        [normalise(ntpath.normpath(it[1] or it[2]).replace("\\", "/"))] if (it := ON_WINDOWS.match(text)) else []
-    )
-    if not subject.where.local:
+    drive = ON_WINDOWS.match(text)
+    on_windows = [normalise(ntpath.normpath(drive[1] or drive[2]).replace("\\", "/"))] if drive else []
+    if not context.where.local:
         # After a symlink, `..` leads somewhere else than it reads, so a laptop is asked about it as it is written.
-        on_posix = [subject.machine.resolve(path)[0] if ".." in path else normalise(path) for path in joined]
+        on_posix = [context.machine.resolve(path)[0] if ".." in path else normalise(path) for path in joined]
         return (on_windows, on_posix) if on_windows and not text.startswith("/") else (on_posix + on_windows, [])
     if text.startswith("~"):
         joined.append(os.path.expanduser(text))
     written = list(map(normalise, joined))
     # After a symlink, `..` means one thing to the kernel and another to a server that normalises first.
-    resolved = [it for path in dict.fromkeys([*joined, *written]) for it in subject.machine.resolve(path)]
+    resolved = [lead for path in dict.fromkeys([*joined, *written]) for lead in context.machine.resolve(path)]
     # A text that stays too long to open is probably content under a name such as `source`, and is judged as it is.
     if len(text) > MAX_PATH_LENGTH >= min(map(len, resolved)):
         raise ArgumentError(f"a path is longer than the limit of {MAX_PATH_LENGTH} characters")
@@ -260,14 +266,14 @@ FACTS = [
         "The path arguments, at any depth, and the files that its shell text names. They are normalised,"
         " with symlinks resolved where the server is local",
         lambda _: list_of(TEXT),
-        lambda subject: list(subject.once(paths_of).places),
+        lambda context: list(context.once(paths_of).places),
         Cost.ALWAYS,
     ),
     Fact(
         "paths_any",
         "The `[paths]` classes that some path matches, ignoring letter case. Use it to deny.",
         _classes,
-        lambda subject: subject.facts_file.path_classes.matched_by_any(subject.once(paths_of).readings),
+        lambda context: context.facts_file.path_classes.matched_by_any(context.once(paths_of).readings),
         Cost.ALWAYS,
         is_steady=True,
     ),
@@ -275,7 +281,7 @@ FACTS = [
         "paths_all",
         "The classes that every path matches; empty when there are no paths. Use it to allow.",
         _classes,
-        lambda subject: subject.facts_file.path_classes.matched_by_all(subject.once(paths_of).places),
+        lambda context: context.facts_file.path_classes.matched_by_all(context.once(paths_of).places),
         Cost.ALWAYS,
         is_steady=True,
     ),

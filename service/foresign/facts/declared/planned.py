@@ -15,37 +15,37 @@ from foresign.model.references import from_outputs, literal_part, steps_used
 PARTS = ("call", "destinations", "arguments")
 
 
-def _planned(subject: FactContext) -> list[str]:
-    if (template := subject.call.as_planned) is None:
-        parts = list(subject.machine.recorded("planned") or ())
+def _planned(context: FactContext) -> list[str]:
+    if (template := context.call.as_planned) is None:
+        parts = list(context.machine.recorded("planned") or ())
     elif not any(steps_used(template)):
         parts = list(PARTS)
     else:
-        unplanned = subject.once(_unplanned_destinations)
+        unplanned = context.once(_unplanned_destinations)
         is_known = unplanned is not None and all(
-            origin_of(it, subject) in (Origin.LISTED, Origin.TRUSTED) for it in unplanned
+            origin_of(destination, context) in (Origin.LISTED, Origin.TRUSTED) for destination in unplanned
         )
         parts = ["call", "destinations"] if is_known else ["call"]
-    subject.machine.notes["planned"] = parts
+    context.machine.notes["planned"] = parts
     return parts
 
 
-def _unplanned_destinations(subject: FactContext) -> set[Destination] | None:
+def _unplanned_destinations(context: FactContext) -> set[Destination] | None:
     """Those that earlier steps' output supplied. None if it supplied a path, a command, SQL or an argument in doubt."""
-    if (template := subject.call.as_planned) is None:
+    if (template := context.call.as_planned) is None:
         return None
-    profile, supplied = subject.profile, from_outputs(template, subject.call.arguments)
-    derived = subject.with_arguments(supplied, {name: it for name, it in subject.unpacked.items() if name in supplied})
-    is_code = supplied.keys() & {*profile.shell_arguments, *(it.argument for it in profile.sql_arguments)}
+    profile, supplied = context.profile, from_outputs(template, context.call.arguments)
+    unpacked = {name: value for name, value in context.unpacked.items() if name in supplied}
+    derived = context.with_arguments(supplied, unpacked)
+    is_code = supplied.keys() & {*profile.shell_arguments, *(sql.argument for sql in profile.sql_arguments)}
     if is_code or find_paths(derived, profile.path_arguments).readings:
         return None
     if profile.destination_arguments is None:  # then any argument could be the one that says where it goes
-        is_open = may_hide_destination(derived.readings) if subject.once(is_aimed) else "outbound" in profile.tags
+        is_open = may_hide_destination(derived.readings) if context.once(is_aimed) else "outbound" in profile.tags
         if is_open:
             return None
-    literal = {
-        it for it in given_destinations(subject.with_arguments(literal_part(template), {})) if it.kind != "unparsed"
-    }
+    written = given_destinations(context.with_arguments(literal_part(template), {}))
+    literal = {destination for destination in written if destination.kind != "unparsed"}
     return set(given_destinations(derived)) - literal
 
 

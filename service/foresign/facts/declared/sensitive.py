@@ -1,14 +1,15 @@
 """Credentials and personal data in a call's arguments."""
 
 from foresign.errors import ArgumentError, ScanError
+from foresign.facts.declared.addresses import strings_of
 from foresign.facts.fact import BOOLEAN, Fact, FactContext, list_of, one_of
-from foresign.facts.sensitive.scanner import MASK, strings_in
+from foresign.facts.sensitive.scanner import MASK
 
 
-def _sensitive(subject: FactContext) -> list[str]:
-    detectors = subject.facts_file.all_detectors
+def _sensitive(context: FactContext) -> list[str]:
+    detectors = context.facts_file.all_detectors
     try:
-        return detectors.scanner(detectors.classes).classes_in(subject.readings)
+        return detectors.scanner(detectors.classes).classes_in(context.readings)
     except ScanError as error:
         raise ArgumentError(f"the arguments cannot be scanned: {error.message}") from None
 
@@ -25,7 +26,7 @@ FACTS = [
         "holds_mask",
         "Whether an argument holds a [mask](redaction.md#writing-a-masked-file-back), such as `[redacted:credential]`",
         lambda _: BOOLEAN,
-        lambda subject: any(map(MASK.search, strings_in(subject.readings))),
+        lambda context: any(MASK.search(text) for _, text in strings_of(context.readings)),
         is_steady=True,
     ),
 ]

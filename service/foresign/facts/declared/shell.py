@@ -17,43 +17,43 @@ from foresign.model.text import JsonObject
 from foresign.support.repositories import NO_REPOSITORY, UNKNOWN
 
 
-def _shell(subject: FactContext) -> JsonObject | None:
-    if not (script := subject.once(script_of)):
+def _shell(context: FactContext) -> JsonObject | None:
+    if not (script := context.once(script_of)):
         return None
-    written = [it for it in script.commands if it.standing is not Standing.IMPLIED]
-    pushes = [(command, branch) for command in written for branch in _pushed_to(command, subject)]
+    written = [command for command in script.commands if command.standing is not Standing.IMPLIED]
+    pushes = [(command, branch) for command in written for branch in _pushed_to(command, context)]
     named_pushes = [_naming(branch, push) for push, branch in pushes if branch != UNKNOWN]
-    classes, doubts, strangers = subject.facts_file.command_classes.of(script, named_pushes)
-    changed = subject.once(paths_of).changed
-    with subject.machine.noting(enabled=False):  # a call is judged again on these folders as they are written
-        rewritten = rewritten_folders(subject)
+    classes, doubts, unclassified = context.facts_file.command_classes.of(script, named_pushes)
+    changed = context.once(paths_of).changed
+    with context.machine.noting(enabled=False):  # a call is judged again on these folders as they are written
+        rewritten = rewritten_folders(context)
     return {
         "classes": classes,
-        "programs": sorted({it.program for it in written}),
-        "commands": [[word.text for word in it.words] for it in written],
-        "changes": subject.facts_file.path_classes.matched_by_any(changed),
-        "changes_outside": any_outside(subject, [*changed, *rewritten]),
+        "programs": sorted({command.program for command in written}),
+        "commands": [command.texts for command in written],
+        "changes": context.facts_file.path_classes.matched_by_any(changed),
+        "changes_outside": any_outside(context, [*changed, *rewritten]),
         "pushes_to": sorted({branch for _, branch in pushes}),
-        "unclassified": strangers[:MAX_DOUBTS],
+        "unclassified": unclassified[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],
     }
 
 
-def _pushed_to(command: Command, subject: FactContext) -> Iterator[str]:
+def _pushed_to(command: Command, context: FactContext) -> Iterator[str]:
     if (invocation := command.invocation).name != "git push":
         return
-    script = subject.once(script_of)
-    is_new_remote = script and any(it.invocation.name in ("git clone", "git init") for it in script.commands)
+    script = context.once(script_of)
+    is_new_remote = script and any(command.invocation.name in ("git clone", "git init") for command in script.commands)
     if (
         is_new_remote
         or invocation.has("--all", "--branches", "--mirror")
-        or not all(it.is_known for it in invocation.flags)
+        or not all(flag.is_known for flag in invocation.flags)
     ):
         yield UNKNOWN
     for word in invocation.arguments[1:] or [Word("HEAD")]:
         target = word.text.removeprefix("+").rpartition(":")[2]
         if target.upper() in ("HEAD", "@") or CURRENT_BRANCH.fullmatch(target):
-            yield UNKNOWN if (branch := subject.once(branch_of)) == NO_REPOSITORY else branch
+            yield UNKNOWN if (branch := context.once(branch_of)) == NO_REPOSITORY else branch
         elif not target or "*" in target or word.glob or not word.is_known:
             yield UNKNOWN
         else:
@@ -87,7 +87,7 @@ FACTS = [
         steady_members=("classes", "changes", "changes_outside", "pushes_to"),
         is_optional=True,
         shown=("classes", "programs", "pushes_to", "unclassified", "doubts"),
-        told=("unclassified", "doubts"),
+        told_to_caller=("unclassified", "doubts"),
         is_searched=True,
     )
 ]

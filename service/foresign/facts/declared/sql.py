@@ -8,18 +8,23 @@ MAX_LENGTH = 256 * 1024
 OPERATIONS = ("read", "write", "schema", "admin", "opaque")
 
 
-def _sql(subject: FactContext) -> JsonObject | None:
-    if not (declared := subject.profile.sql_arguments):
+def _sql(context: FactContext) -> JsonObject | None:
+    if not (declared := context.profile.sql_arguments):
         return None
-    from foresign.facts.sql.statements import Reading, read  # only a pack that declares SQL loads the parser
+    from foresign.facts.sql.statements import SqlEffects, read  # sqlglot is slow to load
 
-    given = {it: [leaf for each in subject.readings for _, leaf in leaves(each.get(it.argument))] for it in declared}
-    if sum(len(str(value)) for values in given.values() for value in values) > MAX_LENGTH:
+    queries = [
+        (str(value), declaration.dialect)
+        for declaration in declared
+        for arguments in context.readings
+        for _, value in leaves(arguments.get(declaration.argument))
+    ]
+    if sum(len(text) for text, _ in queries) > MAX_LENGTH:
         raise ArgumentError(f"the SQL is longer than the limit of {MAX_LENGTH} characters")
-    found = Reading()
-    for argument, values in given.items():
-        read(list(map(str, values)), argument.dialect, found)
-    found.conclude(subject.facts_file.sql.harmless)
+    found = SqlEffects()
+    for text, dialect in queries:
+        read(text, dialect, found)
+    found.conclude(context.facts_file.sql.harmless)
     return {
         "operations": sorted(found.operations | ({"opaque"} if found.doubts else set())),
         "tables": sorted(found.tables),
@@ -40,7 +45,7 @@ FACTS = [
         steady_members=("operations",),
         is_optional=True,
         shown=("operations", "tables", "doubts"),
-        told=("doubts",),
+        told_to_caller=("doubts",),
         is_searched=True,
     )
 ]

@@ -35,7 +35,8 @@ class PathClasses:
         # Where a file system may or may not ignore case, each errs towards refusing.
         self._for_all = {name: _compile(globs, str, fold) for name, globs in sorted(classes.items())}
         self._for_any = {name: _compile(globs, fold, str) for name, globs in sorted(classes.items())}
-        spelt = {name for globs in classes.values() for it in globs if not it.startswith("!") for name in it.split("/")}
+        taking_in = (glob for globs in classes.values() for glob in globs if not glob.startswith("!"))
+        spelt = {name for glob in taking_in for name in glob.split("/")}
         self._names = sorted(name for name in spelt if name.strip("*") and not re.search(r"[\[{]", name))
 
     def aimed_at(self, path: str) -> list[str]:
@@ -48,8 +49,9 @@ class PathClasses:
         return ["/".join(parts) for parts in product(*choices)][1:]
 
     def _named_by(self, part: str) -> list[str]:
-        is_aimed = re.search(r"[*?[]", part) and re.search(r"^\.|[^\W_]", part)  # unlike `*` or `*.*`
-        return [it for it in self._names if it != part and fnmatchcase(fold(it), fold(part))] if is_aimed else []
+        if not (re.search(r"[*?[]", part) and re.search(r"^\.|[^\W_]", part)):  # `*` and `*.*` aim at no name
+            return []
+        return [name for name in self._names if name != part and fnmatchcase(fold(name), fold(part))]
 
     def matched_by_any(self, paths: Sequence[str]) -> list[str]:
         return [name for name, matches in self._for_any.items() if any(map(matches, paths))]

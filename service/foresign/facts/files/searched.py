@@ -31,33 +31,33 @@ SHOWS_NO_CONTENT = re.compile(
 )
 
 
-def search_of(subject: FactContext) -> Search | None:
+def search_of(context: FactContext) -> Search | None:
     """Any of its folders may turn out to be a file, as they may be on another machine."""
-    if not (subject.where.local or subject.call.enforcer):
+    if not (context.where.local or context.call.enforcer):
         return None
-    if script := subject.once(script_of):
-        folders = {os.path.normpath(path) for path in folders_of(frozenset(_searched_by(script)), subject.where)}
+    if script := context.once(script_of):
+        folders = {os.path.normpath(path) for path in folders_of(frozenset(_searched_by(script)), context.where)}
         follows_links = any(map(_follows_links, script.commands))
-        nearby = folders_of(script.start.union(*(command.works_in for command in script.commands)), subject.where)
+        nearby = folders_of(script.working_folders, context.where)
     else:
-        folders, follows_links = set(_searched_by_tool(subject)), False
-        passes_output_on = subject.capability.name in SHOW_OUTPUT or git_tools.subcommand_of(subject.capability)
-        nearby = list(subject.where.roots or ["."]) if passes_output_on else []
-    globs = subject.facts_file.paths.get(SECRET_CLASS, [])
+        folders, follows_links = set(_searched_by_tool(context)), False
+        passes_output_on = context.capability.name in SHOW_OUTPUT or git_tools.subcommand_of(context.capability)
+        nearby = list(context.where.roots or ["."]) if passes_output_on else []
+    globs = context.facts_file.paths.get(SECRET_CLASS, [])
     if not (folders or (nearby and globs)):
         return None
-    if home := subject.where.home:
+    if home := context.where.home:
         globs = [re.sub(r"^(!?)~(?=/)", lambda start: start[1] + home.rstrip("/"), glob) for glob in globs]
     return Search(sorted(folders), follows_links, *expressions_of(globs), sorted(set(map(os.path.normpath, nearby))))
 
 
-def _searched_by_tool(subject: FactContext) -> list[str]:
-    name, places = subject.capability.name, subject.once(paths_of).places
-    if not places or name == "host.read" or SHOWS_NO_CONTENT.search(snake_case(subject.capability.tool)):
+def _searched_by_tool(context: FactContext) -> list[str]:
+    name, places = context.capability.name, context.once(paths_of).places
+    if not places or name == "host.read" or SHOWS_NO_CONTENT.search(snake_case(context.capability.tool)):
         return []
-    if name == "host.search" and not subject.call.arguments.keys() & {"pattern", "query"}:
+    if name == "host.search" and not context.call.arguments.keys() & {"pattern", "query"}:
         return []
-    return [place for place in places if not subject.where.local or subject.machine.is_folder(place)]
+    return [place for place in places if not context.where.local or context.machine.is_folder(place)]
 
 
 def _searched_by(script: Script) -> Iterator[str]:

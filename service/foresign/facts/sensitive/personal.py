@@ -74,7 +74,9 @@ def _confirm_email(text: bytes, at: int, end: int) -> list[Span]:
     if not local or FILE_ENDING.search(text[at:end]) or re.search(rb"://[^\s/\"]*\Z", before):
         return []
     start = at - local.end()
-    start += next((it for it in (1, 2, 5) if ESCAPED_SEPARATOR.search(text[max(start - 2, 0) : start + it])), 0)
+    start += next(
+        (length for length in (1, 2, 5) if ESCAPED_SEPARATOR.search(text[max(start - 2, 0) : start + length])), 0
+    )
     start = at - len(text[start:at].lstrip(b"'.+-"))
     return [(start, end)] if start < at and text[start:at] != b"git" else []
 
@@ -83,5 +85,5 @@ def _confirm_email(text: bytes, at: int, end: int) -> list[Span]:
 CARD = Detector(
     rf"(?:^|[^\d.]|[^\d]\.|%[0-9A-F]{{2}}|\\u00\w\w)(?:{DIGITS})\b", _confirm_card, is_token=True, may_overlap=True
 )
-IBAN = Detector("|".join(_iban_pattern(*it) for it in _IBAN_LENGTHS.items()), _confirm_iban, is_token=True)
+IBAN = Detector("|".join(_iban_pattern(*entry) for entry in _IBAN_LENGTHS.items()), _confirm_iban, is_token=True)
 EMAIL = Detector(r"(?:@|%40)(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf])+\.)+[A-Za-z]{2,24}\b", _confirm_email)

@@ -138,7 +138,7 @@ class Scanner:
         self, texts: list[bytes], further: list[tuple[str, Detector]], *, shows_syntax: bool
     ) -> dict[int, list[Find]]:
         """By each text's position. The built-in detectors read all the texts at one go, and find nothing across two."""
-        joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(it) + len(BETWEEN_TEXTS) for it in texts)]
+        joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(text) + len(BETWEEN_TEXTS) for text in texts)]
         deadline = time.thread_time() + SPARE_SECONDS + SECONDS_A_BYTE * len(joined)
         finds: dict[int, list[Find]] = defaultdict(list)
         arguments: dict[int, Argument] = {}
@@ -221,11 +221,3 @@ def _rebuilt(value: Any, name: str, change: Callable[[str, str], str | None]) ->
     if isinstance(value, list | tuple):
         return [_rebuilt(item, name, change) for item in value]
     return (change(name, str(value)) or value) if isinstance(value, str) or type(value) is int else value
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from strings_in(item)

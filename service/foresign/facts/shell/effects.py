@@ -17,7 +17,8 @@ from foresign.facts.shell.usage import Role, Word
 STREAMS = re.compile(r"/dev/(?:null|zero|u?random|std(?:in|out|err)|tty|fd/\d+)|-")
 SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 REMOTE_PATH = re.compile(r"(?:[^@/:\s]+@)?(\[[\da-f:]+\]|[\w.-]+):(?!//)")
-COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git remote", "git ls-remote"})
+COPIERS = frozenset({"scp", "rsync", "git clone", "git fetch", "git pull", "git push", "git remote", "git ls-remote"})
+TAKE_REFSPECS = ("git push", "git fetch", "git pull")
 MOVES_PATCH = re.compile(r" (?:-[A-Za-z]*p ?|--str\w*[= ])0*(?:[2-9]|1\d)|(?<= )(?:apply|am) (?:\S+ )*?--dir\w*")
 RECIPE_FILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
 CURRENT_BRANCH = re.compile(r"\$\(git (?:branch --show-current|rev-parse --abbrev-ref HEAD)\)")
@@ -99,24 +100,22 @@ def note(command: Command, script: Script) -> None:
             _name(word, command.folders if role is Role.FOLDER else command.works_in, role, script)
     for path in _changed_unnamed(command, script):
         _name(Word(path), command.works_in, Role.CHANGE, script)
-    if command.invocation.name in (*COPIERS, "git push"):
-        takes_refspecs = command.invocation.name in (
-            "git push",
-            "git fetch",
-            "git pull",
-        ) and not command.invocation.has("--multiple")
+    if command.invocation.name in COPIERS:
+        takes_refspecs = command.invocation.name in TAKE_REFSPECS and not command.invocation.has("--multiple")
         operands = command.invocation.arguments[: 1 if takes_refspecs else None]
-        script.links += [f"ssh://{it[1]}" if (it := REMOTE_PATH.match(word.text)) else word.text for word in operands]
+        for word in operands:
+            remote = REMOTE_PATH.match(word.text)
+            script.links.append(f"ssh://{remote[1]}" if remote else word.text)
 
 
 def doubt_what_is_written_and_run(script: Script) -> None:
     """Otherwise `echo ... > x.py && python x.py` would get around the doubt about `python -c`."""
-    written = {posixpath.basename(it.word.text) for it in script.files if it.role is Role.CHANGE}
+    written = {posixpath.basename(file.word.text) for file in script.files if file.role is Role.CHANGE}
     written -= {
         posixpath.basename(word.text)
-        for it in script.commands
-        if it.program in COMPILERS
-        for word in it.invocation.values(Role.CHANGE)
+        for command in script.commands
+        if command.program in COMPILERS
+        for word in command.invocation.values(Role.CHANGE)
     }
     for command in script.commands if written else ():
         run = [command.words[0]] if "/" in command.words[0].text else []
@@ -130,7 +129,7 @@ def doubt_what_is_written_and_run(script: Script) -> None:
             run += [file.word for file in script.files if file.role in (Role.READ, Role.MAYBE)]
         for word in run:
             script.spend(len(written))
-            if any(fnmatchcase(it, posixpath.basename(word.glob or escape(word.text))) for it in written):
+            if any(fnmatchcase(name, posixpath.basename(word.glob or escape(word.text))) for name in written):
                 script.doubt("it runs or applies a file that it has just written", word.text)
 
 
@@ -138,7 +137,8 @@ def doubt_what_is_moved_and_removed(script: Script) -> None:
     """Otherwise `mv src build && rm -r build` would pass for clearing a build."""
 
     def names(program: str, which: slice) -> set[str]:
-        words = (word for it in script.commands if it.program == program for word in it.invocation.arguments[which])
+        commands = (command for command in script.commands if command.program == program)
+        words = (word for command in commands for word in command.invocation.arguments[which])
         return {part for word in words for part in word.text.split("/")} - {"", ".", ".."}
 
     for name in sorted(names("mv", slice(-1, None)) & names("rm", slice(None)))[:1]:
@@ -152,16 +152,15 @@ def _changed_unnamed(command: Command, script: Script) -> list[str]:
         patch = command.stdin or (command.feeder and command.feeder.stdin) or script.stdin
         if (feeder := command.feeder) and (feeder.program not in ("cat", "git") or feeder.feeder):
             script.doubt("it applies a patch that another command makes", feeder.program)
-        if moving := MOVES_PATCH.search(" ".join(word.text for word in command.words)):
+        if moving := MOVES_PATCH.search(" ".join(command.texts)):
             script.doubt("it applies a patch to other files than those that the patch names", moving[0])
         return patched_by(patch.text) if patch else ["."] * (invocation.name == "patch")
     if invocation.name in ("cp", "mv", "ln", "install") and invocation.arguments:  # into a folder
         targets = invocation.values(Role.CHANGE)
         sources = invocation.arguments if targets else invocation.arguments[:-1]
         folder = (targets or invocation.arguments)[-1]
-        return [
-            posixpath.join(folder.text, posixpath.basename(it.text.rstrip("/"))) for it in sources if folder.is_known
-        ]
+        names = [posixpath.basename(source.text.rstrip("/")) for source in sources]
+        return [posixpath.join(folder.text, name) for name in names] if folder.is_known else []
     is_unpacking = (invocation.name == "tar" and invocation.has("-x", "--extract")) or invocation.name == "unzip"
     return ["."] if is_unpacking and not invocation.has("-C", "--directory", "-d", "-l") else []
 
@@ -180,18 +179,13 @@ def _roles_in(command: Command) -> Iterator[tuple[Word, Role]]:
     if command.standing in (Standing.PLAIN, Standing.RUNNER) or (invocation.usage.runs and invocation.rest):
         return  # its operands are another command's words
     for position, operand in enumerate(invocation.operands):
+        text = operand.word.text
         is_remote_command = operand.role is Role.HOST and position and invocation.usage.stops
-        is_excluded = command.program == "git" and operand.word.text.startswith((":!", ":^", ":(exclude)"))
-        if command.program == "dd" and operand.word.text.startswith("of="):
+        is_port = operand.role is Role.HOST and position and text.isdecimal() and int(text[:9]) < 2**16
+        is_excluded = command.program == "git" and text.startswith((":!", ":^", ":(exclude)"))
+        if command.program == "dd" and text.startswith("of="):
             yield operand.word.after(3), Role.CHANGE
-        elif (
-            operand.role is Role.HOST
-            and operand.word.text.isdecimal()
-            and int(operand.word.text[:9]) < 2**16
-            and position
-        ):
-            continue  # a port
-        else:
+        elif not is_port:
             yield operand.word, Role.DATA if is_excluded else Role.MAYBE if is_remote_command else operand.role
 
 
@@ -221,7 +215,7 @@ def _is_known_enough(word: Word, role: Role, command: Command) -> bool:
         return True
     if role is not Role.DATA or command.invocation.name == "git push":
         return False
-    is_operand = any(word is it.word for it in command.invocation.operands)
+    is_operand = any(word is operand.word for operand in command.invocation.operands)
     return takes_only_data or not (word.may_be_flag if is_operand else word.may_split)
 
 

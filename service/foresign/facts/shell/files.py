@@ -12,6 +12,7 @@ from foresign.facts.fact import FactContext
 from foresign.facts.shell.script import Named, is_absolute
 from foresign.facts.shell.usage import Role
 from foresign.model.capability import PathContext
+from foresign.model.places import lies_in
 
 MAX_WORD = 4096
 
@@ -35,8 +36,8 @@ def folders_of(folders: frozenset[str], where: PathContext) -> list[str]:
     return [_joined(root, folder, where) for folder in sorted(folders) for root in where.roots or ("",)]
 
 
-def files_of(files: Iterable[Named], subject: FactContext) -> Iterator[File]:
-    where = subject.where
+def files_of(files: Iterable[Named], context: FactContext) -> Iterator[File]:
+    where = context.where
     for named in dict.fromkeys(files):
         text = unquote(named.word.text) if named.word.text.lower().startswith("file:") else named.word.text
         if LINK.match(text) and named.role in (Role.MAYBE, Role.HOST):
@@ -46,11 +47,11 @@ def files_of(files: Iterable[Named], subject: FactContext) -> Iterator[File]:
         is_sure = named.role not in (Role.MAYBE, Role.HOST) or (
             named.role is Role.MAYBE and bool(LOOKS_LIKE_PATH.fullmatch(text))
         )
-        inner = {it for it in INNER_SEPARATOR.split(text) if it and it != text}
+        inner = {part for part in INNER_SEPARATOR.split(text) if part and part != text}
         for folder in dict.fromkeys(folders_of(named.folders, where)):
             yield File(_joined(folder, text, where), named.role, is_sure, _expands(named))
-            yield from (File(_joined(folder, it, where), Role.MAYBE, is_sure=False) for it in sorted(inner))
-            yield from (File(it, named.role) for it in _matches(named, folder, subject))
+            yield from (File(_joined(folder, part, where), Role.MAYBE, is_sure=False) for part in sorted(inner))
+            yield from (File(match, named.role) for match in _matches(named, folder, context))
 
 
 def _expands(named: Named) -> bool:
@@ -58,17 +59,17 @@ def _expands(named: Named) -> bool:
     return bool(named.word.glob) and not named.word.is_found and named.role is not Role.NAME
 
 
-def _matches(named: Named, folder: str, subject: FactContext) -> list[str]:
-    if not (pattern := named.word.glob) or not subject.where.local or not _expands(named):
+def _matches(named: Named, folder: str, context: FactContext) -> list[str]:
+    if not (pattern := named.word.glob) or not context.where.local or not _expands(named):
         return []
-    found = subject.machine.expand(os.path.join(glob.escape(folder or "."), os.path.expanduser(pattern)))
-    if not is_absolute(pattern) and any(os.path.relpath(it, folder or ".").startswith("-") for it in found):
+    found = context.machine.expand(os.path.join(glob.escape(folder or "."), os.path.expanduser(pattern)))
+    if not is_absolute(pattern) and any(os.path.relpath(match, folder or ".").startswith("-") for match in found):
         raise ArgumentError("a wildcard matches a file whose name starts with `-`, as a flag does: put `./` before it")
     return found
 
 
 def _joined(folder: str, path: str, where: PathContext) -> str:
-    if where.home and f"{path}/".startswith("~/"):
+    if where.home and lies_in(path, "~"):
         return where.home + path[1:]
     if path.startswith("~"):
         return os.path.expanduser(path) if "\0" not in path else path

@@ -44,7 +44,7 @@ def copied_by(command: Command) -> Iterator[Named]:
     invocation, folders = command.invocation, command.works_in
     words: list[Word] = []
     if COPIES.match(command.outline):
-        words = [it.word for it in invocation.operands if it.role is not Role.CHANGE]
+        words = [operand.word for operand in invocation.operands if operand.role is not Role.CHANGE]
         for folder in invocation.values_of("-C", "--directory") if command.program == "tar" else ():
             folders |= moved(folders, folder.text)
         if command.feeder and command.feeder.program == "find":  # as in `find . | cpio -o`
@@ -75,7 +75,7 @@ def checked_out_by(command: Command) -> list[Named]:
     if not all(flag.is_known for flag in invocation.flags):  # then no word is sure to be a path
         return everywhere
     if subcommand in ("checkout", "stash") and invocation.has("--"):
-        words = command.words[[word.text for word in command.words].index("--") + 1 :]
+        words = command.words[command.texts.index("--") + 1 :]
     elif subcommand == "checkout" or (subcommand == "stash" and words and words[0].text == "push"):
         words = words[1:]
     elif subcommand == "clean":

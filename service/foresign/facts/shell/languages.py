@@ -26,16 +26,8 @@ INLINE_CODE = {
     "git rebase": ("-x", "--exec"),
     "git clone": ("-u", "-c", "--config", "--template"),
 }
-GIT_RUNS = (
-    "--upload-pack",
-    "--receive-pack",
-    "--exec",
-    "--exec-path",
-    "--config-env",
-    "--extcmd",
-    "--git-dir",
-    "--work-tree",
-)
+GIT_RUNS = ("--upload-pack", "--receive-pack", "--exec", "--exec-path", "--config-env", "--extcmd")
+GIT_GOES_ELSEWHERE = ("--git-dir", "--work-tree")
 HARMLESS_GIT_SETTING = re.compile(
     r"(?:user\.(?:name|email)|color\.[\w.]+|advice\.\w+|core\.(?:quotepath|autocrlf)|init\.defaultbranch)=.*"
     r"|core\.(?:pager|editor)=(?:cat|true|)",
@@ -63,16 +55,19 @@ def hides_code(command: Command) -> str | None:
     if invocation.name in INTERPRETERS and (command.stdin or command.feeder) and not _names_a_program(invocation):
         return "it runs code that is given on its input"
     if invocation.name == "tar" and (
-        not all(it.is_known for it in invocation.flags) or any(":" in it.text for it in invocation.values(Role.CHANGE))
+        not all(flag.is_known for flag in invocation.flags)
+        or any(":" in word.text for word in invocation.values(Role.CHANGE))
     ):
         return "it has an option that is not known, or an archive on another machine"
-    if invocation.usage.stops and any("data:" in it.value.text for it in invocation.flags if it.value):
+    if invocation.usage.stops and any("data:" in flag.value.text for flag in invocation.flags if flag.value):
         return "it runs code that is given in its arguments"
-    if invocation.name == "curl" and any(CURL_ESCAPE.search(it.text) for it in command.words):
+    if invocation.name == "curl" and any(CURL_ESCAPE.search(word.text) for word in command.words):
         return "it uses a protocol other than HTTP, or a file that its options do not name plainly"
-    if invocation.name == "sed" and any(re.search(r"[/*]", it.text) for it in invocation.values_of("-i", "--in-place")):
+    if invocation.name == "sed" and any(
+        re.search(r"[/*]", word.text) for word in invocation.values_of("-i", "--in-place")
+    ):
         return "it writes a backup elsewhere"
-    if command.program == "git" and (invocation.has(*GIT_RUNS) or not _has_only_harmless_settings(command)):
+    if command.program == "git" and not _has_only_harmless_options(command):
         return "it has an option that can run another program, or use another repository"
     if invocation.name in ("make", "just") and _redefines_make(invocation):
         return "it changes what its recipes run"
@@ -83,28 +78,30 @@ def hides_code(command: Command) -> str | None:
     if invocation.name in ("awk", "gawk", "mawk") and not _is_plain_awk(invocation):
         return "its script may run commands or use other files"
     if invocation.name in ("jq", "yq") and any(
-        re.search(r"(?<![.\w])(?:env|ENV|load\w*)\b", it.text) for it in invocation.arguments
+        re.search(r"(?<![.\w])(?:env|ENV|load\w*)\b", word.text) for word in invocation.arguments
     ):
         return "its script reads the environment or other files"
     return None
 
 
 def _names_a_program(invocation: Invocation) -> bool:
-    return invocation.has("-m") or [it.text for it in invocation.arguments[:1]] not in ([], ["-"])
+    return invocation.has("-m") or [word.text for word in invocation.arguments[:1]] not in ([], ["-"])
 
 
-def _has_only_harmless_settings(git: Command) -> bool:
-    subcommand = next((it.word for it in git.invocation.operands), None)
-    before = git.words[: next((at for at, it in enumerate(git.words) if it is subcommand), len(git.words))]
+def _has_only_harmless_options(git: Command) -> bool:
+    if git.invocation.has(*GIT_RUNS, *GIT_GOES_ELSEWHERE):
+        return False
+    subcommand = next((operand.word for operand in git.invocation.operands), None)
+    before = git.words[: next((at for at, word in enumerate(git.words) if word is subcommand), len(git.words))]
     settings = [word for flag, word in pairwise(before) if flag.text == "-c"]
-    is_attached = any(re.match(r"-c.", it.text) for it in before)
-    return not is_attached and all(HARMLESS_GIT_SETTING.fullmatch(it.text) for it in settings)
+    is_attached = any(re.match(r"-c.", word.text) for word in before)
+    return not is_attached and all(HARMLESS_GIT_SETTING.fullmatch(setting.text) for setting in settings)
 
 
 def _redefines_make(invocation: Invocation) -> bool:
-    is_from_input = any(it.text.startswith(("-", "/dev/")) for it in invocation.values(Role.READ))
-    settings = [it.text for it in invocation.arguments if "=" in it.text]
-    return is_from_input or not all(re.fullmatch(r"(?!SHELL|MAKE)\w+=[\w.,/+-]*", it) for it in settings)
+    is_from_input = any(word.text.startswith(("-", "/dev/")) for word in invocation.values(Role.READ))
+    settings = [word.text for word in invocation.arguments if "=" in word.text]
+    return is_from_input or not all(re.fullmatch(r"(?!SHELL|MAKE)\w+=[\w.,/+-]*", setting) for setting in settings)
 
 
 def _sed_scripts(invocation: Invocation) -> list[Word]:
@@ -119,7 +116,7 @@ def _is_plain_sed(script: Word) -> bool:
 
 
 def _is_plain_awk(invocation: Invocation) -> bool:
-    script, is_plain = invocation.script, all(it.name in ("-F", "-v", "--") for it in invocation.flags)
+    script, is_plain = invocation.script, all(flag.name in ("-F", "-v", "--") for flag in invocation.flags)
     if not (is_plain and script and script.is_known and len(script.text) < 2000):
         return False
     code = AWK_LITERAL.sub("0", script.text)

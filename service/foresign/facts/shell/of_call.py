@@ -21,24 +21,22 @@ STEERING_NAMES = frozenset({"env", "envs", "environment", "env_vars", "shell", "
 BOURNE_SHELLS = [f"{folder}{name}" for folder in ("", "/bin/", "/usr/bin/") for name in ("sh", "bash", "zsh")]
 
 
-def script_of(subject: FactContext) -> Script | None:
-    if not (names := subject.profile.shell_arguments):
+def script_of(context: FactContext) -> Script | None:
+    if not (names := context.profile.shell_arguments):
         return None
-    from foresign.facts.shell.syntax import read  # only a pack that declares shell text loads the parser
+    from foresign.facts.shell.syntax import read  # tree-sitter is slow to load
 
-    arguments = subject.call.arguments | subject.unpacked
-    more = [it for name in WORD_NAMES if name not in names for it in _as_list(arguments.get(name))]
-    given = [(name, each[name]) for each in subject.readings for name in sorted(names) if each.get(name) is not None]
+    arguments = context.call.arguments | context.unpacked
+    more = [word for name in WORD_NAMES if name not in names for word in _as_list(arguments.get(name))]
+    given = [(name, reading.get(name)) for reading in context.readings for name in sorted(names)]
+    given = [(name, value) for name, value in given if value is not None]
     texts = list(dict.fromkeys(text for name, value in given for text in _texts_of(name, value, more)))
     if sum(map(len, texts)) > MAX_LENGTH:
         raise ArgumentError(f"the shell text is longer than the limit of {MAX_LENGTH} characters")
 
-    script = read(
-        texts,
-        _start_of(subject),
-        next((it for name in INPUT_NAMES if isinstance(it := arguments.get(name), str)), None),
-    )
-    if not given or not all(isinstance(it, str) for _, value in given for it in _as_list(value)):
+    stdin = next((typed for name in INPUT_NAMES if isinstance(typed := arguments.get(name), str)), None)
+    script = read(texts, _start_of(context), stdin)
+    if not given or not all(isinstance(item, str) for _, value in given for item in _as_list(value)):
         script.doubt("the call has no shell text under", ", ".join(sorted(names)))
     for name, value in arguments.items():
         if snake_case(name[:64]) in STEERING_NAMES - names and value and value not in (True, *BOURNE_SHELLS):
@@ -64,12 +62,12 @@ def _texts_of(name: str, value: Any, more: list[Any]) -> Iterator[str]:
         yield shlex.join(words) if isinstance(value, list) else f"{value} {shlex.join(words[1:])}"
 
 
-def _start_of(subject: FactContext) -> frozenset[str]:
+def _start_of(context: FactContext) -> frozenset[str]:
     """A server may ignore a folder that its schema does not ask for."""
-    known = subject.capability.shape.property_names
+    known = context.capability.shape.property_names
     folders = {
         name: value
-        for name, value in subject.call.arguments.items()
+        for name, value in context.call.arguments.items()
         if isinstance(value, str) and value and snake_case(name[:64]) in FOLDER_NAMES
     }
     is_heeded = folders and (not known or any(name in known for name in folders))

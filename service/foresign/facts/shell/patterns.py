@@ -49,21 +49,21 @@ class _Pattern:
     conditions: list[tuple[bool, Callable[[Command, list[str]], Fit]]] = field(default_factory=list)
 
     def fit(self, command: Command) -> Fit:
-        if self.plain and [it.text for it in command.words[1 : len(self.plain) + 1]] == self.plain:
+        if self.plain and [word.text for word in command.words[1 : len(self.plain) + 1]] == self.plain:
             return Fit.YES
         operands = command.invocation.operands
         if self.takes_value:
             values = {id(flag.next_operand) for flag in command.invocation.flags if flag.name in self.takes_value}
             operands = [operand for operand in operands if id(operand.word) not in values]
-        fit = self._fit_of(command, [it.word.text for it in operands])
-        if not any(it.follows_unknown_flag for it in operands[: len(self.first)]):
+        fit = self._fit_of(command, [operand.word.text for operand in operands])
+        if not any(operand.follows_unknown_flag for operand in operands[: len(self.first)]):
             return fit
-        without = [it.word.text for it in operands if not it.follows_unknown_flag]
+        without = [operand.word.text for operand in operands if not operand.follows_unknown_flag]
         return min(Fit.PERHAPS, max(fit, self._fit_of(command, without)))
 
     def _fit_of(self, command: Command, operands: list[str]) -> Fit:
         if len(operands) < len(self.first) or not all(
-            fits(_tidy(it)) for fits, it in zip(self.first, operands, strict=False)
+            fits(_tidy(text)) for fits, text in zip(self.first, operands, strict=False)
         ):
             return Fit.NO
         rest, fit = operands[len(self.first) :], Fit.YES
@@ -93,23 +93,23 @@ class CommandClasses:
         `spelt_out` are other ways to write some of its commands. They only add classes.
         """
         classes = {kind for command in spelt_out for kind, fit, _ in self._fits(command) if fit}
-        doubts, spoken_for, strangers = list(script.doubts), set(), []
+        doubts, spoken_for, unclassified = list(script.doubts), set(), []
         for command in script.commands:
             fits = list(self._fits(command))
             classes |= {kind for kind, fit, _ in fits if fit}
             if certain := {kind for kind, fit, limit in fits if fit is limit is Fit.YES}:
                 spoken_for |= {command} if command.standing is Standing.RUNNER else set()
                 if any(fit is Fit.PERHAPS and kind not in certain for kind, fit, _ in fits):
-                    strangers.append(_start_of(command))
+                    unclassified.append(_start_of(command))
             elif command.standing is Standing.UNSEEN:
                 doubts.append(f"it runs a file of shell text: {command.program}")
             elif command.parent not in spoken_for and not (
                 command.standing in (Standing.PLAIN, Standing.RUNNER) and command.is_installed
             ):
-                strangers.append(_start_of(command))
-        if strangers or script.has_bare_redirect or not (classes or doubts):
+                unclassified.append(_start_of(command))
+        if unclassified or script.has_bare_redirect or not (classes or doubts):
             classes.add(UNCLASSIFIED)
-        return sorted(classes | ({OPAQUE} if doubts else set())), doubts, list(dict.fromkeys(strangers))
+        return sorted(classes | ({OPAQUE} if doubts else set())), doubts, list(dict.fromkeys(unclassified))
 
     def _fits(self, command: Command) -> Iterable[tuple[str, Fit, Fit]]:
         """For each pattern of its program: the class, how the words fit, and how the program's name does."""
@@ -118,7 +118,8 @@ class CommandClasses:
         if "/" in (written := command.words[0].text):
             names[_tidy_program(written)] = Fit.YES
         for name, limit in names.items():
-            for pattern in (*self._by_program.get(name, ()), *(it for fits, it in self._by_glob if fits(name))):
+            by_glob = [pattern for fits, pattern in self._by_glob if fits(name)]
+            for pattern in [*self._by_program.get(name, ()), *by_glob]:
                 yield pattern.kind, pattern.fit(command), limit
 
 
@@ -140,7 +141,7 @@ def _parse(kind: str, text: str) -> _Pattern:
         if bare == "$":
             pattern.conditions.append((is_wanted, lambda _, rest: Fit.NO if rest else Fit.YES))
         elif not quantity and bare.startswith("-") and bare != "-":
-            if not all(it.startswith("-") for it in choices):
+            if not all(choice.startswith("-") for choice in choices):
                 raise ValueError(f"the pattern {text!r} mixes flags and words in {word!r}")
             settings = [choice.split("=", 1) for choice in choices if "=" in choice]
             if not settings:
@@ -169,28 +170,28 @@ def _operands_among(globs: list[str], *, every: bool) -> Callable[[Command, list
     fits = _one_of(globs)
 
     def condition(_command: Command, operands: list[str]) -> Fit:
-        if every and any(re.search(r"(?:^|/)\.[*?[]", it) for it in operands):  # `.?` may be `..`
+        if every and any(re.search(r"(?:^|/)\.[*?[]", operand) for operand in operands):  # `.?` may be `..`
             return Fit.PERHAPS
-        tidy = [fits(_tidy(it)) for it in operands]
+        tidy = [fits(_tidy(operand)) for operand in operands]
         return Fit.YES if ((bool(tidy) and all(tidy)) if every else (any(tidy) or any(map(fits, operands)))) else Fit.NO
 
     return condition
 
 
 def _flag_among(choices: tuple[str, ...]) -> Callable[[Command, list[str]], Fit]:
-    clusters = [{f"-{letter}" for letter in it[1:]} for it in choices if re.fullmatch(r"-[A-Za-z]{2,3}", it)]
-    undoing = tuple(f"--no-{it[2:]}" for it in choices if it.startswith("--"))
-    spelt_out = [it for it in choices if len(it) > 2 and it[1] != "-"]
+    clusters = [{f"-{letter}" for letter in flag[1:]} for flag in choices if re.fullmatch(r"-[A-Za-z]{2,3}", flag)]
+    undoing = tuple(f"--no-{choice[2:]}" for choice in choices if choice.startswith("--"))
+    spelt_out = [choice for choice in choices if len(choice) > 2 and choice[1] != "-"]
 
     def condition(command: Command, _operands: list[str]) -> Fit:
         names = {flag.name for flag in command.invocation.flags}
-        texts = (
-            {it for word in command.words for it in (word.text, word.text.partition("=")[0])} if spelt_out else set()
-        )
-        if not (names.isdisjoint(choices) and texts.isdisjoint(spelt_out)) or any(it <= names for it in clusters):
+        words = command.words if spelt_out else []
+        texts = {text for word in words for text in (word.text, word.text.partition("=")[0])}
+        is_written = not (names.isdisjoint(choices) and texts.isdisjoint(spelt_out))
+        if is_written or any(cluster <= names for cluster in clusters):
             return Fit.PERHAPS if any(is_short_for(name, undoing) for name in names if len(name) > 5) else Fit.YES
         # `--` may itself be some flag's value.
-        after_end = "--" in names and any(it.word.text in choices for it in command.invocation.operands)
+        after_end = "--" in names and any(operand.word.text in choices for operand in command.invocation.operands)
         return Fit.PERHAPS if after_end or any(is_short_for(name, choices) for name in names) else Fit.NO
 
     return condition

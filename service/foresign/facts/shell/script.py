@@ -42,7 +42,11 @@ class Command:
 
     def __post_init__(self) -> None:
         if any(word.others for word in self.words):
-            self.words = [each for word in self.words for each in (replace(word, others=()), *word.others)]
+            self.words = [variant for word in self.words for variant in (replace(word, others=()), *word.others)]
+
+    @property
+    def texts(self) -> list[str]:
+        return [word.text for word in self.words]
 
     @cached_property
     def program(self) -> str:
@@ -97,6 +101,10 @@ class Script:
     is_sequential: bool = True
     """Whether its commands run once each, in the order of `commands`."""
 
+    @property
+    def working_folders(self) -> Folders:
+        return self.start.union(*(command.works_in for command in self.commands))
+
     def spend(self, effort: int) -> None:
         self.effort_left -= effort
         if self.effort_left < 0:
@@ -120,4 +128,4 @@ def moved(folders: Folders, target: str) -> Folders:
     if target.startswith("~"):  # as it is, or `~/..` would be tidied away
         return frozenset([target])
     joined = (posixpath.join(folder, target) for folder in folders)
-    return frozenset(it if it.startswith("~") else posixpath.normpath(it) for it in joined)
+    return frozenset(path if path.startswith("~") else posixpath.normpath(path) for path in joined)

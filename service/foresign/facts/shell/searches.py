@@ -19,8 +19,8 @@ MAX_PATTERNS = 64
 
 
 def starts_of(find: Command) -> list[Word]:
-    words = [it for it in find.words[1:] if it.text not in ("-L", "-H", "-P")]
-    return list(takewhile(lambda it: not it.text.startswith(("-", "(", "!")), words)) or [Word(".")]
+    words = [word for word in find.words[1:] if word.text not in ("-L", "-H", "-P")]
+    return list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), words)) or [Word(".")]
 
 
 def commands_of_find(find: Command) -> Iterator[Command]:
@@ -30,12 +30,12 @@ def commands_of_find(find: Command) -> Iterator[Command]:
             yield Command([Word("rm"), *_found_by(find)], find.folders, parent=find, standing=Standing.IMPLIED)
         elif word.text in RUNNING:
             inner: list[Word] = []
-            for it in remaining:
-                if it.text == ";" or (it.text == "+" and inner and inner[-1].text == "{}"):
+            for part in remaining:
+                if part.text == ";" or (part.text == "+" and inner and inner[-1].text == "{}"):
                     break
-                inner.append(it)
+                inner.append(part)
             for found in _found_by(find) if inner else ():
-                yield Command([filled(it, "{}", found) for it in inner], find.folders, parent=find)
+                yield Command([filled(part, "{}", found) for part in inner], find.folders, parent=find)
 
 
 def filled(word: Word, mark: str, given: Word) -> Word:
@@ -49,15 +49,15 @@ def printed_by(command: Command | None, among: Sequence[Command] = ()) -> Word |
         command, count = command.feeder, count + 1
     if not command or not command.is_installed or len(among) > count:
         return None
-    invocation, texts = command.invocation, {it.text for it in command.words}
-    if not all(it.is_known for it in command.words):
+    invocation, texts = command.invocation, set(command.texts)
+    if not all(word.is_known for word in command.words):
         return None
     if command.program == "find" and not texts & {*ACTIONS} - {"-print", "-print0"}:
         found = _found_by(command)
-    elif invocation.name == "git ls-files" and {it.name for it in invocation.flags} <= {"-z", "-m", "--"}:
-        found = [_found(it.text, "") for it in invocation.arguments] or [_found(".", ANY_NAME)]
+    elif invocation.name == "git ls-files" and {flag.name for flag in invocation.flags} <= {"-z", "-m", "--"}:
+        found = [_found(word.text, "") for word in invocation.arguments] or [_found(".", ANY_NAME)]
     elif invocation.name in ("grep", "rg", "git grep") and invocation.has("-l", "--files-with-matches"):
-        found = [_found(it.text, ANY_NAME) for it in invocation.arguments[1:]] or [_found(".", ANY_NAME)]
+        found = [_found(word.text, ANY_NAME) for word in invocation.arguments[1:]] or [_found(".", ANY_NAME)]
     elif invocation.name == "git diff" and "--name-only" in texts and not invocation.has("--line-prefix"):
         found = [_found(".", ANY_NAME)]
     else:
@@ -66,10 +66,10 @@ def printed_by(command: Command | None, among: Sequence[Command] = ()) -> Word |
 
 
 def _only_narrows(command: Command) -> bool:
-    flags, arguments = {it.name for it in command.invocation.flags}, command.invocation.arguments
+    flags, arguments = {flag.name for flag in command.invocation.flags}, command.invocation.arguments
     if command.program == "grep":
         return len(arguments) == 1 and "-v" in flags and flags <= {"-v", "-E", "-F", "-i"}
-    is_plain = all(re.fullmatch(r"-[\dnurz]", it) for it in flags)
+    is_plain = all(re.fullmatch(r"-[\dnurz]", flag) for flag in flags)
     return command.program in ("head", "tail", "sort", "uniq") and is_plain and not arguments
 
 
@@ -77,12 +77,13 @@ def _found_by(find: Command) -> list[Word]:
     """A name test narrows the finds only where nothing can get around it."""
     starts = starts_of(find)
     taken = set(map(id, starts))
-    tests = list(takewhile(lambda it: it.text not in ACTIONS, (it for it in find.words[1:] if id(it) not in taken)))
+    expression = (word for word in find.words[1:] if id(word) not in taken)
+    tests = list(takewhile(lambda word: word.text not in ACTIONS, expression))
     is_value = [
         bool(at) and bool(re.fullmatch(r"-(?!o$|not$|empty$)\w+", tests[at - 1].text)) for at in range(len(tests))
     ]
     shape = PLAIN_TEST.sub(
-        "", "".join("\0 " if value else f"{it.text} " for it, value in zip(tests, is_value, strict=True))
+        "", "".join("\0 " if value else f"{word.text} " for word, value in zip(tests, is_value, strict=True))
     )
     names = [
         word.text
@@ -93,7 +94,7 @@ def _found_by(find: Command) -> list[Word]:
     ]
     later = find.words[len(tests) + len(starts) :]
     if not NAME_TESTS.fullmatch(re.sub(r"(?:(?:! |-not )-i?name \0 )+$", "", shape)) or any(
-        it.text in ("-o", "-or", ",") for it in later[1:]
+        word.text in ("-o", "-or", ",") for word in later[1:]
     ):
         names = [ANY_NAME]
     if len(starts) * len(names) > MAX_PATTERNS:

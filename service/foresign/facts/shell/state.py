@@ -95,7 +95,7 @@ class State:
             self._declare(command, script, lasts=lasts and not command.parent)
         elif program in ("source", "."):
             self._lasting, self._in_chain = {}, {}
-        elif program in UNFOLLOWED or (program == "set" and not all(SAFE_SETTING.fullmatch(it.text) for it in words)):
+        elif program in UNFOLLOWED or (program == "set" and not all(map(SAFE_SETTING.fullmatch, command.texts[1:]))):
             script.doubt("it changes how the shell reads text", program)
         elif _may_evaluate(program, words):
             script.doubt("it may evaluate a variable's text", program)
@@ -142,7 +142,7 @@ def _may_evaluate(program: str, words: list[Word]) -> bool:
     for before, word, after in zip([Word(""), *words], words, [*words[1:], Word("")], strict=False):
         is_sum = program == "[[" and re.fullmatch("-(?:eq|ne|lt|le|gt|ge)", word.text)
         if word.text in ("-v", "-R") or (
-            is_sum and not all(re.fullmatch(r"\d+|\$[?#]", it.text) for it in (before, after))
+            is_sum and not all(re.fullmatch(r"\d+|\$[?#]", side.text) for side in (before, after))
         ):
             return True
         if program != "[[" and (word.may_split or (not before.is_known and (not word.is_known or "$" in word.text))):

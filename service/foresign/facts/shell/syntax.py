@@ -116,7 +116,7 @@ class _Walk:
     def document_at(self, start: int, delimiter: str, *, is_quoted: bool) -> Word:
         redirect = self._root.descendant_for_byte_range(start, start + 2)
         parts = redirect.parent.children if redirect and redirect.parent else []
-        body = next((it for it in parts if it.type == "heredoc_body"), None)
+        body = next((part for part in parts if part.type == "heredoc_body"), None)
         line_ends = self._text.find("\n", start)
         indent = "\t*" if self._text.startswith("<<-", start) else ""
         end = re.compile(rf"^{indent}{re.escape(delimiter)}$", re.MULTILINE).search(self._text, line_ends + 1)
@@ -197,7 +197,8 @@ class _Walk:
         return last
 
     def _for(self, node: Node) -> None:
-        kinds, name, body = [it.type for it in node.children], node.child_by_field_name("variable"), node.children[-1]
+        kinds = [child.type for child in node.children]
+        name, body = node.child_by_field_name("variable"), node.children[-1]
         if kinds[:3] != ["for", "variable_name", "in"] or not name:
             self.script.doubt("it has a loop that is not known")
             self._loop([body])
@@ -212,7 +213,7 @@ class _Walk:
         for value in values:
             self._at = lexer.at
             self._state.assign(variable, None, self.script)
-            self._loop([it for it in node.children if it.start_byte >= lexer.at], {variable: value})
+            self._loop([child for child in node.children if child.start_byte >= lexer.at], {variable: value})
 
     def _loop(self, parts: list[Node], variables: dict[str, Word] | None = None) -> None:
         self.script.is_sequential = False
@@ -288,9 +289,9 @@ class _Walk:
         feeder, self._last = self._last if is_piped and not simple.stdin else None, None
         if simple.words:
             self._last = command = Command(simple.words, state.folders, simple.stdin, feeder)
-            for each in wrappers.unwrap(command, script, self.read_apart):
-                effects.note(each, script)
-                state.apply(each, script, lasts=is_unconditional)
+            for unwrapped in wrappers.unwrap(command, script, self.read_apart):
+                effects.note(unwrapped, script)
+                state.apply(unwrapped, script, lasts=is_unconditional)
         state.passed("command")
 
 

@@ -108,7 +108,7 @@ class Invocation:
     @property
     def arguments(self) -> list[Word]:
         """The operands after any subcommand."""
-        return [it.word for it in self.operands[self.subcommands :]]
+        return [operand.word for operand in self.operands[self.subcommands :]]
 
 
 def is_short_for(flag: str, names: tuple[str, ...] | frozenset[str]) -> bool:
@@ -173,7 +173,7 @@ def parse(program: str, words: list[Word]) -> Invocation:
                 found.subcommands += 1
             elif found.usage.stops:
                 found.rest = [word, *remaining]
-                found.operands += [Operand(it, found.usage.operands) for it in found.rest[1:]]
+                found.operands += [Operand(later, found.usage.operands) for later in found.rest[1:]]
             is_unsure = False
     _give_roles(found)
     return found
@@ -186,8 +186,8 @@ def _flags_in(word: Word, usage: Usage, remaining: Iterator[Word]) -> Iterator[F
         is_known = name in usage.values or name in usage.switches
         longer = (
             role
-            for it, role in usage.values.items()
-            if not is_known and role is not Role.DATA and is_short_for(name, (it,))
+            for flag, role in usage.values.items()
+            if not is_known and role is not Role.DATA and is_short_for(name, (flag,))
         )
         yield Flag(name, value, usage.values.get(name) or next(longer, Role.MAYBE), is_known)
         return
@@ -216,7 +216,7 @@ def _give_roles(found: Invocation) -> None:
     if found.has(*usage.in_place):
         for operand in operands:
             operand.role = Role.CHANGE
-    if usage.last and not any(it.is_known and it.role is Role.CHANGE for it in found.flags):
+    if usage.last and not any(flag.is_known and flag.role is Role.CHANGE for flag in found.flags):
         for operand in reversed(operands[1:]):
             operand.role = usage.last
             if not operand.follows_unknown_flag:

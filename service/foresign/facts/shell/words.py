@@ -5,11 +5,11 @@ end, joins across a real one, and hands arguments to a redirect. So words are re
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from glob import escape as escape_glob
-from itertools import islice, pairwise
 from typing import Protocol
+
+import bracex
 
 from foresign.facts.shell.script import Script
 from foresign.facts.shell.usage import Word
@@ -32,6 +32,7 @@ INERT_EXPANSION = re.compile(
 ARITHMETIC = re.compile(r"\$\(\(((?:[^()]|\([^()]*\))*)\)\)")
 ANSI_C = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
 ANSI_ESCAPE = re.compile(r"\\(?:x([0-7][\da-fA-F])|([01]?[0-7]{1,2})(?![0-7])|(.))", re.DOTALL)
+NAMED_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\"}
 BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
 # What these give starts with a digit, and holds no letter that could finish a name or a flag.
 TAME = re.compile(
@@ -39,7 +40,12 @@ TAME = re.compile(
 )
 NUMERIC = frozenset({"?", "$", "#"})
 SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|PRIVATE|(?:API|ACCESS|_)KEY|DATABASE_URL", re.IGNORECASE)
-RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})")
+_NUMBER = r"(?:0|-?[1-9][0-9]{0,8})"
+# Lists and ranges of plain numbers, none inside another. After them, nothing else looks like one.
+PLAIN_BRACES = re.compile(
+    rf"(?:[^{{]*+\{{(?:[^{{}},]*+,[^{{}}]*+|{_NUMBER}\.\.{_NUMBER})\}})*+(?![^{{]*+\{{.*?(?:,|\.\.).*\}}).*", re.DOTALL
+)
+ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 SPECIAL = re.compile(r"[\\*?\[\]{},~]")
 
 
@@ -84,11 +90,11 @@ class _Spelling:
         escaped = "".join(self.parts) if escaped is None else escaped
         if not SPECIAL.search(escaped):
             return Word(escaped, None, self.is_known, self.may_split)
-        bare = re.sub(r"(?s)\\.", "x", escaped)
+        bare = ESCAPED.sub("x", escaped)
         is_glob = "*" in bare or "?" in bare or "]" in bare.partition("[")[2][1:]
-        glob = re.sub(r"(?s)\\(.)", lambda it: escape_glob(it[1]), escaped).replace("[^", "[!") if is_glob else None
+        glob = ESCAPED.sub(lambda quoted: escape_glob(quoted[1]), escaped).replace("[^", "[!") if is_glob else None
         is_known = self.is_known and not re.match(r"~[-+\d]", escaped) and not (is_glob and "[:" in escaped)
-        return Word(re.sub(r"(?s)\\(.)", r"\1", escaped), glob, is_known, self.may_split)
+        return Word(ESCAPED.sub(r"\1", escaped), glob, is_known, self.may_split)
 
 
 @dataclass
@@ -138,18 +144,13 @@ class Lexer:
         """What the next word expands to."""
         spelling = self._spell()
         self._around.script.spend(WORD_EFFORT)
-        if "{" not in re.sub(r"(?s)\\.", "", escaped := "".join(spelling.parts)):
+        if "{" not in ESCAPED.sub("", escaped := "".join(spelling.parts)):
             return [spelling.as_word(escaped)] if escaped or spelling.is_quoted else []
-        try:
-            choices = (
-                [] if len(escaped) > MAX_BRACED_LENGTH else list(islice(_expand_braces(escaped), MAX_BRACE_WORDS + 1))
-            )
-        except ValueError:
-            choices = []
-        self._around.script.spend(sum(WORD_EFFORT + len(it) for it in choices))
-        if not 0 < len(choices) <= MAX_BRACE_WORDS:
+        choices = _expand_braces(escaped)
+        self._around.script.spend(sum(WORD_EFFORT + len(choice) for choice in choices))
+        if not choices:
             self._doubt("its braces cannot be expanded", escaped)
-        return [spelling.as_word(it) for it in choices or [escaped] if it or spelling.is_quoted]
+        return [spelling.as_word(choice) for choice in choices or [escaped] if choice or spelling.is_quoted]
 
     def document(self, end: int) -> Word:
         """The body of a here-document whose delimiter is not quoted."""
@@ -306,11 +307,7 @@ class Lexer:
 
     def _unescape(self, escape: re.Match[str]) -> str:
         code = int(escape[1], 16) if escape[1] else int(escape[2], 8) if escape[2] else None
-        if (
-            character := chr(code)
-            if code
-            else {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\"}.get(escape[3])
-        ):
+        if character := chr(code) if code else NAMED_ESCAPES.get(escape[3]):
             return character
         self._doubt("it has an escape that is not known", escape[0])  # sh, for one, ends the string at \'
         return escape[0]
@@ -321,26 +318,13 @@ def _unexpanded(word: Word) -> Word:
     return replace(word, glob=None, may_split=False)
 
 
-def _expand_braces(escaped: str, depth: int = 0) -> Iterator[str]:
-    """Raises `ValueError` for nested braces, and for ranges other than plain numbers."""
-    masked = re.sub(r"(?s)\\.", "__", escaped)
-    group = next((it for it in re.finditer(r"\{([^{}]*)\}", masked) if "," in it[1] or ".." in it[1]), None)
-    before = masked[: group.start()] if group else masked
-    if depth > 8 or ("{" in before and (group or re.search(r"\{.*(?:,|\.\.).*\}", masked[:2000], re.DOTALL))):
-        raise ValueError(escaped)
-    if not group:
-        yield escaped
-        return
-    if numbers := RANGE.fullmatch(group[1]):
-        first, last = int(numbers[1]), int(numbers[2])
-        if (str(first), str(last)) != numbers.groups() or not 0 <= last - first < MAX_BRACE_WORDS:
-            raise ValueError(escaped)
-        choices = list(map(str, range(first, last + 1)))
-    elif "," in group[1]:
-        cuts = [at for at in range(*group.span()) if masked[at] in "{,}"]
-        choices = [escaped[start + 1 : end] for start, end in pairwise(cuts)]
-    else:
-        raise ValueError(escaped)
-    for choice in choices:
-        for rest in _expand_braces(escaped[group.end() :], depth + 1):
-            yield escaped[: group.start()] + choice + rest
+def _expand_braces(escaped: str) -> list[str]:
+    """Nothing if there would be too many words, or if shells may differ on them."""
+    if len(escaped) > MAX_BRACED_LENGTH or not PLAIN_BRACES.fullmatch(ESCAPED.sub("_", escaped)):
+        return []
+    # Any `$` that is left is literal. The prefix keeps a word that is empty, as it may have been quoted.
+    prefixed = "_" + escaped.replace("$", r"\$")
+    try:
+        return [word[1:] for word in bracex.expand(prefixed, keep_escapes=True, limit=MAX_BRACE_WORDS)]
+    except bracex.ExpansionLimitException:
+        return []

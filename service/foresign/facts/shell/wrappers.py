@@ -41,7 +41,7 @@ def _inner_commands(command: Command, script: Script, read: ReadText) -> Iterato
         command.standing = Standing.UNSEEN
     elif program in EVALUATORS:
         script.doubt("it evaluates text", program)
-        read(" ".join(it.text for it in command.words[1:] if not it.text.startswith("-")), command.folders)
+        read(" ".join(word.text for word in command.words[1:] if not word.text.startswith("-")), command.folders)
     elif program == "find":
         yield from searches.commands_of_find(command)
     elif invocation.name == "python" and (module := invocation.values_of("-m")):
@@ -53,13 +53,13 @@ def _inner_commands(command: Command, script: Script, read: ReadText) -> Iterato
 
 def _wrapped(command: Command, script: Script) -> Iterator[Command]:
     invocation = command.invocation
-    if unknown := [it.name for it in invocation.flags if not it.is_known and not re.fullmatch(r"-\d", it.name)]:
+    if unknown := [flag.name for flag in invocation.flags if not flag.is_known and not re.fullmatch(r"-\d", flag.name)]:
         script.doubt("a wrapper has an option that is not known", f"{command.program} {unknown[0]}")
     skipped, words = invocation.rest[: invocation.usage.skips], invocation.rest[invocation.usage.skips :]
     while words and (assigned := re.match(r"([^=/]+)=", words[0].text)):
         note_assignment(assigned[1], words[0].after(assigned.end()), command.works_in, script)
         skipped.append(words.pop(0))
-    if any(it.may_split or it.glob or it.may_be_flag for it in skipped):
+    if any(word.may_split or word.glob or word.may_be_flag for word in skipped):
         script.doubt("where a wrapped command starts is not known", command.program)
     if command.program == "xargs":
         words = _with_input(command, words or [Word("echo")])
@@ -73,7 +73,7 @@ def _wrapped(command: Command, script: Script) -> Iterator[Command]:
 def _with_input(xargs: Command, words: list[Word]) -> list[Word]:
     invocation = xargs.invocation
     given = (not invocation.has("-a", "--arg-file", "-d", "--delimiter") and searches.printed_by(xargs.feeder)) or None
-    marks = [it.text for it in invocation.values_of("-I", "-i")] or ["{}"] * invocation.has("-i")
+    marks = [word.text for word in invocation.values_of("-I", "-i")] or ["{}"] * invocation.has("-i")
     if not marks:
         return [*words, given or UNKNOWN_INPUT]
     return [searches.filled(word, marks[-1], given or replace(UNKNOWN_INPUT, may_split=False)) for word in words]
@@ -81,7 +81,7 @@ def _with_input(xargs: Command, words: list[Word]) -> list[Word]:
 
 def _read_shell(command: Command, script: Script, read: ReadText) -> None:
     words, letters = command.words[1:], ""
-    if [it.text for it in words] == ["--version"]:
+    if [word.text for word in words] == ["--version"]:
         return
     while words and words[0].text.startswith(("-", "+")):
         option = words.pop(0).text
@@ -107,5 +107,5 @@ def _read_shell(command: Command, script: Script, read: ReadText) -> None:
 def _output_of(command: Command | None) -> Word | None:
     """A guess, which only serves to find more commands in text that is opaque already."""
     if command and command.program in ("echo", "printf"):
-        return Word(" ".join(it.text for it in command.invocation.arguments))
+        return Word(" ".join(word.text for word in command.invocation.arguments))
     return command.stdin if command else None

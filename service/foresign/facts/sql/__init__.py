@@ -1,1 +1,1 @@
-"""Reading SQL for what it would do. Importing any module here loads the parser."""
+"""Reading SQL for what it would do. Only `statements` and `tokens` load the parser."""

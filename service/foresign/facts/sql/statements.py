@@ -8,13 +8,12 @@ from functools import cache, lru_cache
 
 from sqlglot import exp
 from sqlglot.dialects.clickhouse import ClickHouse
-from sqlglot.dialects.dialect import Dialect, Dialects
+from sqlglot.dialects.dialect import Dialect
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token
 
-from foresign.errors import did_you_mean
 from foresign.facts.sql.harmless import HARMLESS
 from foresign.facts.sql.tokens import EXECUTABLE_COMMENT, VERBS, VERBS_AS_ALIAS, calls_in, form_of, lexical_doubts
 from foresign.model.text import shorten
@@ -28,7 +27,6 @@ MAX_NAME_PARTS = 4
 MAX_SCOPE = 50
 MAX_REMEMBERED_LENGTH = 2000
 
-OTHER_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sqlserver": "tsql"}
 KINDS: dict[type[exp.Expr], tuple[str, ...]] = {
     exp.Select: (READ,),
     **dict.fromkeys((exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.MultitableInserts), (WRITE,)),
@@ -58,7 +56,7 @@ COMMANDS = {
 
 
 @dataclass
-class Reading:
+class SqlEffects:
     operations: set[str] = field(default_factory=set)
     tables: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
@@ -67,7 +65,7 @@ class Reading:
     def doubt(self, problem: str, about: str = "") -> None:
         self.doubts[f"{problem}: {shorten(about, 60)}" if about else problem] = None
 
-    def add(self, other: "Reading") -> None:
+    def add(self, other: "SqlEffects") -> None:
         self.operations |= other.operations
         self.tables |= other.tables
         self.functions |= other.functions
@@ -80,21 +78,14 @@ class Reading:
             self.doubt("it holds no statement")
 
 
-@cache
-def dialect_named(name: str) -> Dialect:
-    known = [*OTHER_NAMES, *filter(None, (it.value for it in Dialects))]
-    if name.lower() not in known:
-        advice = did_you_mean(name, known) or "name one such as postgres, mysql or sqlite"
-        raise ValueError(f"there is no SQL dialect {name!r}; {advice}")
-    return Dialect.get_or_raise(OTHER_NAMES.get(name.lower(), name.lower()))
+_dialect_named = cache(Dialect.get_or_raise)
 
 
-def read(texts: list[str], dialect: str, found: Reading) -> None:
-    for text in texts:
-        _read(text, dialect_named(dialect), found, 0)
+def read(text: str, dialect: str, found: SqlEffects) -> None:
+    _read(text, _dialect_named(dialect), found, 0)
 
 
-def _read(text: str, dialect: Dialect, found: Reading, depth: int) -> None:
+def _read(text: str, dialect: Dialect, found: SqlEffects, depth: int) -> None:
     if depth > MAX_DEPTH:
         found.doubt("it is nested too deeply")
         return
@@ -124,17 +115,17 @@ class _Tokenised:
     text: str = field(compare=False)
 
 
-def _parse(sql: _Tokenised) -> Reading:
+def _parse(sql: _Tokenised) -> SqlEffects:
     # Some nested forms take the parser exponential time.
-    found, parser = Reading(), sql.dialect.parser(max_nodes=NODES_PER_TOKEN * len(sql.tokens) + 100)
+    found, parser = SqlEffects(), sql.dialect.parser(max_nodes=NODES_PER_TOKEN * len(sql.tokens) + 100)
     try:
-        trees = [it for it in parser.parse(sql.tokens, sql.text) if it and not isinstance(it, exp.Semicolon)]
+        trees = [tree for tree in parser.parse(sql.tokens, sql.text) if tree and not isinstance(tree, exp.Semicolon)]
     except Exception:  # it raises many kinds on text that it does not expect
         found.doubt("it cannot be parsed")
         return found
     calls = calls_in(sql.tokens, trees, parser.TYPE_TOKENS)
-    found.functions.update(set(calls) - {it.this.this.name.lower() for it in trees if _is_pragma_call(it)})
-    statements = [it for it in trees if not isinstance(it, TRANSACTIONS)]
+    found.functions.update(set(calls) - {tree.this.this.name.lower() for tree in trees if _is_pragma_call(tree)})
+    statements = [tree for tree in trees if not isinstance(tree, TRANSACTIONS)]
     if trees and not statements:  # by itself, it settles the work of other calls
         found.operations.add(ADMIN)
     for statement in statements:
@@ -153,7 +144,7 @@ def _is_pragma_call(tree: exp.Expr) -> bool:
     )
 
 
-def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> None:
+def _statement(tree: exp.Expr, dialect: Dialect, found: SqlEffects, depth: int) -> None:
     while isinstance(tree, exp.Describe | exp.Summarize) and not isinstance(tree.this, exp.Table | exp.Literal):
         tree = tree.this
     if isinstance(tree, exp.Command):
@@ -174,27 +165,28 @@ def _statement(tree: exp.Expr, dialect: Dialect, found: Reading, depth: int) -> 
     if isinstance(dialect, Postgres):
         found.functions.update(_calls_by_field(tree))
     if isinstance(dialect, ClickHouse):  # its `x IN (t)` reads a table
-        listed = (it.expressions for it in tree.find_all(exp.In))
-        for column in (it[0] for it in listed if len(it) == 1 and isinstance(it[0], exp.Column)):
+        listed = (node.expressions for node in tree.find_all(exp.In))
+        for column in (items[0] for items in listed if len(items) == 1 and isinstance(items[0], exp.Column)):
             _add_table(column.parts, found)
 
 
 def _calls_by_field(tree: exp.Expr) -> Iterator[str]:
     """Where `t` stands for a function's result, PostgreSQL takes `t.f` for `f(t)` unless it has such a column."""
     sources = [
-        it
-        for it in tree.find_all(exp.Table, exp.Unnest, exp.Lateral)
-        if not isinstance(it.this, exp.Identifier | exp.Subquery)
+        node
+        for node in tree.find_all(exp.Table, exp.Unnest, exp.Lateral)
+        if not isinstance(node.this, exp.Identifier | exp.Subquery)
     ]
     if not sources:
         return
-    columns = {"key", "value", "*", *(name.lower() for it in sources for name in it.alias_column_names)}
+    columns = {"key", "value", "*", *(name.lower() for source in sources for name in source.alias_column_names)}
     others = {
-        it.alias_or_name.lower()
-        for it in tree.find_all(exp.Table, exp.Subquery, exp.Lateral)
-        if isinstance(it.this, exp.Identifier | exp.Query)
+        node.alias_or_name.lower()
+        for node in tree.find_all(exp.Table, exp.Subquery, exp.Lateral)
+        if isinstance(node.this, exp.Identifier | exp.Query)
     }
-    others -= {it.alias.lower() for it in sources} | {it.name.lower() for it in tree.find_all(exp.Anonymous)} | HARMLESS
+    others -= {source.alias.lower() for source in sources} | HARMLESS
+    others -= {call.name.lower() for call in tree.find_all(exp.Anonymous)}
     for column in tree.find_all(exp.Column):
         if column.table and column.table.lower() not in others and column.name.lower() not in columns:
             yield column.name.lower()
@@ -204,7 +196,7 @@ def _text_of(rest: exp.Expr | str | None) -> str:
     return (rest.name if isinstance(rest, exp.Expr) else rest or "").strip()
 
 
-def _node(node: exp.Expr, found: Reading) -> None:
+def _node(node: exp.Expr, found: SqlEffects) -> None:
     found.operations.update(KINDS.get(type(node), ()))
     match node:
         case exp.Identifier() if not node.quoted and VERBS.fullmatch(node.name.lower()):
@@ -229,13 +221,13 @@ def _node(node: exp.Expr, found: Reading) -> None:
             found.doubt("a part of it is not known", node.name)
 
 
-def _add_table(parts: Sequence[exp.Expr], found: Reading) -> None:
+def _add_table(parts: Sequence[exp.Expr], found: SqlEffects) -> None:
     if len(parts) > MAX_NAME_PARTS:
         found.doubt("the name of a table is not known")
     # Some databases ignore spaces at the end of a name, and Oracle's `t@link` is `t` elsewhere.
     names = [part.name.lower().rstrip(" ") for part in parts[-MAX_NAME_PARTS:]]
     found.tables.update(".".join(names[start:]) for start in range(len(names)))
-    found.tables.update(it.partition("@")[0] for it in names if "@" in it[1:])
+    found.tables.update(name.partition("@")[0] for name in names if "@" in name[1:])
 
 
 def _is_common_table(table: exp.Table) -> bool:
@@ -254,14 +246,15 @@ def _is_common_table(table: exp.Table) -> bool:
             in_force = clause.expressions if (clause := outer.args.get("with_")) and clause is not inner else []
         in_force = in_force[:MAX_SCOPE]
         if any(
-            (it.alias, it.args["alias"].this.quoted) == (table.name, table.this.args.get("quoted")) for it in in_force
+            (query.alias, query.args["alias"].this.quoted) == (table.name, table.this.args.get("quoted"))
+            for query in in_force
         ):
             return True
         inner = outer
     return False
 
 
-def _command(verb: str, rest: str, dialect: Dialect, found: Reading, depth: int) -> None:
+def _command(verb: str, rest: str, dialect: Dialect, found: SqlEffects, depth: int) -> None:
     """sqlglot hands back, unparsed, a statement that it does not know."""
     if verb == "explain":
         _read(EXPLAIN_OPTIONS.sub("", rest, count=1), dialect, found, depth + 1)

@@ -42,7 +42,7 @@ VERBS_AS_ALIAS = re.compile("begin|commit|rollback|revert|save|setuser|send|rece
 CLOSING = frozenset({TokenType.R_PAREN, TokenType.R_BRACKET})
 VALUES = frozenset({TokenType.NUMBER, TokenType.STRING})
 BEFORE_VALUE = frozenset(
-    TokenType[it] for it in ("EQ", "NEQ", "GT", "GTE", "LT", "LTE", "LIKE", "ILIKE", "LIMIT", "OFFSET")
+    TokenType[name] for name in ("EQ", "NEQ", "GT", "GTE", "LT", "LTE", "LIKE", "ILIKE", "LIMIT", "OFFSET")
 )
 
 
@@ -83,14 +83,14 @@ def form_of(tokens: list[Token]) -> tuple[object, ...]:
 
 def calls_in(tokens: list[Token], trees: list[exp.Expr], types: set[TokenType]) -> Iterator[str]:
     """Each name that stands before a bracket, but for those that the tree shows to be tables, aliases or types."""
-    if all(it.token_type is not TokenType.L_PAREN for it in tokens):
+    if all(token.token_type is not TokenType.L_PAREN for token in tokens):
         return
     named = {
-        it.meta.get("start")
+        identifier.meta.get("start")
         for tree in trees
-        for it in tree.find_all(exp.Identifier)
-        if isinstance(it.parent, exp.TableAlias | exp.Index | exp.Constraint)
-        or (isinstance(it.parent, exp.Table) and not it.parent.args.get("hints"))
+        for identifier in tree.find_all(exp.Identifier)
+        if isinstance(identifier.parent, exp.TableAlias | exp.Index | exp.Constraint)
+        or (isinstance(identifier.parent, exp.Table) and not identifier.parent.args.get("hints"))
     }
     for at, (token, following) in enumerate(pairwise(tokens)):
         name, is_quoted = token.text.lower(), token.token_type is TokenType.IDENTIFIER
@@ -101,7 +101,7 @@ def calls_in(tokens: list[Token], trees: list[exp.Expr], types: set[TokenType]) 
         if at > 1 and tokens[at - 1].token_type is TokenType.DOT:
             schema = tokens[at - 2].text.lower()
             yield name if schema == "pg_catalog" else f"{schema}.{name}"
-        elif name == "table" and [it.token_type for it in tokens[at + 2 : at + 3]] != [TokenType.VAR]:
+        elif name == "table" and [token.token_type for token in tokens[at + 2 : at + 3]] != [TokenType.VAR]:
             yield name  # Snowflake's names a table by a string
         elif is_quoted or (
             (token.token_type is TokenType.VAR or NAME.fullmatch(name))
@@ -113,7 +113,7 @@ def calls_in(tokens: list[Token], trees: list[exp.Expr], types: set[TokenType]) 
 
 def _is_type(tokens: list[Token], at: int, types: set[TokenType]) -> bool:
     """As in `varchar(20)`, and not `date(created)`."""
-    inside = [it.token_type for it in tokens[at + 2 : at + 4]]
+    inside = [token.token_type for token in tokens[at + 2 : at + 4]]
     return tokens[at].token_type in types and inside in (
-        [TokenType.NUMBER, it] for it in (TokenType.R_PAREN, TokenType.COMMA)
+        [TokenType.NUMBER, following] for following in (TokenType.R_PAREN, TokenType.COMMA)
     )
