@@ -35,12 +35,12 @@ class FactContext:
     facts: JsonObject = field(default_factory=dict)
     history_delta: HistoryDelta = NO_DELTA
     history: History = NO_HISTORY
-    machine: Machine = field(init=False)
-    """The one that the tool runs on, unless another is put in its place before any fact is worked out."""
     _results: dict[object, Any] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.machine = machine_of(self.call, self.capability)
+    @cached_property
+    def machine(self) -> Machine:
+        """The one that the tool runs on, unless another is put in its place before any fact is worked out."""
+        return machine_of(self.call, self.capability)
 
     @property
     def readings(self) -> list[JsonObject]:
@@ -58,14 +58,6 @@ class FactContext:
     def this_machine(self) -> Machine:
         """Where Foresign's own files are, wherever the tool runs. No fact may look at it."""
         return self.machine if isinstance(self.machine, Local) else Local()
-
-    @property
-    def observed(self) -> JsonObject:
-        return self.machine.notes
-
-    @observed.setter
-    def observed(self, notes: JsonObject) -> None:
-        self.machine.notes = notes
 
     def with_arguments(self, arguments: JsonObject, unpacked: JsonObject) -> "FactContext":
         """The same call with other arguments, and nothing worked out."""

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
@@ -25,6 +26,7 @@ from foresign.support.files import Section
 from foresign.support.repositories import UNKNOWN, Repository
 
 Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+WorkTreeAndBranch = Annotated[list[Path], Field(min_length=2, max_length=2)]
 
 
 class Lookups(Section):
@@ -34,10 +36,7 @@ class Lookups(Section):
 
     resolve: dict[Path, Annotated[list[Path], Field(min_length=1)]] = Field(default_factory=dict)
     expand: dict[Path, list[Path]] = Field(default_factory=dict)
-    repository: dict[Path, Annotated[list[Path], Field(min_length=2, max_length=2)] | None] = Field(
-        default_factory=dict
-    )
-    """Its work tree and its branch."""
+    repository: dict[Path, WorkTreeAndBranch | None] = Field(default_factory=dict)
     is_folder: dict[Path, bool] = Field(default_factory=dict)
 
 
@@ -106,9 +105,9 @@ class Machine(ABC):
 class Local(Machine):
     """The machine that Foresign runs on."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._disk = Disk()
+    @cached_property
+    def _disk(self) -> Disk:
+        return Disk()
 
     def answer(self, question: str, path: str) -> Any:
         return _within_limits(self._disk.answer, question, path)

@@ -37,9 +37,9 @@ class Pack:
         self._may_run: LRUCache[tuple[Principal, Capability], bool] = LRUCache(MAX_REMEMBERED)
 
     @classmethod
-    async def load(cls, source: PackSource, config: PolicyConfig) -> "Pack":
+    async def load(cls, source: PackSource, config: PolicyConfig, *, is_serving: bool = True) -> "Pack":
         parsed = parse_pack(source)
-        await asyncio.to_thread(_warm_up, parsed)
+        await asyncio.to_thread(_warm_up, parsed, is_serving=is_serving)
         engines: list[Engine] = []
         if source.ending_in(".cedar"):
             engines.append(await asyncio.to_thread(CedarEngine, parsed.cedar, parsed.facts, config.timeout))
@@ -89,10 +89,8 @@ class Pack:
             await engine.close()
 
 
-def _warm_up(parsed: ParsedPack) -> None:
-    """Parse it all, and load the parsers that its facts need, so that no call waits for either."""
+def _warm_up(parsed: ParsedPack, *, is_serving: bool) -> None:
+    """Parse it all. A server also loads the parsers that its facts need, so that no call waits for one."""
     facts, _, _ = parsed.facts, parsed.cedar, parsed.rego
-    if facts.shell_arguments:
-        from foresign.facts.shell.syntax import read  # tree-sitter is slow to import
-
-        facts.command_classes.of(read(["true"], frozenset(["."])))
+    if is_serving:
+        facts.load_parsers()

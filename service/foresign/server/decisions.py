@@ -14,7 +14,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from foresign.app.services import Services
 from foresign.errors import ArgumentError, RequestError
-from foresign.facts.questions import questions_about
+from foresign.facts.gather import questions_about
+from foresign.facts.machine import Lookups, Path
 from foresign.gate.records import UNKNOWN_CAPABILITY
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Confirmation, Enforcer, Outcome, Ruling, Status
@@ -32,7 +33,6 @@ MAX_LEADS = 10_000
 NO_OPEN_PERMIT = "that call has been reported already, its report is over a day late, or it is not yours to report"
 UNPERMITTED = "The call ran without a permit. That is on record, and its result is withheld. Stop, and tell the user."
 STOPS_AT = {"execute_all": None, "deny_on_first_deny": False, "permit_on_first_permit": True}
-Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 Folder = Annotated[str, Field(max_length=4096, pattern=r"^(/|[A-Za-z]:[/\\])[^\x00]*$")]
 
 
@@ -65,6 +65,7 @@ class _Readings(_Part):
     leads: dict[Path, Annotated[list[Path], Field(max_length=4000)]] = Field(default_factory=dict, max_length=10_000)
     branch: Annotated[str, Field(max_length=255)] | None = None
     project: list[Folder] = Field(default_factory=list, max_length=100)
+    lookups: Lookups = Field(default_factory=Lookups)
 
     @field_validator("leads")
     @classmethod

@@ -97,7 +97,7 @@ class OfflineJudge:
 @asynccontextmanager
 async def offline_judge(source: PackSource, config: Config) -> AsyncIterator[OfflineJudge]:
     """It keeps away from a shared OPA, which holds the pack in force under the same names."""
-    pack = await Pack.load(source, config.policy.model_copy(update={"opa_url": None}))
+    pack = await Pack.load(source, config.policy.model_copy(update={"opa_url": None}), is_serving=False)
     try:
         yield OfflineJudge(pack, config)
     finally:

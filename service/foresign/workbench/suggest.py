@@ -133,7 +133,7 @@ async def cases_for(habits: list[Habit], in_force: OfflineJudge) -> AsyncIterato
         decision, subject = await in_force.judge(trial)
         if subject is None or (decision.effect is Effect.DENY and not decision.rules):
             continue  # no rule that is kept decides it
-        subject.observed = {"aliases": [], **subject.observed, **trial.observed}
+        subject.machine.notes = {"aliases": [], **subject.machine.notes, **trial.observed}
         ran = replace(decision, rules=(habit.id,) if decision.effect is Effect.ALLOW else ())
         yield as_case(f"{habit.id}: a recorded call", trial, ran, subject, in_force.config)
         stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")

@@ -68,6 +68,9 @@ class FoundPaths:
         return FoundPaths(tuple(places), tuple(aliases), tuple(dict.fromkeys(self.changed + other.changed)))
 
 
+NO_PATHS = FoundPaths()
+
+
 def paths_of(context: FactContext) -> FoundPaths:
     """It is one summary in three parts, which are noted apart."""
     machine = context.machine
@@ -90,7 +93,7 @@ def paths_of(context: FactContext) -> FoundPaths:
 def _as_reported(found: FoundPaths, context: FactContext) -> FoundPaths:
     """A laptop is asked about every path at once, and answers under `leads`."""
     if context.where.local:
-        return FoundPaths()
+        return NO_PATHS
     for path in found.readings:
         context.machine.resolve(path)
     leads = context.machine.leads
@@ -104,7 +107,7 @@ def _as_reported(found: FoundPaths, context: FactContext) -> FoundPaths:
 def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
     """In a pack, `~` is this user's home. Such a glob must match in another machine's home too."""
     if not home:
-        return FoundPaths()
+        return NO_PATHS
     theirs, ours = f"{home.rstrip('/')}/", os.path.expanduser("~/")
     aliases = (ours + path.removeprefix(theirs) for path in found.readings if path.startswith(theirs))
     return FoundPaths(aliases=tuple(aliases))
@@ -112,7 +115,7 @@ def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
 
 def _in_shell_text(context: FactContext) -> FoundPaths:
     if not (script := context.once(script_of)):
-        return FoundPaths()
+        return NO_PATHS
     places: list[str] = []
     aliases: list[str] = []
     changed: list[str] = []
@@ -129,7 +132,7 @@ def _in_shell_text(context: FactContext) -> FoundPaths:
         (places if file.is_sure else aliases).extend(resolved)
         aliases += written + aimed
         changed += resolved + written + aimed if file.role is Role.CHANGE else ()
-    return FoundPaths() + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
+    return NO_PATHS + FoundPaths(tuple(places), tuple(aliases), tuple(changed))
 
 
 def _patched(script: Script, context: FactContext) -> Iterator[File]:
@@ -168,7 +171,7 @@ def find_paths(context: FactContext, declared: frozenset[str] | None, *, with_ba
         if isinstance(patch := context.call.arguments.get(name), str):
             texts = dict.fromkeys(patched_by(patch), False) | texts
     if not texts:
-        return FoundPaths()
+        return NO_PATHS
     if sum(texts.values()) > MAX_PATHS or len(texts) > 2 * MAX_PATHS:
         raise ArgumentError(f"the call names more than the limit of {MAX_PATHS} paths")
     bases = [base for base in bases_of(context) if base in texts]

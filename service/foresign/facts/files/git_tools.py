@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from foresign.facts.shell.folders import KEEPING_ACTIONS, KEEPS_WORK_TREE
 from foresign.model.capability import Capability
@@ -15,6 +16,7 @@ RUNS_ANY_COMMAND = ("", "run", "exec", "execute", "command", "run-command")
 REVISION_NAME = re.compile(r"(?:.*_)?(?:revision|rev|ref|object|target|source|commit|hash|sha|tree_?ish|spec)s?\d?")
 
 
+@lru_cache(maxsize=4096)
 def subcommand_of(capability: Capability) -> str | None:
     """As git would spell it, such as `cherry-pick`. None for a tool of another kind."""
     words = re.split(r"[_-]+", snake_case(capability.tool))

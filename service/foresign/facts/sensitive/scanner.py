@@ -82,6 +82,10 @@ class Detectors:
         return Scanner({kind: detectors for kind, detectors in self._by_class.items() if kind in classes})
 
 
+_sieve_of = lru_cache(maxsize=32)(Sieve)
+"""One is slow to compile, and all packs have the same built-in detectors."""
+
+
 class Scanner:
     def __init__(self, by_class: Mapping[str, list[Detector]]) -> None:
         self.classes = frozenset(by_class)
@@ -89,7 +93,7 @@ class Scanner:
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve(detector for _, detector in self._detectors if not detector.is_own)
+        return _sieve_of(tuple(detector for _, detector in self._detectors if not detector.is_own))
 
     def mask(self, value: Any, *, shows_syntax: bool = False) -> Masked:
         """Every string, key and whole number is looked into. A number that is masked becomes a string.
@@ -138,11 +142,14 @@ class Scanner:
         self, texts: list[bytes], further: list[tuple[str, Detector]], *, shows_syntax: bool
     ) -> dict[int, list[Find]]:
         """By each text's position. The built-in detectors read all the texts at one go, and find nothing across two."""
-        joined, starts = BETWEEN_TEXTS.join(texts), [0, *accumulate(len(text) + len(BETWEEN_TEXTS) for text in texts)]
+        joined = BETWEEN_TEXTS.join(texts)
+        if not (detectors := [*self._worth_running(joined), *further]):
+            return {}
+        starts = [0, *accumulate(len(text) + len(BETWEEN_TEXTS) for text in texts)]
         deadline = time.thread_time() + SPARE_SECONDS + SECONDS_A_BYTE * len(joined)
         finds: dict[int, list[Find]] = defaultdict(list)
         arguments: dict[int, Argument] = {}
-        for kind, detector in [*self._worth_running(joined), *further]:
+        for kind, detector in detectors:
             for offset, text in zip(starts, texts, strict=False) if detector.is_own else [(0, joined)]:
                 for spans in detector.spans(text):
                     if time.thread_time() > deadline:
