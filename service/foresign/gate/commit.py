@@ -88,7 +88,8 @@ class GateState:
         )
         if binding:
             secrets = secrets.with_those_of(binding.capability)
-        return Target(self.registry.server_of(call.capability), registered, binding, controls.pin_of(binding), secrets)
+        server = self.registry.server_of(call.capability)
+        return Target(server, registered, binding, controls.pin_of(binding), secrets, controls.revision)
 
     def redactor_for(
         self, call: Call, capability: Capability, masks: frozenset[str], pack: Pack, search: Search | None = None
@@ -120,11 +121,12 @@ def commit_refusal(transaction: Transaction, draft: Draft) -> Refused:
 
 def _is_current(draft: Draft, controls: Controls, state: GateState) -> bool:
     call, pack, target = draft.judgement.call, draft.judgement.pack, draft.target
-    return (
-        pack is state.packs.pack
-        and target.binding in (None, state.registry.binding_for(call))
-        and target == state.target_of(call, target.binding, pack, controls, registered=target.is_registered)
-    )
+    if pack is not state.packs.pack or target.binding not in (None, state.registry.binding_for(call)):
+        return False
+    if target.revision == controls.revision:
+        return True
+    latest = state.target_of(call, target.binding, pack, controls, registered=target.is_registered)
+    return (latest.pin, latest.secrets) == (target.pin, target.secrets)
 
 
 def _clearance(transaction: Transaction, draft: Draft, objection: Decision | None, config: Config) -> Clearance:

@@ -62,9 +62,6 @@ class Secrets:
         return hidden
 
 
-NO_SECRETS = Secrets()
-
-
 @lru_cache(maxsize=1024)
 def _shape_in(definition: str) -> Shape:
     return Shape(tidy(json.loads(definition))["inputSchema"])

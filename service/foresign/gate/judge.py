@@ -1,6 +1,7 @@
 """Judging a call: steps 4 to 7 of gate.py. It changes nothing and knows no database.
 
-The gate, the workbench and the shadow pack differ only in the machine and the history that they hand in.
+The gate, the workbench and the shadow pack differ only in the machine and the history that they hand in. A laptop
+first asks for the `questions` about its own machine, and sends the answers with its call.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,8 +14,8 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, StoreError
 from foresign.facts.fact import FactContext
 from foresign.facts.files.searched import search_of
-from foresign.facts.gather import gather, policy_input_of
-from foresign.facts.machine import Machine
+from foresign.facts.gather import gather, policy_input_of, questions_about
+from foresign.facts.machine import Asking, Machine
 from foresign.facts.policy_input import PolicyInput
 from foresign.gate.own_files import OwnFiles
 from foresign.model.arguments import Frozen
@@ -22,6 +23,7 @@ from foresign.model.call import Call
 from foresign.model.capability import Capability
 from foresign.model.decision import Cause, Decision
 from foresign.model.history import History
+from foresign.model.text import JsonObject, is_large
 from foresign.policy.decide import decide
 from foresign.policy.pack import Pack
 from foresign.support.known_secrets.files import Search
@@ -90,6 +92,20 @@ class Judge:
         except StoreError:
             decision = Decision.refusal(Cause.UNAVAILABLE, "the history of earlier calls cannot be read")
         return Judgement(context.call, pack, now, decision, gathered, converted)
+
+    async def questions(self, call: Call, capability: Capability, pack: Pack, now: datetime) -> JsonObject:
+        """What another machine must look up before the call can be judged. No rule is asked."""
+        context = await pack.fact_context_of(call, capability, now)
+
+        def ask() -> JsonObject:
+            self._config.limits.freeze(call.arguments)
+            self._fit(context)
+            return questions_about(context)
+
+        try:
+            return await self._offloader.run(call.caller.principal.id, ask, large=is_large(call.arguments))
+        except ArgumentError:  # its judgement will refuse it, and say why
+            return Asking().questions
 
     def _fit(self, context: FactContext) -> Frozen | None:
         call, capability = context.call, context.capability

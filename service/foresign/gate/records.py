@@ -70,6 +70,8 @@ class Target(NamedTuple):
     pin: str | None
     """The digest of the accepted definition that the tool's own counts as."""
     secrets: Secrets
+    revision: int | None
+    """Of the controls that gave its pin and its secrets."""
 
     @property
     def definition(self) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 JsonObject = dict[str, Any]
 
 SMALL_BYTES = 8192
+_CONTAINER = (dict, list, tuple)
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _to_sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
@@ -63,7 +64,7 @@ def is_large(value: Any) -> bool:
     while pending and room >= 0:
         if isinstance(node := pending.pop(), str):
             room -= len(node)
-        elif isinstance(node, dict | list | tuple) and (room := room - 32 * len(node)) >= 0:
+        elif isinstance(node, _CONTAINER) and (room := room - 32 * len(node)) >= 0:
             pending += (*node, *node.values()) if isinstance(node, dict) else node
     return room < 0
 
