@@ -184,7 +184,7 @@ ORIGIN = one_of("origin", Origin)
 FACTS = [
     Fact(
         "destinations",
-        "[Where the call sends things](history.md#provenance), each with its `kind`, `value` and `origin`",
+        "[Where the call sends things](../policy/history.md#provenance), each with its `kind`, `value` and `origin`",
         lambda _: list_of(record_of("field", {"kind": TEXT, "value": TEXT, "origin": ORIGIN})),
         _with_origins,
         Cost.HISTORY,

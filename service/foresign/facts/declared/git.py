@@ -64,7 +64,8 @@ def _git(context: FactContext) -> JsonObject | None:
 FACTS = [
     Fact(
         "git",
-        "The [`branch`](shell.md#the-git-branch) of the repository that the call works in. Absent outside one.",
+        "The [`branch`](../policy/shell.md#the-git-branch) of the repository that the call works "
+        "in. Absent outside one.",
         lambda _: record_of("field of git", {"branch": TEXT}),
         _git,
         is_steady=True,

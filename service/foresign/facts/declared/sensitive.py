@@ -17,14 +17,14 @@ def _sensitive(context: FactContext) -> list[str]:
 FACTS = [
     Fact(
         "sensitive",
-        "The [detector classes](redaction.md#what-is-found) found in the arguments, such as `credential`",
+        "The [detector classes](../policy/masking.md#what-is-found) found in the arguments, such as `credential`",
         lambda facts_file: list_of(one_of("detector class", facts_file.all_detectors.classes)),
         _sensitive,
         is_steady=True,
     ),
     Fact(
         "holds_mask",
-        "Whether an argument holds a [mask](redaction.md#writing-a-masked-file-back), such as `[redacted:credential]`",
+        "Whether an argument holds a [mask](../policy/masking.md), such as `[redacted:credential]`",
         lambda _: BOOLEAN,
         lambda context: any(MASK.search(text) for _, text in strings_of(context.readings)),
         is_steady=True,

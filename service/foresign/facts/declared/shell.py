@@ -81,7 +81,8 @@ def _schema(facts_file: FactsFile) -> JsonObject:
 FACTS = [
     Fact(
         "shell",
-        "[What its shell text would run](shell.md): `classes`, `programs` and more. Absent unless it is declared.",
+        "[What its shell text would run](../policy/shell.md): `classes`, `programs` and more. "
+        "Absent unless it is declared.",
         _schema,
         _shell,
         steady_members=("classes", "changes", "changes_outside", "pushes_to"),

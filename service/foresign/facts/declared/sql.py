@@ -39,7 +39,8 @@ MEMBERS["doubts"] = list_of(TEXT)
 FACTS = [
     Fact(
         "sql",
-        "[What its SQL would do](sql.md): `operations`, `tables` and `functions`. Absent unless it is declared.",
+        "[What its SQL would do](../policy/sql.md): `operations`, `tables` and `functions`. Absent "
+        "unless it is declared.",
         lambda _: record_of("field of sql", MEMBERS),
         _sql,
         steady_members=("operations",),

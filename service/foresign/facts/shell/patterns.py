@@ -1,4 +1,4 @@
-"""The patterns under `[commands]`, such as `git push --force|-f !--dry-run`. docs/shell.md has the language.
+"""The patterns under `[commands]`, such as `git push --force|-f !--dry-run`. docs/policy/shell.md has the language.
 
 A pattern may fit a command for certain, or only perhaps: `--forc` may be short for `--force`, and a word after an
 unknown flag may be that flag's value. Perhaps is enough to put a command in a class, so that a rule against the class
