@@ -10,7 +10,7 @@ from tests.rig import AGENT, tool
 
 FACTS = """
 [tags]
-money = ["bank.pay"]
+money = ["bank.pay"]  # as finance asked
 [data]
 blocked = ["mallory"]
 [detectors]
@@ -63,6 +63,7 @@ async def test_rules_that_no_recorded_call_met_are_kept_in_either_language(eithe
     async with either.running() as foresign:
         await foresign.call("bank.pay", {"to": "ann"})
     draft = drafted(either, engine, "--strict")
+    assert "# as finance asked" in (draft / "facts.toml").read_text()
     either.configure(policy={"dir": draft})
     async with either.running() as foresign:
         ann, blocked, new = [await foresign.decision("bank.pay", {"to": to}) for to in ("ann", "mallory", "new")]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from importlib import import_module
 
 from foresign.hooks import HookError, hosts
 
@@ -21,7 +20,7 @@ def host_names() -> list[str]:
 
 
 def host_named(name: str) -> type[Host]:
-    host: type[Host] = import_module(f"{hosts.__name__}.{name}").HOST
+    host: type[Host] = __import__(f"{hosts.__name__}.{name}", fromlist=["HOST"]).HOST  # importlib is slow to import
     return host
 
 

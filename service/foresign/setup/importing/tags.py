@@ -86,6 +86,9 @@ def write_suggestions(found: Suggestions, facts_file: Path, *, accepted: bool) -
 
 def _add_globs(globs: Array, suggested: list[Suggestion], *, accepted: bool) -> None:
     is_one_line = "\n" not in globs.as_string()
+    if suggested and (remark := globs.trivia.comment):  # or it would end up below the list
+        globs.trivia.comment = globs.trivia.comment_ws = ""
+        globs.add_line(indent="  ", comment=remark.lstrip("# "))
     for guess in suggested:
         if accepted:
             globs.add_line(glob.escape(guess.capability), indent="  ", comment=guess.evidence)
@@ -100,13 +103,11 @@ def _exactly(capability: str) -> str:
 
 
 def _as_toml(declarations: list[Declaration]) -> str:
-    values = tomlkit.array()
-    for declared in declarations:
-        values.append(
-            {"argument": declared.argument, "dialect": declared.dialect} if declared.dialect else declared.argument
-        )
-    is_one_table = len(values) == 1 and declarations[0].dialect
-    return str((values[0] if is_one_table else values).as_string())
+    names = [tomlkit.string(declared.argument).as_string() for declared in declarations]
+    if not (dialect := declarations[0].dialect):
+        return f"[{', '.join(names)}]"
+    tables = [f'{{ argument = {name}, dialect = "{dialect}" }}' for name in names]
+    return tables[0] if len(tables) == 1 else f"[{', '.join(tables)}]"
 
 
 def _can_start(upstream: Imported, config_file: Path) -> bool:
