@@ -9,11 +9,10 @@ from pathlib import Path
 
 import structlog
 
-from foresign.config import AuditConfig, Config
+from foresign.config import Config
 from foresign.errors import FileError, ForesignError, StoreError
-from foresign.facts.facts_file import FactsFile
 from foresign.gate.history.stored import keep_counts
-from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.model.pack_source import PackSource
 from foresign.model.text import to_json
 from foresign.policy.pack import Pack
 from foresign.policy.source import CASES_FOLDER, is_pack_file, may_hold_data, read_source, visible_files
@@ -92,16 +91,6 @@ class PackReloader:
         (logger.warning if removed else logger.info)(
             "the policy was reloaded", policy=pack.digest, removed_rules=removed
         )
-
-
-def check_stored_masks(source: PackSource, facts: FactsFile, audit: AuditConfig) -> None:
-    try:
-        facts.all_detectors.check(audit.redact)
-    except ValueError as error:
-        raise FileError(
-            source.folder / FACTS_FILE,
-            f"audit.redact, in the configuration, names a class that this pack lacks: {error}",
-        ) from None
 
 
 def fingerprint_of(folder: Path) -> object:

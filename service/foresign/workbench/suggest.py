@@ -41,16 +41,16 @@ class Habit:
 
     def add(self, trial: Trial) -> None:
         places = trial.observed["paths"]
-        folders = [self.folder] * (self.folder is not None) + [
-            it if os.path.isdir(it) else os.path.dirname(it) for it in places
-        ]
-        is_usable = places and all(it and it.startswith("/") for it in folders)
-        self.folder = os.path.commonpath([str(it) for it in folders]) if is_usable else ""
+        folders = [place if os.path.isdir(place) else os.path.dirname(place) for place in places]
+        if self.folder is not None:
+            folders.append(self.folder)
+        is_usable = places and all(folder.startswith("/") for folder in folders)
+        self.folder = os.path.commonpath(folders) if is_usable else ""
         self.folder = self.folder if PLAIN_FOLDER.fullmatch(self.folder) else ""
         amounts = _quantities(trial)
         kept = self.ceilings if self.calls else amounts
         self.ceilings = {name: max(ceiling, amounts[name]) for name, ceiling in kept.items() if name in amounts}
-        self.example = min(self.example, trial, key=lambda it: len(to_json(it.arguments)))
+        self.example = min(self.example, trial, key=lambda example: len(to_json(example.arguments)))
         self.calls += 1
 
 
@@ -92,7 +92,7 @@ def facts_for(habits: list[Habit], in_force: PackSource) -> str:
 
 
 def _cedar_literal(text: str) -> str:
-    return '"' + re.sub(r"[^ !#-\[\]-~]", lambda it: f"\\u{{{ord(it[0]):x}}}", text) + '"'
+    return '"' + re.sub(r"[^ !#-\[\]-~]", lambda found: f"\\u{{{ord(found[0]):x}}}", text) + '"'
 
 
 def as_cedar(habits: list[Habit]) -> str:
@@ -130,11 +130,11 @@ async def cases_for(habits: list[Habit], in_force: OfflineJudge) -> AsyncIterato
     """Each recorded call must get what the pack in force gives it, so the cases test the draft rather than echo it."""
     for habit in habits:
         trial = habit.example
-        decision, subject = await in_force.judge(trial)
-        if subject is None or (decision.effect is Effect.DENY and not decision.rules):
+        decision, context = await in_force.judge(trial)
+        if context is None or (decision.effect is Effect.DENY and not decision.rules):
             continue  # no rule that is kept decides it
-        subject.machine.notes = {"aliases": [], **subject.machine.notes, **trial.observed}
+        context.machine.notes = {"aliases": [], **context.machine.notes, **trial.observed}
         ran = replace(decision, rules=(habit.id,) if decision.effect is Effect.ALLOW else ())
-        yield as_case(f"{habit.id}: a recorded call", trial, ran, subject, in_force.config)
+        yield as_case(f"{habit.id}: a recorded call", trial, ran, context, in_force.config)
         stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")
-        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, subject, in_force.config)
+        yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, context, in_force.config)

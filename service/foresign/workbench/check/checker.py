@@ -39,19 +39,19 @@ async def check_with_cases(
         cases = [(file, case) for file, case in read_cases(source.folder / CASES_FOLDER) if case.restricts]
         if not cases:
             return findings
-        async with nullcontext(OfflineJudge(loaded, config)) if loaded else offline_judge(source, config) as bench:
-            return findings + [finding async for finding in _eased(cases, bench, tools)]
+        async with nullcontext(OfflineJudge(loaded, config)) if loaded else offline_judge(source, config) as offline:
+            return findings + [finding async for finding in _loosened(cases, offline, tools)]
     except FileError as error:
         return [*findings, Finding.of(error)]
 
 
-async def _eased(cases: list[tuple[Path, Case]], bench: OfflineJudge, tools: Catalogue) -> AsyncIterator[Finding]:
+async def _loosened(cases: list[tuple[Path, Case]], offline: OfflineJudge, tools: Catalogue) -> AsyncIterator[Finding]:
     for file, case in cases:
         try:
-            trial = case.as_trial(tools, bench.config)
+            trial = case.as_trial(tools, offline.config)
         except ForesignError:
             continue  # no such capability, so no such call gets through
-        decision, _ = await bench.judge(trial)
+        decision, _ = await offline.judge(trial)
         if how := case.eased_by(decision):
             advice = "if a rule file was still being written, finish it; if the change is meant, change the case"
             yield Finding(str(file), None, f"the case {shorten(case.name)!r} {how}", advice)
