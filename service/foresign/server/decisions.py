@@ -13,9 +13,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from foresign.app.services import Services
-from foresign.errors import ArgumentError, RequestError
-from foresign.facts.gather import questions_about
-from foresign.facts.machine import Lookups, Path
+from foresign.errors import RequestError
+from foresign.facts.machine import Asking, Lookups, Path
 from foresign.gate.records import UNKNOWN_CAPABILITY
 from foresign.model.advice import explain_refusal
 from foresign.model.call import Call, Confirmation, Enforcer, Outcome, Ruling, Status
@@ -171,19 +170,10 @@ class Decisions:
     async def questions(self, asker: Principal, body: Any) -> JsonObject:
         """What the asker should look up for `context.readings`. Nothing is decided or recorded."""
         call, services = self._call_of(asker, asker, _parse(_Evaluation, body)), self._services
-        nothing: JsonObject = {"paths": {}, "globs": [], "folders": []}
         if not (binding := services.registry.binding_for(call)):
-            return nothing
-        context = await services.reloader.pack.fact_context_of(call, binding.capability, services.store.log.clock())
-
-        def work() -> JsonObject:
-            binding.schema.check(self._config.limits.freeze(call.arguments).value)
-            return questions_about(context)
-
-        try:
-            return await self._offload(asker, work, call.arguments)
-        except ArgumentError:  # the evaluation will refuse it, and say why
-            return nothing
+            return Asking().questions
+        pack, now = services.reloader.pack, services.store.log.clock()
+        return await services.gate.judge.questions(call, binding.capability, pack, now)
 
     async def _offload(self, asker: Principal, work: Callable[[], R], given: Any) -> R:
         return await self._services.offloader.run(asker.id, work, large=is_large(given))
