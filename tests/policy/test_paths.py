@@ -55,7 +55,7 @@ def test_no_route_to_a_secret_hides_it_and_none_out_of_a_folder_stays_in_it(part
     classes = PathClasses({"secret": ["**/.env"], "inside": ["/srv/**"]})
     path = "/".join([*parts, ".env"])
     found = paths_of(fact_context_of(SERVER, {"path": path}))
-    assert "secret" in classes.matched_by_any(found.readings)
+    assert "secret" in classes.matched_by_any(found.candidates)
     assert ("inside" in classes.matched_by_all(found.places)) == posixpath.normpath(
         posixpath.join("/srv", path)
     ).startswith("/srv/")

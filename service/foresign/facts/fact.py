@@ -43,12 +43,14 @@ class FactContext:
         return machine_of(self.call, self.capability)
 
     @property
-    def readings(self) -> list[JsonObject]:
+    def interpretations(self) -> list[JsonObject]:
         """Everything that the server may take the arguments to say."""
         return [self.call.arguments, self.unpacked]
 
-    def readings_without(self, names: Collection[str]) -> list[JsonObject]:
-        return [{name: value for name, value in reading.items() if name not in names} for reading in self.readings]
+    def interpretations_without(self, names: Collection[str]) -> list[JsonObject]:
+        return [
+            {name: value for name, value in reading.items() if name not in names} for reading in self.interpretations
+        ]
 
     @property
     def where(self) -> PathContext:

@@ -30,7 +30,7 @@ class PolicyInput:
     zone: tzinfo = UTC
 
     @property
-    def readings(self) -> list["PolicyInput"]:
+    def interpretations(self) -> list["PolicyInput"]:
         return [self, replace(self, arguments=self.arguments | self.unpacked, unpacked={})] if self.unpacked else [self]
 
     @cached_property

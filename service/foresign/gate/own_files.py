@@ -49,17 +49,17 @@ class OwnFiles:
     def refusal(self, context: FactContext, pack: Pack) -> Decision | None:
         if not (context.where.local or context.call.enforcer):  # which may be on this machine without saying so
             return None
-        readings, places = context.once(paths_of).readings, self.places_under(pack)
+        paths, places = context.once(paths_of).candidates, self.places_under(pack)
         if context.profile.path_arguments is not None:  # a declaration cannot narrow what is protected
-            readings += find_paths(context, None).readings
-        texts = {os.path.expanduser(path) for path in _absolute_paths_in(context.readings)}
+            paths += find_paths(context, None).candidates
+        texts = {os.path.expanduser(path) for path in _absolute_paths_in(context.interpretations)}
         texts |= set(map(os.path.normpath, texts))
         under_any_name = chain.from_iterable(map(context.this_machine.resolve, texts))
         server = context.capability.server
         advice = ADVICE + IF_REMOTE.format(server) * (server in self._config.upstreams)
         if context.call.enforcer:  # it runs the tool itself, so there is no upstream to mend
             advice = ASK_THE_USER
-        if any(map(places.holds, chain(readings, under_any_name))):
+        if any(map(places.holds, chain(paths, under_any_name))):
             reason = f"a path lies in Foresign's own configuration, policy or state; {advice}"
             return Decision.refusal(Cause.PROTECTED_PATH, reason)
         if any(map(places.lies_below, checked_out_folders(context))):
@@ -67,13 +67,13 @@ class OwnFiles:
         if any(map(places.lies_below, copied_folders(context))):
             return Decision.refusal(Cause.PROTECTED_PATH, NO_COPY)
         if context.profile.shell_arguments:  # a command may well start in, or list, a folder above them
-            readings = context.once(paths_of).changed
+            paths = context.once(paths_of).changed
         elif "read" in context.profile.tags:
-            readings = ()
+            paths = ()
         elif _only_works_in_repository(context):
             declarations = {context.profile.path_arguments, None}
-            readings = sum((find_paths(context, declared, with_bases=False).readings for declared in declarations), ())
-        if any(map(places.lies_below, readings)):
+            paths = sum((find_paths(context, declared, with_bases=False).candidates for declared in declarations), ())
+        if any(map(places.lies_below, paths)):
             return Decision.refusal(Cause.PROTECTED_PATH, f"a path is a folder above Foresign's own files; {advice}")
         return None
 
@@ -103,7 +103,7 @@ def _places(paths: Sequence[Path | str]) -> Places:
 def _only_works_in_repository(context: FactContext) -> bool:
     subcommand = git_tools.subcommand_of(context.capability)
     return subcommand is not None and all(
-        git_tools.keeps_files(subcommand, arguments) for arguments in context.readings
+        git_tools.keeps_files(subcommand, arguments) for arguments in context.interpretations
     )
 
 

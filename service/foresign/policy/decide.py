@@ -33,18 +33,18 @@ class Rules(Protocol):
 
 async def decide(pack: Rules, policy_input: PolicyInput) -> Decision:
     try:
-        readings = [await matches_of(pack, reading) for reading in policy_input.readings]
+        answers = [await matches_of(pack, reading) for reading in policy_input.interpretations]
     except EngineError as error:  # 1
         cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
         reason = f"the policy could not be evaluated: {error.message}"
         return Decision(Effect.DENY, reason, cause=cause, failed_rules=error.rules)
 
     def matching(effect: RuleKind) -> list[Match]:
-        return [match for matches in readings for match in matches if match.effect is effect]
+        return [match for matches in answers for match in matches if match.effect is effect]
 
     if denials := matching(Effect.DENY):  # 2
         return _decided_by(Effect.DENY, denials, "denied by rule {}")
-    if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in readings):  # 3
+    if not all(any(match.effect is Effect.ALLOW for match in matches) for matches in answers):  # 3
         return Decision.refusal(Cause.NO_ALLOW_RULE, f"no rule allows {policy_input.capability.name}")
     if holds := matching(Effect.REQUIRE_APPROVAL):  # 4
         requirements = dict.fromkeys(match.requirement for match in holds)

@@ -78,10 +78,10 @@ class OfflineJudge:
         return context
 
     async def matches(self, trial: Trial, context: FactContext | None) -> list[Match]:
-        readings = policy_input_of(context, _as_given(context, trial.history)).readings if context else []
+        interpretations = policy_input_of(context, _as_given(context, trial.history)).interpretations if context else []
         try:
             return list(
-                dict.fromkeys([match for reading in readings for match in await matches_of(self.pack, reading)])
+                dict.fromkeys([match for version in interpretations for match in await matches_of(self.pack, version)])
             )
         except EngineError:
             return []  # the decision says why

@@ -157,15 +157,15 @@ def within_limit(addresses: Iterable[str]) -> list[str]:
 
 def hosts(context: FactContext) -> list[str]:
     if not (script := context.once(script_of)):
-        return hosts_of(context.readings)
+        return hosts_of(context.interpretations)
     # A link in a commit message goes nowhere. In text that is opaque, any may.
     read = () if script.doubts else context.profile.shell_arguments
-    others = context.readings_without(read)
+    others = context.interpretations_without(read)
     return hosts_of([others, script.links])
 
 
 def emails(context: FactContext) -> list[str]:
-    return emails_of(context.readings, context.profile.destination_arguments or ())
+    return emails_of(context.interpretations, context.profile.destination_arguments or ())
 
 
 FACTS = [

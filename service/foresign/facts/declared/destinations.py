@@ -73,7 +73,7 @@ def parse(value: Any) -> list[Destination]:
 def destinations_of(context: FactContext) -> tuple[Destination, ...]:
     """If nobody has said where a tool sends things, a guess must not stand in for the argument that does say."""
     is_blind = context.profile.destination_arguments is None and (
-        not context.once(is_aimed) or may_hide_destination(context.readings)
+        not context.once(is_aimed) or may_hide_destination(context.interpretations)
     )
     return tuple(sorted({*context.once(given_destinations), *[Destination("unparsed", UNPARSABLE)] * is_blind}))
 
@@ -93,15 +93,15 @@ def may_hide_destination(value: Any, name: str = "") -> bool:
 
 def _named(context: FactContext) -> list[Any]:
     if (declared := context.profile.destination_arguments) is None:
-        return [value for _, value in _guessed(context.readings) if value != ""]
-    return [value for value in _members(context.readings, declared) if value != ""]
+        return [value for _, value in _guessed(context.interpretations) if value != ""]
+    return [value for value in _members(context.interpretations, declared) if value != ""]
 
 
 def is_aimed(context: FactContext) -> bool:
     """An account to pay from does not say where the money goes."""
     if context.profile.destination_arguments is not None:
         return bool(context.once(_named))
-    names = (name for name, value in _guessed(context.readings) if value != "")
+    names = (name for name, value in _guessed(context.interpretations) if value != "")
     return any(not SOURCE_NAME.match(snake_case(name[:64])) for name in names)
 
 

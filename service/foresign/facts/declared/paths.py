@@ -52,16 +52,16 @@ class FoundPaths:
     places: tuple[str, ...] = ()
     """Where the call's paths lead: normalised, and without symlinks where the server is local."""
     aliases: tuple[str, ...] = ()
-    """Other readings: before symlinks, or as a lenient server would tidy them."""
+    """Other candidates: before symlinks, or as a lenient server would tidy them."""
     changed: tuple[str, ...] = ()
-    """Those of the readings that its shell text may change."""
+    """Those of the candidates that its shell text may change."""
 
     @property
-    def readings(self) -> tuple[str, ...]:
+    def candidates(self) -> tuple[str, ...]:
         return self.places + self.aliases
 
     def __add__(self, other: "FoundPaths") -> "FoundPaths":
-        if not other.readings:
+        if not other.candidates:
             return self
         places = dict.fromkeys(self.places + other.places)
         aliases = dict.fromkeys(alias for alias in self.aliases + other.aliases if alias not in places)
@@ -94,7 +94,7 @@ def _as_reported(found: FoundPaths, context: FactContext) -> FoundPaths:
     """A laptop is asked about every path at once, and answers under `leads`."""
     if context.where.local:
         return NO_PATHS
-    for path in found.readings:
+    for path in found.candidates:
         context.machine.resolve(path)
     leads = context.machine.leads
 
@@ -109,7 +109,7 @@ def _under_this_home(found: FoundPaths, home: str | None) -> FoundPaths:
     if not home:
         return NO_PATHS
     theirs, ours = f"{home.rstrip('/')}/", os.path.expanduser("~/")
-    aliases = (ours + path.removeprefix(theirs) for path in found.readings if path.startswith(theirs))
+    aliases = (ours + path.removeprefix(theirs) for path in found.candidates if path.startswith(theirs))
     return FoundPaths(aliases=tuple(aliases))
 
 
@@ -163,7 +163,7 @@ def find_paths(context: FactContext, declared: frozenset[str] | None, *, with_ba
         return looks_like_path(name[-64:]) if declared is None else name.casefold() in folded
 
     texts: dict[str, bool] = {}
-    for text, is_sure in _path_texts(context.readings, is_path, inside=False):
+    for text, is_sure in _path_texts(context.interpretations, is_path, inside=False):
         texts[text] = is_sure or texts.get(text, False)
     if git_tools.subcommand_of(context.capability) is not None:
         texts = dict.fromkeys(git_tools.files_in_revisions(context.call.arguments), False) | texts
@@ -179,7 +179,7 @@ def find_paths(context: FactContext, declared: frozenset[str] | None, *, with_ba
     if sum(map(len, roots)) * len(texts) > MAX_REPEATED:
         raise ArgumentError(f"the folders that its paths start at add more than the limit of {MAX_REPEATED} characters")
     if not with_bases:
-        others = context.readings_without(BASE_NAMES)
+        others = context.interpretations_without(BASE_NAMES)
         texts, bases = dict(_path_texts(others, is_path, inside=False)), []
 
     places: dict[str, None] = {}
@@ -276,7 +276,7 @@ FACTS = [
         "paths_any",
         "The `[paths]` classes that some path matches, ignoring letter case. Use it to deny.",
         _classes,
-        lambda context: context.facts_file.path_classes.matched_by_any(context.once(paths_of).readings),
+        lambda context: context.facts_file.path_classes.matched_by_any(context.once(paths_of).candidates),
         Cost.ALWAYS,
         is_steady=True,
     ),

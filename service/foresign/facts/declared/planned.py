@@ -38,10 +38,12 @@ def _unplanned_destinations(context: FactContext) -> set[Destination] | None:
     unpacked = {name: value for name, value in context.unpacked.items() if name in supplied}
     derived = context.with_arguments(supplied, unpacked)
     is_code = supplied.keys() & {*profile.shell_arguments, *(sql.argument for sql in profile.sql_arguments)}
-    if is_code or find_paths(derived, profile.path_arguments).readings:
+    if is_code or find_paths(derived, profile.path_arguments).candidates:
         return None
     if profile.destination_arguments is None:  # then any argument could be the one that says where it goes
-        is_open = may_hide_destination(derived.readings) if context.once(is_aimed) else "outbound" in profile.tags
+        is_open = (
+            may_hide_destination(derived.interpretations) if context.once(is_aimed) else "outbound" in profile.tags
+        )
         if is_open:
             return None
     written = given_destinations(context.with_arguments(literal_part(template), {}))

@@ -9,7 +9,7 @@ from foresign.facts.sensitive.scanner import MASK
 def _sensitive(context: FactContext) -> list[str]:
     detectors = context.facts_file.all_detectors
     try:
-        return detectors.scanner(detectors.classes).classes_in(context.readings)
+        return detectors.scanner(detectors.classes).classes_in(context.interpretations)
     except ScanError as error:
         raise ArgumentError(f"the arguments cannot be scanned: {error.message}") from None
 
@@ -26,7 +26,7 @@ FACTS = [
         "holds_mask",
         "Whether an argument holds a [mask](../policy/masking.md), such as `[redacted:credential]`",
         lambda _: BOOLEAN,
-        lambda context: any(MASK.search(text) for _, text in strings_of(context.readings)),
+        lambda context: any(MASK.search(text) for _, text in strings_of(context.interpretations)),
         is_steady=True,
     ),
 ]

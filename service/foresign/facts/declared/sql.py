@@ -16,7 +16,7 @@ def _sql(context: FactContext) -> JsonObject | None:
     queries = [
         (str(value), declaration.dialect)
         for declaration in declared
-        for arguments in context.readings
+        for arguments in context.interpretations
         for _, value in leaves(arguments.get(declaration.argument))
     ]
     if sum(len(text) for text, _ in queries) > MAX_LENGTH:

@@ -29,9 +29,11 @@ def checked_out_folders(context: FactContext) -> list[str]:
     if script := context.once(script_of):
         found = list(_in_shell_text(context, folders.checked_out_by))
         # In opaque text, an option or a variable can make any path the working tree.
-        return [*found, *context.once(paths_of).readings] if found and script.doubts else found
+        return [*found, *context.once(paths_of).candidates] if found and script.doubts else found
     subcommand = git_tools.subcommand_of(context.capability)
-    if subcommand is None or not any(git_tools.may_check_out(subcommand, arguments) for arguments in context.readings):
+    if subcommand is None or not any(
+        git_tools.may_check_out(subcommand, arguments) for arguments in context.interpretations
+    ):
         return []
     own_folders = (place for root in context.where.roots for place in locate(context, root, ())[0])
     return list(_with_work_trees(context, list(working_folders(context, None)) or own_folders))

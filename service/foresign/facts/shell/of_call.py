@@ -28,7 +28,7 @@ def script_of(context: FactContext) -> Script | None:
 
     arguments = context.call.arguments | context.unpacked
     more = [word for name in WORD_NAMES if name not in names for word in _as_list(arguments.get(name))]
-    given = [(name, reading.get(name)) for reading in context.readings for name in sorted(names)]
+    given = [(name, reading.get(name)) for reading in context.interpretations for name in sorted(names)]
     given = [(name, value) for name, value in given if value is not None]
     texts = list(dict.fromkeys(text for name, value in given for text in _texts_of(name, value, more)))
     if sum(map(len, texts)) > MAX_LENGTH:
