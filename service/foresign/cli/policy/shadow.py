@@ -7,28 +7,32 @@ from foresign.cli.output import print_table, say, warn
 from foresign.cli.policy.common import load_policy_config, print_changed
 from foresign.errors import ForesignError
 from foresign.model.text import plural, to_json
-from foresign.store import shadows
 from foresign.store.log import open_to_read
-from foresign.store.shadows import Group
 from foresign.store.tables import ShadowPack
 from foresign.workbench.changes import KINDS
+from foresign.workbench.shadow import findings
+from foresign.workbench.shadow.findings import Group
 
 
 def shadow(config_file: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     config = load_policy_config(config_file)
     with open_to_read(config) as database, database.reading() as connection:
-        if not (pack := shadows.latest(connection)):
+        if not (pack := findings.latest(connection)):
             advice = "start `foresign serve` again" if config.policy.shadow_dir else "set policy.shadow_dir"
             raise ForesignError("no server has loaded a shadow pack", advice=advice)
         if as_json:
-            totals = {"shadow": pack.digest, "since": pack.first_loaded, "missed": shadows.missed(connection)}
+            totals = {"shadow": pack.digest, "since": pack.first_loaded, "missed": findings.missed(connection)}
             totals |= pack.model_dump(include={"problem", "judged", "retraced", "skipped"})
             print_changed(
                 totals,
-                (to_json(change) + "\n" for kind in KINDS for change in shadows.changes(connection, pack.digest, kind)),
+                (
+                    to_json(change) + "\n"
+                    for kind in KINDS
+                    for change in findings.changes(connection, pack.digest, kind)
+                ),
             )
         else:
-            _print_text(pack, shadows.groups(connection, pack.digest), shadows.missed(connection))
+            _print_text(pack, findings.groups(connection, pack.digest), findings.missed(connection))
     if not config.policy.shadow_dir:
         warn("policy.shadow_dir is no longer set, so these figures are from an earlier run.")
 

@@ -13,11 +13,12 @@ from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
 from foresign.server.console.sessions import Viewer
-from foresign.store import grants, pauses, shadows, tokens
+from foresign.store import grants, pauses, tokens
 from foresign.store.log import RECORD
 from foresign.store.records import last_of, newest, standing_refusal
 from foresign.store.selection import Selection
 from foresign.workbench.changes import KINDS
+from foresign.workbench.shadow import findings
 
 MAX_PLANS = 100
 HIT_DAYS = 30
@@ -38,11 +39,11 @@ async def policy(exchange: ConsoleRequest) -> Response:
 
     def gather(connection: Connection) -> JsonObject:
         pack, refused = last_of(connection, "policy"), standing_refusal(connection)
-        shadow = shadows.latest(connection)
+        shadow = findings.latest(connection)
         return {
             "shadow": shadow,
-            "missed": shadows.missed(connection),
-            "differences": shadow and shadows.groups(connection, shadow.digest),
+            "missed": findings.missed(connection),
+            "differences": shadow and findings.groups(connection, shadow.digest),
             "pack": pack,
             "refused": refused,
             "hits": pack and hits_by_rule(connection, lately, pack.body["policy"]),

@@ -99,9 +99,7 @@ class Doctor:
                 self._paused = list(pauses.in_force(connection))
                 if damage := log.database.damage():
                     return Check("log", "fail", f"{log.database.name} is damaged: {damage}", RESTORE)
-                verifying = SelfCheck(log)
-                for _ in verifying.entries(connection):
-                    pass
+                verifying = SelfCheck(log).run(connection)
         except FileError as error:
             return Check.from_error("log", error, "make sure that its folder exists, and that this user may use it")
         except ForesignError as error:

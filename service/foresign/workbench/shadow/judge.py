@@ -22,12 +22,12 @@ from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject
 from foresign.model.times import stamp
 from foresign.policy.pack import Pack
-from foresign.store.shadows import Findings
 from foresign.support.processes import serve
 from foresign.support.telemetry import configure_logging, describe_bug
 from foresign.workbench import changes
 from foresign.workbench.offline_judge import Trial, offline_judge
 from foresign.workbench.replayed_history import UNTRACKED, ReplayedHistory, lacks_sightings
+from foresign.workbench.shadow.findings import Findings
 from foresign.workbench.shadow.messages import Loaded, Ruled, terms_of
 
 SLICE_SECONDS = 0.5

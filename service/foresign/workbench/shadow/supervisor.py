@@ -16,11 +16,11 @@ from foresign.gate.records import Draft, Purpose
 from foresign.gate.reload import POLL_SECONDS, QUIET_POLLS, Vet, fingerprint_of
 from foresign.model.call import Ruling
 from foresign.policy.source import read_source
-from foresign.store import shadows
 from foresign.store.batching import in_batches
-from foresign.store.shadows import Findings
 from foresign.store.store import Store, Urgency
 from foresign.support.processes import Worker
+from foresign.workbench.shadow import findings
+from foresign.workbench.shadow.findings import Findings
 from foresign.workbench.shadow.messages import Loaded, Ruled
 
 MAX_WAITING = 10_000
@@ -73,7 +73,7 @@ class Shadow:
         if problem:
             logger.error("the shadow pack cannot be loaded, and judges nothing", cause=problem)
         with suppress(StoreError):  # its first findings will note it
-            await self._store.write(partial(shadows.note_loaded, digest=self._digest, problem=problem))
+            await self._store.write(partial(findings.note_loaded, digest=self._digest, problem=problem))
 
     async def _load_if_sound(self) -> Loaded:
         """A broken pack replaces a good one, as what the old one finds says nothing of the files."""
@@ -128,6 +128,6 @@ class Shadow:
         if not (found.judged or found.skipped):
             return
         try:
-            await self._store.write(partial(shadows.add, digest=self._digest, found=found), Urgency.LATER)
+            await self._store.write(partial(findings.add, digest=self._digest, found=found), Urgency.LATER)
         except StoreError:
             self._skipped += found.skipped + Counter({"its result could not be stored": found.judged})
