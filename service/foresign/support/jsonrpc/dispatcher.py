@@ -91,6 +91,7 @@ class PipeDispatcher:
         self._awaited: dict[RequestId, _Awaited] = {}
         self._serving: dict[RequestId, tuple[Inbound, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._unsent: list[bytes] = []
         self._input: asyncio.ReadTransport | None = None
         self.ended = asyncio.Event()
         self.takes_batches: Callable[[], bool] = lambda: False
@@ -120,6 +121,7 @@ class PipeDispatcher:
                 task.cancel()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=FLUSH_SECONDS)
+            self._flush()
             self._output.close()
             with anyio.move_on_after(FLUSH_SECONDS):
                 await flushed.event.wait()
@@ -127,6 +129,7 @@ class PipeDispatcher:
             self.end()
             for task in self._tasks:
                 task.cancel()
+            self._flush()
             self._output.close()
 
     def end(self) -> None:
@@ -167,12 +170,22 @@ class PipeDispatcher:
         while not self._output.is_closing() and self._output.get_write_buffer_size() > BACKLOG_BYTES:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         self._write(request_message(method, params))
+        self._flush()
 
     def _write(self, message: object) -> None:
-        if not self._output.is_closing():
-            line = encode(message)
-            # A peer may read a pipe in another encoding, or take U+2028 for the end of a line.
-            self._output.write((line if line.isascii() else to_json(message).encode()) + b"\n")
+        """Among several calls, one turn of the loop's messages share a system call, and wake the peer once."""
+        line = encode(message)
+        # A peer may read a pipe in another encoding, or take U+2028 for the end of a line.
+        self._unsent += line if line.isascii() else to_json(message).encode(), b"\n"
+        if len(self._serving) + len(self._awaited) <= 1:
+            self._flush()
+        elif len(self._unsent) == 2:
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and not self._output.is_closing():
+            self._output.write(b"".join(unsent))
 
     def _receive(self, message: Any, respond: Respond | None = None) -> None:
         if self.ended.is_set():
