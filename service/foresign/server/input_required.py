@@ -70,10 +70,10 @@ class InputRounds:
             channel.request = request
         try:
             event = await channel.events.get()
+            await channel.backlog.drain()
         except asyncio.CancelledError:
             task.cancel()
             raise
-        await channel.backlog.drain()
         if event is None:
             return task.result()
         questions, answers = event

@@ -43,7 +43,7 @@ def error_message(request_id: RequestId | None, code: int, message: str) -> Json
 
 def failure_message(request_id: RequestId | None, error: Exception) -> JsonObject:
     if data := handler_exception_to_error_data(error):
-        return {"jsonrpc": "2.0", "id": request_id, "error": data.model_dump(mode="json", exclude_none=True)}
+        return {"jsonrpc": "2.0", "id": request_id, "error": data.model_dump(exclude_none=True)}
     logger.error("a request failed unexpectedly", **describe_bug(error))
     return error_message(request_id, INTERNAL_ERROR, "Internal server error")
 

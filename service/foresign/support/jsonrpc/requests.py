@@ -38,11 +38,7 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 @dataclass(frozen=True)
 class Batch:
-    texts: list[bytes]
-
-    @property
-    def messages(self) -> list[Any]:
-        return list(map(_parse, self.texts))
+    messages: list[Any]
 
 
 def parse_request(data: bytes, argument_bytes: int) -> Any:
@@ -64,7 +60,7 @@ def _parse_batch(data: bytes) -> Any:
     with suppress(ValueError, RecursionError):
         texts = [bytes(item) for item in _items(data)]
         if 0 < len(texts) <= MAX_BATCH and all(text.startswith(b"{") for text in texts):
-            return Batch(texts)
+            return Batch([_parse(text) for text in texts])
     return parse(data)
 
 
