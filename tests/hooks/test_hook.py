@@ -283,6 +283,17 @@ def test_the_model_does_not_choose_the_project_and_file_tools_keep_to_it(hook, h
     assert hook.verdict("gemini", {"include": ["lin*"]}, repository, "read_many_files") == "deny"
 
 
+@pytest.mark.parametrize("pattern", [".en{u..w}", ".{env}", "{a,.{env,b}}", "{.env,${a,b}}"])
+def test_braces_do_not_hide_a_file(pattern):
+    _, arguments = as_call(host_named("gemini"), "read_many_files", {"include": [pattern]}, "/app")
+    assert "/app/.env" in arguments["paths"]
+
+
+def test_braces_that_stand_for_too_many_patterns_are_refused():
+    with pytest.raises(HookError, match="limit of 1000 patterns"):
+        as_call(host_named("claude"), "Grep", {"glob": "{a,b}" * 40}, "/app")
+
+
 def test_errors_and_withheld_results_show_no_secret(hook, repository):
     hook.output("gemini", "ls", repository)
     failed = event("gemini", "ls", repository, result="a") | {"tool_response": {"error": {"message": TOKEN}}}

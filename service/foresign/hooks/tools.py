@@ -24,7 +24,6 @@ SANDBOX_NAMES = (
 )
 STAYS_IN_SANDBOX: tuple[object, ...] = (None, False, "false", "use_default", [], {})
 PATCHED = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):\s*(.+)"
-BRACES = r"\{([^{}]*)\}"
 MAX_FILTERS = 1000
 MAX_MATCHES = 4000
 
@@ -67,13 +66,14 @@ def _paths_of(host: type[Host], tool: str, kind: str, fields: Json, cwd: str) ->
         lines = (line for text in _texts(fields, "command", "input", "patch") for line in text.split("\n"))
         paths = [header[1] for line in lines if (header := re.fullmatch(PATCHED, line.strip()))]
     elif tool in host.wildcard_tools:
-        patterns = [_absolute(pattern, cwd) for pattern in _spelt_out(_texts(fields, *PATH_NAMES))]
+        patterns = [_absolute(pattern, cwd) for text in _texts(fields, *PATH_NAMES) for pattern in _spelt_out(text)]
         paths = [*patterns, *(file for pattern in patterns for file in _files_matching(pattern))]
     else:
         paths = _texts(fields, *PATH_NAMES)
     if kind == "search":  # a filter such as `.env` chooses what is read
         folders = paths or [cwd]
-        words = (word for text in _spelt_out(_texts(fields, *FILTER_NAMES)) for word in re.split(r"[\s,]+", text))
+        choices = (choice for text in _texts(fields, *FILTER_NAMES) for choice in _spelt_out(text))
+        words = (word for choice in choices for word in re.split(r"[\s,]+", choice))
         filters = [word for word in words if word and not word.startswith("!")]
         paths = [*folders, *(os.path.join(folder, pattern) for folder in folders for pattern in filters)]
     if not paths:
@@ -81,23 +81,17 @@ def _paths_of(host: type[Host], tool: str, kind: str, fields: Json, cwd: str) ->
     return [_absolute(path, cwd) for path in paths]
 
 
-def _spelt_out(patterns: list[str]) -> list[str]:
-    """`*.{pem,key}` as `*.pem` and `*.key`."""
-    spellings = []
-    for pattern in patterns:
-        choices = [pattern]
-        while any(re.search(BRACES, choice) for choice in choices):
-            choices = [opened for choice in choices for opened in _open_braces(choice)]
-            if len(choices) > MAX_FILTERS:
-                raise HookError(f"a filter stands for more than the limit of {MAX_FILTERS} patterns")
-        spellings += choices
-    return spellings
-
-
-def _open_braces(pattern: str) -> list[str]:
-    if not (group := re.search(BRACES, pattern)):
+def _spelt_out(pattern: str) -> list[str]:
+    """`*.{pem,key}` as `*.pem` and `*.key`. Hosts differ on `.{env}`, so it counts with and without its braces."""
+    if "{" not in pattern:
         return [pattern]
-    return [pattern[: group.start()] + choice + pattern[group.end() :] for choice in group[1].split(",")]
+    import bracex  # slow to import, and few calls need it
+
+    try:  # only a shell gives `$` a meaning, and a backslash must stay
+        choices = bracex.expand(re.sub(r"[$\\]", r"\\\g<0>", pattern), limit=MAX_FILTERS)
+    except bracex.ExpansionLimitException:
+        raise HookError(f"a filter stands for more than the limit of {MAX_FILTERS} patterns") from None
+    return list(dict.fromkeys([*choices, *(re.sub("[{}]", "", choice) for choice in choices)]))
 
 
 def _files_matching(pattern: str) -> list[str]:
