@@ -159,3 +159,13 @@ def test_a_new_host_is_one_new_file_and_its_hook_loads_no_other(project, hook, h
     allowed, denied = answer("ls"), answer("cat .env")
     assert (allowed.stdout, json.loads(denied.stdout)["hookSpecificOutput"]["permissionDecision"]) == ("", "deny")
     assert [name for name in denied.stderr.split() if ".hosts." in name] == ["foresign.hooks.hosts.acme"]
+
+
+def test_valid_toml_that_cannot_be_edited_in_place_keeps_its_values_and_is_saved(tmp_path):
+    settings = Settings.at("codex", Scope.MANAGED, tmp_path)
+    settings.file.parent.mkdir(parents=True)
+    text = '# ours\n[[hooks.PreToolUse]]\nmatcher = "a"\n[features]\n[[hooks.PreToolUse.hooks]]\ncommand = "b"\n'
+    settings.file.write_text(text)
+    _, backup = settings.write(settings.with_hook("foresign-hook codex --config a"), is_shared=True)
+    assert (len(settings.commands()), backup.read_text()) == (2, text)
+    assert settings.without_hook() == tomllib.loads(text)

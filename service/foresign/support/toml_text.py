@@ -1,18 +1,22 @@
 """Changing a TOML file that a person wrote, so that its comments and its layout stay."""
 
 import tomllib
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 
 def updated_toml(text: str, wanted: dict[str, Any]) -> str:
     """The text, changed only where it differs from `wanted`."""
-    document = tomlkit.parse(text)
-    _update_table(document, document.unwrap(), wanted)
-    # tomlkit drops an edit to an array of tables that another table interrupts. Values matter more than comments.
-    edited = document.as_string()
-    return edited if tomllib.loads(edited) == wanted else tomlkit.dumps(wanted)
+    # tomlkit may refuse an array of tables that another table interrupts, or drop an edit to it.
+    with suppress(TOMLKitError, tomllib.TOMLDecodeError):
+        document = tomlkit.parse(text)
+        _update_table(document, document.unwrap(), wanted)
+        if tomllib.loads(edited := document.as_string()) == wanted:
+            return edited
+    return tomlkit.dumps(wanted)  # values matter more than comments
 
 
 def _update_table(table: Any, found: dict[str, Any], wanted: dict[str, Any]) -> None:
