@@ -14,6 +14,7 @@ from foresign.config import load_config
 from foresign.errors import FileError
 from foresign.evidence.backup import restore as restoring
 from foresign.evidence.backup.create import back_up
+from foresign.model.places import Places
 from foresign.model.text import plural
 
 
@@ -23,10 +24,10 @@ def backup(
 ) -> None:
     with opened(config_file) as (config, log):
         check_output(file, config)
-        above = file.resolve().parents
-        if config.workspace.enabled and config.workspace.root.resolve() in above:
+        real = file.resolve()
+        if config.workspace.enabled and Places([os.path.realpath(config.workspace.root)]).holds(str(real)):
             raise FileError(file, "is in the workspace, where agents can read it", advice="write it somewhere else")
-        if repository := next((folder for folder in above if os.path.lexists(folder / ".git")), None):
+        if repository := next((folder for folder in real.parents if os.path.lexists(folder / ".git")), None):
             problem = "is in a git repository, where an agent could read the signing key in it, or a commit publish it"
             raise FileError(file, problem, advice=f"write it outside {repository}")
         records = back_up(log, config, file, operator_name(log.database, config))

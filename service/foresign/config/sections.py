@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from foresign.model.arguments import Frozen, freeze
 from foresign.model.capability import BUILT_IN_SERVERS, HOST
+from foresign.model.places import Places
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds, parse_duration
@@ -70,7 +71,8 @@ class PolicyConfig(Section):
 
     @model_validator(mode="after")
     def _keep_the_shadow_out_of_force(self) -> Self:
-        if self.shadow_dir and self.dir.resolve() in self.shadow_dir.resolve().parents:
+        in_force, shadow = os.path.realpath(self.dir), os.path.realpath(self.shadow_dir or self.dir)
+        if shadow != in_force and Places([in_force]).holds(shadow):
             raise ValueError("shadow_dir is inside dir, where its rules would be in force")
         return self
 

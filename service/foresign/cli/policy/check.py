@@ -12,6 +12,7 @@ from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.model.pack_source import PackSource
+from foresign.model.places import lies_in
 from foresign.model.text import plural, visible
 from foresign.policy.source import read_source
 from foresign.support.files import replacing
@@ -73,7 +74,7 @@ def catalogue(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     config = load_policy_config(config_file)
-    if config.policy.dir.resolve() not in output.resolve().parents or output.suffix != ".json":
+    if not lies_in(str(output.resolve()), str(config.policy.dir.resolve())) or output.suffix != ".json":
         check_output(output, config)
     tools = uvloop.run(tools_for(config, None))
     tools.require_all()
