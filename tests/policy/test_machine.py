@@ -10,7 +10,7 @@ import sys
 import pytest
 from sqlglot.dialects.dialect import Dialects
 
-from foresign.facts.sql.dialects import DIALECTS
+from foresign.facts.facts_file import DIALECTS
 from tests.hooks.events import Hook
 from tests.rig import ROOT, Running, execute, free_port, serving
 
@@ -88,4 +88,4 @@ def test_judging_a_call_loads_no_parser_that_it_does_not_need(project):
     project.use_pack("coding")
     command = [sys.executable, "-X", "importtime", "-m", "foresign", "policy", "eval", "workspace.list_files"]
     imports = subprocess.run([*command, "-c", project.config_file], capture_output=True, text=True).stderr
-    assert [name in imports for name in ("facts.sql.dialects", "sqlglot", "tree_sitter")] == [True, False, False]
+    assert [name in imports for name in ("facts.facts_file", "sqlglot", "tree_sitter")] == [True, False, False]

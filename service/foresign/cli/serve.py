@@ -1,5 +1,8 @@
 """foresign serve"""
 
+import ctypes
+import gc
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -11,7 +14,6 @@ from foresign.cli.signals import stop_on_signal
 from foresign.config import load_config
 from foresign.server.listener import listen_on, url_of
 from foresign.server.stdio import serve_stdio
-from foresign.support.heap import tidy_heap
 from foresign.support.telemetry import configure_logging
 
 
@@ -38,3 +40,13 @@ def serve(
             await serve_http(services, listener, stop_on_signal(config.drain))
 
     uvloop.run(over_http(http) if http else over_stdio())
+
+
+def tidy_heap() -> None:
+    """Give back what start-up used, and keep what it loaded out of every later collection, which pauses calls."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)  # by default, one message of a million values sets off many full collections
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)

@@ -18,7 +18,6 @@ from foresign.errors import FileError, did_you_mean
 from foresign.facts.files.globs import PathClasses
 from foresign.facts.sensitive.scanner import Detectors, own_detector
 from foresign.facts.shell.patterns import CommandClasses
-from foresign.facts.sql.dialects import dialect_named
 from foresign.model.capability import BUILT_IN_SERVERS, Capability
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject
@@ -33,6 +32,22 @@ TAG = "tag:"
 NEUTRAL = re.compile(
     r"workspace\.(?:write|delete)_file|(?:cognition|checklist|foresign)\..*|host\.(?:write|edit|internal)"
 )
+# The dialects that sqlglot reads. They are listed here as it takes a tenth of a second to load.
+DIALECTS = frozenset(
+    """athena bigquery clickhouse databricks dax doris dremio drill druid duckdb dune exasol fabric hive materialize
+    mysql oracle postgres presto prql redshift risingwave snowflake solr spark spark2 sqlite starrocks tableau teradata
+    trino tsql""".split()  # noqa: SIM905
+)
+DIALECT_ALIASES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sqlserver": "tsql"}
+
+
+def dialect_named(name: str) -> str:
+    """As sqlglot names it."""
+    if (dialect := DIALECT_ALIASES.get(name.lower(), name.lower())) not in DIALECTS:
+        known = [*DIALECT_ALIASES, *sorted(DIALECTS)]
+        advice = did_you_mean(name, known) or "name one such as postgres, mysql or sqlite"
+        raise ValueError(f"there is no SQL dialect {name!r}; {advice}")
+    return dialect
 
 
 def _as_json(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """Every capability that exists now, and the health of the servers that offer them."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 
 from foresign.model.call import Call
 from foresign.model.capability import Capability, Kind
@@ -13,10 +15,11 @@ from foresign.model.decision import Cause, Decision
 from foresign.model.text import JsonObject, shorten
 from foresign.tools.binding import Binding
 from foresign.tools.external import Externals
-from foresign.tools.names import PLAN_TOOL_PREFIX, exposed_name
 
 WAIT_SECONDS = 10
 REFRESH_SECONDS = 2
+MAX_TOOL_NAME = 64
+PLAN_TOOL_PREFIX = "chaoscore_"
 
 Listener = Callable[[str, str | None], None]
 """Told `tools`, `prompts` or `resources` when that list changes, and `resource` with a URI when that one does."""
@@ -223,3 +226,13 @@ class Registry:
         prefix, separator, _ = name.partition("__")
         poses = name.startswith(PLAN_TOOL_PREFIX) or (bool(separator) and prefix in self.servers)
         return exposed_name(server.name, own_name, prefixed=True) if poses or name in taken else name
+
+
+def exposed_name(server: str, own_name: str, *, prefixed: bool) -> str:
+    """A name that every desktop client accepts, and that depends on no other server or tool."""
+    wanted = f"{server}__{own_name}" if prefixed else own_name
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", wanted)
+    if safe == wanted and len(safe) <= MAX_TOOL_NAME:
+        return safe
+    suffix = "_" + sha256(f"{server}.{own_name}".encode(errors="replace")).hexdigest()[:8]
+    return safe[: MAX_TOOL_NAME - len(suffix)] + suffix

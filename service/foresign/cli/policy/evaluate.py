@@ -75,7 +75,7 @@ def _object(text: str, what: str) -> Any:
 
 
 def _from_log(config: Config, which: str) -> tuple[Trial, PackSource]:
-    # The database is slow to import, and only --record needs rule.
+    # The database is slow to import, and only --record needs it.
     from foresign.store.log import open_to_read
     from foresign.workbench.recorded import NotReplayableError, Recorded
 

@@ -8,14 +8,14 @@ import asyncio
 import secrets
 import shutil
 import time
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import structlog
 
 from foresign.errors import EngineDownError, EngineError, ForesignError
 from foresign.model.text import JsonObject, shorten, to_json
-from foresign.policy.rego.batches import Batches
 from foresign.policy.rego.client import OpaClient
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.modules import GATE_FILE, GATE_PACKAGE, Modules
@@ -23,6 +23,8 @@ from foresign.support.processes import Child
 
 START_SECONDS = 60
 CHECK_SECONDS = 0.5
+MAX_BATCH = 32
+BATCH_SECONDS = 0.05
 
 REQUESTS = ("GET health", "POST v1/compile", *(f"POST v1/data/{GATE_PACKAGE}/{rule}" for rule in ("answer", "answers")))
 AUTHORISATION = """package system.authz
@@ -114,3 +116,38 @@ class OpaChild:
         if client:
             await client.close()
         self._files.close()
+
+
+class Batches:
+    """Questions that arrive together go to OPA together, as a request costs several times what a decision does."""
+
+    def __init__(self, ask_all: Callable[[list[JsonObject]], Awaitable[list[JsonObject]]]) -> None:
+        self._ask_all = ask_all
+        self._waiting: list[tuple[JsonObject, asyncio.Future[JsonObject | None]]] = []
+        self._asking: set[asyncio.Task[None]] = set()
+
+    def answer(self, document: JsonObject) -> "asyncio.Future[JsonObject | None]":
+        """None means that it must be asked alone. So one question's error or slowness never becomes another's."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._send)
+        self._waiting.append((document, answer := loop.create_future()))
+        return answer
+
+    def _send(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for start in range(0, len(waiting), MAX_BATCH):
+            self._asking.add(task := asyncio.create_task(self._ask(waiting[start : start + MAX_BATCH])))
+            task.add_done_callback(self._asking.discard)
+
+    async def _ask(self, batch: "list[tuple[JsonObject, asyncio.Future[JsonObject | None]]]") -> None:
+        answers: list[JsonObject] = []
+        try:
+            if len(batch) > 1:
+                with suppress(EngineError, TimeoutError):
+                    async with asyncio.timeout(BATCH_SECONDS):
+                        answers = await self._ask_all([document for document, _ in batch])
+        finally:
+            for position, (_, future) in enumerate(batch):
+                if not future.done():
+                    future.set_result(answers[position] if len(answers) == len(batch) else None)

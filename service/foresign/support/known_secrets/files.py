@@ -1,4 +1,7 @@
-"""The values in the secret files that a call may have read. They are looked up for one result, and then forgotten."""
+"""The values in the secret files that a call may have read. They are looked up for one result, and then forgotten.
+
+Each parser is imported where it is used, as it is slow to load and a hook that finds no such file needs none.
+"""
 
 import io
 import json

@@ -102,6 +102,7 @@ def _task(call: Call) -> JsonObject:
 
 
 def _load_provider(config: PlanningConfig, key: str) -> Provider:
+    """Each provider's library is slow to import, so only the chosen one is imported."""
     if config.provider == "anthropic":
         from foresign.tools.cognition.anthropic_provider import AnthropicProvider
 
