@@ -12,7 +12,7 @@ from foresign.store.keys import next_to
 from foresign.store.log import open_log
 from foresign.store.rotation import prepare, rotate
 from foresign.support.known_secrets.matching import MASK, KnownSecrets, Secret
-from foresign.support.variables import Variables
+from foresign.support.variables import PLANNER_KEYS, Variables
 from tests.gate.test_redaction import Listener, text
 from tests.rig import AGENT, tool, until
 
@@ -164,3 +164,18 @@ async def test_a_search_above_the_key_is_denied_only_where_its_result_cannot_be_
             call = Call(AGENT, "host.shell", arguments, enforcer=Enforcer("agent", can_mask=can_mask, where=where))
             ruling = (await foresign.services.gate.authorize(call)).ruling
             assert ruling.decision.cause == (Cause.CANNOT_MASK if is_denied and not can_mask else None)
+
+
+@pytest.mark.parametrize(("secret", "cause"), [(None, None), (KEY, Cause.CANNOT_MASK)])
+async def test_a_search_above_the_configuration_is_denied_only_if_that_has_secrets(
+    project, tmp_path_factory, monkeypatch, secret, cause
+):
+    for name in PLANNER_KEYS:
+        monkeypatch.delenv(name, raising=False)
+    project.configure(state_dir=str(tmp_path_factory.mktemp("elsewhere")))
+    if secret:
+        project.configure(planning={"api_key": secret})
+    enforcer = Enforcer("agent", can_mask=False, where=PathContext((str(project.folder),), True))
+    call = Call(AGENT, "host.shell", {"command": "grep -rn KEY .", "cwd": str(project.folder)}, enforcer=enforcer)
+    async with project.running() as foresign:
+        assert (await foresign.services.gate.authorize(call)).ruling.decision.cause == cause

@@ -60,11 +60,13 @@ class Config(Section):
 
     _file: Path = PrivateAttr()
     _variables: Variables = PrivateAttr(default_factory=Variables)
+    _has_secrets: bool = PrivateAttr()
 
     @model_validator(mode="after")
     def _remember_source(self, info: ValidationInfo) -> Self:
         context = info.context or {}
         self._file, self._variables = context["file"], context.get("variables", self._variables)
+        self._has_secrets = bool(self.secrets)
         return self
 
     @model_validator(mode="after")
@@ -93,6 +95,11 @@ class Config(Section):
     def secrets(self) -> KnownSecrets:
         """Those of its settings. The signing key and upstreams' sign-ins are added as they are read."""
         return self._variables.secrets
+
+    @property
+    def has_secrets(self) -> bool:
+        """Whether it came with any, whatever has been added to `secrets` since."""
+        return self._has_secrets
 
     @property
     def key_file(self) -> Path:

@@ -44,7 +44,7 @@ class OwnFiles:
         self._config = config
         self.places_under = lru_cache(maxsize=2)(self._find_places)
         key_files = [config.key_file, next_to(config.key_file)]
-        self._holding_secrets = _places([*key_files, config.file] if config.secrets else key_files)
+        self._holding_secrets = _places([*key_files, config.file] if config.has_secrets else key_files)
 
     def refusal(self, context: FactContext, pack: Pack) -> Decision | None:
         if not (context.where.local or context.call.enforcer):  # which may be on this machine without saying so
