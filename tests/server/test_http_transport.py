@@ -89,6 +89,7 @@ async def test_a_request_that_is_not_mcp_is_refused_by_its_status_and_runs_nothi
         ]:
             reply = await http.request(method, "/mcp", json=body, headers=sent_headers)
             assert (reply.status_code, reply.json()["error"]["code"]) == (status, -32600), (method, body)
+        assert (await http.post("/mcp", content=json.dumps(call), headers=headers)).status_code == 400
     assert upstream.calls == []
 
 

@@ -58,7 +58,7 @@ class McpEndpoint:
         version = request.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER)
         is_modern = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
         try:
-            _check_method_and_accept(reply, "POST" if is_modern else "GET, POST, DELETE")
+            _check_method_and_headers(reply, "POST" if is_modern else "GET, POST, DELETE")
             if request.method == "POST":
                 message = await self._access.read(request, principal, parse_request)
             if isinstance(message, Unreadable):
@@ -165,13 +165,15 @@ class McpEndpoint:
         await reply.answer(answer, status)
 
 
-def _check_method_and_accept(reply: Reply, allowed: str) -> None:
+def _check_method_and_headers(reply: Reply, allowed: str) -> None:
     method, (takes_json, takes_events) = reply.request.method, check_accept_headers(reply.request)
     if method not in allowed.split(", "):
         reply.headers.append((b"allow", allowed.encode()))
         raise RequestError(405, "Method Not Allowed")
     if method == "POST" and not (takes_json and takes_events):
         raise RequestError(406, "Not Acceptable: Client must accept both application/json and text/event-stream")
+    if method == "POST" and "content-type" not in reply.request.headers:  # only the decision API assumes it
+        raise RequestError(400, "the Content-Type must be application/json")
     if method == "GET" and not takes_events:
         raise RequestError(406, "Not Acceptable: Client must accept text/event-stream")
 
