@@ -10,22 +10,29 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from foresign.approvals.likeness import QUANTITY
+from foresign.config import Config
+from foresign.errors import FileError
 from foresign.model.decision import Decision, Effect
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
+from foresign.policy.source import is_pack_file
 from foresign.store.records import Entry
-from foresign.support.files import parse_toml
+from foresign.support.files import parse_toml, replacing
 from foresign.support.toml_text import updated_toml
-from foresign.workbench.cases import as_case
-from foresign.workbench.offline_judge import OfflineJudge, Trial
+from foresign.workbench.cases import as_case, as_yaml
+from foresign.workbench.offline_judge import OfflineJudge, Trial, offline_judge
 from foresign.workbench.recorded import NotReplayableError, Recorded
+from foresign.workbench.restrictions import restrictions_of
 
 PLAIN_FOLDER = re.compile(r"/[\w ./@+-]+")
 MAX_CEILING = 10**14
 HEADING = "Drafted from recorded traffic. It allows what ran, to whoever ran it, and nothing else: review it."
+KEPT = "kept"
+DRAFTED = ("facts.toml", "cedar/suggested.cedar", "rego/suggested.rego", "cases/suggested.yaml")
 
 
 @dataclass
@@ -138,3 +145,28 @@ async def cases_for(habits: list[Habit], in_force: OfflineJudge) -> AsyncIterato
         yield as_case(f"{habit.id}: a recorded call", trial, ran, context, in_force.config)
         stranger, denied = replace(trial, principal=Principal("someone else")), Decision(Effect.DENY, "")
         yield as_case(f"{habit.id}: the same call by another principal", stranger, denied, context, in_force.config)
+
+
+async def draft_pack(habits: list[Habit], in_force: PackSource, engine: str, config: Config) -> dict[str, str]:
+    async with offline_judge(in_force, config) as judge:
+        cases = [case async for case in cases_for(habits, judge)]
+    write_rules = as_cedar if engine == "cedar" else as_rego
+    kept = restrictions_of(in_force)
+    return {
+        **{f"{KEPT}/{name}": text for name, text in kept.items()},
+        "facts.toml": facts_for(habits, in_force),
+        f"{engine}/suggested.{engine}": write_rules(habits),
+        "cases/suggested.yaml": as_yaml(cases),
+    }
+
+
+def write_draft(folder: Path, draft: dict[str, str]) -> None:
+    earlier = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    if not all(name in DRAFTED or (name.startswith(f"{KEPT}/") and is_pack_file(name)) for name in earlier):
+        raise FileError(folder, "holds files that are not an earlier draft", advice="choose another folder")
+    for name, text in draft.items():  # the rules that restrict come first, in case this is cut short
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as file:
+            file.write(text)
+    for name in earlier - draft.keys():
+        (folder / name).unlink()

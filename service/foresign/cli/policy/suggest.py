@@ -19,8 +19,7 @@ from foresign.store.records import scan
 from foresign.store.selection import Selection
 from foresign.workbench.catalogue import built_in_capabilities
 from foresign.workbench.recorded import DECISIONS, Recorded
-from foresign.workbench.suggest import observe
-from foresign.workbench.suggested_pack import KEPT, draft_pack, write_draft
+from foresign.workbench.suggest import KEPT, draft_pack, observe, write_draft
 
 
 def suggest(
