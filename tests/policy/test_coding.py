@@ -257,3 +257,22 @@ async def test_git_and_formatters_do_not_rewrite_another_repository_unasked(proj
         assert await effect("git -C ../other stash") == "require_approval"
         for command in "git log", "git status", "git stash list", "git fetch", "ruff check":
             assert await effect(f"cd ../other && {command}") == "allow", command
+
+
+def test_eval_sees_the_branch_and_symlinks_that_a_hook_would(project, tmp_path_factory):
+    project.use_pack("coding")
+    subprocess.run(["git", "init", "-q", "-b", "feature", work := tmp_path_factory.mktemp("work")], check=True)
+    (work / ".env").write_text("KEY=1")
+    (work / "link").symlink_to(".env")
+
+    def evaluate(command, form):
+        return project.cli("policy", "eval", "host.shell", json.dumps({"command": command, "cwd": str(work)}), form)
+
+    assert [evaluate(command, "--json").json["decision"] for command in ("git push", "cat link")] == ["allow", "deny"]
+    (project.config.policy.dir / "cases/mine.yaml").write_text(evaluate("git push", "--as-case").out)
+    assert project.cli("policy", "test").code == 0
+
+
+def test_init_names_the_command_that_installs_the_hook(tmp_path):
+    printed = cli("init", tmp_path / "my gate", "--pack", "coding").out
+    assert f"foresign hooks install claude --config '{tmp_path}/my gate/foresign.toml'" in printed

@@ -1,5 +1,6 @@
 """foresign init"""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -38,7 +39,10 @@ def init(
         return
     config_file = create_project(folder, engine, pack)
     _announce(config_file, engine, pack)
-    say("\nAdd this to your MCP client's server list:\n")
+    if pack == "coding":
+        install = shlex.join(["foresign", "hooks", "install", "claude", "--config", str(config_file)])
+        say(f"\nTo govern a coding agent's own tools, run this with your agent in place of claude:\n\n  {install}")
+    say("\nTo use it over MCP, add this to your client's server list:\n")
     say(readable_json({"mcpServers": {"foresign": _launch(config_file)}}))
 
 

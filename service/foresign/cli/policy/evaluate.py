@@ -1,6 +1,7 @@
 """foresign policy eval"""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_
 from foresign.config import Config
 from foresign.errors import ForesignError
 from foresign.facts.facts_file import FactsFile
+from foresign.model.capability import HOST, Capability, PathContext
 from foresign.model.pack_source import PackSource
 from foresign.model.text import readable_json
 from foresign.policy.source import read_source
@@ -96,7 +98,17 @@ async def _as_typed(typed: dict[str, Any], source: PackSource, config: Config, c
     if case.capability.partition(".")[0] not in tools.servers:
         warn(f"warning: no server offers {case.capability}, so it is judged with no schema")
     # Unlike a case, it sees this machine's files, as a real call would.
-    return replace(case.as_trial(tools, config), capability=tools.get(case.capability))
+    capability = tools.get(case.capability)
+    if capability.server == HOST and not catalogue:
+        capability = _working_in(case.arguments.get("cwd"), capability)
+    return replace(case.as_trial(tools, config), capability=capability)
+
+
+def _working_in(cwd: object, capability: Capability) -> Capability:
+    """A hook says where its host works. For a typed call, only the argument can."""
+    if not (isinstance(cwd, str) and os.path.isabs(cwd)):
+        return capability
+    return replace(capability, paths=PathContext((os.path.normpath(cwd),), local=True))
 
 
 async def _show(trial: Trial, source: PackSource, config: Config, *, as_case: bool, as_json: bool) -> None:
