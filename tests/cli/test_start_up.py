@@ -71,3 +71,10 @@ def test_a_command_that_only_reads_needs_neither_the_key_nor_the_write_lock(proj
         config.key_file.unlink()
         assert [project.cli(*command.split()) for command in READERS] == before
     assert {result.code for result in before} == {0}
+
+
+@pytest.mark.parametrize("group", [[], *([entry.name] for entry in FORESIGN if isinstance(entry, Group))])
+def test_a_list_of_commands_cuts_no_summary_short(group, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([*group, "--help"])
+    assert "..." not in capsys.readouterr().out.split("Commands:")[1]

@@ -203,7 +203,9 @@ def command_group(entries: Sequence[Command | Group], words: Sequence[str]) -> t
     )
     for entry in entries:
         if entry.name not in words[:1]:
-            group.command(entry.name, help=entry.help, hidden=not entry.help)(lambda: None)
+            # Without a summary, the list would cut a long first sentence short.
+            summary = entry.help and entry.help.split(". ")[0].removesuffix(".") + "."
+            group.command(entry.name, short_help=summary, hidden=not entry.help)(lambda: None)
         elif isinstance(entry, Group):
             group.add_typer(command_group(entry.commands, words[1:]), name=entry.name, help=entry.help)
         else:
