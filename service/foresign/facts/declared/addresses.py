@@ -171,8 +171,8 @@ def emails(context: FactContext) -> list[str]:
 FACTS = [
     Fact(
         "hosts",
-        "Those of links in any string, and the values of arguments named `host`, `url`, `domain` and the like, in lower"
-        " case. A link that clients read differently gives each reading.",
+        "The hosts of links in any string, and the values of arguments named `host`, `url`, `domain` and the like, in"
+        " lower case. If clients would find different hosts in one link, all are listed.",
         lambda _: list_of(TEXT),
         lambda context: context.once(hosts),
     ),
@@ -185,7 +185,7 @@ FACTS = [
     ),
     Fact(
         "email_domains",
-        "Their domains, and `(unparsable)` likewise",
+        "The domains of the addresses in `emails`, including any `(unparsable)`",
         lambda _: list_of(TEXT),
         lambda context: sorted({address.rpartition("@")[2] for address in context.once(emails)}),
     ),

@@ -191,7 +191,7 @@ FACTS = [
     ),
     Fact(
         "provenance",
-        "The set of those origins",
+        "The set of the origins in `destinations`",
         lambda _: list_of(ORIGIN),
         lambda context: sorted({destination["origin"] for destination in _with_origins(context)}),
         Cost.HISTORY,

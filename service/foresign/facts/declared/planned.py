@@ -54,7 +54,7 @@ def _unplanned_destinations(context: FactContext) -> set[Destination] | None:
 FACTS = [
     Fact(
         "planned",
-        "[What a plan fixed](../policy/plans.md) before anything untrusted was read: of `call`, "
+        "[What a plan fixed](../policy/plans.md) before anything untrusted was read: any of `call`, "
         "`destinations` and `arguments`",
         lambda _: list_of(one_of("planned part", PARTS)),
         _planned,

@@ -82,7 +82,7 @@ FACTS = [
     Fact(
         "shell",
         "[What its shell text would run](../policy/shell.md): `classes`, `programs` and more. "
-        "Absent unless it is declared.",
+        "Absent unless `[shell_arguments]` declares the argument.",
         _schema,
         _shell,
         steady_members=("classes", "changes", "changes_outside", "pushes_to"),

@@ -40,7 +40,7 @@ FACTS = [
     Fact(
         "sql",
         "[What its SQL would do](../policy/sql.md): `operations`, `tables` and `functions`. Absent "
-        "unless it is declared.",
+        "unless `[sql_arguments]` declares the argument.",
         lambda _: record_of("field of sql", MEMBERS),
         _sql,
         steady_members=("operations",),
