@@ -168,7 +168,7 @@ async def test_an_unknown_name_stays_out_of_the_permanent_body(project):
     ("file", "line", "contract"),
     [
         ("server/shortcut.py", "from foresign.tools.invoke import invoke", "Handlers have one call site"),
-        ("policy/situation.py", "import foresign.model.clock", "Deciding needs no store, clock or file system"),
+        ("facts/policy_input.py", "import foresign.model.clock", "Deciding needs no store, clock or file system"),
     ],
 )
 def test_import_linter_holds_the_design(tmp_path, file, line, contract):

@@ -233,12 +233,12 @@ async def test_a_logged_command_is_judged_again_as_it_was_and_its_approver_sees_
     assert replay(project, project.policies).json["changed"] == []
 
 
-def test_a_pack_that_declares_no_text_loads_no_parser(project):
+def test_a_call_with_no_shell_text_or_sql_loads_no_parser(project):
     program = "import sys; from foresign.cli import main\ntry: main(sys.argv[1:])\n"
     program += "finally: print(sorted({'sqlglot', 'tree_sitter'} & {*sys.modules}))"
-    for pack, loaded in ("starter", "[]"), ("coding", "['sqlglot', 'tree_sitter']"):
-        project.use_pack(pack)
-        command = [sys.executable, "-c", program, "policy", "eval", "workspace.list_files", "-c", project.config_file]
+    project.use_pack("coding")
+    for call, loaded in (["workspace.list_files"], "[]"), (["host.shell", '{"command": "ls"}'], "['tree_sitter']"):
+        command = [sys.executable, "-c", program, "policy", "eval", *call, "-c", project.config_file]
         assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1] == loaded
 
 

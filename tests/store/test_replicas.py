@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from sqlmodel import SQLModel
 
 from foresign.errors import StoreError
+from foresign.gate.commit import Permit
 from foresign.gate.history import stored as history
 from foresign.model.principal import Caller
 from foresign.store.expiry import clear_expired
@@ -78,7 +79,7 @@ async def test_a_commit_that_only_seemed_to_fail_is_closed_as_unknown(project, m
 
         def lose_the_reply(jobs, **options):
             results = commit(jobs, **options)
-            if any(isinstance(result, tuple) for result in results):
+            if any(isinstance(result, Permit) for result in results):
                 raise StoreError("the connection was lost")
             return results
 
@@ -122,7 +123,7 @@ async def test_a_frozen_database_refuses_a_call_and_keeps_its_approval(project, 
         await answer(foresign, (await request(foresign)).approval_id, "ann", "approvers")
         foresign.services.store.write_soon(lambda _: thaw.wait())
         with monkeypatch.context() as patch:
-            patch.setattr("foresign.gate.recorder.PATIENCE_SECONDS", 0.05)
+            patch.setattr("foresign.gate.recorder.TIMEOUT_SECONDS", 0.05)
             assert (await request(foresign)).decision.cause == "not_recorded"
         thaw.set()
         assert (await request(foresign)).allowed
