@@ -88,6 +88,7 @@ def clear(transaction: Transaction, held: HeldCall, config: Config) -> Clearance
         return Clearance(decision, True, request.id if request else None, tuple(grant.approvers), grant_id=grant.id)
 
     # Votes count against the rules that match now, not those that matched when the request was opened.
+    request = request.under(decision.requirements) if request else None
     votes = request.votes if request else []
     can_confirm = config.approvals.caller_confirmation and call.confirmation is not Confirmation.IMPOSSIBLE
     for_caller = [

@@ -1,7 +1,7 @@
 """A request for approval: a row of the `approval` table, with its votes parsed and its state as of now."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -11,11 +11,11 @@ from sqlalchemy import ColumnElement, Connection, func, select, update
 
 from foresign.approvals.standing import Standing
 from foresign.errors import ForesignError
-from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement
+from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Requirement, asks_for_reason
 from foresign.model.grant_scope import GrantScope
 from foresign.model.people import is_account, may_be_same
 from foresign.model.principal import Principal
-from foresign.model.text import JsonObject, shorten
+from foresign.model.text import JsonObject, is_invisible, shorten
 from foresign.model.times import MAX_SKEW_SECONDS, stamp
 from foresign.store.tables import Approval, table_of
 
@@ -55,6 +55,10 @@ class Vote:
     @property
     def names(self) -> list[str]:
         return [self.voter, *self.aliases]
+
+    @property
+    def is_unexplained(self) -> bool:
+        return self.approves and all(char.isspace() or is_invisible(char) for char in self.reason or "")
 
     def may_be_by(self, names: Iterable[str]) -> bool:
         return may_be_same(self.names, names)
@@ -137,6 +141,18 @@ class Request:
         if vote.approves and is_account(vote.names) and is_idle:
             return "it is not counted, as the user of that account may be another voter"
         return ""
+
+    @property
+    def needs_reason(self) -> bool:
+        return asks_for_reason(self.requirements)
+
+    def under(self, requirements: Collection[Requirement]) -> "Request":
+        """If they ask for a reason, approvals that gave none lapse, which lets their voters answer again."""
+        if not asks_for_reason(requirements):
+            return self
+        why = "a rule now asks for a reason"
+        votes = [replace(vote, lapsed=vote.lapsed or why) if vote.is_unexplained else vote for vote in self.votes]
+        return replace(self, votes=votes)
 
     @property
     def longest_grant(self) -> float:

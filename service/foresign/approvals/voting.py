@@ -97,6 +97,10 @@ def vote(
     as_owner, now = request.is_open_to_owner(voter), stamp(transaction.now)
     cast = Vote(voter.id, sorted(voter.groups), approves, now, reason, voter.name, voter.names, as_owner, grant, shown)
     cast = replace(cast, may_be_owner=_may_be_owner(request, voter))
+    if request.needs_reason and cast.is_unexplained:
+        rules = ", ".join(requirement.rule for requirement in request.requirements if requirement.require_reason)
+        advice = "say why you approve, with --reason or in the console's box"
+        raise CheckFailedError(f"under {rules}, an approval needs a reason", advice=advice)
     votes = [*request.votes, cast]
     state = State.REJECTED if not approves else State.PENDING if unmet(request.requirements, votes) else State.APPROVED
     request = replace(request, state=state, votes=votes)

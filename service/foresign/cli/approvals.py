@@ -63,6 +63,8 @@ def show(approval_id: IdArgument, config_file: ConfigOption = DEFAULT_CONFIG, as
         }
     )
     say("\n" + readable_json(request.as_json()["arguments"]))
+    if request.needs_reason and request.state == "pending":
+        say("\nTo approve it, you must say why with --reason.")
     if request.reach and request.state == "pending":
         say(f"\nWith --for, and for up to {in_words(request.longest_grant)}:")
         _print_terms(request.principal, request.capability, request.reach)
@@ -142,6 +144,8 @@ def _answer(
 
 def _in_words(request: Request, vote: Vote) -> str:
     answer = f"{vote.name or vote.voter} {'approved' if vote.approves else 'rejected'}"
+    if vote.reason:
+        answer += f" ({vote.reason!r})"
     return f"{answer}, but {remark}" if (remark := request.remark_on(vote)) else answer
 
 

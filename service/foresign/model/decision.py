@@ -69,6 +69,7 @@ class Requirement:
     owner_may_approve: bool = False
     grant_any: tuple[str, ...] = ()
     """The arguments that may differ in such a call."""
+    require_reason: bool = False
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Requirement":
@@ -84,6 +85,11 @@ class Requirement:
     def owner_in_words(self) -> str:
         """To follow the group's name."""
         return (" or the owner" if self.quorum == 1 else " (the owner counts as one)") * self.owner_may_approve
+
+
+def asks_for_reason(requirements: Collection[Requirement]) -> bool:
+    """One rule that asks is enough, and it binds the approvers of every rule."""
+    return any(requirement.require_reason for requirement in requirements)
 
 
 def freed_by(requirements: Collection[Requirement]) -> list[str]:

@@ -33,10 +33,19 @@ class Match:
     grant: float = 0
     owner_may_approve: bool = False
     grant_any: tuple[str, ...] = ()
+    require_reason: bool = False
 
     @property
     def requirement(self) -> Requirement:
-        return Requirement(self.id, self.approvers, self.quorum, self.grant, self.owner_may_approve, self.grant_any)
+        return Requirement(
+            self.id,
+            self.approvers,
+            self.quorum,
+            self.grant,
+            self.owner_may_approve,
+            self.grant_any,
+            self.require_reason,
+        )
 
     def __post_init__(self) -> None:
         if self.effect is Masking.REDACT and not self.classes:
@@ -45,8 +54,13 @@ class Match:
             raise ValueError(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {self.quorum!r}")
         if self.approvers == CALLER and self.quorum != 1:
             raise ValueError("there is one caller, so a `caller` rule takes no quorum")
-        if type(self.owner_may_approve) is not bool:
-            raise ValueError(f"owner_may_approve is true or false, not {self.owner_may_approve!r}")
+        for name, value in (("owner_may_approve", self.owner_may_approve), ("require_reason", self.require_reason)):
+            if type(value) is not bool:
+                raise ValueError(f"{name} is true or false, not {value!r}")
+        if self.require_reason and self.effect is not Effect.REQUIRE_APPROVAL:
+            raise ValueError("require_reason belongs on a rule that requires approval")
+        if self.require_reason and self.approvers == CALLER:
+            raise ValueError("the caller confirms without a vote, so a `caller` rule takes no require_reason")
         if self.grant_any and not self.grant:
             raise ValueError("grant_any frees arguments under a grant, and this rule allows none")
 

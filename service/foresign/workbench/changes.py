@@ -1,6 +1,6 @@
 """The ways in which one decision can differ from another. Replay, the shadow pack and proofs all speak in these."""
 
-from foresign.model.decision import CALLER, Decision, Effect, Requirement, freed_by
+from foresign.model.decision import CALLER, Decision, Effect, Requirement, asks_for_reason, freed_by
 from foresign.model.text import JsonObject
 from foresign.model.times import in_words
 
@@ -43,7 +43,7 @@ def is_as_strict(requirement: Requirement, other: Requirement) -> bool:
 
 def _covers(ours: tuple[Requirement, ...], theirs: tuple[Requirement, ...]) -> bool:
     """Whether ours ask for at least as much as theirs. A grant lasts as long as the strictest rule allows."""
-    return all(
+    return asks_for_reason(ours) >= asks_for_reason(theirs) and all(
         any(is_as_strict(own, other) for own in ours) and any(own.grants_no_more_than(other) for own in ours)
         for other in theirs
     )
@@ -58,6 +58,7 @@ def in_terms(decision: Decision) -> str:
     grant = min((required.grant for required in decision.requirements), default=0)
     parts = [
         f"hold for {' and '.join(people)}" if people else decision.effect.value,
+        asks_for_reason(decision.requirements) and "with a reason",
         grant and f"may be granted for {in_words(grant)}",
         (free := freed_by(decision.requirements)) and f"with any {', '.join(free)}",
         decision.redactions and f"masking {', '.join(sorted(decision.masked_classes))}",

@@ -227,17 +227,22 @@ def _listed(annotation: str | None) -> list[str]:
     return (annotation or "").replace(",", " ").split()
 
 
+def _switch(annotations: JsonObject, name: str) -> bool:
+    """On if it has no value. Anything but true or false is left for `Match` to refuse."""
+    written = annotations.get(name, "false")
+    return cast(bool, {None: True, "": True, "true": True, "false": False}.get(written, written))
+
+
 def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
     annotations = tree.get("annotations", {})
     effect: RuleKind = Effect.ALLOW if tree["effect"] == "permit" else Effect.DENY
     if effect is Effect.ALLOW and annotations.keys() & {"require_approval", "quorum"}:
         raise statement.fault("an approval annotation on a permit would hold nothing", advice="put it on a forbid")
-    for name in annotations.keys() - {"require_approval", "quorum"}:
-        # Other annotations are the author's business, but a slip in these two would ask for less than was meant.
-        if advice := did_you_mean(name, ("require_approval", "quorum")):
-            raise statement.fault(f"unknown annotation @{name}", near=name, advice=advice)
-    written = annotations.get("owner_may_approve", "false")
-    owner_may_approve = {None: True, "": True, "true": True, "false": False}.get(written, written)
+    demands = ("require_approval", "quorum", "require_reason")
+    for name in annotations.keys() - set(demands):
+        # Other annotations, such as @deny_reason, are the author's business. A slip in a demand would ask for less.
+        if did_you_mean(name, ("require_approval", "quorum")):
+            raise statement.fault(f"unknown annotation @{name}", near=name, advice=did_you_mean(name, demands))
     if "require_approval" not in annotations and (
         "owner_may_approve" in annotations or re.fullmatch(r"\d+[smhd]", annotations.get("grant") or "")
     ):
@@ -260,8 +265,9 @@ def _as_match(statement: Statement, tree: JsonObject, default_id: str) -> Match:
             int(quorum) if quorum.isdecimal() else quorum,
             frozenset(_listed(annotations.get("redact"))),
             grant_of(annotations["grant"]) if annotations.keys() >= {"grant", "require_approval"} else 0,
-            cast(bool, owner_may_approve),
+            _switch(annotations, "owner_may_approve"),
             arguments_of(_listed(annotations["grant_any"])) if "grant_any" in annotations else (),
+            _switch(annotations, "require_reason"),
         )
     except ValueError as error:
         raise statement.fault(

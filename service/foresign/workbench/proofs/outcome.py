@@ -56,7 +56,10 @@ class Outcome:
         def is_met(wanted: Requirement) -> Term:
             by_people = any_of(*(when for own, when in self.requires.items() if is_as_strict(own, wanted)))
             by_grants = any_of(*(when for own, when in self.requires.items() if own.grants_no_more_than(wanted)))
-            return all_of(by_people, by_grants)
+            by_reasons = any_of(
+                *(when for own, when in self.requires.items() if own.require_reason >= wanted.require_reason)
+            )
+            return all_of(by_people, by_grants, by_reasons)
 
         return all_of(*(implies(when, is_met(wanted)) for wanted, when in other.requires.items()))
 
