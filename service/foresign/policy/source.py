@@ -2,17 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from foresign.errors import FileError
-from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.model.pack_source import BASE_FOLDER, BASE_MANIFEST, FACTS_FILE, LAYERS_FOLDER, PackSource
+from foresign.model.text import shorten
 from foresign.policy.rego.reader import Module, Reference, read_module
-from foresign.support.files import read_text
+from foresign.support.files import parse_toml, read_text
 
 CASES_FOLDER = "cases"
+ANY_PART = rf"(?:{BASE_FOLDER}/|{LAYERS_FOLDER}/[^/]+/)?"
+FACTS = re.compile(ANY_PART + re.escape(FACTS_FILE))
+IN_CASES = re.compile(f"{ANY_PART}{CASES_FOLDER}/")
 OPA_DATA_FILES = frozenset({"data.json", "data.yaml", "data.yml"})
 MAX_PACK_BYTES = 8 * 1024 * 1024
+MAX_CASES_BYTES = 64 * 1024 * 1024
 MAX_CATALOGUE_BYTES = 64 * 1024 * 1024
 MAX_ENTRIES = 10_000
 FOR_CEDAR = re.compile(r'"(?:uid|staticPolicies|templateId|template_id)"\s*:|"effect"\s*:\s*"(?:permit|forbid)"')
@@ -23,29 +28,59 @@ def read_source(folder: Path) -> PackSource:
         raise FileError(
             folder, "the policy folder is missing", advice="check the path that names it, or run `foresign init`"
         )
-    files: dict[str, str] = {}
-    size = 0
-    beside: list[Path] = []
-    for path in visible_files(folder):
-        name = path.relative_to(folder).as_posix()
-        if path.name.lower() in OPA_DATA_FILES or (path.name.lower() == FACTS_FILE and name != FACTS_FILE):
-            # Passing over it would switch off every rule that reads it.
-            raise FileError(path, "would not be loaded", advice=f"move its content to {folder / FACTS_FILE}")
-        if may_hold_data(name):
-            beside.append(path)
-        if not is_pack_file(name):
-            continue
-        files[name] = read_text(path)
-        if not files[name].strip():
-            raise FileError(path, "is empty", advice="delete it, or leave a comment in it")
-        if (size := size + len(files[name].encode())) > MAX_PACK_BYTES:
-            raise FileError(folder, f"the pack is larger than the limit of {MAX_PACK_BYTES} bytes")
-    if files.keys() <= {FACTS_FILE}:
-        raise FileError(folder, "the policy folder has no .cedar or .rego file", advice="run `foresign init`")
-    source = PackSource(folder, files)
-    for path in beside:
-        _refuse_if_relied_on(path, source)
+    names = [path.relative_to(folder).as_posix() for path in visible_files(folder)]
+    source = _assemble(folder, names, lambda name: read_text(folder / name))
+    for name in filter(may_hold_data, names):
+        _refuse_if_relied_on(folder / name, source)
     return source
+
+
+def source_of(folder_name: str | Path, texts: Mapping[str, str]) -> PackSource:
+    """From the `files` and `cases` of a pack that is not on this disk. Errors call its folder `folder_name`."""
+    folder = Path(folder_name)
+    if len(texts) > MAX_ENTRIES:
+        raise FileError(folder, f"holds more than the limit of {MAX_ENTRIES} files and folders")
+    for name, text in texts.items():
+        is_visible = all(part and not part.startswith(".") for part in name.split("/"))
+        if not (is_visible and (is_pack_file(name) or is_cases_file(name))) or "\0" in name + text:
+            raise FileError(folder, f"holds {shorten(name)!r}, which cannot be part of a pack")
+    return _assemble(folder, sorted(texts, key=_walking_order), texts.__getitem__)
+
+
+def _walking_order(name: str) -> tuple[list[str], str]:
+    *folders, file = name.split("/")
+    return folders, file
+
+
+def _assemble(folder: Path, names: list[str], read: Callable[[str], str]) -> PackSource:
+    files: dict[str, str] = {}
+    cases: dict[str, str] = {}
+    size = cases_size = 0
+    for name in names:
+        if (file := Path(name).name.lower()) in OPA_DATA_FILES or (file == FACTS_FILE and not is_pack_file(name)):
+            raise _not_loaded(folder, name)
+        if is_cases_file(name):
+            cases[name] = read(name)
+            if (cases_size := cases_size + len(cases[name].encode())) > MAX_CASES_BYTES:
+                raise FileError(folder, f"the pack's cases are larger than the limit of {MAX_CASES_BYTES} bytes")
+        elif is_pack_file(name):
+            files[name] = read(name)
+            if not files[name].strip() and not name.startswith(f"{BASE_FOLDER}/"):
+                raise FileError(folder / name, "is empty", advice="delete it, or leave a comment in it")
+            if (size := size + len(files[name].encode())) > MAX_PACK_BYTES:
+                raise FileError(folder, f"the pack is larger than the limit of {MAX_PACK_BYTES} bytes")
+    source = PackSource(folder, files, cases)
+    if not (source.ending_in(".cedar") or source.ending_in(".rego")):
+        raise FileError(folder, "the policy folder has no .cedar or .rego file", advice="run `foresign init`")
+    for name in source.own.ending_in(f"/{FACTS_FILE}"):
+        parse_toml(files.get(FACTS_FILE, ""), folder / FACTS_FILE)  # a fault there hides its [layers]
+        raise _not_loaded(folder, name)
+    return source
+
+
+def _not_loaded(folder: Path, name: str) -> FileError:
+    """Passing over it would switch off every rule that reads it."""
+    return FileError(folder / name, "would not be loaded", advice=f"move its content to {folder / FACTS_FILE}")
 
 
 def _refuse_if_relied_on(path: Path, source: PackSource) -> None:
@@ -70,11 +105,16 @@ def _defines(module: Module, path: Reference) -> bool:
 
 
 def may_hold_data(name: str) -> bool:
-    return name.lower().endswith((".json", ".yaml", ".yml")) and not name.startswith(f"{CASES_FOLDER}/")
+    return name.lower().endswith((".json", ".yaml", ".yml")) and not IN_CASES.match(name)
 
 
 def is_pack_file(name: str) -> bool:
-    return name == FACTS_FILE or (name.lower().endswith((".cedar", ".rego")) and not is_rego_test(name))
+    is_rules = name.lower().endswith((".cedar", ".rego")) and not is_rego_test(name)
+    return is_rules or name == BASE_MANIFEST or bool(FACTS.fullmatch(name))
+
+
+def is_cases_file(name: str) -> bool:
+    return is_rego_test(name) or (bool(IN_CASES.match(name)) and name.lower().endswith((".yaml", ".yml")))
 
 
 def is_rego_test(name: str) -> bool:
