@@ -139,8 +139,22 @@ class Sql(Section):
         return frozenset(map(str.lower, self.harmless_functions))
 
 
+def _first_and_last_day(days: Any) -> tuple[datetime.date, datetime.date]:
+    try:
+        first, last = (datetime.date.fromisoformat(day) for day in _as_json(days))
+    except (TypeError, ValueError):
+        raise ValueError('a window lists ranges of two days each, such as [["2026-12-20", "2027-01-04"]]') from None
+    if last < first:
+        raise ValueError(f"the range ends on {last}, before it starts on {first}")
+    return first, last
+
+
+Days = Annotated[tuple[datetime.date, datetime.date], BeforeValidator(_first_and_last_day)]
+
+
 class Time(Section):
     zone: Annotated[str, AfterValidator(_valid_zone)] = "UTC"
+    windows: dict[str, list[Days]] = Field(default_factory=dict)
 
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -231,6 +245,10 @@ class FactsFile(Section):
     @cached_property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.time.zone)
+
+    def windows_at(self, moment: datetime.datetime) -> list[str]:
+        day, windows = moment.astimezone(self.zone).date(), self.time.windows
+        return sorted(name for name in windows if any(first <= day <= last for first, last in windows[name]))
 
     def tags_of(self, capability: Capability) -> frozenset[str]:
         return self._tags_from(capability.name, capability.tags)

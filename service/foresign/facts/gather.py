@@ -62,6 +62,7 @@ def policy_input_of(context: FactContext, history: History) -> PolicyInput:
         context.facts,
         history,
         context.facts_file.zone,
+        context.facts_file.windows_at(context.now),
     )
 
 

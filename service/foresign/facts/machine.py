@@ -10,7 +10,7 @@ A fact that asks a great many questions keeps one `summary` in their place.
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Annotated, Any
@@ -23,6 +23,7 @@ from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
 from foresign.support.disk import Disk, DiskLimitError, read_patch
 from foresign.support.files import Section
+from foresign.support.remotes import remotes_among
 from foresign.support.repositories import UNKNOWN, Repository
 
 Path = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
@@ -71,6 +72,10 @@ class Machine(ABC):
         """For use within a summary only, as a file's content is never noted, nor asked of a laptop."""
         return ""
 
+    def remotes(self, folders: Iterable[str], files: Iterable[str]) -> list[str]:
+        """Of the repositories around them. For use within a summary only, which a laptop sends whole."""
+        return [UNKNOWN]
+
     def recorded(self, name: str) -> Any:
         """The summary that it was given under this name, if any."""
         return None
@@ -115,6 +120,9 @@ class Local(Machine):
     def patch_at(self, path: str) -> str:
         return str(_within_limits(read_patch, path))
 
+    def remotes(self, folders: Iterable[str], files: Iterable[str]) -> list[str]:
+        return remotes_among(map(self._disk.repository, folders), map(self._disk.repository, files))
+
 
 class Recorded(Machine):
     """The notes of a record, a case or a laptop. What they leave out is asked of `otherwise`, or stays unknown."""
@@ -139,6 +147,9 @@ class Recorded(Machine):
 
     def patch_at(self, path: str) -> str:
         return self._otherwise.patch_at(path) if self._otherwise else ""
+
+    def remotes(self, folders: Iterable[str], files: Iterable[str]) -> list[str]:
+        return self._otherwise.remotes(folders, files) if self._otherwise else [UNKNOWN]
 
 
 class Asking(Machine):
@@ -171,7 +182,7 @@ def machine_of(call: Call, capability: Capability) -> Machine:
     if (call.enforcer.where if call.enforcer else capability.paths).local:
         return Local()
     readings = call.enforcer.readings if call.enforcer else {}
-    elsewhere = Recorded({name: readings[name] for name in ("branch", "lookups") if name in readings})
+    elsewhere = Recorded({name: readings[name] for name in ("branch", "remotes", "lookups") if name in readings})
     elsewhere.leads, elsewhere.project = readings.get("leads", {}), readings.get("project", [])
     return elsewhere
 

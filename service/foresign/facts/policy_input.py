@@ -28,6 +28,8 @@ class PolicyInput:
     facts: JsonObject = field(default_factory=dict)
     history: History = NO_HISTORY
     zone: tzinfo = UTC
+    windows: list[str] = field(default_factory=list)
+    """The names under `[time.windows]` that hold now."""
 
     @property
     def interpretations(self) -> list["PolicyInput"]:
@@ -42,6 +44,7 @@ class PolicyInput:
             "unix": int(now.timestamp()),
             **_clock_face(now),
             "local": _clock_face(now.astimezone(self.zone)),
+            "windows": self.windows,
         }
 
     @property

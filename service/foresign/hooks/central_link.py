@@ -12,6 +12,7 @@ from foresign.hooks import HookError, OffLimitsError
 from foresign.hooks.resident_link import private_folder
 from foresign.support.disk import Disk, DiskLimitError
 from foresign.support.proxies import proxy_for
+from foresign.support.remotes import remotes_among
 from foresign.support.repositories import common_branch
 
 
@@ -56,9 +57,11 @@ class Central:
         asked, disk = self.post("/v1/questions", request), Disk()
         try:
             leads = _leads(asked, disk)
+            worked_in = {disk.repository(disk.resolve(folder)[0]) for folder in asked["folders"]}
             readings = {
                 "leads": {path: sorted(places - {path}) for path, places in leads.items() if places - {path}},
-                "branch": common_branch({disk.repository(disk.resolve(folder)[0]) for folder in asked["folders"]}),
+                "branch": common_branch(worked_in),
+                "remotes": remotes_among(worked_in, map(disk.repository, set(leads).union(*leads.values()))),
                 "project": _project(request["context"].get("cwd"), disk),
             }
             if lookups := asked.get("lookups"):

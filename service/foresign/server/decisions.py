@@ -63,6 +63,7 @@ class _Action(_Part):
 class _Readings(_Part):
     leads: dict[Path, Annotated[list[Path], Field(max_length=4000)]] = Field(default_factory=dict, max_length=10_000)
     branch: Annotated[str, Field(max_length=255)] | None = None
+    remotes: list[Path] = Field(default_factory=list, max_length=1000)
     project: list[Folder] = Field(default_factory=list, max_length=100)
     lookups: Lookups = Field(default_factory=Lookups)
 

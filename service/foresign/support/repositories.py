@@ -17,6 +17,8 @@ ON_BRANCH = re.compile(r"ref: refs/heads/(?!\.invalid$)(\S+)")  # `.invalid` sta
 class Repository:
     work_tree: str
     branch: str
+    git_folder: str = ""
+    """Known only on its own machine."""
 
 
 class Repositories:
@@ -46,7 +48,7 @@ def _repository_at(folder: str) -> Repository | None:
     if not os.path.isdir(git):  # a linked work tree, or a submodule
         git = os.path.join(folder, _first_line(git).removeprefix("gitdir: ") or ".git")
     head = ON_BRANCH.fullmatch(_first_line(os.path.join(git, "HEAD")))
-    return Repository(folder, head[1] if head else UNKNOWN)
+    return Repository(folder, head[1] if head else UNKNOWN, git)
 
 
 def _first_line(path: str) -> str:

@@ -27,7 +27,7 @@ from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.offline_judge import Trial
 
 MAX_NODES = 500_000
-MACHINE_NOTES = {"paths", "aliases", "changed", "project", "branch", "planned", "lookups"}
+MACHINE_NOTES = {"paths", "aliases", "changed", "project", "branch", "remotes", "planned", "lookups"}
 
 
 class GivenHistory(Section):
@@ -48,6 +48,7 @@ class Case(Section):
     changed: list[str] | None = None
     project: list[str] | None = None
     branch: str | None = None
+    remotes: list[str] | None = None
     planned: list[Literal["call", "destinations", "arguments"]] | None = None
     lookups: Lookups | None = None
     history: GivenHistory = Field(default_factory=GivenHistory)

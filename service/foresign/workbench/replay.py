@@ -1,5 +1,6 @@
 """Judging recorded calls again under a candidate pack."""
 
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from foresign.errors import ForesignError
 from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject
+from foresign.policy.pack import Pack
 from foresign.store.records import Entry
 from foresign.support.repositories import UNKNOWN
 from foresign.workbench.catalogue import portable
@@ -121,6 +123,11 @@ async def _rule_out_symlinks(judge: OfflineJudge, trial: Trial) -> None:
             raise NotReplayableError("it matters where the files in its shell text led, which was not looked up then")
 
 
+def _may_read_remotes(pack: Pack) -> bool:
+    """They are worked out with the branch, whether or not a rule or a layer asks for them."""
+    return any(re.search(r"\bremotes\b|\brepositories\"?\s*=", text) for text in pack.source.files.values())
+
+
 async def _judge(judge: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_step: bool) -> Decision:
     profile, earlier = judge.pack.profile_of(trial.capability), then.profile_of(trial.capability)
     if profile.path_arguments != earlier.path_arguments or earlier.shell_arguments - profile.shell_arguments:
@@ -135,6 +142,8 @@ async def _judge(judge: OfflineJudge, trial: Trial, then: FactsFile, *, is_a_ste
     guessed = context.machine.notes.keys() - trial.observed.keys()
     if "branch" in guessed and context.machine.notes["branch"] == UNKNOWN:
         raise NotReplayableError("a rule reads its git branch, which was not looked up then")
+    if "remotes" in guessed and _may_read_remotes(judge.pack) and (profile.shell_arguments or trial.observed["paths"]):
+        raise NotReplayableError("it may matter which repository it was in, which was not looked up then")
     if "planned" in guessed and is_a_step:
         raise NotReplayableError("a rule reads what its plan had fixed, which was not worked out then")
     for question, answers in context.machine.notes.get("lookups", {}).items():

@@ -90,7 +90,7 @@ def _print_text(found: JsonObject) -> None:
     say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))
     for example in found["examples"]:
         given = {name: example[name] for name in ("groups", "claims", "history")}
-        given |= {name: (example["case"] or {}).get(name) for name in ("branch", "planned")}
+        given |= {name: (example["case"] or {}).get(name) for name in ("branch", "remotes", "planned")}
         notes = "".join(f", {name} {to_json(value)}" for name, value in given.items() if value)
         say(f"\n{KINDS[example['kind']]}\n  {example['capability']} {to_json(example['arguments'])}")
         say(f"  by {to_json(example['principal'])} at {example['time'][:19]}Z{notes}")

@@ -1,11 +1,12 @@
-"""The branch of the repository that a call works in."""
+"""The branch and the remotes of the repository that a call works in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from foresign.facts.declared.paths import bases_of, locate, paths_of
-from foresign.facts.fact import TEXT, Fact, FactContext, record_of
+from foresign.facts.fact import TEXT, Fact, FactContext, list_of, record_of, text_like
 from foresign.facts.shell.files import folders_of
 from foresign.facts.shell.of_call import script_of
+from foresign.facts.shell.repositories import CHANGES_REMOTES
 from foresign.facts.shell.script import Command, Script
 from foresign.model.text import JsonObject
 from foresign.support.repositories import NO_REPOSITORY, UNKNOWN, common_branch
@@ -14,12 +15,15 @@ KEEPS_BRANCH = frozenset(
     "add blame cherry-pick commit describe diff fetch grep log ls-files merge mv pull push remote reset restore"  # noqa: SIM905
     " rev-list rev-parse revert rm shortlog show status tag".split()
 )
+REPOSITORY = text_like(
+    r"\(unknown\)|(?!.*\.git$)[^A-Z @/]+(/[^A-Z @/]+)+", "host/owner/name in lower case, without .git"
+)
 
 
 def branch_of(context: FactContext) -> str:
     script = context.once(script_of)
     branch: str = context.machine.summary("branch", lambda: _checked_out_branch(context, script))
-    return UNKNOWN if script and _may_leave_branch(script, context) else branch
+    return UNKNOWN if script and _may_change(script, context, _may_switch) else branch
 
 
 def _checked_out_branch(context: FactContext, script: Script | None) -> str:
@@ -27,6 +31,21 @@ def _checked_out_branch(context: FactContext, script: Script | None) -> str:
     if not context.where.local:
         return UNKNOWN if script or context.once(paths_of).places else NO_REPOSITORY
     return common_branch(repositories)
+
+
+def remotes_of(context: FactContext) -> list[str]:
+    """The repositories that the call is in. It is never empty, and holds `UNKNOWN` if there may be another."""
+    script = context.once(script_of)
+
+    def find() -> list[str]:
+        if not context.where.local:
+            return [UNKNOWN]
+        return context.machine.remotes(working_folders(context, script), context.once(paths_of).candidates)
+
+    remotes = set(context.machine.summary("remotes", find))
+    if not remotes or (script and _may_change(script, context, _may_change_remotes)):
+        remotes.add(UNKNOWN)
+    return sorted(remotes)
 
 
 def working_folders(context: FactContext, script: Script | None) -> Iterator[str]:
@@ -40,11 +59,15 @@ def working_folders(context: FactContext, script: Script | None) -> Iterator[str
         yield from context.once(paths_of).places
 
 
-def _may_leave_branch(script: Script, context: FactContext) -> bool:
+def _may_change(script: Script, context: FactContext, may_do_so: Callable[[Command], bool]) -> bool:
     """What the last command does comes too late to matter."""
     earlier = script.commands[:-1] if script.is_sequential else script.commands
     writes_git = any("/.git/" in f"/{path}/" for path in context.once(paths_of).changed)
-    return bool(script.doubts) or writes_git or any(map(_may_switch, earlier))
+    return bool(script.doubts) or writes_git or any(map(may_do_so, earlier))
+
+
+def _may_change_remotes(command: Command) -> bool:
+    return bool(CHANGES_REMOTES.match(command.outline))
 
 
 def _may_switch(command: Command) -> bool:
@@ -58,15 +81,18 @@ def _may_switch(command: Command) -> bool:
 
 
 def _git(context: FactContext) -> JsonObject | None:
-    return None if (branch := context.once(branch_of)) == NO_REPOSITORY else {"branch": branch}
+    branch, remotes = context.once(branch_of), context.once(remotes_of)
+    if branch == NO_REPOSITORY and remotes == [UNKNOWN]:
+        return None
+    return {"branch": UNKNOWN if branch == NO_REPOSITORY else branch, "remotes": remotes}
 
 
 FACTS = [
     Fact(
         "git",
-        "The [`branch`](../policy/shell.md#the-git-branch) of the repository that the call works "
-        "in. Absent outside one.",
-        lambda _: record_of("field of git", {"branch": TEXT}),
+        "The [`branch`](../policy/shell.md#the-git-branch) and [`remotes`](../policy/shell.md#the-git-remotes) of "
+        "the repository that the call works in. Absent outside one.",
+        lambda _: record_of("field of git", {"branch": TEXT, "remotes": list_of(REPOSITORY)}),
         _git,
         is_steady=True,
         is_optional=True,

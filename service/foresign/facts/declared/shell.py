@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from foresign.facts.declared.git import branch_of
+from foresign.facts.declared.git import REPOSITORY, branch_of
 from foresign.facts.declared.paths import paths_of
 from foresign.facts.declared.project import any_outside
 from foresign.facts.fact import BOOLEAN, MAX_DOUBTS, TEXT, Fact, FactContext, list_of, one_of, record_of, text_like
@@ -11,6 +11,7 @@ from foresign.facts.files.folders import rewritten_folders
 from foresign.facts.shell.effects import CURRENT_BRANCH
 from foresign.facts.shell.of_call import script_of
 from foresign.facts.shell.patterns import OPAQUE, UNCLASSIFIED
+from foresign.facts.shell.repositories import repositories_named_by
 from foresign.facts.shell.script import Command, Standing
 from foresign.facts.shell.usage import Word
 from foresign.model.text import JsonObject
@@ -30,10 +31,11 @@ def _shell(context: FactContext) -> JsonObject | None:
     return {
         "classes": classes,
         "programs": sorted({command.program for command in written}),
-        "commands": [command.texts for command in written],
+        "commands": [[command.program, *command.texts[1:]] for command in written],
         "changes": context.facts_file.path_classes.matched_by_any(changed),
         "changes_outside": any_outside(context, [*changed, *rewritten]),
         "pushes_to": sorted({branch for _, branch in pushes}),
+        "repositories": sorted({name for command in written for name in repositories_named_by(command)}),
         "unclassified": unclassified[:MAX_DOUBTS],
         "doubts": doubts[:MAX_DOUBTS],
     }
@@ -74,6 +76,7 @@ def _schema(facts_file: FactsFile) -> JsonObject:
         "commands": list_of(list_of(TEXT)),
         "changes": list_of(one_of("path class", facts_file.paths)),
         "changes_outside": BOOLEAN,
+        "repositories": list_of(REPOSITORY),
     }
     return record_of("field of shell", members | dict.fromkeys(("pushes_to", "unclassified", "doubts"), list_of(TEXT)))
 

@@ -42,7 +42,13 @@ def document_schema(facts: FactsFile, tools: Catalogue) -> JsonObject:
         },
         "facts": {fact.name: fact.schema(facts) for fact in ALL_FACTS},
         "history": {"tags": tags, "counters": record_of("counter", counters)},
-        "time": {"iso": TEXT, "unix": WHOLE, **clock_face, "local": record_of("field of local", clock_face)},
+        "time": {
+            "iso": TEXT,
+            "unix": WHOLE,
+            **clock_face,
+            "local": record_of("field of local", clock_face),
+            "windows": list_of(one_of("time window", facts.time.windows)),
+        },
     }
     optional = [fact.name for fact in ALL_FACTS if fact.is_optional]
     fields = {name: record_of(f"field of {name}", members, optional) for name, members in parts.items()}

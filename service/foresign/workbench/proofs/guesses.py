@@ -36,6 +36,8 @@ def guesses(trial: Trial, wanted: JsonObject, facts_file: FactsFile) -> Iterator
     observed: JsonObject = {name: facts[name] for name in ("planned",) if name in facts}
     if "git" in wanted:
         observed["branch"] = (wanted["git"] or {}).get("branch", "main" if wanted["git"] is not None else "(none)")
+        if remotes := (wanted["git"] or {}).get("remotes"):
+            observed["remotes"] = remotes
     origins = facts.get("provenance", [Origin.UNKNOWN] * ("names_destination" in facts))
     sightings = {f"{origin}@example.net": origin for origin in origins if origin in (Origin.TRUSTED, Origin.UNTRUSTED)}
     known = {Origin.LISTED: text_like("".join(facts_file.destinations.listed[:1])), Origin.UNKNOWN: STRANGER}
@@ -101,6 +103,7 @@ def _commands(shell: JsonObject, facts_file: FactsFile) -> Iterator[str]:
     yield from (" ".join(words) for words in shell.get("commands") or () if isinstance(words, list))
     yield from (f"touch {_in_class(facts_file, name)}" for name in shell.get("changes") or ())
     yield from (f"git push origin {branch}" for branch in shell.get("pushes_to") or ())
+    yield from (f"git clone https://{name}" for name in shell.get("repositories") or ())
     if shell.get("changes_outside"):
         yield f"touch {ELSEWHERE}"
 

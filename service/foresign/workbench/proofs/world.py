@@ -28,7 +28,7 @@ from foresign.workbench.proofs.values import SCALE, Kind, scalar
 
 RECORD = frozenset({Kind.RECORD})
 CLOCK_FACE = {"hour": {**WHOLE, "minimum": 0, "maximum": 23}, "weekday": one_of("weekday", WEEKDAYS)}
-TIME = record_of("", {"iso": TEXT, "unix": WHOLE, **CLOCK_FACE, "local": record_of("", CLOCK_FACE)})
+TIME = {"iso": TEXT, "unix": WHOLE, **CLOCK_FACE, "local": record_of("", CLOCK_FACE)}
 LAST_SECOND = 253_402_000_000
 UNPACKED = {"array": Kind.SET, "object": Kind.RECORD, "null": Kind.NULL}
 
@@ -57,7 +57,7 @@ class World:
             "principal": record_of("", {"id": TEXT, "groups": list_of(TEXT)}),
             "facts": self._facts_schema(),
             "history": record_of("", {"tags": list_of(TEXT), "counters": record_of("", counters)}),
-            "time": TIME,
+            "time": record_of("", {**TIME, "windows": list_of(one_of("time window", facts_file.time.windows))}),
         }
         self.parts = {name: Unknown(name, Shape(part), RECORD, is_ours=True) for name, part in self._schemas.items()}
         self.caller = self.parts["principal"].child("id").text
@@ -154,12 +154,20 @@ class World:
         past = History(frozenset(history.get("tags", ())), history.get("counters"))
         return Trial(principal, capability, self.arguments.as_json(model), self._moment(model, capability), past)
 
+    def _start_within(self, windows: list[str] | None) -> datetime:
+        """Now, or else a day on which just these windows hold. They change only at the ends of their ranges."""
+        facts, now = self._facts_file, system_clock().replace(minute=0, second=0, microsecond=0)
+        days = (day for ranges in facts.time.windows.values() for ends in ranges for day in ends)
+        ends = [datetime(day.year, day.month, day.day, tzinfo=facts.zone) for day in days if 1970 < day.year < 9999]
+        starts = [now, *(start.astimezone(UTC) for end in ends for start in (end, end + timedelta(days=1)))]
+        return next((start for start in starts if windows is None or {*facts.windows_at(start)} == {*windows}), now)
+
     def _moment(self, model: Model, capability: Capability) -> datetime:
         wanted = self.parts["time"].as_json(model)
         if "unix" in wanted:
             start = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=model[self.milliseconds])
         else:
-            start = system_clock().replace(minute=0, second=0, microsecond=0)
+            start = self._start_within(wanted.get("windows"))
 
         def shows(face: JsonObject, wanted: JsonObject) -> bool:
             return all(face[name] == wanted[name] for name in wanted.keys() & CLOCK_FACE)
