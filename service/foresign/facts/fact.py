@@ -1,6 +1,7 @@
 """What it takes to declare a fact. The declarations are in facts/declared/."""
 
 from collections.abc import Callable, Collection, Iterable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
@@ -35,6 +36,9 @@ class FactContext:
     facts: JsonObject = field(default_factory=dict)
     history_delta: HistoryDelta = NO_DELTA
     history: History = NO_HISTORY
+    layers: dict[str, bool] = field(default_factory=dict)
+    """Those that may apply to the call, each with whether it surely does."""
+    as_layers_see_it: dict[str, "FactContext"] = field(default_factory=dict)
     _results: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
@@ -65,6 +69,21 @@ class FactContext:
         """The same call with other arguments, and nothing worked out."""
         call = replace(self.call, arguments=arguments)
         return FactContext(call, self.capability, self.facts_file, self.profile, self.now, self.needs, unpacked)
+
+    def twin(self, facts_file: FactsFile, needs: Needs) -> "FactContext":
+        """For other rules. It starts from all that is worked out, and what it works out stays its own."""
+        twin = copy(self)
+        twin.facts_file, twin.needs, twin.as_layers_see_it = facts_file, needs, {}
+        twin.facts, twin._results = dict(self.facts), dict(self._results)  # noqa: SLF001
+        return twin
+
+    def switch_to(self, facts_file: FactsFile, profile: Profile) -> None:
+        if facts_file.path_classes is not self.facts_file.path_classes:
+            self._results.clear()
+        self.facts_file, self.profile = facts_file, profile
+
+    def settle(self, work: Callable[["FactContext"], T], result: T) -> None:
+        self._results[work] = result
 
     def once(self, work: Callable[["FactContext"], T]) -> T:
         """For work that several facts share."""

@@ -9,10 +9,10 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from foresign.errors import FileError, did_you_mean
 from foresign.facts.files.globs import PathClasses
@@ -20,6 +20,7 @@ from foresign.facts.sensitive.scanner import Detectors, own_detector
 from foresign.facts.shell.patterns import CommandClasses
 from foresign.model.capability import BUILT_IN_SERVERS, Capability
 from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds
 from foresign.support.files import Section, parse_toml, validate
@@ -162,6 +163,29 @@ ClassName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
 Pattern = Annotated[str, AfterValidator(lambda text: own_detector(text).pattern)]
 
 
+def _valid_repository(glob: str) -> str:
+    if "://" in glob or "@" in glob or glob.endswith(".git") or not re.search(r"[/*]", glob):
+        raise ValueError(f"write {glob!r} as host/owner/name, such as git.example.com/pay/*")
+    return glob.lower()
+
+
+class LayerTerms(Section):
+    """Whom a layer applies to. Every key that is given must fit."""
+
+    groups: Annotated[list[str], Field(min_length=1)] | None = None
+    repositories: Annotated[list[Annotated[str, AfterValidator(_valid_repository)]], Field(min_length=1)] | None = None
+    may_add: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _adds_only_for_groups(self) -> Self:
+        if self.may_add and not self.groups:
+            raise ValueError("may_add needs `groups`, as anybody can give a repository any remote")
+        return self
+
+    def is_for(self, principal: Principal) -> bool:
+        return self.groups is None or not principal.groups.isdisjoint(self.groups)
+
+
 @dataclass(frozen=True)
 class Profile:
     """All that the facts file says of one capability. None stands for the default."""
@@ -195,6 +219,7 @@ class FactsFile(Section):
     counters: dict[str, Counter] = Field(default_factory=dict)
     destinations: Destinations = Field(default_factory=Destinations)
     data: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
+    layers: dict[ClassName, LayerTerms] = Field(default_factory=dict)
     tracks_trust: ClassVar[bool] = False
 
     @classmethod

@@ -150,7 +150,8 @@ def _record(transaction: Transaction, draft: Draft, clearance: Clearance, state:
     first_attempt = _first_attempt(draft, clearance, state.first_attempts)
     ruling = draft.append_to(transaction, clearance, state.process if runs else None, first_attempt)
     if purpose is Purpose.REPORT_UNPERMITTED or (clearance.allowed and purpose is not Purpose.DRY_RUN):
-        state.history.add(transaction, judgement.call.caller, draft.history_delta, judgement.pack.facts)
+        facts_file = judgement.context.facts_file if judgement.context else judgement.pack.facts
+        state.history.add(transaction, judgement.call.caller, draft.history_delta, facts_file)
     if (runs or purpose is Purpose.REPORT_UNPERMITTED) and judgement.call.enforcer and judgement.search:
         ruling = replace(ruling, search=judgement.search._asdict())
     if runs and draft.target.binding:

@@ -14,7 +14,7 @@ from foresign.config import Config
 from foresign.errors import ArgumentError, StoreError
 from foresign.facts.fact import FactContext
 from foresign.facts.files.searched import search_of
-from foresign.facts.gather import gather, policy_input_of, questions_about
+from foresign.facts.gather import gather, questions_about
 from foresign.facts.machine import Asking, Machine
 from foresign.facts.policy_input import PolicyInput
 from foresign.gate.own_files import OwnFiles
@@ -81,12 +81,17 @@ class Judge:
         principal, converted, gathered = call.caller.principal.id, None, None
         try:
             converted = await self._offloader.run(principal, partial(self._fit, context), large=large)  # 4
-            await self._offloader.run(principal, partial(self._gather, context), large=large)  # 5
+            await self._gather(context, pack, large=large)  # 5
             gathered = context
             decision = await self._refusal_for_files(context, pack, large=large)  # 6
             if decision is None:
-                policy_input = _assuming(policy_input_of(context, await history(context)), assumed_facts)
-                decision = _as_enforceable(await decide(pack, policy_input), call)  # 7
+                policy_input, layers = pack.questions_of(context, await history(context))
+                if assumed_facts:
+                    policy_input = _assuming(policy_input, assumed_facts)
+                    layers = [
+                        replace(layer, policy_input=_assuming(layer.policy_input, assumed_facts)) for layer in layers
+                    ]
+                decision = _as_enforceable(await decide(pack.under(context.layers), policy_input, layers), call)  # 7
         except ArgumentError as error:
             decision = Decision.refusal(Cause.INVALID_ARGUMENTS, str(error))
         except StoreError:
@@ -96,6 +101,8 @@ class Judge:
     async def questions(self, call: Call, capability: Capability, pack: Pack, now: datetime) -> JsonObject:
         """What another machine must look up before the call can be judged. No rule is asked."""
         context = await pack.fact_context_of(call, capability, now)
+        if pack.layers:  # which of them apply may depend on the answers
+            context.needs = pack.may_need
 
         def ask() -> JsonObject:
             self._config.limits.freeze(call.arguments)
@@ -115,10 +122,19 @@ class Judge:
             context.call = replace(call, arguments=converted.value)
         return converted
 
-    def _gather(self, context: FactContext) -> None:
-        context.unpacked = other_reading(context.call.arguments, context.capability.shape, self._config.limits)
-        gather(context)
-        context.once(search_of)  # here, as it may be too slow for the event loop
+    async def _gather(self, context: FactContext, pack: Pack, *, large: bool) -> None:
+        def place() -> None:
+            context.unpacked = other_reading(context.call.arguments, context.capability.shape, self._config.limits)
+            pack.find_layers(context)
+
+        def work_out() -> None:
+            gather(context)
+            context.once(search_of)  # here, as it may be too slow for the event loop
+            pack.gather_for_layers(context, needs)
+
+        await self._offloader.run(context.call.caller.principal.id, place, large=large)
+        needs = await pack.needs_of_layers(context) if context.layers else {}
+        await self._offloader.run(context.call.caller.principal.id, work_out, large=large)
 
     async def _refusal_for_files(self, context: FactContext, pack: Pack, *, large: bool) -> Decision | None:
         principal, enforcer = context.call.caller.principal.id, context.call.enforcer
@@ -130,9 +146,7 @@ class Judge:
         return None
 
 
-def _assuming(policy_input: PolicyInput, assumed_facts: Mapping[str, Any] | None) -> PolicyInput:
-    if not assumed_facts:
-        return policy_input
+def _assuming(policy_input: PolicyInput, assumed_facts: Mapping[str, Any]) -> PolicyInput:
     facts = {**policy_input.facts, **assumed_facts}
     return replace(policy_input, facts={name: value for name, value in facts.items() if value is not None})
 

@@ -115,7 +115,7 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
     previous, is_mended = last_of(transaction.connection, "policy"), standing_refusal(transaction.connection)
     if not is_mended and (only_if_mended or (previous and previous.body["policy"] == pack.digest)):
         return
-    for name, counter in pack.facts.counters.items():
+    for name, counter in (pack.facts.counters | pack.parsed.layers_counters).items():
         keep_counts(transaction, counter.stored_as(name), counter.window)
     rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
     removed = {rule["id"] for rule in (previous.details.get("rules", []) if previous else [])} - {
@@ -123,7 +123,7 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
     }
     fields = {
         "policy": pack.digest,
-        "languages": [engine.language for engine in pack.engines],
+        "languages": pack.languages,
         "removed": sorted(removed),
     }
     transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})

@@ -1,6 +1,6 @@
 """What a pack says about a call.
 
-`decide` is a function of its two arguments. It has no store, no clock and no file system, and import-linter keeps it
+`decide` is a function of its arguments. It has no store, no clock and no file system, and import-linter keeps it
 so. The gate, the workbench and replay therefore get the same answer for the same situation.
 
 1. If a rule cannot be evaluated, the call is denied.
@@ -13,6 +13,8 @@ A redact rule changes none of that. If the call is not denied, the decision name
 
 Arguments that a server could read in two ways are judged in both. A rule restricts the call if it matches either
 reading, and the call is allowed only if each reading is.
+
+A layer's matches count in 1, 2 and 4, and among the redact rules. They have no say in 3, so none can loosen.
 """
 
 from collections.abc import Sequence
@@ -28,19 +30,26 @@ from foresign.policy.rules import Engine, Masking, Match, RuleKind
 class Rules(Protocol):
     """All of a pack that a decision needs."""
 
-    engines: Sequence[Engine]
+    @property
+    def engines(self) -> Sequence[Engine]: ...
 
 
-async def decide(pack: Rules, policy_input: PolicyInput) -> Decision:
+class Layer(Protocol):
+    async def matches(self) -> list[Match]:
+        """Its deny, approval and redact rules that match the call."""
+
+
+async def decide(pack: Rules, policy_input: PolicyInput, layers: Sequence[Layer] = ()) -> Decision:
     try:
         answers = [await matches_of(pack, reading) for reading in policy_input.interpretations]
+        of_layers = [match for layer in layers for match in await layer.matches()]
     except EngineError as error:  # 1
         cause = Cause.ENGINE_DOWN if isinstance(error, EngineDownError) else Cause.POLICY_ERROR
         reason = f"the policy could not be evaluated: {error.message}"
         return Decision(Effect.DENY, reason, cause=cause, failed_rules=error.rules)
 
     def matching(effect: RuleKind) -> list[Match]:
-        return [match for matches in answers for match in matches if match.effect is effect]
+        return [match for matches in (*answers, of_layers) for match in matches if match.effect is effect]
 
     if denials := matching(Effect.DENY):  # 2
         return _decided_by(Effect.DENY, denials, "denied by rule {}")

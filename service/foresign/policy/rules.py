@@ -7,6 +7,7 @@ from typing import Protocol
 
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Effect, Requirement
+from foresign.model.text import JsonObject
 from foresign.model.times import parse_duration
 
 MAX_QUORUM = 100
@@ -108,6 +109,9 @@ class Engine(Protocol):
 
     async def needs(self, policy_input: PolicyInput) -> Needs:
         """What the rules for this caller and capability may read, whatever the arguments."""
+
+    def seeing(self, data: JsonObject) -> "Engine":
+        """The same rules over other `[data]`. It lives no longer than this engine, and needs no closing."""
 
     async def is_healthy(self) -> bool: ...
 

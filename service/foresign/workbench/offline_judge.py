@@ -9,7 +9,7 @@ from typing import Any
 from foresign.config import Config
 from foresign.errors import ArgumentError, EngineError
 from foresign.facts.fact import FactContext
-from foresign.facts.gather import EVERYTHING, FROM_HISTORY, gather, policy_input_of
+from foresign.facts.gather import EVERYTHING, FROM_HISTORY, gather
 from foresign.facts.machine import Recorded, machine_of
 from foresign.gate.history.rules import history_of
 from foresign.gate.judge import Judge
@@ -78,11 +78,13 @@ class OfflineJudge:
         return context
 
     async def matches(self, trial: Trial, context: FactContext | None) -> list[Match]:
-        interpretations = policy_input_of(context, _as_given(context, trial.history)).interpretations if context else []
+        if not context:
+            return []
+        policy_input, layers = self.pack.questions_of(context, _as_given(context, trial.history))
+        company = self.pack.under(context.layers)
         try:
-            return list(
-                dict.fromkeys([match for version in interpretations for match in await matches_of(self.pack, version)])
-            )
+            found = [match for version in policy_input.interpretations for match in await matches_of(company, version)]
+            return list(dict.fromkeys(found + [match for layer in layers for match in await layer.matches()]))
         except EngineError:
             return []  # the decision says why
 
@@ -90,8 +92,10 @@ class OfflineJudge:
         """With the parts that no rule reads yet, for someone who is about to write one."""
         context = await self.fact_context_of(trial)
         context.needs = EVERYTHING
+        self.pack.find_layers(context)
         gather(context)
-        return policy_input_of(context, _as_given(context, trial.history)).as_document(self.pack.facts.data)
+        policy_input, _ = self.pack.questions_of(context, _as_given(context, trial.history))
+        return policy_input.as_document(context.facts_file.data)
 
 
 @asynccontextmanager

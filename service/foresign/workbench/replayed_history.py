@@ -8,6 +8,7 @@ from foresign.facts.declared.destinations import destinations_of
 from foresign.facts.fact import FactContext
 from foresign.facts.facts_file import TAG, FactsFile
 from foresign.facts.gather import FROM_HISTORY, FROM_SIGHTINGS, history_delta_of
+from foresign.facts.machine import Recorded
 from foresign.gate.history import rules
 from foresign.gate.history.in_memory import InMemoryLedger
 from foresign.model.capability import Capability
@@ -26,7 +27,9 @@ class ReplayedHistory:
         self.judge = judge
         self.ledger = InMemoryLedger()
 
-    def history_for(self, trial: Trial, then: FactsFile, *, ran: bool) -> tuple[History, frozenset[str]]:
+    def history_for(
+        self, trial: Trial, then: FactsFile, *, ran: bool, layers_counted_alike: bool = False
+    ) -> tuple[History, frozenset[str]]:
         """What the call was seen to have, as far as it fits this pack. With it, the parts that were worked out."""
         facts, seen = self.judge.pack.facts, trial.history
         if not self.judge.pack.may_need & FROM_HISTORY:
@@ -34,6 +37,7 @@ class ReplayedHistory:
         again = self._retrace(trial, ran=ran)
         is_tagged_alike = facts.tags == then.tags and (then.tracks_trust or not facts.tracks_trust)
         is_counted_alike = facts.counters == then.counters and (is_tagged_alike or not facts.counts_by_tag)
+        is_counted_alike &= layers_counted_alike or not self.judge.pack.parsed.layers_counters
         fits = {
             "tags": seen.tags is not None and is_tagged_alike,
             "counters": seen.counters is not None and is_counted_alike,
@@ -52,13 +56,19 @@ class ReplayedHistory:
         context = FactContext(
             trial.call, trial.capability, pack.facts, profile, trial.now, FROM_HISTORY - FROM_SIGHTINGS
         )
+        context.machine = Recorded(trial.observed, otherwise=context.machine)
         context.history_delta = HistoryDelta(profile.history_tags)
         with suppress(ArgumentError):
+            pack.find_layers(context)
             context.history_delta = history_delta_of(context)
         history, caller = rules.read_history(self.ledger, context, trial.now), context.call.caller
         if ran:
             rules.add(
-                self.ledger, caller, context.history_delta, pack.facts.counters, self.judge.config.history.expires
+                self.ledger,
+                caller,
+                context.history_delta,
+                context.facts_file.counters,
+                self.judge.config.history.expires,
             )
         return history
 

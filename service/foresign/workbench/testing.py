@@ -8,14 +8,14 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from foresign.errors import ForesignError, did_you_mean
-from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Cause, Decision
+from foresign.model.pack_source import PackSource
 from foresign.model.text import shorten, visible
+from foresign.policy.parsed import ParsedPack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rules import Rule
-from foresign.policy.source import is_rego_test, visible_files
-from foresign.support.files import read_text
+from foresign.policy.source import is_rego_test
 from foresign.workbench.cases import Case
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.offline_judge import OfflineJudge
@@ -39,7 +39,7 @@ async def run_cases(
     results, reached = [], set()
     for file, case in cases:
         try:
-            check_names(case, judge.pack.facts, judge.pack.rules, tools)
+            check_names(case, judge.pack.parsed, judge.pack.rules, tools)
             decision, context = await judge.judge(trial := case.as_trial(tools, judge.config))
         except ForesignError as error:
             results.append(Result(str(file), case.name, "broken", str(error)))
@@ -50,10 +50,11 @@ async def run_cases(
     return results, [rule for rule in judge.pack.rules if (rule.id, rule.effect) not in reached]
 
 
-def check_names(case: Case, facts: FactsFile, rules: list[Rule], tools: Catalogue) -> None:
+def check_names(case: Case, pack: ParsedPack, rules: list[Rule], tools: Catalogue) -> None:
+    facts = pack.facts
     for kind, names, known in (
         ("rule", case.rules or (), {rule.id for rule in rules}),
-        ("counter", case.history.counters, set(facts.counters)),
+        ("counter", case.history.counters, {*facts.counters, *pack.layers_counters}),
         ("tag", case.history.tags, {*facts.tags, *(tag for tool in tools.by_name.values() for tag in tool.tags)}),
     ):
         for name in names:
@@ -77,12 +78,13 @@ def _mismatch(case: Case, decision: Decision) -> str | None:
 
 
 async def run_rego_tests(judge: OfflineJudge) -> list[Result]:
-    source = judge.pack.source
-    tests = {
-        str(file.relative_to(source.folder)): read_text(file)
-        for file in visible_files(source.folder)
-        if is_rego_test(file.name)
-    }
+    """A layer's tests are compiled with that layer alone."""
+    parts = judge.pack.source.company, *judge.pack.source.layers.values()
+    return [result for part in parts for result in await _run_rego_tests_of(part, judge)]
+
+
+async def _run_rego_tests_of(source: PackSource, judge: OfflineJudge) -> list[Result]:
+    tests = {name: text for name, text in source.cases.items() if is_rego_test(name)}
     if not tests:
         return []
     with workspace(find_opa(judge.config.policy.opa_binary), source.folder, source.ending_in(".rego") | tests) as copy:

@@ -14,10 +14,10 @@ from foresign.cli.output import print_fields, print_json, say, warn
 from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_config, tools_for, vet
 from foresign.config import Config
 from foresign.errors import ForesignError
-from foresign.facts.facts_file import FactsFile
 from foresign.model.capability import HOST, Capability, PathContext
 from foresign.model.pack_source import PackSource
 from foresign.model.text import readable_json
+from foresign.policy.parsed import parse_pack
 from foresign.policy.source import read_source
 from foresign.support.files import validate
 from foresign.workbench import cases
@@ -94,7 +94,7 @@ async def _as_typed(typed: dict[str, Any], source: PackSource, config: Config, c
     case = validate(cases.Case, {"name": "", "expect": "allow", **typed}, "the call")
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0]})
     await vet(source, config, tools, catalogue, [case.capability])
-    check_names(case, FactsFile.of(source), [], tools)
+    check_names(case, parse_pack(source), [], tools)
     if case.capability.partition(".")[0] not in tools.servers:
         warn(f"warning: no server offers {case.capability}, so it is judged with no schema")
     # Unlike a case, it sees this machine's files, as a real call would.

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from copy import copy
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -48,7 +49,7 @@ class CedarEngine:
     language = "cedar"
 
     def __init__(self, rules: list[CedarRule], facts: FactsFile, timeout: float) -> None:
-        self._data = encode(facts.data, None)
+        self._see(facts.data)
         self._sums = {name for name, counter in facts.counters.items() if counter.sum}
         self._timeout = timeout
         self._worker = Worker(worker.__name__, timeout=timeout, env={}, cwd=Path("/"))
@@ -60,7 +61,6 @@ class CedarEngine:
                 self._by_action[action].append(rule)
         self._rule_set = lru_cache(maxsize=4096)(RuleSet)
         self._rule_sets_for = lru_cache(maxsize=4096)(self._steady_and_varying)
-        self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
 
     async def matches(self, policy_input: PolicyInput) -> list[Match]:
         steady, varying = self._rule_sets_for(policy_input.capability, policy_input.tags)
@@ -109,6 +109,15 @@ class CedarEngine:
 
     async def needs(self, policy_input: PolicyInput) -> Needs:
         return _needs_of(self._rules_for(policy_input.capability, policy_input.tags))
+
+    def seeing(self, data: JsonObject) -> "CedarEngine":
+        other = copy(self)
+        other._see(data)  # noqa: SLF001
+        return other
+
+    def _see(self, data: JsonObject) -> None:
+        self._data = encode(data, None)
+        self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
 
     def handing_over(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()

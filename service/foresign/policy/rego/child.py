@@ -118,6 +118,44 @@ class OpaChild:
         self._files.close()
 
 
+class OpaOnDemand(OpaChild):
+    """It is compiled at once, but runs only from its first question on: most of a company's layers are for others."""
+
+    def __init__(self, opa: Path, modules: Modules, timeout: float) -> None:
+        super().__init__(opa, modules, timeout)
+        self._waking = asyncio.Lock()
+        self._is_closed = False
+
+    async def start(self) -> None:
+        with workspace(self._opa, self._modules.source.folder, self._modules.files) as copy:
+            if faults := await copy.check():
+                raise faults[0]
+        self._modules.require_a_decision()
+
+    async def wake(self) -> None:
+        async with self._waking:
+            if self._supervisor or self._is_closed:
+                return
+            try:
+                await super().start()
+            except (ForesignError, OSError) as error:
+                await self._stop()
+                raise EngineDownError(f"OPA could not be started: {error}") from None
+
+    async def answer(self, document: JsonObject) -> JsonObject | None:
+        await self.wake()
+        return await super().answer(document)
+
+    async def is_healthy(self) -> bool:
+        is_asleep = not (self._supervisor or self._child)
+        return is_asleep or await super().is_healthy()
+
+    async def close(self) -> None:
+        async with self._waking:
+            self._is_closed = True
+            await super().close()
+
+
 class Batches:
     """Questions that arrive together go to OPA together, as a request costs several times what a decision does."""
 

@@ -1,6 +1,7 @@
 """Deciding with Rego: ask OPA, and accept only an answer from the agreed pack."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from copy import copy
 from typing import Any
 
 from foresign.config import PolicyConfig
@@ -12,7 +13,7 @@ from foresign.model.decision import Effect
 from foresign.model.text import JsonObject, shorten, to_json
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
-from foresign.policy.rego.child import OpaChild
+from foresign.policy.rego.child import OpaChild, OpaOnDemand
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.remote import RemoteOpa
 from foresign.policy.rego.syntax import references_in
@@ -41,9 +42,14 @@ class RegoEngine:
         self.opa = opa
 
     @classmethod
-    async def start(cls, modules: Modules, facts: FactsFile, config: PolicyConfig) -> "RegoEngine":
+    async def start(
+        cls, modules: Modules, facts: FactsFile, config: PolicyConfig, *, is_layer: bool = False
+    ) -> "RegoEngine":
+        """A layer gets an OPA of its own even with `opa_url`, as the modules in one OPA can extend each other."""
         opa: OpaChild | RemoteOpa
-        if config.opa_url:
+        if is_layer:
+            opa = OpaOnDemand(find_opa(config.opa_binary), modules, config.timeout)
+        elif config.opa_url:
             opa = RemoteOpa(config.opa_url, config.opa_token, modules, config.timeout)
         else:
             opa = OpaChild(find_opa(config.opa_binary), modules, config.timeout)
@@ -101,6 +107,8 @@ class RegoEngine:
         known = {part: value for part, value in policy_input.as_document(self._data).items() if part not in VARYING}
         if self._is_shared:
             await self._answer(known)  # which loads the pack again, if OPA has forgotten it
+        elif isinstance(self.opa, OpaOnDemand):
+            await self.opa.wake()
         question = {"query": query, "input": known, "unknowns": [f"input.{part}" for part in VARYING]}
         residue: JsonObject = (await self.opa.client.exchange("POST", "compile", question)).get("result", {})
         return residue
@@ -110,6 +118,11 @@ class RegoEngine:
         if answer is None or answer.get("digest") != self.modules.source.digest:
             raise EngineDownError("OPA does not hold the pack that is in force: its digest differs")
         return answer
+
+    def seeing(self, data: JsonObject) -> "RegoEngine":
+        other = copy(self)
+        other._data = data  # noqa: SLF001
+        return other
 
     async def is_healthy(self) -> bool:
         return await self.opa.is_healthy()

@@ -80,7 +80,7 @@ class Health:
 
     async def _readiness(self, _request: Request) -> Response:
         """An upstream that is down leaves a replica ready, as its others still serve."""
-        engines = [await engine.is_healthy() for engine in self._services.reloader.pack.engines]
+        engines = [await engine.is_healthy() for engine in self._services.reloader.pack.all_engines]
         checks = {
             "log": await self._can_write(),
             "policy": all(engines),

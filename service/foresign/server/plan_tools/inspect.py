@@ -66,12 +66,11 @@ class InspectTool(PlanTool[InspectArguments]):
         pack = self._services.reloader.pack
         return {
             "digest": pack.digest,
-            "languages": [engine.language for engine in pack.engines],
+            "languages": pack.languages,
             "order": "an error or a deny rule denies; else no allow rule denies; else an approval rule holds the call",
             "rules": [
-                {"id": rule.id, "effect": rule.effect, "language": engine.language}
-                for engine in pack.engines
-                for rule in engine.rules
+                {"id": rule.id, "effect": rule.effect, "language": language}
+                for language, rule in pack.rules_with_language
             ],
         }
 

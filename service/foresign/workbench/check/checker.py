@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from foresign.config import Config, PolicyConfig
 from foresign.errors import FileError, ForesignError
+from foresign.facts.facts_file import FactsFile
 from foresign.model.pack_source import PackSource
 from foresign.model.shape import Shape
 from foresign.model.text import shorten
 from foresign.policy.pack import Pack
-from foresign.policy.parsed import ParsedPack, parse_pack
+from foresign.policy.parsed import ParsedLayer, ParsedPack, parse_pack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.syntax import rule_trees
@@ -65,10 +67,21 @@ async def check(source: PackSource, tools: Catalogue, config: Config) -> list[Fi
         findings = await asyncio.to_thread(list, checker.cedar())
         findings += await checker.rego(config.policy)
         pack.check_stored_masks(config.audit)
+        for name, layer in pack.layers.items():
+            found = await _check_layer(layer, tools, config)
+            findings += [replace(finding, rule=finding.rule and f"{name}/{finding.rule}") for finding in found]
     except FileError as error:
         return [Finding.of(error)]
     findings += FactsChecker(source, pack.facts, tools).findings(checker.tags_in_rules)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
+
+
+async def _check_layer(layer: ParsedLayer, tools: Catalogue, config: Config) -> list[Finding]:
+    layer.refuse_allow_rules()
+    checker = await asyncio.to_thread(_RuleChecker, layer, tools)
+    findings = await asyncio.to_thread(list, checker.cedar()) + await checker.rego(config.policy)
+    own = FactsFile(tags={tag: [] for tag in layer.facts.tags}, counters=layer.tables.counters)
+    return [*findings, *FactsChecker(layer.source, own, tools).findings(set())]
 
 
 class _RuleChecker:
