@@ -109,7 +109,7 @@ async def test_a_dry_run_spends_no_budget(core):
 
 async def test_the_judgement_of_a_pack_that_has_been_replaced_is_not_recorded(core):
     late, pack = await core.judged("shop.look"), core.state.packs.pack
-    core.state.packs.pack = Pack(pack.parsed, pack.engines)
+    core.state.packs.pack = Pack(pack.parsed, pack.engines, {}, pack.facts)
     assert (late(), core.dispatched) == (Stale(), [])
 
 

@@ -33,7 +33,8 @@ class LayerFacts:
         for table in _tables_in(parse_toml(source.files.get(FACTS_FILE, ""), file)):
             if table not in TABLES:
                 raise FileError(file, f"[{table}] is the company's to set", advice=ONLY_THESE)
-        own, added = _tables_of(FactsFile.of(source)), {}
+        own = _tables_of(FactsFile.of(source))
+        added: JsonObject = {}
         theirs = dict(_lists_in(_tables_of(company)))
         for key in company.layers[name].may_add:
             if key not in theirs:

@@ -50,7 +50,7 @@ class Pack:
         self.spells = lru_cache(maxsize=4096)(self._spells)
         self._under = lru_cache(maxsize=256)(self._with_layers)
         self._own_needs: Needs = frozenset().union(*(engine.may_need for engine in engines))
-        self.may_need = self._own_needs.union(*(layer.may_need for layer in layers.values()))
+        self.may_need: Needs = self._own_needs.union(*(layer.may_need for layer in layers.values()))
         self._needs: LRUCache[tuple[Principal, Capability], Needs] = LRUCache(MAX_REMEMBERED)
         self._may_run: LRUCache[tuple[Principal, Capability], bool] = LRUCache(MAX_REMEMBERED)
 
