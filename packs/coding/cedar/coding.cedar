@@ -67,20 +67,13 @@ when { context.facts has shell && context.facts.shell.classes.contains("system")
 forbid (principal, action, resource == Server::"host")
 when { context.input has leaves_sandbox };
 
-// A class that you add needs a person until you name it here.
 @id("unknown-command")
 @require_approval("approvers")
 @owner_may_approve
 @reason("a command here is not one that the policy knows. Use a project script or a common tool, or ask the user to approve")
 forbid (principal, action, resource)
 when { context.facts has shell }
-unless
-{
-  [
-    "inspect", "build", "edit", "git", "push", "fetch",
-    "destroy", "teardown", "rewrite", "publish", "send", "system", "guard", "opaque"
-  ].containsAll(context.facts.shell.classes)
-};
+unless { context.data.known_classes.containsAll(context.facts.shell.classes) };
 
 @id("opaque-command")
 @require_approval("approvers")

@@ -86,19 +86,13 @@ require_approval contains {
 	"leaves_sandbox" in object.keys(input.arguments)
 }
 
-# A class that you add needs a person until you name it here.
-known_classes := {
-	"inspect", "build", "edit", "git", "push", "fetch",
-	"destroy", "teardown", "rewrite", "publish", "send", "system", "guard", "opaque",
-}
-
 require_approval contains {
 	"id": "unknown-command",
 	"owner_may_approve": true,
 	"reason": "a command here is not one that the policy knows. Use a project script or a common tool, or ask the user to approve",
 } if {
 	some class in input.facts.shell.classes
-	not class in known_classes
+	not class in input.data.known_classes
 }
 
 require_approval contains {
