@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 import structlog
 
 from foresign.config import Config
-from foresign.errors import FileError
+from foresign.errors import ForesignError
 from foresign.facts.facts_file import FactsFile
 from foresign.gate.controls import ControlsCache
+from foresign.gate.releases import released_source
 from foresign.model.capability import Capability
 from foresign.policy.source import read_source
+from foresign.store.log import Log
 from foresign.store.snapshots import Snapshots
 from foresign.store.store import Store
 from foresign.support.telemetry import describe_bug
@@ -74,16 +76,21 @@ async def probe_and_pin(config: Config, controls: ControlsCache) -> dict[str, st
 
 
 def supervisors(
-    config: Config, registry: Registry, pin: Callable[[list[Capability]], Awaitable[None]] | None = None
+    config: Config,
+    registry: Registry,
+    pin: Callable[[list[Capability]], Awaitable[None]] | None = None,
+    log: Log | None = None,
 ) -> list[BackgroundTask]:
     if not config.upstreams:
         return []
     from foresign.tools.upstream.supervisor import Upstream  # the SDK is slow to import
 
-    try:
-        facts = FactsFile.of(read_source(config.policy.dir))
-    except FileError:  # whoever loads the pack reports it
-        facts = FactsFile()
+    facts = FactsFile()
+    with suppress(ForesignError):  # whoever loads the pack reports it
+        if not config.policy.release_keys:
+            facts = FactsFile.of(read_source(config.policy.dir))
+        elif log and (source := released_source(log, config)):
+            facts = FactsFile.of(source)
 
     def is_shell(tool: Capability) -> bool:
         return bool(facts.profile_of(tool).shell_arguments)

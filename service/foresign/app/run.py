@@ -20,6 +20,7 @@ from foresign.evidence.search.index import keep_up
 from foresign.gate.cleanup import Cleanup
 from foresign.gate.controls import ControlsCache
 from foresign.gate.gate import Gate
+from foresign.gate.releases import ReleaseFollower, stand_in
 from foresign.gate.reload import PackReloader
 from foresign.gate.visibility import Visibility
 from foresign.model.capability import HOST, Capability
@@ -55,7 +56,10 @@ async def running(
 ) -> AsyncIterator[Services]:
     meter = meter or Meter()
     async with AsyncExitStack() as stack:
-        reloader = PackReloader(await Pack.load(read_source(config.policy.dir), config.policy), config)
+        if config.policy.release_keys:
+            reloader: PackReloader = ReleaseFollower(await Pack.load(stand_in(config), config.policy), config)
+        else:
+            reloader = PackReloader(await Pack.load(read_source(config.policy.dir), config.policy), config)
         stack.push_async_callback(reloader.close)
         store = Store(stack.enter_context(open_log(config, clock, serving=True)))
         stack.push_async_callback(store.close)
@@ -103,9 +107,9 @@ async def running(
             await vetter.vet_late_upstream(reloader.pack.source, offered)
             await controls.pin(offered)
 
-        await stack.enter_async_context(in_background(supervisors(config, registry, admit) if runs_upstreams else []))
-        await vetter.vet(reloader.pack.source, reloader.pack)
-        await reloader.announce(store)
+        if runs_upstreams:
+            await stack.enter_async_context(in_background(supervisors(config, registry, admit, store.log)))
+        await reloader.start(store, vetter.vet)
         if shadow:
             await stack.enter_async_context(shadow.running())
 

@@ -56,5 +56,12 @@ def restore(
         say(f"Erased again, as they were after the backup: the details of {plural(done.later.erased, 'record')}.")
     if done.later.unknown:
         say(f"What changed after the backup is not known for: {', '.join(done.later.unknown)}. Repeat what you must.")
+    if release := done.release:
+        say(
+            f"The policy is the release of {release.time[:19]}Z ({release.policy}), the newest that is known here."
+            " If a later one was published, the policy has been rolled back: publish that one again."
+        )
+    elif config.policy.release_keys:
+        say("No release of the policy is known here, so every call is denied until you publish one.")
     say("Checkpoints that were published after the backup will never match this log, so tell your auditors.")
     say("Everything is paused. When you are ready, run `foresign resume`.")

@@ -60,6 +60,14 @@ POLICY = [
         "policy.check:catalogue",
         "Save the upstreams' tool definitions, for `check` and `test` to use where the upstreams cannot run.",
     ),
+    Command("keygen", "policy.release:keygen", "Make a key that signs releases, and print its public half."),
+    Command("release", "policy.release:release", "Check and test the pack, and write it as one signed file."),
+    Command(
+        "sign",
+        "policy.release:sign",
+        "Show what a release holds, and add your signature. With --policy, only if it holds that folder's files.",
+    ),
+    Command("publish", "policy.release:publish", "Bring a signed release into force, in every replica."),
 ]
 HOOKS = [
     Command(
@@ -183,7 +191,7 @@ FORESIGN: list[Command | Group] = [
         "Write the database, the signing key and upstreams' sign-ins to one file. Servers can keep running.",
     ),
     Command("restore", "backup:restore", "Go back to a backup. It starts paused, and what it replaces is kept."),
-    Group("policy", POLICY, "Check, test and try out a pack. None of these calls a tool."),
+    Group("policy", POLICY, "Check, test, try out and release a pack. None of these calls a tool."),
     Group("hooks", HOOKS, "Govern a coding agent's own tools."),
     Group("history", HISTORY, "See and clear the tags that rules read as history.tags."),
     Group("approvals", APPROVALS, "Answer calls that are held for a person."),

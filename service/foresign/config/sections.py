@@ -14,6 +14,8 @@ from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds, parse_duration
 from foresign.support.files import Section
+from foresign_audit.errors import VerificationError
+from foresign_audit.note import VerifierKey
 
 SERVER_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
 WEBHOOK_SECRET = re.compile(r"(?:whsec_)?(?:[A-Za-z0-9+/]{4}){7,}[A-Za-z0-9+/]{2,4}={0,2}|\$\{.*")
@@ -44,6 +46,13 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _public_key(text: str) -> str:
+    try:
+        return str(VerifierKey.parse(text))
+    except VerificationError as error:
+        raise ValueError(f"{error}; give the line that `foresign policy keygen` printed") from None
+
+
 Location = Annotated[Path, AfterValidator(_from_config_folder)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -68,6 +77,21 @@ class PolicyConfig(Section):
     """How long OPA may take over a decision, or Cedar over a large one."""
     strict: bool = True
     """Refuse a pack in which `policy check` finds an error. If false, only warn."""
+    release_keys: list[Annotated[str, AfterValidator(_public_key)]] = Field(default_factory=list)
+    """Public keys from `policy keygen`. With any, `dir` is ignored, and only a published release comes into force."""
+    release_quorum: Count = 1
+    """How many of those keys must have signed a release."""
+
+    @property
+    def verifier_keys(self) -> list[VerifierKey]:
+        return [VerifierKey.parse(key) for key in self.release_keys]
+
+    @model_validator(mode="after")
+    def _leave_a_way_to_release(self) -> Self:
+        distinct = len({key.public for key in self.verifier_keys})
+        if self.release_quorum > max(distinct, 1):
+            raise ValueError(f"release_quorum is more than the number of distinct release_keys, which is {distinct}")
+        return self
 
     @model_validator(mode="after")
     def _keep_the_shadow_out_of_force(self) -> Self:

@@ -17,14 +17,15 @@ from sqlalchemy import Connection
 
 from foresign.config import Config
 from foresign.errors import FileError, ForesignError, StoreError
+from foresign.facts.facts_file import FactsFile
 from foresign.gate.reload import POLL_SECONDS, RETRY_POLLS, PackReloader, Vet, record_pack, record_refusal
-from foresign.model.pack_source import PackSource
+from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
 from foresign.policy.release import MAX_RELEASE_BYTES, Release, ReleaseError, Statement
 from foresign.policy.source import source_of
 from foresign.store.keys import KeyFile
-from foresign.store.log import RECORD, Transaction
+from foresign.store.log import RECORD, Log, Transaction
 from foresign.store.records import newest, of_type, scan
 from foresign.store.store import Store
 from foresign.support.files import read_text, replacing
@@ -39,14 +40,16 @@ logger = structlog.get_logger()
 
 
 def stand_in(config: Config) -> PackSource:
-    """The pack that is in force while no release is."""
-    return PackSource(config.policy.dir, {"no-release.cedar": NO_RELEASE})
+    """The pack that is in force while no release is. A class that only a release could define masks everything."""
+    undefined = sorted(set(config.audit.redact) - FactsFile().all_detectors.classes)
+    facts = "[detectors]\n" + "".join(f"{to_json(name)} = '(?s).+'\n" for name in undefined)
+    return PackSource(config.policy.dir, {"no-release.cedar": NO_RELEASE, FACTS_FILE: facts})
 
 
 def source_in(release: Release, folder: Path) -> PackSource:
     source = source_of(folder, {**release.files, **release.cases})
     if (source.files, source.cases) != (release.files, release.cases):
-        raise ReleaseError("it holds a file that is no part of a pack")
+        raise ReleaseError("its rules and its cases are mixed up")
     return source
 
 
@@ -58,18 +61,24 @@ def verified(release: Release, config: Config, keys: KeyFile) -> tuple[PackSourc
 
 def newest_release(connection: Connection, config: Config, keys: KeyFile) -> Release | None:
     """Of those in the log and this machine's copy. It is still to be verified."""
-    copy, position = _read_copy(config, keys), None
-    if last := last_published(connection, keys):
-        position, statement = last
-        if copy and copy.statement.time > statement.time:
-            return copy
-    if position is None:
+    copy, last = _read_copy(config, keys), last_published(connection, keys)
+    if not last:
+        return copy
+    position, statement = last
+    if copy and copy.statement.time > statement.time:
         return copy
     entry = newest(connection, RECORD.c.position == position, limit=1)[0]
     note = entry.body["release"]
     if copy and copy.note == note:  # so damage to the record's details does no harm
         return copy
     return Release(note, entry.detail("files", {}), entry.detail("cases", {}))
+
+
+def released_source(log: Log, config: Config) -> PackSource | None:
+    """Raises if the newest release no longer verifies."""
+    with log.database.reading() as connection:
+        release = newest_release(connection, config, log.keys)
+    return verified(release, config, log.keys)[0] if release else None
 
 
 def last_published(connection: Connection, keys: KeyFile) -> tuple[int, Statement] | None:
@@ -172,7 +181,8 @@ class ReleaseFollower(PackReloader):
         for known in filter(None, [self._release, await self._newest()]):
             release.statement.check_date(log.clock(), known.statement)
         await self._vet(source)
-        await self._replace(source, partial(_record_release, release=release, signers=signers, operator=operator))
+        record = partial(_record_release, release=release, signers=signers, operator=operator)
+        await self._replace(self._store, source, record)
         self._release = release
         await asyncio.to_thread(keep_copy, release, self._settings, log.keys)
         self._on_change()

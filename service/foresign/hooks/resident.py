@@ -10,8 +10,9 @@ from typing import Any
 
 from foresign.app import running
 from foresign.app.services import Services
-from foresign.config import load_config
+from foresign.config import Config, load_config
 from foresign.errors import ForesignError
+from foresign.gate.releases import ReleaseFollower
 from foresign.gate.reload import fingerprint_of
 from foresign.hooks.resident_link import PROCESS_LOCK, SOCKET, installation_stamp
 from foresign.model.text import JsonObject, to_json
@@ -31,14 +32,19 @@ async def reside(config_file: Path, stop: asyncio.Event) -> None:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # of this kind of lock, a hook can ask who holds it
         except (BlockingIOError, PermissionError):  # another was quicker
             return
-        pack_files = fingerprint_of(config.policy.dir)
+        pack_files = _pack_files(config)
         async with running(config, runs_upstreams=False) as services:
             await _Resident(services, stamp, pack_files, stop).serve()
+
+
+def _pack_files(config: Config) -> object:
+    return None if config.policy.release_keys else fingerprint_of(config.policy.dir)
 
 
 class _Resident:
     def __init__(self, services: Services, stamp: str, pack_files: object, stop: asyncio.Event) -> None:
         self._config = services.config
+        self._reloader = services.reloader
         self._decisions = Decisions(services, is_local=True)
         self._made_from = stamp, pack_files
         self._stop = stop
@@ -77,9 +83,11 @@ class _Resident:
 
     async def _answer(self, stamp: str, path: str, body: bytes) -> JsonObject:
         """Rather than reload, it makes way for a new process. So a pack that is broken answers nothing."""
-        if path == "stop" or self._stop.is_set() or (stamp, fingerprint_of(self._config.policy.dir)) != self._made_from:
+        if path == "stop" or self._stop.is_set() or (stamp, _pack_files(self._config)) != self._made_from:
             self._stop.set()
             return {"retired": True}
+        if isinstance(self._reloader, ReleaseFollower):
+            await self._reloader.catch_up()
         is_outcome = path == "/v1/outcomes"
         handler = self._decisions.outcome if is_outcome else self._decisions.evaluation
         request = parse_body(body, self._config.limits.argument_bytes, exactly=not is_outcome)

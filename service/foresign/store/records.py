@@ -96,6 +96,11 @@ class Entry:
                 return f"{body['grant']} {body['event']} by {', '.join(body['approvers'])}"
             case "grant":
                 return f"{body['grant']} {body['event']} ({body['cause'].replace('_', ' ')})"
+            case "policy" if "signers" in body:
+                commit = f"; commit {body['commit'][:12]} by {body['author']}" if body.get("commit") else ""
+                return f"pack {body['policy'][7:19]}, signed by {', '.join(body['signers'])}{commit}"
+            case "release_refused":
+                return f"a release that {body['operator']} brought was refused"
             case "policy":
                 return f"pack {body['policy'][7:19]}"
             case "policy_refused":

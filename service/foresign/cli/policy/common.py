@@ -26,7 +26,7 @@ CatalogueOption = Annotated[
 
 
 def load_policy_config(config_file: Path, pack: Path | None = None) -> Config:
-    """With a pack named, no configuration is needed. Either way the workbench keeps away from a shared OPA."""
+    """With a pack named, no configuration is needed. The workbench reads the folder, and uses no shared OPA."""
     configure_logging("error")
     if pack and config_file == DEFAULT_CONFIG and not config_file.exists():
         config = validate(Config, {}, config_file, {"folder": Path.cwd(), "file": config_file.absolute()})
@@ -35,7 +35,8 @@ def load_policy_config(config_file: Path, pack: Path | None = None) -> Config:
     folder = pack or (
         config.policy.dir.relative_to(Path.cwd()) if Path.cwd() in config.policy.dir.parents else config.policy.dir
     )
-    return config.model_copy(update={"policy": config.policy.model_copy(update={"dir": folder, "opa_url": None})})
+    policy = config.policy.model_copy(update={"dir": folder, "opa_url": None, "release_keys": []})
+    return config.model_copy(update={"policy": policy})
 
 
 async def tools_for(config: Config, catalogue: Path | None, servers: Collection[str] | None = None) -> Catalogue:

@@ -16,13 +16,15 @@ from sqlalchemy import delete, select, update
 from foresign.approvals.operator import operator_name
 from foresign.approvals.requests import APPROVAL, State
 from foresign.config import Config
-from foresign.errors import CheckFailedError, FileError, KeyFileError, StoreError
+from foresign.errors import CheckFailedError, FileError, ForesignError, KeyFileError, StoreError
 from foresign.evidence.backup import archive
 from foresign.evidence.backup.carry_over import CarriedOver, carry_over
 from foresign.evidence.backup.replacement import CurrentDatabase, claimed, sync
 from foresign.evidence.erasure.erasing import purge
 from foresign.evidence.self_check import SelfCheck
+from foresign.gate.releases import keep_copy, newest_release, verified
 from foresign.model.times import stamp
+from foresign.policy.release import Statement
 from foresign.store import grants, marker, pauses, permits, rotation, tokens
 from foresign.store.claims import DISPATCH, PLAN
 from foresign.store.git_ignore import keep_out_of_git
@@ -44,6 +46,8 @@ class Restored:
     revoked: list[str]
     later: CarriedOver
     kept_in: Path | None
+    release: Statement | None
+    """The one that will be in force."""
 
 
 def restore(config: Config, file: Path, *, keep_tokens: bool, over_another_log: bool) -> Restored:
@@ -84,11 +88,12 @@ class _Restore:
             revoked = log.write(lambda transaction: _end_permissions(transaction, backup_time, keep_tokens, operator))
             later = CarriedOver() if is_another else carry_over(self._current, log, records, operator)
             self._follow_a_newer_key(log, operator)
+            release = self._keep_the_newest_release(log)
             purge(log, thorough=False)
         kept_in = self._put_in_place(log.keys, now)
         if keep_tokens:
             self._put_back_sign_ins()
-        return Restored(backup_time, records, sorted([*revoked, *later.revoked]), later, kept_in)
+        return Restored(backup_time, records, sorted([*revoked, *later.revoked]), later, kept_in, release)
 
     def _verified_log(self, database: Sqlite) -> tuple[Log, int]:
         def refuse(cause: str) -> None:
@@ -128,6 +133,18 @@ class _Restore:
         if str(key.signer.verifier) not in known:
             key.save(next_to(log.key_file))
             rotation.rotate(log, operator)
+
+    def _keep_the_newest_release(self, log: Log) -> Statement | None:
+        """In this machine's copy, from which the next start records it again."""
+        if not self._config.policy.release_keys:
+            return None
+        with suppress(ForesignError), self._current.reading() as replaced:
+            if release := newest_release(replaced, self._config, log.keys):
+                verified(release, self._config, log.keys)
+                keep_copy(release, self._config, log.keys)
+        with log.database.reading() as restored:
+            release = newest_release(restored, self._config, log.keys)
+        return release.statement if release else None
 
     def _put_in_place(self, keys: KeyFile, now: str) -> Path | None:
         config, kept_in = self._config, None

@@ -66,7 +66,7 @@ def lines(snapshot: Snapshot, request: ExportRequest, on_progress: Progress) -> 
         elif body["time"] < (search.since or ""):
             pack_at_start = entry if body["type"] == "policy" else pack_at_start
         elif body["time"] < (search.until or "~"):
-            if body["type"] in ("policy", "policy_refused"):
+            if body["type"] in ("policy", "policy_refused", "release_refused"):
                 listings["packs"].add(entry.index)
             elif body["type"] in ADMINISTRATIVE and body.get("event") != "pinned":
                 listings["events"].add(entry.index)

@@ -10,6 +10,7 @@ from foresign.server.console.site import Console
 from foresign.server.http.access import Access
 from foresign.server.http.api import DecisionApi
 from foresign.server.http.health import Health
+from foresign.server.http.releases import ReleasesApi
 from foresign.server.identity.authenticator import Authenticator
 from foresign.server.listener import serve_routes, url_of
 from foresign.store.incidents import Incidents
@@ -36,6 +37,7 @@ async def serve_http(services: Services, listener: socket.socket, stop: asyncio.
             *endpoint.routes,
             *access.routes,
             *DecisionApi(services, access).routes,
+            *ReleasesApi(services, access).routes,
             *Health(services, authenticator).routes,
             *console,
         ]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MASK = "[redacted:credential]"
 # Of Foresign's tokens only hashes are kept, and a signing key may be another installation's.
-OWN_FORM = re.compile(r"fsg_[A-Za-z0-9_-]{43}|PRIVATE\+KEY\+foresign/[0-9a-f]{16}\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}")
+OWN_FORM = re.compile(r"fsg_[A-Za-z0-9_-]{43}|PRIVATE\+KEY\+[!-*,-~]{1,100}\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}")
 FORM_STARTS = ("fsg_", "PRIVATE+KEY+")
 # A text is searched for this much of each secret. One that is no longer than this must also stand as a word.
 HEAD = 12
