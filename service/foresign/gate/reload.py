@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import structlog
 
@@ -13,7 +14,7 @@ from foresign.config import Config
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.gate.history.stored import keep_counts
 from foresign.model.pack_source import PackSource
-from foresign.model.text import to_json
+from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
 from foresign.policy.source import CASES_FOLDER, is_pack_file, may_hold_data, read_source, visible_files
 from foresign.store import grants
@@ -26,10 +27,12 @@ POLL_SECONDS = 0.2
 QUIET_POLLS = 4
 RETRY_POLLS = 25
 
-Vet = Callable[[PackSource], Awaitable[None]]
-"""Raises for a pack that must not come into force."""
-
 logger = structlog.get_logger()
+
+
+class Vet(Protocol):
+    async def __call__(self, source: PackSource, loaded: Pack | None = None) -> None:
+        """Raise for a pack that must not come into force."""
 
 
 class PackReloader:
@@ -38,9 +41,10 @@ class PackReloader:
         self._config = config.policy
         self._retired: list[Pack] = []
 
-    async def announce(self, store: Store) -> None:
-        """Log the pack's text, before it decides anything."""
-        await store.write(partial(_record_pack, pack=self.pack))
+    async def start(self, store: Store, vet: Vet) -> None:
+        """Check the pack and log its text, before it decides anything."""
+        await vet(self.pack.source, self.pack)
+        await store.write(partial(record_pack, pack=self.pack))
 
     async def watch(self, store: Store, vet: Vet, on_change: Callable[[], None]) -> None:
         """Looks rather than listens: file events miss network mounts and a ConfigMap's swap of symlinks."""
@@ -48,8 +52,7 @@ class PackReloader:
         tried, quiet = seen, 0
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            while self._retired:  # calls that were asking it have had a moment to finish
-                await self._retired.pop().close()
+            await self._close_retired()
             before, seen = seen, await asyncio.to_thread(fingerprint_of, self._config.dir)
             quiet = quiet + 1 if seen == before else 0
             if seen != tried and quiet % RETRY_POLLS == QUIET_POLLS:
@@ -62,6 +65,11 @@ class PackReloader:
         for pack in (*self._retired, self.pack):
             await pack.close()
 
+    async def _close_retired(self) -> None:
+        """Calls that were asking them have had a moment to finish."""
+        while self._retired:
+            await self._retired.pop().close()
+
     async def _try(self, store: Store, vet: Vet, fingerprint: object) -> bool:
         """Return False if the same files are worth trying again."""
         try:
@@ -69,7 +77,7 @@ class PackReloader:
         except (ForesignError, OSError) as error:
             logger.error("THE POLICY WAS NOT RELOADED: the last good pack stays in force", cause=str(error))
             if not isinstance(error, StoreError):
-                store.write_soon(partial(_record_refusal, kept=self.pack, problem=str(error)))
+                store.write_soon(partial(record_refusal, kept=self.pack, problem=str(error)))
             return isinstance(error, FileError)
         return True
 
@@ -78,14 +86,17 @@ class PackReloader:
         if await asyncio.to_thread(fingerprint_of, self._config.dir) != fingerprint:
             return  # it changed while it was read, and will be read again
         if source.digest == self.pack.digest:
-            await store.write(partial(_record_pack, pack=self.pack, only_if_mended=True))
+            await store.write(partial(record_pack, pack=self.pack, only_if_mended=True))
             return
         await vet(source)
+        await self._replace(store, source, record_pack)
+
+    async def _replace(self, store: Store, source: PackSource, record: Callable[[Transaction, Pack], object]) -> None:
         async with AsyncExitStack() as handover:
             for engine in self.pack.engines:
                 await handover.enter_async_context(engine.handing_over())
             self._retired.append(pack := await Pack.load(source, self._config))  # closed, unless it comes into force
-            await store.write(partial(_record_pack, pack=pack))
+            await store.write(lambda transaction: record(transaction, pack))
             removed = sorted({rule.id for rule in self.pack.rules} - {rule.id for rule in pack.rules})
             self.pack, self._retired[-1] = pack, self.pack
         (logger.warning if removed else logger.info)(
@@ -110,11 +121,16 @@ def fingerprint_of(folder: Path) -> object:
     ]
 
 
-def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool = False) -> None:
+def record_pack(
+    transaction: Transaction, pack: Pack, *, only_if_mended: bool = False, release: JsonObject | None = None
+) -> bool:
+    """Return whether the log lacked it. `release` has the fields that say how the pack was released."""
     transaction.flush()
     previous, is_mended = last_of(transaction.connection, "policy"), standing_refusal(transaction.connection)
-    if not is_mended and (only_if_mended or (previous and previous.body["policy"] == pack.digest)):
-        return
+    mark = release["accepted"] if release else None
+    is_known = previous and (previous.body.get("policy"), previous.body.get("accepted")) == (pack.digest, mark)
+    if not is_mended and (only_if_mended or is_known):
+        return False
     for name, counter in (pack.facts.counters | pack.parsed.layers_counters).items():
         keep_counts(transaction, counter.stored_as(name), counter.window)
     rules = [{**vars(rule), "file": os.path.relpath(rule.file, pack.source.folder)} for rule in pack.rules]
@@ -126,11 +142,15 @@ def _record_pack(transaction: Transaction, pack: Pack, *, only_if_mended: bool =
         "languages": pack.languages,
         "removed": sorted(removed),
     }
-    transaction.append("policy", fields, {"files": to_json(pack.source.files), "rules": to_json(rules)})
+    details = {"files": to_json(pack.source.files), "rules": to_json(rules)}
+    if release:
+        details["cases"] = to_json(pack.source.cases)
+    transaction.append("policy", {**fields, **(release or {})}, details)
     grants.end(transaction, lambda grant: grant.reach.policy != pack.digest, "policy_changed")
+    return True
 
 
-def _record_refusal(transaction: Transaction, kept: Pack, problem: str) -> None:
+def record_refusal(transaction: Transaction, kept: Pack, problem: str) -> None:
     transaction.flush()
     refusal = standing_refusal(transaction.connection)
     if not refusal or refusal.details.get("problem") != problem:
