@@ -11,7 +11,7 @@ review) # on a pull request, with no secret: review TARGET_BRANCH
     trap 'rm -r "$before"' EXIT
     git archive -o "$before/pack.tar" "$2" policies
     tar -xf "$before/pack.tar" -C "$before"
-    foresign policy compare policies --policy "$before/policies" --catalogue catalogue.json
+    foresign policy compare --candidate policies --policy "$before/policies" --catalogue catalogue.json
     ;;
 release) # on a merge, with CI's one key
     foresign policy release -o policy.release --key "$KEY_FILE" --for "$ORIGIN" --catalogue catalogue.json

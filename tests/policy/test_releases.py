@@ -19,7 +19,7 @@ from foresign.store.sqlite import FILE_NAME
 from foresign_audit.note import SignerKey, VerifierKey
 from tests.rig import FORESIGN, ROOT, cli, until
 
-LIST = "workspace.list_directory"
+LIST = "workspace.list_files"
 CLOSED = {
     "cedar": '@id("closed") forbid (principal, action, resource);\n',
     "rego": '\ndeny contains "closed"\n',
@@ -76,8 +76,8 @@ def team(project):
     return Team(project)
 
 
-async def test_all_is_denied_until_a_release_reaches_the_running_server(each_language):
-    team = Team(project := each_language)
+async def test_all_is_denied_until_a_release_reaches_the_running_server(either):
+    team = Team(project := either)
     file = team.release()
     shutil.rmtree(project.policies)
     assert "policy publish" in project.cli("doctor").out

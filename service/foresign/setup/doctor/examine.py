@@ -12,6 +12,7 @@ from foresign.config import Config
 from foresign.errors import AuthenticationError, FileError, ForesignError
 from foresign.evidence.self_check import SelfCheck
 from foresign.facts.facts_file import FactsFile
+from foresign.gate.releases import released_source
 from foresign.hooks.host import host_names
 from foresign.hooks.install import Scope, faults_of, installed
 from foresign.model.capability import Capability
@@ -32,6 +33,7 @@ from foresign.workbench.check.findings import errors_in
 from foresign.workbench.check.vetting import known_tools
 
 RESTORE = "restore a backup with `foresign restore FILE`"
+PUBLISH = "bring a release into force with `foresign policy publish FILE`"
 RECORD_LOSS = ", or record the loss with `foresign audit erase --record N`"
 
 
@@ -72,10 +74,11 @@ class Doctor:
             return [Check.not_tried("policy", "it")]
         settings = self._config.policy
         try:
-            source = read_source(settings.dir)
+            source = self._released_source() if settings.release_keys else read_source(settings.dir)
             pack = await Pack.load(source, settings)
         except ForesignError as error:
-            return [Check.from_error("policy", error, "mend it: Foresign will not start until the pack loads")]
+            advice = PUBLISH if settings.release_keys else "mend it: Foresign will not start until the pack loads"
+            return [Check.from_error("policy", error, advice)]
         await pack.close()
         try:
             pack.parsed.check_stored_masks(self._config.audit)
@@ -83,14 +86,25 @@ class Doctor:
             return [Check.from_error("policy", error, "mend audit.redact, or add the class under [detectors]")]
         self._facts, self._source = pack.facts, source
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
-        loads = Check("policy", "ok", f"{settings.dir} loads"), Check("opa", "ok", opa)
+        name = f"the released pack {source.digest}" if settings.release_keys else settings.dir
+        loads = Check("policy", "ok", f"{name} loads"), Check("opa", "ok", opa)
         return [*loads, *_masks(pack), *_prompts(pack.facts)]
+
+    @property
+    def _has_begun(self) -> bool:
+        return bool(self._config.database) or os.path.exists(self._config.state_dir / FILE_NAME)
+
+    def _released_source(self) -> PackSource:
+        if self._has_begun:
+            with open_log(self._config) as log:
+                if source := released_source(log, self._config):
+                    return source
+        raise ForesignError("no release has been published, so every call is denied")
 
     def _log(self) -> Check:
         if self._config.lacking("database"):
             return Check.not_tried("log", "the database")
-        has_begun = self._config.database or os.path.exists(self._config.state_dir / FILE_NAME)
-        if not has_begun and not is_lost(self._config):  # opening it would begin one
+        if not self._has_begun and not is_lost(self._config):  # opening it would begin one
             return Check("log", "note", "there is none yet: it begins when Foresign first starts")
         try:
             with open_log(self._config) as log, log.database.reading() as connection:
