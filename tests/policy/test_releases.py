@@ -91,7 +91,9 @@ async def test_all_is_denied_until_a_release_reaches_the_running_server(either):
     assert project.cli("doctor").code == 0
     _, record = project.records("policy")
     assert record["signers"] == ["ann", "ci"]
-    assert f"policy {digest_of(record['details']['files'])}\n" in VerifierKey.parse(team.public[1]).open(record["release"])
+    assert f"policy {digest_of(record['details']['files'])}\n" in VerifierKey.parse(team.public[1]).open(
+        record["release"]
+    )
     assert project.verify().code == 0
 
 
@@ -187,7 +189,7 @@ async def test_a_release_key_is_private_and_masked_and_never_replaced(team, proj
     team.publish()
     (project.workspace / "notes.txt").write_text(key)
     async with project.running() as foresign:
-        shown = str(await foresign.tool("workspace_read_file", path="notes.txt"))
+        shown = str((await foresign.call("workspace.read_file", {"path": "notes.txt"})).outcome.result)
     assert "REDACTED" in shown
     assert key.strip()[-40:] not in shown
 

@@ -148,7 +148,7 @@ async def _check_and_test(source: PackSource, config: Config, catalogue: Path | 
         problem = f"nothing was released, as the pack has {plural(len(errors), 'error')}. The first: {errors[0]}"
         raise CheckFailedError(problem, advice="`foresign policy check` lists them")
     async with offline_judge(source, config) as offline:
-        results, _ = await run_cases(read_cases(source), offline, tools)
+        results, _ = await run_cases(read_cases(source.folder / "cases"), offline, tools)
         results += await run_rego_tests(offline)
     for result in results:
         if result.status in ("failed", "broken"):
