@@ -104,6 +104,7 @@ async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team
     text = (good := team.release()).read_text()
     other_signature = old.read_text().splitlines(keepends=True)[-1]
     alone = text.removesuffix(text.splitlines(keepends=True)[-1])
+    misspelt = '@id("x") forbid (principal, action == Action::"workspace.no_such_tool", resource);'
     bad = [
         ("older than", old.read_text()),
         ("has 1 signature", alone),
@@ -116,9 +117,9 @@ async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team
         ("in the future", team.signed_again(good, time="2999-01-01T00:00:00.000000Z")),
         ("does not stay inside", team.signed_again(good, {"../up.cedar": "// up"})),
         ("larger than the limit", team.signed_again(good, {"big.cedar": "/" * 9_000_000})),
-        ("no_such_tool", team.signed_again(good, {"x.cedar": '@id("x") forbid (principal, action == Action::"workspace.no_such_tool", resource);'})),
+        ("no_such_tool", team.signed_again(good, {"x.cedar": misspelt})),
         ("damaged", "[" * 100_000),
-    ]  # fmt: skip
+    ]
     (token := project.root / "token").write_text(project.token("ci"))
     async with project.over_http() as foresign:
         send = "policy", "publish", good, "--url", foresign.url, "--token-file", token
@@ -190,7 +191,7 @@ async def test_a_release_key_is_private_and_masked_and_never_replaced(team, proj
     (project.workspace / "notes.txt").write_text(key)
     async with project.running() as foresign:
         shown = str((await foresign.call("workspace.read_file", {"path": "notes.txt"})).outcome.result)
-    assert "REDACTED" in shown
+    assert "[redacted:credential]" in shown
     assert key.strip()[-40:] not in shown
 
 

@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 from foresign.config import Config
 from foresign.errors import FileError, ForesignError, StoreError
 from foresign.facts.facts_file import FactsFile
-from foresign.gate.reload import POLL_SECONDS, RETRY_POLLS, PackReloader, Vet, record_pack, record_refusal
+from foresign.gate.reload import POLL_SECONDS, RETRY_POLLS, PackReloader, Vet, VetLoaded, record_pack, record_refusal
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
@@ -123,7 +123,7 @@ class ReleaseFollower(PackReloader):
         self._one_at_a_time = asyncio.Lock()
         self._on_change: Callable[[], None] = lambda: None
 
-    async def start(self, store: Store, vet: Vet) -> None:
+    async def start(self, store: Store, vet: VetLoaded) -> None:
         """It starts even if the newest release is refused, or a better one could not be sent to it."""
         self._store, self._vet = store, vet
         await self.catch_up()

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -27,12 +27,16 @@ POLL_SECONDS = 0.2
 QUIET_POLLS = 4
 RETRY_POLLS = 25
 
+Vet = Callable[[PackSource], Awaitable[None]]
+"""Raises for a pack that must not come into force."""
+
 logger = structlog.get_logger()
 
 
-class Vet(Protocol):
-    async def __call__(self, source: PackSource, loaded: Pack | None = None) -> None:
-        """Raise for a pack that must not come into force."""
+class VetLoaded(Protocol):
+    """Likewise, and spared loading a pack that is loaded already."""
+
+    async def __call__(self, source: PackSource, loaded: Pack | None = None) -> None: ...
 
 
 class PackReloader:
@@ -41,7 +45,7 @@ class PackReloader:
         self._config = config.policy
         self._retired: list[Pack] = []
 
-    async def start(self, store: Store, vet: Vet) -> None:
+    async def start(self, store: Store, vet: VetLoaded) -> None:
         """Check the pack and log its text, before it decides anything."""
         await vet(self.pack.source, self.pack)
         await store.write(partial(record_pack, pack=self.pack))

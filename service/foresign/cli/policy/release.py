@@ -160,7 +160,7 @@ def _commit_of(source: PackSource) -> tuple[str | None, str | None]:
     """It compares the texts themselves, as `git status` passes over ignored files and those marked as unchanged."""
 
     def git(*arguments: str) -> bytes:
-        return subprocess.run(["git", *arguments], cwd=source.folder, capture_output=True, check=True).stdout  # noqa: S603, S607
+        return subprocess.run(["git", *arguments], cwd=source.folder, capture_output=True, check=True).stdout  # noqa: S607
 
     try:
         head = git("log", "-1", "--no-show-signature", "--format=%H %an <%ae>").decode(errors="replace")
