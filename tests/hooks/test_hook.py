@@ -19,6 +19,7 @@ from tests.console.visitor import person, visiting
 from tests.hooks.events import SHELLS, Hook, event
 from tests.rig import FORESIGN, free_port, tool
 from tests.sensitive.samples import token
+from tests.workbench.test_replay import replay
 
 TOKEN, MASK = token(), "[redacted:credential]"
 CAN_MASK = ["claude", "codex", "gemini", "copilot"]
@@ -270,6 +271,26 @@ async def test_a_laptop_holds_only_a_token_and_its_word_is_recorded(project, hom
     assert ("ann-laptop" in page, "<td>ann</td>" in page, "Never" in page) == (True, True, False)
     word = project.records("decision")[1]["details"]["context"]["enforcers_word"]
     assert (word["leads"], word["branch"]) == ({str(repository / "link"): [str(repository / ".env")]}, "main")
+
+
+async def test_a_laptops_remotes_and_home_can_allow_and_are_replayed(project, home, repository):
+    facts = '[paths]\nnotes = ["~/notes/**", "!~/notes/private/**"]'
+    rules = """permit (principal, action, resource) when { context.facts.paths_all.contains("notes") };
+        permit (principal, action, resource)
+        when { context.facts has git && context.facts.git.remotes == ["git.example.com/pay/api"] };"""
+    project.policy(facts, cedar=rules)
+    (home / "token").write_text(project.token("ann-laptop"))
+    with (repository / ".git/config").open("a") as config:
+        config.write('[remote "origin"]\nurl = https://ann:made-up@git.example.com/Pay/api.git\n')
+    async with project.over_http() as foresign:
+        hook = Hook(home, "--url", foresign.url, "--token-file", home / "token")
+        files = repository / "a", home / "notes/a", home / "notes/Private/a", home / "a", "/srv/notes/a"
+        reads = (("claude", {"file_path": str(file)}, repository, "Read") for file in files)
+        verdicts = [await asyncio.to_thread(hook.verdict, *read) for read in reads]
+    assert verdicts == ["allow", "allow", "deny", "deny", "deny"]
+    assert "made-up" not in json.dumps(project.records("decision"))
+    report = replay(project, project.policies).json
+    assert (report["replayed"], report["changed"]) == (5, [])
 
 
 def test_the_model_does_not_choose_the_project_and_file_tools_keep_to_it(hook, home, repository):

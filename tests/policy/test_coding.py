@@ -218,6 +218,8 @@ async def test_replay_reads_text_that_was_not_declared_then_and_does_not_guess_a
     assert [it["kind"] for it in report["changed"]] == ["newly_denied"] * 2
     done = replay(project, candidate(project, DECLARED, cedar=rule('context.facts.git.branch == "main"')))
     assert (done.json["changed"], "git branch" in done.out) == ([], True)
+    done = replay(project, candidate(project, DECLARED, cedar=rule('context.facts.git.remotes.contains("a.b/c/d")')))
+    assert (done.json["changed"], done.json["replayed"]) == ([], 0)
 
 
 async def test_a_logged_command_is_judged_again_as_it_was_and_its_approver_sees_why(project):

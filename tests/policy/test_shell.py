@@ -35,6 +35,10 @@ def classes_of(command, **options):
     return facts_of(command, **options)["shell"]["classes"]
 
 
+def test_a_folder_or_capitals_do_not_hide_a_command_from_rego():
+    assert facts_of("/usr/bin/GIT push Origin")["shell"]["commands"] == [["git", "push", "Origin"]]
+
+
 def test_whatever_a_real_shell_runs_or_writes_was_read_or_the_text_is_opaque(tmp_path):
     verdicts, faults = search(tmp_path, range(450))
     assert (faults, verdicts["clear"] > 100) == ({}, True)
@@ -235,10 +239,16 @@ def test_the_hosts_that_it_names_are_hosts(text):
         ("kubectl --context=staging", "kubectl --context=staging --context=prod get", ["it", "unclassified"]),
         ("kubectl --context=staging", "kubectl --context=staging --cluster=prod get", ["it", "unclassified"]),
         ("kubectl --context=staging", "kubectl --context=staging --cont=prod get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context staging --server=a get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --kubeconfig a --context staging get", ["it", "unclassified"]),
+        ("kubectl --context=staging", "kubectl --context staging get --context=staging", ["it"]),
+        ("kubectl --context=staging", "KUBECONFIG=a kubectl --context=staging get", ["it", "opaque", "unclassified"]),
+        ("helm --kube-context=a", "env HELM_KUBEAPISERVER=b helm --kube-context=a", ["it", "opaque", "unclassified"]),
         ("kubectl --context=staging", "kubectl get --token --context=staging", ["it", "unclassified"]),
         ("kubectl --context=staging", "kubectl --context=staging get $MORE", ["it", "opaque", "unclassified"]),
         ("kubectl --namespace=shop", "kubectl get --namespace=shop -n pay", ["it", "unclassified"]),
         ("kubectl --namespace=shop|-n=shop", "kubectl get -nshop", ["it"]),
+        ("kubectl !--context=a", "KUBECONFIG=b kubectl --context=a get", ["it", "opaque", "unclassified"]),
         ("kubectl !--context=prod", "kubectl --context=staging get", ["it"]),
         ("kubectl !--context=prod", "kubectl --context prod get", ["unclassified"]),
         ("acme deploy --env=dev-*", "acme --env dev-1 deploy", ["it"]),

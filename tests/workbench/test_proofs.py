@@ -49,6 +49,23 @@ def between(project, before, after, facts="", facts_after=None, options=()):
     return done.json
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        'context.time.windows.contains("freeze")',
+        'context.facts has git && context.facts.git.remotes.contains("git.example.com/pay/api")',
+        'context.facts has shell && context.facts.shell.repositories.contains("git.example.com/pay/api")',
+        "context.facts has sql && context.facts.sql has limit && context.facts.sql.limit > 100",
+    ],
+)
+def test_dropping_a_rule_about_windows_repositories_or_rows_is_shown_to_loosen(project, condition):
+    facts = """time.windows.freeze = [[2031-12-20, 2032-01-04]]
+        shell_arguments."files.run" = "command"
+        sql_arguments."bank.pay" = { argument = "memo", dialect = "postgres" }"""
+    found = between(project, f"{ALL} forbid (principal, action, resource) when {{ {condition} }};", ALL, facts)
+    assert (found["verdict"], bool(found["examples"][0]["case"])) == ("looser", True)
+
+
 async def test_the_translation_agrees_with_the_engine_on_random_rules_and_calls():
     tally = await check_all(range(80))
     assert min(tally[it] for it in ("allow", "policy_error", "require_approval", "newly_allowed", "newly_held")) > 5

@@ -27,7 +27,7 @@ from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.offline_judge import Trial
 
 MAX_NODES = 500_000
-MACHINE_NOTES = {"paths", "aliases", "changed", "project", "branch", "remotes", "planned", "lookups"}
+MACHINE_NOTES = {"paths", "aliases", "changed", "project", "home", "branch", "remotes", "planned", "lookups"}
 
 
 class GivenHistory(Section):
@@ -47,6 +47,7 @@ class Case(Section):
     aliases: list[str] = Field(default_factory=list)
     changed: list[str] | None = None
     project: list[str] | None = None
+    home: str | None = None
     branch: str | None = None
     remotes: list[str] | None = None
     planned: list[Literal["call", "destinations", "arguments"]] | None = None

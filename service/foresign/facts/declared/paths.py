@@ -259,6 +259,13 @@ def locate(context: FactContext, text: str, roots: Iterable[str]) -> tuple[list[
     return resolved, written + on_windows
 
 
+def _matched_by_all(context: FactContext) -> list[str]:
+    machine, where = context.machine, context.where
+    if home := machine.recorded("home") or (None if where.local else where.home):
+        machine.notes["home"] = home
+    return context.facts_file.path_classes.matched_by_all(context.once(paths_of).places, home)
+
+
 def _classes(facts_file: FactsFile) -> JsonObject:
     return list_of(one_of("path class", facts_file.paths))
 
@@ -284,7 +291,7 @@ FACTS = [
         "paths_all",
         "The classes that every path matches; empty when there are no paths. Use it to allow.",
         _classes,
-        lambda context: context.facts_file.path_classes.matched_by_all(context.once(paths_of).places),
+        _matched_by_all,
         Cost.ALWAYS,
         is_steady=True,
     ),

@@ -9,12 +9,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import product
 
 import re2
 
 from foresign.errors import ArgumentError
-from foresign.model.places import fold
+from foresign.model.places import fold, lies_in
 
 GLOB_TOKEN = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[^\]]+\]|\{[^{}]*,[^{}]*\}|.", re.DOTALL)
 WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -34,6 +35,7 @@ class PathClasses:
     def __init__(self, classes: Mapping[str, list[str]]) -> None:
         # Where a file system may or may not ignore case, each errs towards refusing.
         self._for_all = {name: _compile(globs, str, fold) for name, globs in sorted(classes.items())}
+        self._for_all_elsewhere = {name: _compile_for_any_home(globs) for name, globs in sorted(classes.items())}
         self._for_any = {name: _compile(globs, fold, str) for name, globs in sorted(classes.items())}
         taking_in = (glob for globs in classes.values() for glob in globs if not glob.startswith("!"))
         spelt = {name for glob in taking_in for name in glob.split("/")}
@@ -56,14 +58,36 @@ class PathClasses:
     def matched_by_any(self, paths: Sequence[str]) -> list[str]:
         return [name for name, matches in self._for_any.items() if any(map(matches, paths))]
 
-    def matched_by_all(self, paths: Sequence[str]) -> list[str]:
-        return [name for name, matches in self._for_all.items() if paths and all(map(matches, paths))]
+    def matched_by_all(self, paths: Sequence[str], home: str | None = None) -> list[str]:
+        """With a `home`, the paths are on another machine, and `~` stands for that folder."""
+        matchers = self._for_all
+        if home:
+            matchers = {name: partial(matches, home) for name, matches in self._for_all_elsewhere.items()}
+        return [name for name, matches in matchers.items() if paths and all(map(matches, paths))]
 
 
 def _compile(globs: list[str], taking_in: Callable[[str], str], taking_out: Callable[[str], str]) -> Matcher:
     taken_in, taken_out = _in_and_out(globs)
     included, excluded = matcher_of([*map(taking_in, taken_in)]), matcher_of([*map(taking_out, taken_out)])
     return lambda path: included(taking_in(path)) and not excluded(taking_out(path))
+
+
+def _compile_for_any_home(globs: list[str]) -> Callable[[str, str], bool]:
+    """A glob that starts with `~` is matched with the part of a path that lies below the home."""
+    at_home = [glob for glob in globs if lies_in(glob.removeprefix("!"), "~")]
+    taken_in, taken_out = _in_and_out([glob for glob in globs if glob not in at_home])
+    home_in, home_out = _in_and_out([glob.replace("~", "/~", 1) for glob in at_home])
+    included, excluded = matcher_of(taken_in), matcher_of([*map(fold, taken_out)])
+    included_at_home, excluded_at_home = matcher_of(home_in), matcher_of([*map(fold, home_out)])
+
+    def matches(home: str, path: str) -> bool:
+        def below(home: str, path: str) -> str:
+            return f"/~{path.removeprefix(home.rstrip('/'))}" if lies_in(path, home) else ""
+
+        is_excluded = excluded(fold(path)) or excluded_at_home(below(fold(home), fold(path)))
+        return (included(path) or included_at_home(below(home, path))) and not is_excluded
+
+    return matches
 
 
 def expressions_of(globs: list[str]) -> tuple[str, str]:

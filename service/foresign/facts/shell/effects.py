@@ -38,6 +38,7 @@ STEERING = re.compile(
     r"PATH|IFS|CDPATH|HOME|(?:OLD)?PWD|ENV|ZDOTDIR|PS\d|GLOBIGNORE|EXECIGNORE|POSIXLY_CORRECT|VISUAL|BROWSER|CC|CXX|LD|AR"
     r"|SKIP|RUSTC|GOPROXY|RANDOM|SECONDS|OPTIND|HISTCMD|TMPDIR|PYTHON(?:STARTUP|HOME|INSPECT|BREAKPOINT)|MAKEFILES"
     r"|(?:BASH|SHELL|LD_|DYLD_|LESS|XDG_|HIST|SSH_|SSL_|PIP_|UV_|YARN_|GH_|DOCKER_|FORESIGN|HUSKY|LEFTHOOK|PERL|RUBY|GCONV).*"
+    r"|(?:KUBE|HELM_KUBE|AWS_ENDPOINT|CLOUDSDK_).*|CONTAINER_(?:HOST|CONNECTION)"
     r"|GIT_(?!AUTHOR_|COMMITTER_|TERMINAL_PROMPT).*"
     r"|.*(?:PAGER|EDITOR|OPTIONS|OPTS?|FLAGS|COMMAND|_CMD|ASKPASS|_PROXY|CONFIG|WRAPPER|RUNNER|LINKER|REGISTRY).*",
     re.IGNORECASE,
@@ -64,6 +65,7 @@ def note_assignment(name: str, value: Word, folders: Folders, script: Script) ->
     is_plain = re.fullmatch(r"\w+", name)
     if not is_plain or (is_steering(name) and not HARMLESS_SETTING.fullmatch(f"{name}={value.text}")):
         script.doubt("it sets a variable that steers what runs", name)
+        script.steer()
     if value.is_known:
         _name(value, folders, Role.MAYBE, script)
 

@@ -220,7 +220,7 @@ def _flag_with_value(settings: list[list[str]]) -> Callable[[Command, list[str]]
             if flag.name not in names
             and (is_short_for(flag.name, (*names, *rivals)) or flag.name in (rivals or lookalikes))
         ]
-        may_be_overridden = others or any(word.may_be_flag for word in command.words)
+        may_be_overridden = others or command.is_steered or any(word.may_be_flag for word in command.words)
         if given and all(surely_fits(flag, value) for flag, value in given) and not may_be_overridden:
             return Fit.YES
         may_fit = any(value and (any_fits(value.text) or not value.is_known) for _, value in given + others)

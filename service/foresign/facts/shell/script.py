@@ -39,6 +39,8 @@ class Command:
     """The command whose output is piped into it."""
     parent: "Command | None" = None
     standing: Standing = Standing.OWN
+    is_steered: bool = False
+    """Whether its text sets a variable that may override a flag, as `KUBECONFIG` does."""
 
     def __post_init__(self) -> None:
         if any(word.others for word in self.words):
@@ -98,6 +100,7 @@ class Script:
     doubts: dict[str, None] = field(default_factory=dict)
     """Why it is opaque, if it is."""
     has_bare_redirect: bool = False
+    is_steered: bool = False
     is_sequential: bool = True
     """Whether its commands run once each, in the order of `commands`."""
 
@@ -114,7 +117,14 @@ class Script:
         self.spend(len(command.words))
         if len(self.commands) >= MAX_COMMANDS:
             raise ArgumentError(f"the shell text runs more than the limit of {MAX_COMMANDS} commands")
+        command.is_steered = self.is_steered
         self.commands.append(command)
+
+    def steer(self) -> None:
+        """In a loop, a variable reaches the commands before it too."""
+        for command in () if self.is_steered else self.commands:
+            command.is_steered = True
+        self.is_steered = True
 
     def doubt(self, problem: str, about: str = "") -> None:
         self.doubts[f"{problem}: {shorten(about.strip(), 60)}" if about else problem] = None

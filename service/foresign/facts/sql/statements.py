@@ -12,9 +12,10 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
-from sqlglot.tokenizer_core import Token
+from sqlglot.tokenizer_core import Token, TokenType
 
 from foresign.facts.sql.harmless import HARMLESS
+from foresign.facts.sql.limits import most_rows
 from foresign.facts.sql.tokens import EXECUTABLE_COMMENT, VERBS, VERBS_AS_ALIAS, calls_in, form_of, lexical_doubts
 from foresign.model.text import shorten
 
@@ -61,6 +62,7 @@ class SqlEffects:
     tables: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
     doubts: dict[str, None] = field(default_factory=dict)
+    most_rows: float = 0
 
     def doubt(self, problem: str, about: str = "") -> None:
         self.doubts[f"{problem}: {shorten(about, 60)}" if about else problem] = None
@@ -70,6 +72,7 @@ class SqlEffects:
         self.tables |= other.tables
         self.functions |= other.functions
         self.doubts |= other.doubts
+        self.most_rows += other.most_rows
 
     def conclude(self, also_harmless: frozenset[str]) -> None:
         for function in sorted(self.functions - HARMLESS - also_harmless):
@@ -128,7 +131,9 @@ def _parse(sql: _Tokenised) -> SqlEffects:
     statements = [tree for tree in trees if not isinstance(tree, TRANSACTIONS)]
     if trees and not statements:  # by itself, it settles the work of other calls
         found.operations.add(ADMIN)
+    has_top = any(token.token_type is TokenType.TOP for token in sql.tokens)
     for statement in statements:
+        found.most_rows += most_rows(statement, has_top=has_top)
         _statement(statement, sql.dialect, found, sql.depth)
     return found
 

@@ -41,9 +41,7 @@ VERBS = re.compile(
 VERBS_AS_ALIAS = re.compile("begin|commit|rollback|revert|save|setuser|send|receive|open|close|deallocate|bulk")
 CLOSING = frozenset({TokenType.R_PAREN, TokenType.R_BRACKET})
 VALUES = frozenset({TokenType.NUMBER, TokenType.STRING})
-BEFORE_VALUE = frozenset(
-    TokenType[name] for name in ("EQ", "NEQ", "GT", "GTE", "LT", "LTE", "LIKE", "ILIKE", "LIMIT", "OFFSET")
-)
+BEFORE_VALUE = frozenset(TokenType[name] for name in ("EQ", "NEQ", "GT", "GTE", "LT", "LTE", "LIKE", "ILIKE", "OFFSET"))
 
 
 def is_swallowed(token: Token, before: Token | None, commands: set[TokenType]) -> bool:

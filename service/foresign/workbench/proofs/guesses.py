@@ -92,7 +92,10 @@ def _with(trial: Trial, fits: Callable[[str], bool], otherwise: str | None, text
 
 def _statements(sql: JsonObject) -> list[str]:
     tables = ", ".join(table for table in sql.get("tables") or () if table.isidentifier()) or "x"
-    statements = [STATEMENTS.get(name, "?").format(tables) for name in sql.get("operations") or ["write"] * bool(sql)]
+    usual = "read" if "limit" in sql else "write"
+    statements = [STATEMENTS.get(name, "?").format(tables) for name in sql.get("operations") or [usual] * bool(sql)]
+    if "limit" in sql:
+        statements = [f"{text} LIMIT {sql['limit']}" if text.startswith("SELECT") else text for text in statements]
     return ["; ".join([*statements, *(f"SELECT {name}()" for name in sql.get("functions") or ())])] * bool(sql)
 
 
