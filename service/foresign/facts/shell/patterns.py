@@ -131,11 +131,11 @@ def _parse(kind: str, text: str) -> _Pattern:
     program, *words = text.split() or [""]
     if not program or program.startswith(("-", "!")):
         raise ValueError(f"the pattern {text!r} does not start with a program")
-    is_plain = not any(re.search(r"[*?\[{|]|^(?:!|has:|only:|\$$|-.*=)", word) for word in words)
+    is_plain = not any(re.search(r"[*?\[{|]|^(?:!|has:|only:|not:|\$$|-.*=)", word) for word in words)
     pattern = _Pattern(kind, program.split("|"), words if is_plain else [])
     for word in words:
         is_wanted, bare = not word.startswith("!"), word.removeprefix("!")
-        quantity, _, globs = bare.partition(":") if bare.startswith(("has:", "only:")) else ("", "", bare)
+        quantity, _, globs = bare.partition(":") if bare.startswith(("has:", "only:", "not:")) else ("", "", bare)
         if "" in (choices := globs.split("|")):
             raise ValueError(f"the pattern {text!r} has an empty choice in {word!r}")
         if bare == "$":
@@ -151,6 +151,8 @@ def _parse(kind: str, text: str) -> _Pattern:
             else:
                 pattern.takes_value.update(name for name, _ in settings)
                 pattern.conditions.append((is_wanted, _flag_with_value(settings)))
+        elif quantity == "not":
+            pattern.first.append(_none_of(choices) if is_wanted else _one_of(choices))
         elif quantity:
             pattern.conditions.append((is_wanted, _operands_among(choices, every=quantity == "only")))
         elif is_wanted:
@@ -164,6 +166,11 @@ def _one_of(globs: list[str]) -> Callable[[str], bool]:
     if any(map(WILDCARD.search, globs)):
         return matcher_of(globs)
     return frozenset([*globs, *map(_tidy, globs)]).__contains__
+
+
+def _none_of(globs: list[str]) -> Callable[[str], bool]:
+    fits = _one_of(globs)
+    return lambda word: not fits(word)
 
 
 def _operands_among(globs: list[str], *, every: bool) -> Callable[[Command, list[str]], Fit]:
