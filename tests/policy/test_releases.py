@@ -1,6 +1,7 @@
 """With release keys, only a published release that enough of them signed decides anything."""
 
 import asyncio
+import gzip
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ import pytest
 
 from foresign.gate.releases import COPY_FILE
 from foresign.model.text import digest_of
-from foresign.policy.release import Release
+from foresign.policy.release import MAX_RELEASE_BYTES, Release
 from foresign.store.sqlite import FILE_NAME
 from foresign_audit.note import SignerKey, VerifierKey
 from tests.rig import FORESIGN, ROOT, cli, until
@@ -76,6 +77,7 @@ def team(project):
     return Team(project)
 
 
+@pytest.mark.each_database
 async def test_all_is_denied_until_a_release_reaches_the_running_server(either):
     team = Team(project := either)
     file = team.release()
@@ -95,6 +97,8 @@ async def test_all_is_denied_until_a_release_reaches_the_running_server(either):
         record["release"]
     )
     assert project.verify().code == 0
+    for kind in ("csv", "ocsf", "html"):
+        assert "signed by ann, ci" in project.cli("audit", "export", "--format", kind, "-o", "-").out
 
 
 async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team, project):
@@ -119,12 +123,14 @@ async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team
         ("larger than the limit", team.signed_again(good, {"big.cedar": "/" * 9_000_000})),
         ("no_such_tool", team.signed_again(good, {"x.cedar": misspelt})),
         ("damaged", "[" * 100_000),
+        ("damaged", gzip.compress(bytes(10**7))),
+        ("larger than the limit", bytes(MAX_RELEASE_BYTES + 2)),
     ]
     (token := project.root / "token").write_text(project.token("ci"))
     async with project.over_http() as foresign:
         send = "policy", "publish", good, "--url", foresign.url, "--token-file", token
         for cause, content in bad:
-            good.write_text(content)
+            good.write_bytes(content if isinstance(content, bytes) else content.encode())
             done = await asyncio.to_thread(cli, *send)
             assert (done.code, cause in done.err) == (1, True), done.err
             assert cause in project.records("release_refused")[-1]["details"]["problem"]
@@ -165,6 +171,7 @@ async def test_a_key_that_is_withdrawn_brings_no_older_release_back(team, projec
     assert await team.rules() == ("closed",)
 
 
+@pytest.mark.each_database
 async def test_a_restore_does_not_roll_the_policy_back(team, project):
     team.publish()
     assert project.cli("backup", backup := project.root / "backup").code == 0

@@ -158,11 +158,11 @@ class ReleaseFollower(PackReloader):
                 logger.error("THE RELEASE WAS NOT LOADED: the pack in force stays", cause=str(error))
                 await self._store.write(partial(record_refusal, kept=self.pack, problem=str(error)))
 
-    async def publish(self, read: Callable[[], Release], operator: str) -> JsonObject:
+    async def publish(self, data: bytes, operator: str) -> JsonObject:
         """Bring it into force, or record why not and raise."""
         async with self._one_at_a_time:
             try:
-                release = await asyncio.to_thread(read)
+                release = await asyncio.to_thread(Release.from_file, data)
                 signers = await self._bring_into_force(release, operator)
             except StoreError:
                 raise

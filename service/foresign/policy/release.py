@@ -25,12 +25,14 @@ import msgspec
 from foresign.errors import CheckFailedError
 from foresign.model.text import digest_of, plural, shorten
 from foresign.model.times import stamp
+from foresign.support.files import decode
 from foresign_audit.errors import VerificationError
 from foresign_audit.note import SIGNATURE_MARK, SignerKey, VerifierKey, split_note
 
 MAX_RELEASE_BYTES = 32 * 1024 * 1024
 MAX_NOTE_LENGTH = 64 * 1024
 CLOCK_SKEW_SECONDS = 60
+DAMAGED = "it is damaged, or is not a file that `foresign policy release` wrote"
 HEADING = "foresign policy release v1"
 STATEMENT = re.compile(
     rf"{HEADING}\n"
@@ -94,13 +96,23 @@ class Release:
     cases: Mapping[str, str]
 
     @classmethod
+    def from_file(cls, data: bytes) -> "Release":
+        """Whatever byte-order mark and line ends it picked up on its way."""
+        if len(data) > MAX_RELEASE_BYTES:
+            raise ReleaseError(f"it is larger than the limit of {MAX_RELEASE_BYTES} bytes")
+        try:
+            return cls.parse(re.sub(r"\r\n?", "\n", decode(data)))
+        except UnicodeDecodeError:
+            raise ReleaseError(DAMAGED) from None
+
+    @classmethod
     def parse(cls, text: str) -> "Release":
         """Nothing is verified."""
         archive, _, note = text.partition("\n")
         try:
             files, cases = msgspec.json.decode(archive, type=tuple[dict[str, str], dict[str, str]])
         except (msgspec.DecodeError, UnicodeError):
-            raise ReleaseError("it is damaged, or is not a file that `foresign policy release` wrote") from None
+            raise ReleaseError(DAMAGED) from None
         release = cls(note.rstrip() + "\n", files, cases)
         if release.archive != archive:  # such as with a name given twice, which two readers could take in two ways
             raise ReleaseError("its files were changed after it was written")

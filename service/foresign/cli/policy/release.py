@@ -83,7 +83,7 @@ def release(
 
 
 def sign(file: FileArgument, key_file: KeyOption, pack: PackOption = None) -> None:
-    key, unsigned = _read_key(key_file), _read_release(file)
+    key, unsigned = _read_key(key_file), Release.from_file(_read_bytes(file))
     unsigned.check_texts()
     source = source_in(unsigned, file)
     for name, text in sorted({**source.files, **source.cases}.items()):
@@ -102,16 +102,16 @@ def publish(
     config_file: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     if url and token_file:
-        published = _send(file, url, token_file)
+        published = _send(_read_bytes(file), url, token_file)
     elif url or token_file:
         raise ForesignError("--url and --token-file go together")
     else:
         configure_logging("critical")
-        published = uvloop.run(_publish_here(file, load_config(config_file)))
+        published = uvloop.run(_publish_here(_read_bytes(file), load_config(config_file)))
     say(f"Published the pack {published['policy']}, signed by {', '.join(published['signers'])}.")
 
 
-async def _publish_here(file: Path, config: Config) -> JsonObject:
+async def _publish_here(data: bytes, config: Config) -> JsonObject:
     if not config.policy.release_keys:
         advice = "add the public keys that `foresign policy keygen` printed"
         raise FileError(config.file, "policy.release_keys is empty, so no release can come into force", advice=advice)
@@ -119,17 +119,17 @@ async def _publish_here(file: Path, config: Config) -> JsonObject:
         assert isinstance(services.reloader, ReleaseFollower)  # noqa: S101
         operator = operator_name(services.store.log.database, config)
         await first_attempts(services.registry)
-        return await services.reloader.publish(lambda: _read_release(file), operator)
+        return await services.reloader.publish(data, operator)
 
 
-def _send(file: Path, url: str, token_file: Path) -> JsonObject:
-    token, text = read_text(token_file).strip(), read_text(file, MAX_RELEASE_BYTES)
+def _send(data: bytes, url: str, token_file: Path) -> JsonObject:
+    token = read_text(token_file).strip()
     if not re.fullmatch(r"[!-~]+", token):
         raise FileError(token_file, "must hold a token and nothing else")
     address = url.rstrip("/").removesuffix("/mcp") + "/v1/releases"
     try:
         with http_client_of(httpx2.Client, timeout=PUBLISH_SECONDS) as client:
-            response = client.post(address, content=text.encode(), headers={"authorization": f"Bearer {token}"})
+            response = client.post(address, content=data, headers={"authorization": f"Bearer {token}"})
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise ForesignError(f"{url} gave no answer: {why_unreachable(error)}") from None
     try:
@@ -204,8 +204,13 @@ def _read_key(path: Path) -> SignerKey:
         raise FileError(path, "is not a release key", advice="`foresign policy keygen` makes one") from None
 
 
-def _read_release(file: Path) -> Release:
-    return Release.parse(read_text(file, MAX_RELEASE_BYTES))
+def _read_bytes(path: Path) -> bytes:
+    """Enough for whoever judges it to see that it is too large."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_RELEASE_BYTES + 1)
+    except OSError as error:
+        raise FileError(path, f"cannot be read ({error.strerror})") from None
 
 
 def _save(release: Release, path: Path) -> None:

@@ -7,7 +7,7 @@ from starlette.routing import Route
 from foresign.app.services import Services
 from foresign.errors import StoreError
 from foresign.gate.releases import ReleaseFollower
-from foresign.policy.release import MAX_RELEASE_BYTES, Release, ReleaseError
+from foresign.policy.release import MAX_RELEASE_BYTES, ReleaseError
 from foresign.server.http.access import Access
 from foresign.server.listener import Refusal
 
@@ -27,18 +27,12 @@ class ReleasesApi:
         if not isinstance(follower := self._services.reloader, ReleaseFollower):
             return Refusal(403, "forbidden", "this server takes no releases, as policy.release_keys is empty", sender)
         body = bytearray()
-
-        def read() -> Release:
-            if len(body) > MAX_RELEASE_BYTES:
-                raise ReleaseError(f"it is larger than the limit of {MAX_RELEASE_BYTES} bytes")
-            return Release.parse(body.decode(errors="replace"))
-
         try:
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > MAX_RELEASE_BYTES:
                     break
-            return JSONResponse(await follower.publish(read, sender))
+            return JSONResponse(await follower.publish(bytes(body), sender))
         except ClientDisconnect:
             return Refusal(400, "malformed", "the body was cut off", sender)
         except ReleaseError as error:
