@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from foresign.errors import FileError
-from foresign.model.pack_source import BASE_FOLDER, BASE_MANIFEST, FACTS_FILE, LAYERS_FOLDER, PackSource
-from foresign.model.text import shorten
+from foresign.model.pack_source import BASE_FOLDER, BASE_MANIFEST, FACTS_FILE, LAYERS_FOLDER, MANIFEST_FILE, PackSource
+from foresign.model.text import digest_of, shorten
 from foresign.policy.rego.reader import Module, Reference, read_module
 from foresign.support.files import parse_toml, read_text
 
@@ -23,7 +24,8 @@ MAX_ENTRIES = 10_000
 FOR_CEDAR = re.compile(r'"(?:uid|staticPolicies|templateId|template_id)"\s*:|"effect"\s*:\s*"(?:permit|forbid)"')
 
 
-def read_source(folder: Path) -> PackSource:
+def read_source(folder: Path, *, with_any_base: bool = False) -> PackSource:
+    """`with_any_base` is for the upgrade that mends a base which does not match its digest."""
     if not folder.is_dir():
         raise FileError(
             folder, "the policy folder is missing", advice="check the path that names it, or run `foresign init`"
@@ -32,6 +34,8 @@ def read_source(folder: Path) -> PackSource:
     source = _assemble(folder, names, lambda name: read_text(folder / name))
     for name in filter(may_hold_data, names):
         _refuse_if_relied_on(folder / name, source)
+    if not with_any_base and (fault := base_fault(source)):
+        raise fault
     return source
 
 
@@ -44,7 +48,29 @@ def source_of(folder_name: str | Path, texts: Mapping[str, str]) -> PackSource:
         is_visible = all(part and not part.startswith(".") for part in name.split("/"))
         if not (is_visible and (is_pack_file(name) or is_cases_file(name))) or "\0" in name + text:
             raise FileError(folder, f"holds {shorten(name)!r}, which cannot be part of a pack")
-    return _assemble(folder, sorted(texts, key=_walking_order), texts.__getitem__)
+    source = _assemble(folder, sorted(texts, key=_walking_order), texts.__getitem__)
+    if fault := base_fault(source):
+        raise fault
+    return source
+
+
+def base_digests(base: PackSource) -> dict[str, str]:
+    """As its manifest has them. The cases have their own, as a record or a deployment may leave them out."""
+    files = {name: text for name, text in base.files.items() if name != MANIFEST_FILE}
+    return {"digest": digest_of(files)} | ({"cases_digest": digest_of(base.cases)} if base.cases else {})
+
+
+def base_fault(source: PackSource) -> FileError | None:
+    folder, advice = source.folder / BASE_FOLDER, "run `foresign policy upgrade` to write it afresh"
+    if not source.base:
+        if not any(name.startswith(f"{BASE_FOLDER}/") for name in (*source.files, *source.cases)):
+            return None
+        return FileError(folder, f"has no {MANIFEST_FILE}", advice=f"{advice}; if the files are your own, rename it")
+    with suppress(FileError):
+        if base_digests(source.base).items() <= parse_toml(source.files[BASE_MANIFEST], folder).items():
+            return None
+    problem = f"does not match the digest in its {MANIFEST_FILE}, so it was edited or is half written"
+    return FileError(folder, problem, advice=f"make your changes in your own files, and {advice}")
 
 
 def _walking_order(name: str) -> tuple[list[str], str]:
@@ -72,7 +98,7 @@ def _assemble(folder: Path, names: list[str], read: Callable[[str], str]) -> Pac
     source = PackSource(folder, files, cases)
     if not (source.ending_in(".cedar") or source.ending_in(".rego")):
         raise FileError(folder, "the policy folder has no .cedar or .rego file", advice="run `foresign init`")
-    for name in source.own.ending_in(f"/{FACTS_FILE}"):
+    for name in source.own.ending_in(f"/{FACTS_FILE}").keys() - {f"{BASE_FOLDER}/{FACTS_FILE}"}:
         parse_toml(files.get(FACTS_FILE, ""), folder / FACTS_FILE)  # a fault there hides its [layers]
         raise _not_loaded(folder, name)
     return source

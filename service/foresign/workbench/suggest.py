@@ -15,6 +15,7 @@ from pathlib import Path
 from foresign.approvals.likeness import QUANTITY
 from foresign.config import Config
 from foresign.errors import FileError
+from foresign.facts.base_facts import merged_text
 from foresign.model.decision import Decision, Effect
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.principal import Principal
@@ -93,7 +94,7 @@ def observe(recorded: Recorded, entries: Iterable[Entry], taken: Collection[str]
 
 def facts_for(habits: list[Habit], in_force: PackSource) -> str:
     """All the facts in force, as the rules that are kept may read any, and a path class for each habit's folder."""
-    facts = parse_toml(text := in_force.files.get(FACTS_FILE, ""), in_force.folder / FACTS_FILE)
+    facts = parse_toml(text := merged_text(in_force), in_force.folder / FACTS_FILE)
     folders = {habit.id: [f"{habit.folder}/**"] for habit in habits if habit.folder}
     return updated_toml(text, {**facts, "paths": facts.get("paths", {}) | folders})
 

@@ -12,9 +12,10 @@ from foresign.app.assembly import probe
 from foresign.config import Config
 from foresign.errors import FileError
 from foresign.model.capability import Capability, Kind
+from foresign.model.pack_source import BASE_FOLDER, FACTS_FILE
 from foresign.setup.importing.guesses import Declaration, Suggestion, declarations_for, tags_for
 from foresign.setup.importing.upstreams import IF_REMOTE, Imported
-from foresign.support.files import read_text, validate
+from foresign.support.files import parse_toml, read_text, validate
 
 
 @dataclass
@@ -66,8 +67,9 @@ def write_suggestions(found: Suggestions, facts_file: Path, *, accepted: bool) -
     """Put each where it belongs, so that deleting its `#` accepts it."""
     facts = tomlkit.parse(read_text(facts_file))
     by_tag = facts.setdefault("tags", {"read": [], "write": [], "destructive": []})
+    base = parse_toml(read_text(base_file := facts_file.parent / BASE_FOLDER / FACTS_FILE), base_file)
     # A pack with command classes judges such a tool by its text, which a tag for the whole tool would override.
-    by_text = {declared.capability for declared in found.declarations} if "commands" in facts else set()
+    by_text = {declared.capability for declared in found.declarations} if "commands" in base else set()
     suggested = [guess for guess in found.tags if guess.capability not in by_text]
     if "outbound" not in by_tag:  # then it must not pass for a read
         graver = {guess.capability for guess in suggested if guess.tag == "destructive"}
