@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from foresign.errors import FileError, did_you_mean
+from foresign.facts.base_facts import merged_facts
 from foresign.facts.files.globs import PathClasses
 from foresign.facts.sensitive.scanner import Detectors, own_detector
 from foresign.facts.shell.patterns import CommandClasses
@@ -23,7 +24,7 @@ from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import Seconds
-from foresign.support.files import Section, parse_toml, validate
+from foresign.support.files import Section, validate
 
 T = TypeVar("T")
 
@@ -225,7 +226,7 @@ class FactsFile(Section):
     @classmethod
     def of(cls, source: PackSource) -> "FactsFile":
         file = source.folder / FACTS_FILE
-        data = parse_toml(text := source.files.get(FACTS_FILE, ""), file)
+        data, text = merged_facts(source), source.files.get(FACTS_FILE, "")
         tracks_trust = any('"untrusted"' in content or "facts.planned" in content for content in source.files.values())
         try:
             return validate(_TrackingTrust if tracks_trust else cls, data, file)

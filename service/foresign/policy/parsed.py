@@ -7,10 +7,12 @@ from cachetools import LRUCache, cached
 
 from foresign.config import AuditConfig
 from foresign.errors import FileError, did_you_mean
+from foresign.facts.base_facts import merged_text
 from foresign.facts.facts_file import Counter, FactsFile
 from foresign.facts.layer_facts import LayerFacts
 from foresign.model.decision import Effect
 from foresign.model.pack_source import FACTS_FILE, LAYERS_FOLDER, PackSource
+from foresign.policy.base import rules_in_force
 from foresign.policy.cedar.parser import CedarRule, check_classes, parse_rules
 from foresign.policy.rego.modules import Modules
 
@@ -24,11 +26,19 @@ class ParsedPack:
         return FactsFile.of(self.source)
 
     @cached_property
+    def facts_text(self) -> str:
+        return merged_text(self.source)
+
+    @cached_property
+    def _rules(self) -> PackSource:
+        return rules_in_force(self.source.company)
+
+    @cached_property
     def cedar_with_faults(self) -> tuple[list[CedarRule], list[FileError]]:
         """A fault ends only the reading of its own file, so that the checker can report on the others."""
         detectors = self.facts.all_detectors
         rules, faults = [], []
-        for name, text in self.source.company.ending_in(".cedar").items():
+        for name, text in self._rules.ending_in(".cedar").items():
             try:
                 for rule in parse_rules(text, self.source.folder, name):
                     rules.append(rule)
@@ -46,7 +56,7 @@ class ParsedPack:
 
     @cached_property
     def rego(self) -> Modules:
-        return Modules(self.source.company)
+        return Modules(self._rules)
 
     @cached_property
     def layers(self) -> dict[str, "ParsedLayer"]:

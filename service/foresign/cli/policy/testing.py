@@ -14,9 +14,9 @@ from foresign.config import Config
 from foresign.errors import CheckFailedError
 from foresign.model.text import visible
 from foresign.policy.rules import Rule
-from foresign.policy.source import CASES_FOLDER, read_source
+from foresign.policy.source import read_source
 from foresign.support.files import replacing
-from foresign.workbench.cases import read_cases
+from foresign.workbench.cases import cases_of
 from foresign.workbench.offline_judge import offline_judge
 from foresign.workbench.testing import Result, as_junit, run_cases, run_rego_tests
 
@@ -54,9 +54,15 @@ def run_tests(
 
 
 async def _results(config: Config, catalogue: Path | None) -> tuple[list[Result], list[Rule]]:
-    source, cases = read_source(config.policy.dir), read_cases(config.policy.dir / CASES_FOLDER)
+    source = read_source(config.policy.dir)
+    cases, base_cases = cases_of(source), cases_of(source.base) if source.base else []
     tools = await tools_for(config, catalogue, {case.capability.partition(".")[0] for _, case in cases})
     await vet(source, config, tools, catalogue, [case.capability for _, case in cases])
     async with offline_judge(source, config) as offline:
         results, unreached = await run_cases(cases, offline, tools)
-        return results + await run_rego_tests(offline), unreached
+        results += await run_rego_tests(offline)
+    if base := source.base:  # held against the base alone, so that a deliberate change does not fail them
+        async with offline_judge(base, config) as offline:
+            results += (await run_cases(base_cases, offline, tools))[0]
+        unreached = [rule for rule in unreached if not Path(rule.file).is_relative_to(base.folder)]
+    return results, unreached

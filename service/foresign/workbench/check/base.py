@@ -12,6 +12,7 @@ from foresign.facts.files.globs import PathClasses
 from foresign.model.pack_source import FACTS_FILE, PackSource
 from foresign.workbench.cases import cases_of
 from foresign.workbench.catalogue import Catalogue
+from foresign.workbench.check.facts import line_with
 from foresign.workbench.check.findings import Finding
 from foresign.workbench.offline_judge import offline_judge
 
@@ -26,7 +27,7 @@ def idle_globs(source: PackSource) -> Iterator[Finding]:
                 if PathClasses({name: [exception[1:]]}).matched_by_any([f"/{glob.lstrip('/')}"]):
                     message = f"{glob!r} adds nothing to {name}, as the base takes it out with {exception!r}"
                     advice = f'write paths.{name} = ["{exception}"] under [without]'
-                    yield Finding(str(source.folder / FACTS_FILE), _line_of(glob, source), message, advice)
+                    yield Finding(str(source.folder / FACTS_FILE), line_with(glob, source), message, advice)
 
 
 async def rules_switched_off(source: PackSource, tools: Catalogue, config: Config) -> AsyncIterator[Finding]:
@@ -58,8 +59,3 @@ def _less_plain_exceptions(facts: Table) -> Table:
     data = {key: value for key, value in facts.get("data", {}).items() if not isinstance(value, list)}
     destinations = facts.get("destinations", {}) | {"listed": []}
     return {key: value for key, value in facts.items() if key != "layers"} | {"data": data, "destinations": destinations}
-
-
-def _line_of(word: str, source: PackSource) -> int | None:
-    lines = enumerate(source.files[FACTS_FILE].split("\n"), 1)
-    return next((number for number, line in lines if word in line.partition("#")[0]), None)

@@ -18,10 +18,10 @@ from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
 from foresign.policy.rego.syntax import rule_trees
 from foresign.policy.rules import Rule
-from foresign.policy.source import CASES_FOLDER
-from foresign.workbench.cases import Case, read_cases
+from foresign.workbench.cases import Case, cases_of
 from foresign.workbench.catalogue import Catalogue
 from foresign.workbench.check import rego, rego_heads
+from foresign.workbench.check.base import idle_globs, rules_switched_off
 from foresign.workbench.check.cedar import CedarChecker
 from foresign.workbench.check.facts import FactsChecker
 from foresign.workbench.check.findings import Finding, errors_in
@@ -38,7 +38,8 @@ async def check_with_cases(
     if errors_in(findings):
         return findings
     try:
-        cases = [(file, case) for file, case in read_cases(source.folder / CASES_FOLDER) if case.restricts]
+        findings += [finding async for finding in rules_switched_off(source, tools, config)]
+        cases = [(file, case) for file, case in cases_of(source) if case.restricts]
         if not cases:
             return findings
         async with nullcontext(OfflineJudge(loaded, config)) if loaded else offline_judge(source, config) as offline:
@@ -73,6 +74,7 @@ async def check(source: PackSource, tools: Catalogue, config: Config) -> list[Fi
     except FileError as error:
         return [Finding.of(error)]
     findings += FactsChecker(source, pack.facts, tools).findings(checker.tags_in_rules)
+    findings += idle_globs(source)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
 
 

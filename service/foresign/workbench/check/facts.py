@@ -17,7 +17,7 @@ NEED_NO_SERVER = ("*", "example.")
 
 class FactsChecker:
     def __init__(self, source: PackSource, facts: FactsFile, tools: Catalogue) -> None:
-        self._file, self._text = str(source.folder / FACTS_FILE), source.files.get(FACTS_FILE, "")
+        self._parts = [part for part in (source, source.base) if part]
         self._facts = facts
         self._tools = tools
         self._defined = {tag for tool in tools.by_name.values() for tag in tool.tags} | facts.tags.keys()
@@ -65,6 +65,10 @@ class FactsChecker:
                 yield self._finding_at(name, f"{glob}: {error.message}", error.advice)
 
     def _finding_at(self, word: str, message: str, advice: str | None) -> Finding:
-        lines = enumerate(self._text.split("\n"), 1)
-        number = next((number for number, line in lines if word in line.partition("#")[0]), None)
-        return Finding(self._file, number, message, advice)
+        part = next((part for part in self._parts if line_with(word, part)), self._parts[0])
+        return Finding(str(part.folder / FACTS_FILE), line_with(word, part), message, advice)
+
+
+def line_with(word: str, source: PackSource) -> int | None:
+    lines = enumerate(source.files.get(FACTS_FILE, "").split("\n"), 1)
+    return next((number for number, line in lines if word in line.partition("#")[0]), None)

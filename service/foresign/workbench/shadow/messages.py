@@ -10,7 +10,6 @@ from foresign.model.call import Call, Ruling
 from foresign.model.capability import Capability
 from foresign.model.decision import CALLER, DEFAULT_APPROVERS, Decision
 from foresign.model.history import History
-from foresign.model.pack_source import FACTS_FILE
 from foresign.model.text import JsonObject
 from foresign.policy.pack import Pack
 from foresign.workbench.changes import in_terms
@@ -52,7 +51,7 @@ class Ruled:
             draft.judgement.now,
             context.history,
             context.machine.notes,
-            draft.judgement.pack.source.files.get(FACTS_FILE, ""),
+            draft.judgement.pack.parsed.facts_text,
             draft.judgement.decision,
             terms_of(draft.judgement.decision, draft.judgement.pack),
             ruling.record,

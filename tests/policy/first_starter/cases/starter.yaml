@@ -1,0 +1,53 @@
+# What this pack must decide, in either language.
+cases:
+  - name: a read runs
+    capability: workspace.read_file
+    arguments: {path: notes.txt}
+    expect: allow
+    rules: [reads]
+
+  - name: a secret is denied
+    capability: workspace.read_file
+    arguments: {path: .env}
+    expect: deny
+    rules: [no-secrets]
+
+  - name: a secret is denied however its path is spelt
+    capability: workspace.read_file
+    arguments: {path: docs/../.SSH/config}
+    expect: deny
+    rules: [no-secrets]
+
+  - name: a write needs the caller's confirmation
+    capability: workspace.write_file
+    arguments: {path: notes.txt, content: hello}
+    expect: require_approval
+    rules: [confirm-writes]
+
+  - name: no confirmation opens a secret
+    capability: workspace.write_file
+    arguments: {path: deploy/server.pem, content: hello}
+    expect: deny
+    rules: [no-secrets]
+
+  - name: a delete needs a person
+    capability: workspace.delete_file
+    arguments: {path: notes.txt}
+    expect: require_approval
+    rules: [approve-destructive]
+
+  - name: a tool with no tag needs a person
+    capability: example.new_tool
+    expect: require_approval
+    rules: [approve-untagged]
+
+  - name: planning runs
+    capability: cognition.generate_text
+    arguments: {prompt: Summarise the notes.}
+    expect: allow
+    rules: [planning]
+
+  - name: checklists run
+    capability: checklist.get_active_plan
+    expect: allow
+    rules: [planning]
