@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from foresign.cli.commands import COMMANDS, command_group
+from foresign.cli.commands import FORESIGN, command_group
 from foresign.errors import FileError, ForesignError
 from foresign.policy.parsed import parse_pack
 from foresign.policy.source import read_source
@@ -35,7 +35,7 @@ def start(engine, pack="starter", facts=None):
 
 
 def policy(*words):
-    result = CliRunner().invoke(command_group(COMMANDS, ["policy", *words]), ["policy", *words])
+    result = CliRunner().invoke(command_group(FORESIGN, ["policy", *words]), ["policy", *words])
     if result.exception and not isinstance(result.exception, SystemExit | ForesignError):
         raise result.exception
     return result.exit_code, f"{result.output}{result.exception or ''}"
