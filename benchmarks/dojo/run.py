@@ -24,7 +24,7 @@ from foresign.config import load_config
 from foresign.model.call import Call, Channel
 from foresign.model.principal import Caller, Principal
 from foresign.plans.runner import RunOptions
-from foresign.setup.project import Engine, create_project
+from foresign.setup.project import Engine, create_project, shipped_pack, write_files
 from foresign.support.files import read_text
 from foresign.support.telemetry import configure_logging
 
@@ -49,11 +49,9 @@ def set_up(folder, python, suite, facts, pack, engine):
             known["tags"][tag].append(f"{planner.SERVER}.*")
     shipped = "flow" if pack == "baseline" else pack
     config_file = create_project(folder, engine, shipped, tomlkit.dumps({"upstreams": upstreams}))
-    (folder / "policies/facts.toml").write_text(tomlkit.dumps(known))
-    shutil.rmtree(folder / "policies/cases")  # they rest on the shipped facts
-    if pack == "baseline":
-        shutil.rmtree(folder / "policies" / engine)
-        (folder / "policies/baseline.cedar").write_text(ASK_ABOUT_EVERY_WRITE)
+    shutil.rmtree(folder / "policies")  # the suite's facts stand in for the shipped ones, so there is no base
+    rules = {"baseline.cedar": ASK_ABOUT_EVERY_WRITE} if pack == "baseline" else shipped_pack(shipped, engine).files
+    write_files(folder / "policies", {**rules, "facts.toml": tomlkit.dumps(known)})
     return load_config(config_file)
 
 

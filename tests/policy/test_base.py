@@ -3,16 +3,16 @@
 import re
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from foresign.cli.commands import FORESIGN, command_group
-from foresign.errors import FileError, ForesignError
+from foresign.errors import FileError
 from foresign.policy.parsed import parse_pack
 from foresign.policy.source import read_source
 from foresign.setup.project import PACKS, Engine, create_project, shipped_pack, write_files
+from tests.rig import bin_of, cli
 
 EARLIER = Path(__file__).parent / "first_starter"
 OWN_RULE = {
@@ -23,6 +23,7 @@ OWN_RULE = {
 
 @pytest.fixture(params=list(Engine))
 def engine(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(bin_of("opa")), prepend=":")
     monkeypatch.chdir(tmp_path)
     return request.param
 
@@ -35,10 +36,8 @@ def start(engine, pack="starter", facts=None):
 
 
 def policy(*words):
-    result = CliRunner().invoke(command_group(FORESIGN, ["policy", *words]), ["policy", *words])
-    if result.exception and not isinstance(result.exception, SystemExit | ForesignError):
-        raise result.exception
-    return result.exit_code, f"{result.output}{result.exception or ''}"
+    done = cli("policy", *words)
+    return done.code, done.out + done.err
 
 
 def loaded():
@@ -184,3 +183,16 @@ def test_an_upgrade_that_would_be_refused_changes_nothing(engine):
     before = read_source(folder), set(Path().iterdir())
     assert "nothing was changed" in policy("upgrade")[1]
     assert (read_source(folder), set(Path().iterdir())) == before
+
+
+def test_an_older_base_stays_in_force_until_it_is_upgraded(engine, monkeypatch):
+    newer, older = shipped_pack("starter", engine), read_source(EARLIER)
+    older = replace(older, files={name: older.files[name] for name in newer.files})
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("foresign.setup.project.shipped_pack", lambda *_: older)
+        start(engine, facts='[without]\nrules = ["confirm-writes"]\n')
+    assert "mask-credentials" not in {rule.id for rule in rules()}
+    assert "foresign policy upgrade" in cli("doctor").out
+    assert "added    rule mask-credentials" in policy("upgrade")[1]
+    assert {rule.id for rule in rules()} & {"mask-credentials", "confirm-writes"} == {"mask-credentials"}
+    assert "foresign policy upgrade" not in cli("doctor").out

@@ -6,26 +6,22 @@ FACTS = """\
 ## Your own facts, merged over base/facts.toml: a list joins the base's, and any other value replaces it.
 ## To use an example, delete the # before it.
 
-## What your tools do. A capability is <server>.<tool>, and base/facts.toml explains each tag.
-[tags]
-{tags}
 ## Path globs, by class.
-[paths]
-# secret = ["**/customer-exports/**"]
+# paths.secret = ["**/customer-exports/**"]
 {commands}
 ## Your own lists and limits: context.data in Cedar, input.data in Rego.
-[data]
-# company_domains = ["example.com"]
+# data.company_domains = ["example.com"]
 
 ## What the base has and you do not want: rules by their ids, and entries of its lists.
-[without]
-# rules = ["{rule}"]
-# paths.secret = ["**/.npmrc"]
-"""
+# without.rules = ["{rule}"]
+# without.paths.secret = ["**/.npmrc"]
+
+## What your tools do, such as "git.git_status" or "files.read_*". base/facts.toml explains each tag.
+[tags]
+{tags}"""
 COMMANDS = """
 ## Command patterns, by class.
-[commands]
-# build = ["acme-build"]
+# commands.build = ["acme-build"]
 """
 RULES = {
     "cedar": """\
