@@ -51,6 +51,11 @@ POLICY = [
         "Show the live calls that the pack in policy.shadow_dir would have decided differently.",
     ),
     Command(
+        "upgrade",
+        "policy.upgrade:upgrade",
+        "Give the pack the installed base, and show what would be decided otherwise.",
+    ),
+    Command(
         "suggest",
         "policy.suggest:suggest",
         "Draft a least-privilege pack, with cases, from the calls that ran. No model is involved.",

@@ -18,11 +18,12 @@ from foresign.facts.machine import Lookups
 from foresign.model.clock import system_clock
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.history import History
+from foresign.model.pack_source import PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject
 from foresign.model.times import parse_moment, stamp
-from foresign.policy.source import visible_files
-from foresign.support.files import Section, read_text, validate
+from foresign.policy.source import is_rego_test
+from foresign.support.files import Section, validate
 from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.offline_judge import Trial
 
@@ -118,16 +119,16 @@ for _kind, _pattern in {
         _side.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def read_cases(folder: Path) -> list[tuple[Path, Case]]:
-    files = (
-        [file for file in visible_files(folder) if file.suffix.lower() in (".yaml", ".yml")] if folder.is_dir() else []
-    )
-    return [(file, case) for file in files for case in _cases_in(file)]
+def cases_of(source: PackSource) -> list[tuple[Path, Case]]:
+    """Without those of its base, which are about the base alone."""
+    texts = {source.folder / name: text for name, text in source.cases.items() if not is_rego_test(name)}
+    own = [file for file in texts if not (source.base and file.is_relative_to(source.base.folder))]
+    return [(file, case) for file in own for case in _cases_in(file, texts[file])]
 
 
-def _cases_in(file: Path) -> list[Case]:
+def _cases_in(file: Path, text: str) -> list[Case]:
     try:
-        documents = [document for document in yaml.load_all(read_text(file), _JsonLikeLoader) if document is not None]
+        documents = [document for document in yaml.load_all(text, _JsonLikeLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
         raise FileError(
             file,

@@ -11,6 +11,7 @@ from foresign.errors import ForesignError, did_you_mean
 from foresign.model.decision import Cause, Decision
 from foresign.model.pack_source import PackSource
 from foresign.model.text import shorten, visible
+from foresign.policy.base import rules_in_force
 from foresign.policy.parsed import ParsedPack
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.compiler import workspace
@@ -79,7 +80,7 @@ def _mismatch(case: Case, decision: Decision) -> str | None:
 
 async def run_rego_tests(judge: OfflineJudge) -> list[Result]:
     """A layer's tests are compiled with that layer alone."""
-    parts = judge.pack.source.company, *judge.pack.source.layers.values()
+    parts = rules_in_force(judge.pack.source.company), *judge.pack.source.layers.values()
     return [result for part in parts for result in await _run_rego_tests_of(part, judge)]
 
 

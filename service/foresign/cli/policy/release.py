@@ -32,7 +32,7 @@ from foresign.store.keys import KeyFile
 from foresign.support.files import read_text, replacing
 from foresign.support.network import http_client_of, why_unreachable
 from foresign.support.telemetry import configure_logging
-from foresign.workbench.cases import read_cases
+from foresign.workbench.cases import cases_of
 from foresign.workbench.check.checker import check_with_cases
 from foresign.workbench.check.findings import errors_in
 from foresign.workbench.offline_judge import offline_judge
@@ -148,7 +148,7 @@ async def _check_and_test(source: PackSource, config: Config, catalogue: Path | 
         problem = f"nothing was released, as the pack has {plural(len(errors), 'error')}. The first: {errors[0]}"
         raise CheckFailedError(problem, advice="`foresign policy check` lists them")
     async with offline_judge(source, config) as offline:
-        results, _ = await run_cases(read_cases(source.folder / "cases"), offline, tools)
+        results, _ = await run_cases(cases_of(source), offline, tools)
         results += await run_rego_tests(offline)
     for result in results:
         if result.status in ("failed", "broken"):

@@ -20,10 +20,11 @@ from foresign.model.pack_source import PackSource
 from foresign.model.text import plural
 from foresign.policy.pack import Pack
 from foresign.policy.rules import Masking
-from foresign.policy.source import read_source
+from foresign.policy.source import base_digests, read_source
 from foresign.server.identity.oidc import Oidc
 from foresign.setup.doctor.check import Check
 from foresign.setup.doctor.upstreams import check_served_folders, check_upstream
+from foresign.setup.project import origin_of_base, shipped_pack
 from foresign.store import pauses, pins
 from foresign.store.log import is_lost, open_log
 from foresign.store.sqlite import FILE_NAME
@@ -88,7 +89,7 @@ class Doctor:
         opa = "it has loaded the Rego files" if source.ending_in(".rego") else "not needed, as the pack has no Rego"
         name = f"the released pack {source.digest}" if settings.release_keys else settings.dir
         loads = Check("policy", "ok", f"{name} loads"), Check("opa", "ok", opa)
-        return [*loads, *_masks(pack), *_prompts(pack.facts)]
+        return [*loads, *_base(source), *_masks(pack), *_prompts(pack.facts)]
 
     @property
     def _has_begun(self) -> bool:
@@ -151,6 +152,21 @@ class Doctor:
         return [Check("rules", "note", message)]
 
 
+def _base(source: PackSource) -> Iterator[Check]:
+    if not source.base:
+        return
+    try:
+        name, engine = origin_of_base(source)
+    except FileError as error:
+        yield Check("base", "note", error.message)
+        return
+    if base_digests(source.base).items() <= base_digests(shipped_pack(name, engine)).items():
+        yield Check("base", "ok", f"it is the installed {name} pack")
+    else:
+        advice = "`foresign policy upgrade --dry-run` shows what would change"
+        yield Check("base", "note", f"it is behind the installed {name} pack, or differs from it", advice)
+
+
 async def _shadow_pack(config: Config) -> list[Check]:
     if not (folder := config.policy.shadow_dir) or config.lacking("policy"):
         return []
@@ -179,7 +195,7 @@ async def _identity_provider(config: Config) -> list[Check]:
 
 def _masks(pack: Pack) -> Iterator[Check]:
     if not any(rule.effect is Masking.REDACT for rule in pack.rules):
-        advice = "copy `mask-credentials` and `no-masks-written` from the pack that `foresign init` writes"
+        advice = "run `foresign policy upgrade`, or copy `mask-credentials` and `no-masks-written` from a shipped pack"
         yield Check("masks", "note", "the pack has no redact rule, so a token in a result reaches the model", advice)
 
 

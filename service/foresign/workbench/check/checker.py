@@ -115,6 +115,9 @@ class _RuleChecker:
         findings += rego_heads.faults(rules, modules, facts.all_detectors)
         explained = {(error.file, error.line) for error in errors_in(findings)}
         findings += [rego.with_rule(found, rules) for found in from_opa if (found.file, found.line) not in explained]
+        if base := self._pack.source.base:  # a rule that is taken out may leave its helpers unused
+            in_base = {str(base.folder / name) for name in base.files}
+            findings = [found for found in findings if found.severity == "error" or found.file not in in_base]
         if not findings:
             modules.require_a_decision()
         return findings
