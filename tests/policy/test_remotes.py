@@ -112,6 +112,7 @@ def test_changing_a_remote_is_a_change_to_the_guard():
     changes += "config remote.origin.url b", "config set Remote.a.pushurl b", "config --unset remote.origin.url"
     changes += "config --global url.https://a.example/.insteadOf b", "config --remove-section remote.origin"
     changes += "config include.path a", "config unset remote.a.url", "config --rename-section a remote.b", "config -e"
+    changes += ("config remote.origin.url b --get",)  # git reads no flag after the name
     assert [text for text in changes if "guard" not in classes_of(f"git {text}", facts=CODING)] == []
     reads = "remote -v", "remote get-url origin", "config remote.origin.url", "config --get remote.origin.url"
     assert {kind for text in reads for kind in classes_of(f"git {text}", facts=CODING)} == {"inspect"}

@@ -31,6 +31,11 @@ cases:
     arguments: {command: "git commit --no-verify -m done"}
     expect: deny
     rules: [own-guard]
+  - name: nor may a remote be changed, as it decides which rules apply
+    capability: example.run_command
+    arguments: {command: "git remote set-url origin https://github.com/other/repository"}
+    expect: deny
+    rules: [own-guard]
   - name: build output may be deleted
     capability: example.run_command
     arguments: {command: "rm -rf dist node_modules"}
