@@ -28,7 +28,7 @@ def merged_facts(source: PackSource) -> Table:
         return own
     base = written_facts(source.base)
     _take_out(base, {key: value for key, value in _without(source).items() if key != "rules"}, source, "")
-    return _joined(base, {key: value for key, value in own.items() if key != WITHOUT})
+    return base | {key: _joined(base.get(key), value) for key, value in own.items() if key != WITHOUT}
 
 
 def merged_text(source: PackSource) -> str:

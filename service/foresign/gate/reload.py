@@ -16,7 +16,7 @@ from foresign.gate.history.stored import keep_counts
 from foresign.model.pack_source import PackSource
 from foresign.model.text import JsonObject, to_json
 from foresign.policy.pack import Pack
-from foresign.policy.source import CASES_FOLDER, is_pack_file, may_hold_data, read_source, visible_files
+from foresign.policy.source import is_cases_file, is_pack_file, may_hold_data, read_source, visible_files
 from foresign.store import grants
 from foresign.store.log import Transaction
 from foresign.store.records import last_of, standing_refusal
@@ -114,7 +114,7 @@ def fingerprint_of(folder: Path) -> object:
         files = [
             (path, path.stat())
             for path, name in names.items()
-            if is_pack_file(path.name.lower()) or name.startswith(f"{CASES_FOLDER}/")
+            if is_pack_file(name) or is_pack_file(path.name.lower()) or is_cases_file(name)
         ]
         # Only their names count, as a busy file that is no part of the pack must not keep it from being reloaded.
         beside = [path for path, name in names.items() if may_hold_data(name)]

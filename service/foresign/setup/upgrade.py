@@ -14,7 +14,7 @@ from foresign.model.pack_source import BASE_FOLDER, PackSource
 from foresign.policy.base import passages_of, rules_in_force
 from foresign.policy.source import base_fault, source_of
 from foresign.setup.moving import Move, digests_of, entries_of, origin_of
-from foresign.setup.project import base_files, origin_of_base, write_files
+from foresign.setup.project import Engine, base_files, origin_of_base, write_files
 
 IN_BASE = f"{BASE_FOLDER}/"
 
@@ -29,7 +29,7 @@ def upgraded(source: PackSource) -> tuple[PackSource, list[str]]:
             notes.append("Not placed: base/ was edited or incomplete. Make any such edit again in your own files.")
     else:
         move = Move(source, origin := origin_of(source))
-        name, engine, texts, notes = origin.name, origin.engine, move.texts, move.notes
+        name, engine, texts, notes = origin.name, Engine(origin.engine), move.texts, move.notes
     return source_of(source.folder, texts | base_files(name, engine)), notes
 
 

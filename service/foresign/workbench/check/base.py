@@ -57,8 +57,5 @@ async def rules_switched_off(source: PackSource, tools: Catalogue, config: Confi
 def _less_plain_exceptions(facts: Table) -> Table:
     """A host or an address that is listed by name may well be the one that a case uses."""
     data = {key: value for key, value in facts.get("data", {}).items() if not isinstance(value, list)}
-    destinations = facts.get("destinations", {}) | {"listed": []}
-    return {key: value for key, value in facts.items() if key != "layers"} | {
-        "data": data,
-        "destinations": destinations,
-    }
+    eased = facts | {"data": data, "destinations": facts.get("destinations", {}) | {"listed": []}}
+    return {key: value for key, value in eased.items() if key != "layers"}
