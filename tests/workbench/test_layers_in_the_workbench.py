@@ -1,0 +1,98 @@
+"""The policy commands and a running server know a pack's layers."""
+
+import shutil
+
+import pytest
+
+from foresign.model.principal import Caller, Principal
+from tests.policy.test_layers import add_layer, denying
+from tests.rig import Project, until
+
+TERMS = '[data]\nhosts = ["a.example"]\n[layers.payments]\ngroups = ["payments"]\n'
+MEMBER = Caller(Principal("agent", frozenset(["payments"])), "scope", "test")
+CASE = """- name: books stay
+  groups: [payments]
+  capability: workspace.write_file
+  arguments: {path: books, content: ""}
+  expect: deny
+  rules: [payments/books]
+"""
+
+
+def no_writes_to(name):
+    rules = denying("true", f'input.arguments.path == "{name}"', name)
+    scoped = f'forbid (principal, action == Action::"workspace.write_file", resource) when {{ context.input.path == "{name}" }};'
+    return {**rules, "cedar": f'@id("{name}") {scoped}\n'}
+
+
+@pytest.fixture(params=["cedar", "rego"])
+def project(request, tmp_path):
+    project = Project(tmp_path, request.param)
+    project.allow_all(TERMS)
+    project.layer = add_layer(project, rules=no_writes_to("books"))
+    project.rules = f"layers/payments/rules.{project.language}"
+    return project
+
+
+def candidate_of(project, rules=None):
+    shutil.rmtree(folder := project.root / "candidate", ignore_errors=True)
+    shutil.copytree(project.policies, folder)
+    if rules:
+        (folder / project.rules).write_text(rules)
+    return folder
+
+
+def compared(project, candidate):
+    done = project.cli("policy", "compare", "--candidate", candidate, "--json", "--fail-on-loosening")
+    return done.json["verdict"], done.json.get("may_loosen"), done.code
+
+
+def test_compare_says_what_a_change_to_a_layer_can_loosen(project):
+    books, notes = (no_writes_to(name)[project.language] for name in ("books", "notes"))
+    more = books + notes.removeprefix("package foresign\n")
+    assert compared(project, candidate_of(project, more)) == ("confined", [], 0)
+    assert compared(project, candidate_of(project, notes)) == ("confined", ["payments"], 1)
+    (candidate_of(project) / "facts.toml").write_text(TERMS.replace('["payments"]', '["nobody"]'))
+    assert compared(project, project.root / "candidate") == ("confined", ["payments"], 1)
+
+
+@pytest.mark.parametrize("facts", [TERMS + 'may_add = ["data.hosts"]\n', TERMS.replace("a.example", "b.example")])
+def test_compare_calls_no_other_change_that_layers_feel_equivalent(project, facts):
+    (candidate_of(project) / "facts.toml").write_text(facts)
+    assert compared(project, project.root / "candidate") == ("undecided", None, 1)
+
+
+def test_a_new_rego_helper_is_not_taken_for_a_restriction(tmp_path):
+    project = Project(tmp_path, "rego")
+    project.allow_all(TERMS)
+    project.rules = "layers/payments/rules.rego"
+    rules = 'package foresign\ndeny contains "no" if not exempt\nexempt if input.principal.id == "a"\n'
+    add_layer(project, rules={"rego": rules})
+    assert compared(project, candidate_of(project, rules + "exempt := true\n")) == ("confined", ["payments"], 1)
+
+
+def test_a_layers_cases_are_run_and_guard_its_rules(project):
+    (project.layer / "cases").mkdir()
+    (project.layer / "cases/books.yaml").write_text(CASE)
+    assert [result["status"] for result in project.cli("policy", "test", "--json").json["results"]] == ["passed"]
+    (project.policies / project.rules).write_text(no_writes_to("notes")[project.language])
+    assert "'books stay' expects deny" in project.cli("policy", "check").out
+
+
+async def test_a_layer_is_reloaded_replayed_and_kept_in_a_draft(project):
+    write = "workspace.write_file", {"path": "notes", "content": ""}, MEMBER
+    notes = no_writes_to("notes")[project.language]
+    async with project.running() as foresign:
+        await foresign.call(*write)
+        [change] = project.cli("policy", "replay", "--candidate", candidate_of(project, notes), "--json").json[
+            "changed"
+        ]
+        assert change["after_rules"] == ["payments/notes"]
+        (project.policies / project.rules).write_text(notes)
+        await until(lambda: "payments/notes" in [rule.id for rule in foresign.services.reloader.pack.rules])
+        assert (await foresign.call(*write)).ruling.decision.rules == ("payments/notes",)
+    assert project.records("policy")[-1]["removed"] == ["payments/books"]
+    for _ in range(2):
+        assert project.cli("policy", "suggest", "-o", draft := project.root / "draft").code == 0
+    assert (draft / project.rules).read_text() == notes
+    assert project.cli("policy", "check", "--policy", draft).code == 0
