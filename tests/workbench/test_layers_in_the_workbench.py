@@ -21,8 +21,8 @@ CASE = """- name: books stay
 
 def no_writes_to(name):
     rules = denying("true", f'input.arguments.path == "{name}"', name)
-    scoped = f'forbid (principal, action == Action::"workspace.write_file", resource) when {{ context.input.path == "{name}" }};'
-    return {**rules, "cedar": f'@id("{name}") {scoped}\n'}
+    scope = '(principal, action == Action::"workspace.write_file", resource)'
+    return {**rules, "cedar": f'@id("{name}") forbid {scope} when {{ context.input.path == "{name}" }};\n'}
 
 
 @pytest.fixture(params=["cedar", "rego"])

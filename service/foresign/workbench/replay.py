@@ -11,6 +11,7 @@ from foresign.facts.facts_file import FactsFile
 from foresign.model.decision import Cause, Decision, Effect
 from foresign.model.text import JsonObject
 from foresign.policy.pack import Pack
+from foresign.policy.parsed import ParsedPack
 from foresign.store.records import Entry
 from foresign.support.repositories import UNKNOWN
 from foresign.workbench.catalogue import portable
@@ -49,7 +50,7 @@ class Replay:
         self._baseline, self._candidate = baseline, candidate
         self._histories = {judge: ReplayedHistory(judge) for judge in (baseline, candidate)}
         self._portable = lru_cache(maxsize=4096)(partial(portable, config=candidate.config))  # caches go by identity
-        self._facts_of = cache(lambda digest: FactsFile.of(recorded.source(digest)))
+        self._pack_of = cache(lambda digest: ParsedPack(recorded.source(digest)))
 
     async def changes(self, entries: Iterable[Entry]) -> AsyncIterator[Change]:
         for entry in entries:
@@ -85,13 +86,14 @@ class Replay:
         body, trial = entry.body, self._recorded.trial(entry, with_secrets=True)
         cause, then, trial = (
             body.get("cause"),
-            self._facts_of(body["policy"]),
+            self._pack_of(body["policy"]).facts,
             replace(trial, capability=self._portable(trial.capability)),
         )
-        trials = {
-            judge: replace(trial, history=history.history_for(trial, then, ran=body["dispatched"])[0])
-            for judge, history in self._histories.items()
-        }
+        trials, counted = {}, self._pack_of(body["policy"]).layers_counters
+        for judge, history in self._histories.items():
+            is_alike = judge.pack.parsed.layers_counters == counted and judge.pack.facts.layers == then.layers
+            seen, _ = history.history_for(trial, then, ran=body["dispatched"], layers_counted_alike=is_alike)
+            trials[judge] = replace(trial, history=seen)
         if cause == Cause.PROTECTED_PATH:
             raise NotReplayableError("it named Foresign's own files, which no rule can allow")
         if body.get("secrets"):  # only now, as it has left its history all the same
@@ -118,7 +120,8 @@ async def _rule_out_symlinks(judge: OfflineJudge, trial: Trial) -> None:
     if context and any(
         len(context.machine.notes.get(part, ())) > len(trial.observed.get(part, ())) for part in ("paths", "aliases")
     ):
-        anywhere = {"paths_any": sorted(judge.pack.facts.paths), "paths_all": []}
+        classes = {name for pack in (judge.pack, *judge.pack.layers.values()) for name in pack.facts.paths}
+        anywhere = {"paths_any": sorted(classes), "paths_all": []}
         if kinds_of_change(decision, (await judge.judge(replace(trial, assumed_facts=anywhere)))[0]):
             raise NotReplayableError("it matters where the files in its shell text led, which was not looked up then")
 

@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from foresign.model.decision import Effect
 from foresign.model.pack_source import PackSource
-from foresign.policy.parsed import parse_pack
+from foresign.policy.parsed import ParsedPack, parse_pack
 from foresign.policy.rego.modules import Modules
 from foresign.policy.rego.reader import DECIDING_PACKAGE, Module, tokens_of
 from foresign.policy.rules import RESTRICTING
@@ -35,6 +35,26 @@ def restrictions_of(source: PackSource) -> dict[str, str]:
         if rule.match.effect is not Effect.ALLOW:
             in_cedar[rule.statement.file.relative_to(source.folder).as_posix()].append(rule.statement.text)
     return {name: "\n\n".join(rules) + "\n" for name, rules in in_cedar.items()} | _in_rego(pack.rego)
+
+
+def only_gains_restrictions(before: ParsedPack, after: ParsedPack) -> bool:
+    """Whether every rule of a layer stays as it was, and no new one could keep an old one from matching."""
+    if not {rule.statement.text for rule in before.cedar} <= {rule.statement.text for rule in after.cedar}:
+        return False
+    if before.rego.files == after.rego.files or not before.rego.files:
+        return True
+    then, now = _trimmed_passages(before.rego), _trimmed_passages(after.rego)
+    after_their_names = (token for passage in now for token in list(tokens_of(passage.text))[1:])
+    reads_a_decision = any(token.text.partition(".")[0] in RESTRICTING for token in after_their_names)
+    if reads_a_decision or after.rego.paths_into("data") or after.rego.defined != after.rego.sets:
+        return False
+    new_rules = (passage for passage in now - then if passage.names)
+    return then <= now and all(rule.names <= RESTRICTING and "import" not in _words_in(rule.text) for rule in new_rules)
+
+
+def _trimmed_passages(modules: Modules) -> set[_Passage]:
+    passages = (passage for name, module in modules.by_name.items() for passage in _passages_of(name, module))
+    return {replace(passage, text=passage.text.strip()) for passage in passages}
 
 
 def _in_rego(modules: Modules) -> dict[str, str]:

@@ -12,9 +12,11 @@ from foresign.cli.policy.common import CatalogueOption, PackOption, load_policy_
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError
 from foresign.model.text import JsonObject, plural, to_json
+from foresign.policy.parsed import parse_pack
 from foresign.policy.source import read_source
 from foresign.workbench.cases import as_yaml
 from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.layer_changes import CONFINED, confined_change
 from foresign.workbench.offline_judge import offline_judge
 from foresign.workbench.proofs import extra
 
@@ -23,6 +25,7 @@ VERDICTS = {
     "tighter": "Tighter: no call gets through more easily, and some less so.",
     "looser": "Looser: some calls get through more easily, and none less so.",
     "mixed": "Mixed: some calls get through more easily, and some less so.",
+    CONFINED: "Confined to layers: it cannot loosen what the company's rules decide.",
     "undecided": "Undecided: nothing is proved, because",
 }
 LOOSER_AT_LEAST = "Undecided, but some calls do get through more easily. More may change, because"
@@ -55,7 +58,9 @@ def compare(
         _warn_of_missing_cases(found)
     else:
         _print_text(found)
-    if strict and found["verdict"] not in ("equivalent", "tighter"):
+    if strict and found.get("may_loosen"):
+        raise CheckFailedError(f"the change may loosen what a layer itself decided: {', '.join(found['may_loosen'])}")
+    if strict and found["verdict"] not in ("equivalent", "tighter", CONFINED):
         raise CheckFailedError(f"the comparison is {found['verdict']}")
 
 
@@ -63,12 +68,16 @@ async def _compare(config: Config, candidate: Path, catalogue: Path | None, seco
     from foresign.workbench.proofs.compare import Comparer, Comparison  # needs the `proofs` extra
 
     sources = read_source(config.policy.dir), read_source(candidate)
-    if in_rego := [source.folder for source in sources if source.ending_in(".rego")]:
+    confined = confined_change(*map(parse_pack, sources))
+    if not confined and (in_rego := [source.folder for source in sources if source.company.ending_in(".rego")]):
         cause = f"{in_rego[0]} has Rego, which the solver cannot read: use `policy replay` or a shadow pack"
         return Comparison(obstacles=[cause]).as_json()
     tools = await tools_for(config, catalogue)
     tools.require_all()
     await vet(sources[1], config, tools, catalogue)
+    if confined:
+        async with offline_judge(sources[1], config):  # it must load, even without `strict`
+            return confined
     async with offline_judge(sources[0], config) as before, offline_judge(sources[1], config) as after:
         found = await Comparer(before, after, seconds).compare(tools)
     return {**found.as_json(), "capabilities": len(tools.by_name)}
@@ -88,6 +97,12 @@ def _print_text(found: JsonObject) -> None:
     )
     headline = LOOSER_AT_LEAST if loosens else VERDICTS[found["verdict"]]
     say("\n".join([headline, *(f"  - {cause}" for cause in found["causes"])]))
+    if found["verdict"] == CONFINED:
+        say(f"Changed: {', '.join(found['layers'])}.")
+        if found["may_loosen"]:
+            say(f"It may loosen what these layers themselves decided: {', '.join(found['may_loosen'])}.")
+        else:
+            say("It only adds restrictions, so no call gets through more easily.")
     for example in found["examples"]:
         given = {name: example[name] for name in ("groups", "claims", "history")}
         given |= {name: (example["case"] or {}).get(name) for name in ("branch", "remotes", "planned")}

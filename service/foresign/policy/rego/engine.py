@@ -4,13 +4,15 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from copy import copy
 from typing import Any
 
+from cachetools import LRUCache
+
 from foresign.config import PolicyConfig
 from foresign.errors import EngineDownError, EngineError, RegoError
 from foresign.facts.facts_file import FactsFile
 from foresign.facts.gather import FROM_HISTORY, needs_of
 from foresign.facts.policy_input import Needs, PolicyInput
 from foresign.model.decision import Effect
-from foresign.model.text import JsonObject, shorten, to_json
+from foresign.model.text import JsonObject, is_large, shorten, to_json
 from foresign.policy.rego.answers import read_matches
 from foresign.policy.rego.binary import find_opa
 from foresign.policy.rego.child import OpaChild, OpaOnDemand
@@ -20,6 +22,9 @@ from foresign.policy.rego.syntax import references_in
 from foresign.policy.rules import Match, Outlook
 
 VARYING = ("arguments", "facts", "history", "time")
+# Some of the built-ins under these names read the clock or draw at random.
+UNSTEADY_BUILT_INS = ("time", "rand", "uuid", "io", "crypto")
+MAX_REMEMBERED, MAX_REMEMBERED_LENGTH = 1024, 2048
 
 
 class RegoEngine:
@@ -40,6 +45,9 @@ class RegoEngine:
             part for part in (*VARYING, "principal", "data") if not (self._is_shared or named & {(), (part,)})
         }
         self.opa = opa
+        self._paths_read = sorted(set(references))
+        self._remembers = isinstance(opa, OpaOnDemand) and not any(map(modules.paths_into, UNSTEADY_BUILT_INS))
+        self._remembered: LRUCache[str, list[Match]] = LRUCache(MAX_REMEMBERED)
 
     @classmethod
     async def start(
@@ -61,7 +69,18 @@ class RegoEngine:
         return cls(modules, facts, opa)
 
     async def matches(self, policy_input: PolicyInput) -> list[Match]:
+        """A layer is not asked again about a call that is the same in all that it reads, as each costs a request."""
         document = policy_input.as_document(self._data)
+        if not self._remembers:
+            return await self._matches(document)
+        read = [_at(document, path) for path in self._paths_read if path[:1] != ("data",)]
+        if is_large(read) or len(key := to_json(read)) > MAX_REMEMBERED_LENGTH:
+            return await self._matches(document)
+        if (found := self._remembered.get(key)) is None:
+            found = self._remembered[key] = await self._matches(document)
+        return found
+
+    async def _matches(self, document: JsonObject) -> list[Match]:
         try:
             answer = await self._answer({part: value for part, value in document.items() if part not in self._unread})
         except RegoError as error:
@@ -121,7 +140,7 @@ class RegoEngine:
 
     def seeing(self, data: JsonObject) -> "RegoEngine":
         other = copy(self)
-        other._data = data  # noqa: SLF001
+        other._data, other._remembers = data, False  # noqa: SLF001
         return other
 
     async def is_healthy(self) -> bool:
@@ -132,6 +151,13 @@ class RegoEngine:
 
     async def close(self) -> None:
         await self.opa.close()
+
+
+def _at(value: Any, path: tuple[str, ...]) -> list[Any]:
+    """The value that the path leads to, or nothing."""
+    if not path:
+        return [value]
+    return _at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else []
 
 
 def _is_unconditional(conditions: list[Any]) -> bool:

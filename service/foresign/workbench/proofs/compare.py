@@ -11,6 +11,7 @@ from foresign.model.capability import Capability
 from foresign.model.text import JsonObject
 from foresign.workbench.catalogue import Catalogue, portable
 from foresign.workbench.changes import KINDS, LOOSENINGS
+from foresign.workbench.layer_changes import obstacles_in_layers
 from foresign.workbench.offline_judge import OfflineJudge, Trial
 from foresign.workbench.proofs.edits import probes, unmodelled
 from foresign.workbench.proofs.examples import Example, confirmed
@@ -76,6 +77,7 @@ class Comparer:
             for name in tools.lacking(self._after.config)
         ]
         self._found.obstacles += unmodelled(before, after, rules, capabilities)
+        self._found.obstacles += obstacles_in_layers(before.parsed, after.parsed)
         for capability in capabilities:
             try:
                 await self._compare_on(capability)
