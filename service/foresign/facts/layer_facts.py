@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 from foresign.errors import FileError, did_you_mean
@@ -28,8 +27,9 @@ class LayerFacts:
     """Its own, as `LAYER/NAME`, so that no other's is shared by name."""
 
     @classmethod
-    def of(cls, name: str, source: PackSource, company: FactsFile, company_file: Path) -> "LayerFacts":
-        file = source.folder / FACTS_FILE
+    def of(cls, name: str, pack: PackSource, company: FactsFile) -> "LayerFacts":
+        source = pack.layers[name]
+        file, company_file = source.folder / FACTS_FILE, pack.folder / FACTS_FILE
         for table in _tables_in(parse_toml(source.files.get(FACTS_FILE, ""), file)):
             if table not in TABLES:
                 raise FileError(file, f"[{table}] is the company's to set", advice=ONLY_THESE)
@@ -42,7 +42,7 @@ class LayerFacts:
                 raise FileError(company_file, problem, advice=did_you_mean(key, theirs))
         for key, entries in _lists_in(own):
             if key in company.layers[name].may_add:
-                _check_additions(key, entries, file)
+                _check_additions(key, entries, source)
                 added = _merged(added, _only(own, key))
         counters = {f"{name}/{key}": counter for key, counter in own["counters"].items()}
         if shared := counters.keys() & company.counters.keys():
@@ -118,8 +118,8 @@ def _merged(below: Any, above: Any) -> Any:
     return above
 
 
-def _check_additions(key: str, entries: list[Any], file: Path) -> None:
-    is_command = key.startswith("commands.")
+def _check_additions(key: str, entries: list[Any], source: PackSource) -> None:
+    file, is_command = source.folder / FACTS_FILE, key.startswith("commands.")
     for entry in (entry for entry in entries if isinstance(entry, str)):
         words = entry.split() if is_command else [entry]
         if any(word.startswith("!") for word in words):

@@ -87,7 +87,7 @@ class ParsedPack:
 class ParsedLayer(ParsedPack):
     def __init__(self, name: str, company: ParsedPack) -> None:
         super().__init__(company.source.layers[name])
-        self.tables = LayerFacts.of(name, self.source, company.facts, company.source.folder / FACTS_FILE)
+        self.tables = LayerFacts.of(name, company.source, company.facts)
 
     @cached_property
     def facts(self) -> FactsFile:

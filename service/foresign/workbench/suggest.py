@@ -17,7 +17,7 @@ from foresign.config import Config
 from foresign.errors import FileError
 from foresign.facts.base_facts import merged_text
 from foresign.model.decision import Decision, Effect
-from foresign.model.pack_source import FACTS_FILE, PackSource
+from foresign.model.pack_source import FACTS_FILE, LAYERS_FOLDER, PackSource
 from foresign.model.principal import Principal
 from foresign.model.text import JsonObject, plural, snake_case, to_json
 from foresign.policy.source import is_pack_file
@@ -155,6 +155,7 @@ async def draft_pack(habits: list[Habit], in_force: PackSource, engine: str, con
     kept = restrictions_of(in_force)
     return {
         **{f"{KEPT}/{name}": text for name, text in kept.items()},
+        **{name: text for name, text in in_force.files.items() if name not in in_force.company.files},  # its layers
         "facts.toml": facts_for(habits, in_force),
         f"{engine}/suggested.{engine}": write_rules(habits),
         "cases/suggested.yaml": as_yaml(cases),
@@ -163,7 +164,8 @@ async def draft_pack(habits: list[Habit], in_force: PackSource, engine: str, con
 
 def write_draft(folder: Path, draft: dict[str, str]) -> None:
     earlier = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    if not all(name in DRAFTED or (name.startswith(f"{KEPT}/") and is_pack_file(name)) for name in earlier):
+    copied = (f"{KEPT}/", f"{LAYERS_FOLDER}/") if DRAFTED[-1] in earlier else f"{KEPT}/"
+    if not all(name in DRAFTED or (name.startswith(copied) and is_pack_file(name)) for name in earlier):
         raise FileError(folder, "holds files that are not an earlier draft", advice="choose another folder")
     for name, text in draft.items():  # the rules that restrict come first, in case this is cut short
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,9 @@ def idle_rules(source: PackSource, tools: Catalogue) -> Iterator[Finding]:
     if any(layer.tables.added.keys() - {"commands"} for layer in pack.layers.values()):
         return  # a rule may have its effect only with a layer's entries
     # A permit may be in the other language.
-    needs_a_run = set() if source.company.ending_in(".rego") else {rule for rule in rules if rule.match.effect in OVERRIDDEN}
+    needs_a_run = (
+        set() if source.company.ending_in(".rego") else {rule for rule in rules if rule.match.effect in OVERRIDDEN}
+    )
     in_scope: set[CedarRule] = set()
     can_match: set[CedarRule] = set()
     has_effect: set[CedarRule] = set()
