@@ -60,7 +60,9 @@ def origin_of(source: PackSource) -> Shipped:
     related = [shipped for shipped in known if not mine.isdisjoint(shipped.rules.items())]
     if not related:
         advice = "it works as it is; to build on a base, run `foresign init` elsewhere and copy your files there"
-        raise FileError(source.folder, "has no base, and no rule of a shipped pack", advice=advice)
+        if source.own.ending_in(".cedar") and source.own.ending_in(".rego"):
+            advice = "if it holds a shipped pack in both languages, delete one of the two"
+        raise FileError(source.folder, "has no base, and is like no shipped pack", advice=advice)
     return min(related, key=lambda shipped: len(mine ^ _traits_of(shipped)))
 
 

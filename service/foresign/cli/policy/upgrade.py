@@ -57,13 +57,15 @@ def upgrade(
 async def _check_and_compare(old: PackSource, new: PackSource, config: Config, catalogue: Path | None) -> None:
     tools = await tools_for(config, catalogue)
     if errors := errors_in(await check_with_cases(new, tools, config)):
+        if not (old.base or base_fault(old)):  # a move changes the lines, so those on disk are the better guide
+            errors = errors_in(await check_with_cases(old, tools, config)) or errors
         for error in errors:
             say(visible(str(error)))
         raise CheckFailedError("the upgraded pack would be refused, so nothing was changed", advice="mend the above")
     if base_fault(old):
         return  # it decided nothing
     changes = [*differences(old, new), *[line async for line in _decided_otherwise(old, new, tools, config)]]
-    say(visible("What changes:" if changes else "No rule, list or case's decision changes."))
+    say("What changes:" if changes else "No rule, list or case's decision changes.")
     for change in changes:
         say(visible(f"  {change}"))
 
