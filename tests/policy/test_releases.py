@@ -89,6 +89,7 @@ async def test_all_is_denied_until_a_release_reaches_the_running_server(either):
         await until(lambda: foresign.services.reloader.pack.digest == Release.parse(file.read_text()).statement.policy)
         assert await rules_of(foresign) == ("all",)
     project.allow_all(**CLOSED)
+    project.cases("[ not even YAML")
     assert await team.rules() == ("all",)
     assert project.cli("doctor").code == 0
     _, record = project.records("policy")
@@ -200,6 +201,13 @@ async def test_a_release_key_is_private_and_masked_and_never_replaced(team, proj
         shown = str((await foresign.call("workspace.read_file", {"path": "notes.txt"})).outcome.result)
     assert "[redacted:credential]" in shown
     assert key.strip()[-40:] not in shown
+
+
+async def test_the_pack_that_init_writes_is_released_with_its_base(team, project):
+    assert cli("init", folder := project.root / "new", "--pack", "coding").code == 0
+    file = team.publish(team.release("--policy", folder / "policies"))
+    assert "base/pack.toml" in Release.parse(file.read_text()).files
+    assert await team.rules() != ("no-release",)
 
 
 def test_a_failing_case_stops_a_release(team, project):
