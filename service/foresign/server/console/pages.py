@@ -1,4 +1,4 @@
-"""The smaller pages: grants, plans, agents, the policy in force, and the emergency stop."""
+"""The smaller pages: grants, plans, agents, and the emergency stop."""
 
 from functools import partial
 
@@ -8,20 +8,15 @@ from starlette.responses import Response
 from foresign.approvals.requests import group_of
 from foresign.errors import ForesignError
 from foresign.evidence.search import plan_overview
-from foresign.evidence.statistics import hits_by_rule
 from foresign.model.capability import BUILT_IN_SERVERS
 from foresign.model.text import JsonObject
 from foresign.server.console.request import ConsoleRequest, see
 from foresign.server.console.sessions import Viewer
 from foresign.store import grants, pauses, tokens
 from foresign.store.log import RECORD
-from foresign.store.records import last_of, newest, standing_refusal
-from foresign.store.selection import Selection
-from foresign.workbench.changes import KINDS
-from foresign.workbench.shadow import findings
+from foresign.store.records import newest
 
 MAX_PLANS = 100
-HIT_DAYS = 30
 
 
 async def plans(exchange: ConsoleRequest) -> Response:
@@ -32,24 +27,6 @@ async def plans(exchange: ConsoleRequest) -> Response:
 async def plan(exchange: ConsoleRequest) -> Response:
     found, behind = await exchange.search(partial(plan_overview.by_id, plan_id=exchange.request.path_params["id"]))
     return await exchange.page("plan", plan=found, behind=behind, labels=plan_overview.ITEM_DETAILS)
-
-
-async def policy(exchange: ConsoleRequest) -> Response:
-    lately = Selection.parse(exchange.store.log.clock(), since=f"{HIT_DAYS}d")
-
-    def gather(connection: Connection) -> JsonObject:
-        pack, refused = last_of(connection, "policy"), standing_refusal(connection)
-        shadow = findings.latest(connection)
-        return {
-            "shadow": shadow,
-            "missed": findings.missed(connection),
-            "differences": shadow and findings.groups(connection, shadow.digest),
-            "pack": pack,
-            "refused": refused,
-            "hits": pack and hits_by_rule(connection, lately, pack.body["policy"]),
-        }
-
-    return await exchange.page("policy", days=HIT_DAYS, kinds=KINDS, **await exchange.store.read(gather))
 
 
 async def agents(exchange: ConsoleRequest) -> Response:

@@ -15,8 +15,9 @@ from starlette.routing import Route
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError, StoreError
 from foresign.evidence.markup import environment
+from foresign.gate.releases import stand_in
 from foresign.model.people import linked
-from foresign.server.console import pages, sessions
+from foresign.server.console import pages, policy, sessions
 from foresign.server.console.activity import Activity
 from foresign.server.console.arguments import Cut, Edit
 from foresign.server.console.inbox import Inbox
@@ -53,6 +54,7 @@ class Console:
         self._templates = environment("foresign.server.console")
         self._templates.tests["edit"] = lambda value: isinstance(value, Edit)
         self._templates.tests["cut"] = lambda value: isinstance(value, Cut)
+        self._templates.tests["stand_in"] = lambda digest: digest == stand_in(config).digest
         sign_in, activity, inbox = SignIn(authenticator, incidents), Activity(store), Inbox()
         self._sign_in = sign_in
         table: list[tuple[str, str, Role, str, Handler]] = [
@@ -75,7 +77,9 @@ class Console:
             ("GET", "plans", Role.AUDITOR, "Plans", pages.plans),
             ("GET", "plans/{id}", Role.AUDITOR, "Plans", pages.plan),
             ("GET", "agents", Role.AUDITOR, "Agents", pages.agents),
-            ("GET", "policy", Role.AUDITOR, "Policy", pages.policy),
+            ("GET", "policy", Role.AUDITOR, "Policy", policy.in_force),
+            ("GET", "policy/{index:int}", Role.AUDITOR, "Policy", policy.one_change),
+            ("GET", "policy/before/{index:int}", Role.AUDITOR, "Policy", policy.earlier),
             ("GET", "stop", Role.ADMINISTRATOR, "Stop", pages.stop),
             ("POST", "stop", Role.ADMINISTRATOR, "Stop", pages.pause_or_resume),
         ]
