@@ -3,9 +3,10 @@
 import html
 import random
 import re
-import tomllib
 
+from foresign import __version__
 from foresign.server.console.differences import MAX_COMPARED_LINES, differences
+from foresign.setup.project import base_files, write_files
 from tests.console.visitor import person, visiting
 from tests.gate.test_approvals import request
 from tests.policy.test_releases import Team
@@ -13,6 +14,13 @@ from tests.rig import tool
 from tests.store.test_log import run_sql
 
 HOSTILE = '// <img src=x onerror="alert(1)">\u202e\n'
+FACTS = """
+[without]
+rules = ["no-masks-written"]
+[layers.payments]
+[layers.web]
+groups = ["web", "ops"]
+"""
 
 
 def words_of(page):
@@ -70,7 +78,7 @@ async def test_files_that_are_gone_are_not_taken_for_an_empty_pack(project):
     async with project.over_http() as foresign, visiting(foresign.url, token) as rae:
         page = await rae.get("/console/policy")
         assert (f"record {first} are missing" in words_of(page), "<ins>" in page.text) == (True, False)
-        assert project.cli("audit", "erase", "--record", first, "--yes").code == 0
+        assert project.cli("audit", "erase", "--record", first).code == 0
         assert f"record {first} were erased" in words_of(await rae.get("/console/policy"))
 
 
@@ -87,10 +95,10 @@ async def test_the_history_reaches_the_first_pack(project, monkeypatch):
 
 
 async def test_rules_are_grouped_and_a_layers_id_leads_to_its_calls(either):
-    either.use_pack()
+    either.allow_all()
+    write_files(either.policies, base_files("starter", either.language))
     either.upstream("bank", tool("pay"))
-    manifest = tomllib.loads((either.policies / "base/pack.toml").read_text())
-    (either.policies / "facts.toml").write_text('[layers.payments]\n[layers.web]\ngroups = ["web", "ops"]\n')
+    (either.policies / "facts.toml").write_text(FACTS)
     rule = {
         "cedar": '@id("cap") forbid (principal, action, resource);',
         "rego": 'package foresign\ndeny contains "cap"',
@@ -102,7 +110,8 @@ async def test_rules_are_grouped_and_a_layers_id_leads_to_its_calls(either):
         assert (await request(foresign)).decision.rules == ("payments/cap",)
     page, *found = await pages(either, "policy", "activity?rule=payments/cap", "activity?rule=web/cap")
     order = [
-        f"Base: starter {manifest['version']}",
+        f"Base: starter {__version__}",
+        "switched off no-masks-written",
         "mask-credentials",
         "The company's rules",
         "Layer: payments It applies to every caller.",
@@ -111,6 +120,7 @@ async def test_rules_are_grouped_and_a_layers_id_leads_to_its_calls(either):
         "web/cap",
     ]
     assert sorted(order, key=words_of(page).index) == order
+    assert "rule=no-masks-written" not in page.text
     assert "1 call" in re.search(r'activity\?rule=payments%2Fcap">.*?</tr>', page.text, re.DOTALL)[0]
     assert ["bank.pay" in words_of(results) for results in found] == [True, False]
     for form in ("csv", "ocsf", "html"):
