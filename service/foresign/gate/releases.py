@@ -128,7 +128,7 @@ class ReleaseFollower(PackReloader):
         self._store, self._vet = store, vet
         await self.catch_up()
         if not self._release:
-            await store.write(partial(record_pack, pack=self.pack))
+            await store.write(partial(record_pack, pack=self.pack, is_stand_in=True))
             logger.error("NO RELEASE IS IN FORCE: every call is denied until `foresign policy publish` is run")
 
     async def watch(self, store: Store, vet: Vet, on_change: Callable[[], None]) -> None:

@@ -126,7 +126,12 @@ def fingerprint_of(folder: Path) -> object:
 
 
 def record_pack(
-    transaction: Transaction, pack: Pack, *, only_if_mended: bool = False, release: JsonObject | None = None
+    transaction: Transaction,
+    pack: Pack,
+    *,
+    only_if_mended: bool = False,
+    release: JsonObject | None = None,
+    is_stand_in: bool = False,
 ) -> bool:
     """Return whether the log lacked it. `release` has the fields that say how the pack was released."""
     transaction.flush()
@@ -145,6 +150,7 @@ def record_pack(
         "policy": pack.digest,
         "languages": pack.languages,
         "removed": sorted(removed),
+        **({"stand_in": True} if is_stand_in else {}),
     }
     details = {"files": to_json(pack.source.files), "rules": to_json(rules)}
     if release:

@@ -15,7 +15,6 @@ from starlette.routing import Route
 from foresign.config import Config
 from foresign.errors import CheckFailedError, ForesignError, StoreError
 from foresign.evidence.markup import environment
-from foresign.gate.releases import stand_in
 from foresign.model.people import linked
 from foresign.server.console import pages, policy, sessions
 from foresign.server.console.activity import Activity
@@ -54,7 +53,6 @@ class Console:
         self._templates = environment("foresign.server.console")
         self._templates.tests["edit"] = lambda value: isinstance(value, Edit)
         self._templates.tests["cut"] = lambda value: isinstance(value, Cut)
-        self._templates.tests["stand_in"] = lambda digest: digest == stand_in(config).digest
         sign_in, activity, inbox = SignIn(authenticator, incidents), Activity(store), Inbox()
         self._sign_in = sign_in
         table: list[tuple[str, str, Role, str, Handler]] = [
