@@ -50,7 +50,9 @@ def idle_rules(source: PackSource, tools: Catalogue) -> Iterator[Finding]:
         has_effect |= _satisfiable(effects, is_possible, deadline)
         rest = {rule: matches[rule] for rule in matches.keys() & needs_a_run - has_effect - can_match}
         can_match |= _satisfiable(rest, is_possible, deadline)
-    for rule in (rule for rule in rules if rule not in has_effect):
+    # A company may well deny what its base only holds, and cannot edit the base.
+    of_the_base = {str(source.base.folder / name) for name in source.base.files} if source.base else set()
+    for rule in (rule for rule in rules if rule not in has_effect and rule.rule.file not in of_the_base):
         never = "no call can match it", "its conditions contradict each other, the schema or the facts"
         message, advice = OVERRIDDEN[Effect(rule.match.effect)] if rule in can_match else never
         yield Finding(rule.rule.file, rule.rule.line, message, advice, rule.match.id, "warning")
