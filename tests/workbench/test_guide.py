@@ -63,7 +63,8 @@ def test_no_recipe_outgrows_a_dozen_lines(language):
     assert len(RECIPES) == 9
     for title, recipe in RECIPES.items():
         lines = [line for line in "".join(blocks_in(recipe, f"(?:toml|{language})")).splitlines() if line]
-        assert len(lines) <= 12 and max(map(len, lines)) <= 120, title
+        assert len(lines) <= 12, title
+        assert max(map(len, lines)) <= 120, title
 
 
 @pytest.mark.parametrize("title", WHOLE_PACKS)
