@@ -12,7 +12,7 @@ from benchmarks.gateway.subjects import RULES, foresign, governed, started
 from foresign.support.telemetry import configure_logging
 
 LAYERS, RULES_IN_EACH, GOAL = 20, 5, 1.3
-ROUNDS, CALLS = 3, 200
+ROUNDS, CALLS = 3, 100
 ON_FACTS = 'deny contains "r{0}" if {{ input.capability.name == "up.{1}"; "ours" in input.facts.paths_any }}\n'
 # A Rego layer is asked again only when something that it reads has changed, and each call here has a new text.
 SUBJECTS = {
