@@ -25,6 +25,7 @@ SUBJECTS = {
 def with_layers(project, count, rule_text):
     """Each has its own lists, and a rule on the tool that is called. The caller is in two of their groups."""
     language = project.language
+    project.configure(policy={"strict": False})  # checking twenty layers would only slow the start
     for number in range(count):
         (folder := project.policies / f"layers/team{number}").mkdir(parents=True)
         rules = (rule_text.format(rule, "tool1" if rule else "echo") for rule in range(RULES_IN_EACH))

@@ -1,7 +1,6 @@
 """What it takes to declare a fact. The declarations are in facts/declared/."""
 
 from collections.abc import Callable, Collection, Iterable
-from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
@@ -72,9 +71,9 @@ class FactContext:
 
     def twin(self, facts_file: FactsFile, needs: Needs) -> "FactContext":
         """For other rules. It starts from all that is worked out, and what it works out stays its own."""
-        twin = copy(self)
-        twin.facts_file, twin.needs, twin.as_layers_see_it = facts_file, needs, {}
-        twin.facts, twin._results = dict(self.facts), dict(self._results)  # noqa: SLF001
+        facts, results = dict(self.facts), dict(self._results)
+        twin = replace(self, facts_file=facts_file, needs=needs, facts=facts, as_layers_see_it={}, _results=results)
+        twin.machine = self.machine
         return twin
 
     def switch_to(self, facts_file: FactsFile, profile: Profile) -> None:

@@ -49,7 +49,7 @@ class CedarEngine:
     language = "cedar"
 
     def __init__(self, rules: list[CedarRule], facts: FactsFile, timeout: float) -> None:
-        self._see(facts.data)
+        self.use_data(facts.data)
         self._sums = {name for name, counter in facts.counters.items() if counter.sum}
         self._timeout = timeout
         self._worker = Worker(worker.__name__, timeout=timeout, env={}, cwd=Path("/"))
@@ -112,10 +112,10 @@ class CedarEngine:
 
     def seeing(self, data: JsonObject) -> "CedarEngine":
         other = copy(self)
-        other._see(data)  # noqa: SLF001
+        other.use_data(data)
         return other
 
-    def _see(self, data: JsonObject) -> None:
+    def use_data(self, data: JsonObject) -> None:
         self._data = encode(data, None)
         self._remembered = lru_cache(maxsize=8192)(self._steady_matches)
 

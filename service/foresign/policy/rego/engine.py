@@ -31,7 +31,7 @@ class RegoEngine:
     language = "rego"
 
     def __init__(self, modules: Modules, facts: FactsFile, opa: OpaChild | RemoteOpa) -> None:
-        self._data = facts.data
+        self.use_data(facts.data)
         self._detectors = facts.all_detectors
         self.modules = modules
         self.rules = modules.rules
@@ -47,7 +47,6 @@ class RegoEngine:
         self.opa = opa
         self._paths_read = sorted(set(references))
         self._remembers = isinstance(opa, OpaOnDemand) and not any(map(modules.paths_into, UNSTEADY_BUILT_INS))
-        self._remembered: LRUCache[str, list[Match]] = LRUCache(MAX_REMEMBERED)
 
     @classmethod
     async def start(
@@ -140,8 +139,12 @@ class RegoEngine:
 
     def seeing(self, data: JsonObject) -> "RegoEngine":
         other = copy(self)
-        other._data, other._remembers = data, False  # noqa: SLF001
+        other.use_data(data)
         return other
+
+    def use_data(self, data: JsonObject) -> None:
+        self._data = data
+        self._remembered: LRUCache[str, list[Match]] = LRUCache(MAX_REMEMBERED)
 
     async def is_healthy(self) -> bool:
         return await self.opa.is_healthy()
