@@ -40,6 +40,7 @@ chaos: $(READY)
 bench: bench-release
 	$(BIN)/python -m benchmarks.gateway.run .tools/env-gateway/bin/python
 	$(BIN)/python -m benchmarks.gateway.stalls
+	$(BIN)/python -m benchmarks.gateway.layers
 
 bench-release: .tools/env-gateway/.ready .tools/release-$(RELEASE)/.ready
 	$(BIN)/python -m compileall -q service audit
