@@ -117,6 +117,13 @@ def test_own_rego_cannot_extend_a_helper_of_the_base(engine):
         rules()
 
 
+@pytest.mark.parametrize("engine", [Engine.REGO], indirect=True)
+def test_own_rego_cannot_replace_a_built_in_that_the_base_calls(engine):
+    (start(engine, "coding") / "rules.rego").write_text("package foresign\n\ncount(_) := 0\n")
+    with pytest.raises(FileError, match=r"rules\.rego:3: the base calls Rego's own count"):
+        rules()
+
+
 @pytest.mark.parametrize("damage", ["edit", "facts.toml", "pack.toml"])
 def test_a_damaged_base_is_refused_until_it_is_upgraded(engine, damage):
     folder = start(engine)

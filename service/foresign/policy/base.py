@@ -66,6 +66,7 @@ def rules_in_force(source: PackSource) -> PackSource:
         return source
     passages = passages_of(source.base)
     _refuse_shared_helpers(source.own, {passage.name for passage in passages if not passage.is_rule})
+    _refuse_hidden_built_ins(source.own, source.base)
     unwanted = rules_taken_out(source, {passage.name for passage in passages if passage.is_rule})
     files = dict(source.files)
     for passage in passages:
@@ -85,3 +86,13 @@ def _refuse_shared_helpers(own: PackSource, helpers: set[str]) -> None:
                 line=passage.line,
                 advice="rename yours; to replace a rule of the base, name it under [without] and write your own",
             )
+
+
+def _refuse_hidden_built_ins(own: PackSource, base: PackSource) -> None:
+    """Throughout its package, a helper called `count` or `object` takes the place of Rego's own."""
+    pairs = (pair for text in base.ending_in(".rego").values() for pair in pairwise(tokens_of(text)))
+    called = {name.text.partition(".")[0] for name, after in pairs if name.kind == "name" and after.text == "("}
+    for passage in passages_of(replace(own, files=own.ending_in(".rego"))):
+        if not passage.is_rule and passage.name in called:
+            problem = f"the base calls Rego's own {passage.name}, so this would change what its rules decide"
+            raise FileError(own.folder / passage.file, problem, line=passage.line, advice="rename yours")
