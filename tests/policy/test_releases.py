@@ -123,6 +123,7 @@ async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team
         ("does not stay inside", team.signed_again(good, {"../up.cedar": "// up"})),
         ("larger than the limit", team.signed_again(good, {"big.cedar": "/" * 9_000_000})),
         ("no_such_tool", team.signed_again(good, {"x.cedar": misspelt})),
+        ("limit of 10000 files", json.dumps([{f"{number}\\": "\\" for number in range(10_001)}, {}])),
         ("damaged", "[" * 100_000),
         ("damaged", gzip.compress(bytes(10**7))),
         ("larger than the limit", bytes(MAX_RELEASE_BYTES + 2)),
@@ -182,6 +183,29 @@ async def test_a_restore_does_not_roll_the_policy_back(team, project):
     project.cli("resume")
     assert await team.rules() == ("closed",)
     assert project.records("policy")[-1]["release"] == newest.note
+
+
+async def test_a_restore_brings_no_older_release_back_once_a_key_is_withdrawn(team, project):
+    team.publish(team.release(reviewer="bob"))
+    assert project.cli("backup", backup := project.root / "backup").code == 0
+    team.close()
+    (project.config.state_dir / COPY_FILE).unlink()
+    project.configure(policy={"release_keys": [team.public[0], team.public[2]]})
+    assert project.cli("restore", backup).code == 0
+    project.cli("resume")
+    assert await team.rules() == ("no-release",)
+
+
+async def test_sending_the_release_in_force_again_loads_nothing_and_can_only_add_signers(team, project):
+    by_two = Release.parse(team.publish().read_text())
+    by_three = by_two.signed_by(SignerKey.parse(team.key("bob").read_text()))
+    async with project.running() as foresign:
+        follower = foresign.services.reloader
+        pack = follower.pack
+        for release in by_two, by_two.signed_by(SignerKey.generate("eve")), by_three, by_two:
+            await follower.publish(str(release).encode(), "agent")
+        assert follower.pack is pack
+    assert [record["release"] for record in project.records("policy")[1:]] == [by_two.note, by_three.note]
 
 
 async def test_a_class_that_only_a_release_defines_is_not_logged_meanwhile(team, project):

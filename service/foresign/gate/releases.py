@@ -119,6 +119,7 @@ class ReleaseFollower(PackReloader):
         super().__init__(stand_in_pack, config)
         self._settings = config
         self._release: Release | None = None
+        self._signers: list[str] = []
         self._seen_revision: int | None = None
         self._one_at_a_time = asyncio.Lock()
         self._on_change: Callable[[], None] = lambda: None
@@ -180,12 +181,19 @@ class ReleaseFollower(PackReloader):
         source, signers = await asyncio.to_thread(verified, release, self._settings, log.keys)
         for known in filter(None, [self._release, await self._newest()]):
             release.statement.check_date(log.clock(), known.statement)
-        await self._vet(source)
+        # Anyone may send the release in force again. That must load nothing, and take no signature away.
+        in_force = self._release if self._release and self._release.statement == release.statement else None
+        if in_force and operator and not set(signers) > set(self._signers):
+            release, signers = in_force, self._signers
         record = partial(_record_release, release=release, signers=signers, operator=operator)
-        await self._replace(self._store, source, record)
-        self._release = release
+        if in_force:
+            await self._store.write(partial(record, pack=self.pack))
+        else:
+            await self._vet(source)
+            await self._replace(self._store, source, record)
+            self._on_change()
+        self._release, self._signers = release, signers
         await asyncio.to_thread(keep_copy, release, self._settings, log.keys)
-        self._on_change()
         return signers
 
 

@@ -25,6 +25,7 @@ import msgspec
 from foresign.errors import CheckFailedError
 from foresign.model.text import digest_of, plural, shorten
 from foresign.model.times import stamp
+from foresign.policy.source import MAX_ENTRIES
 from foresign.support.files import decode
 from foresign_audit.errors import VerificationError
 from foresign_audit.note import SIGNATURE_MARK, SignerKey, VerifierKey, split_note
@@ -101,7 +102,7 @@ class Release:
         if len(data) > MAX_RELEASE_BYTES:
             raise ReleaseError(f"it is larger than the limit of {MAX_RELEASE_BYTES} bytes")
         try:
-            return cls.parse(re.sub(r"\r\n?", "\n", decode(data)))
+            return cls.parse(decode(data).replace("\r\n", "\n").replace("\r", "\n"))
         except UnicodeDecodeError:
             raise ReleaseError(DAMAGED) from None
 
@@ -109,6 +110,8 @@ class Release:
     def parse(cls, text: str) -> "Release":
         """Nothing is verified."""
         archive, _, note = text.partition("\n")
+        if _files_in(archive) > MAX_ENTRIES:
+            raise ReleaseError(f"it holds more than the limit of {MAX_ENTRIES} files")
         try:
             files, cases = msgspec.json.decode(archive, type=tuple[dict[str, str], dict[str, str]])
         except (msgspec.DecodeError, UnicodeError):
@@ -168,3 +171,9 @@ class Release:
                     raise ReleaseError(f"the signature by {key.name} does not match what it says") from None
                 signers[key.public] = key.name
         return sorted(signers.values())
+
+
+def _files_in(archive: str) -> int:
+    """By its quotes, four to a file. Parsing millions of names would hold up every call for seconds."""
+    plain = archive.replace("\\\\", "__")
+    return (plain.count('"') - plain.count('\\"')) // 4

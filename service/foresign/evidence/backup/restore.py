@@ -22,7 +22,7 @@ from foresign.evidence.backup.carry_over import CarriedOver, carry_over
 from foresign.evidence.backup.replacement import CurrentDatabase, claimed, sync
 from foresign.evidence.erasure.erasing import purge
 from foresign.evidence.self_check import SelfCheck
-from foresign.gate.releases import keep_copy, newest_release, verified
+from foresign.gate.releases import keep_copy, newest_release
 from foresign.model.times import stamp
 from foresign.policy.release import Statement
 from foresign.store import grants, marker, pauses, permits, rotation, tokens
@@ -140,7 +140,7 @@ class _Restore:
             return None
         with suppress(ForesignError), self._current.reading() as replaced:
             if release := newest_release(replaced, self._config, log.keys):
-                verified(release, self._config, log.keys)
+                release.check_texts()  # not its signatures: a withdrawn key must not bring an older one back
                 keep_copy(release, self._config, log.keys)
         with log.database.reading() as restored:
             release = newest_release(restored, self._config, log.keys)
