@@ -46,6 +46,7 @@ def test_every_spelling_of_an_address_has_one_name():
 def test_an_address_that_may_lead_elsewhere_has_no_name():
     addresses = "../api", "/srv/api.git", "file:///srv/api", "ext::ssh a", "C:/pay/api", f"https://{PAY}/../../hr/x"
     addresses += f"https://a.example#@{PAY}", f"https://{PAY}/%2e%2e/x", ""
+    addresses += f"ssh://a.example%2F@{PAY}", f"git://a.example%2f@{PAY}", f"ssh://[a.example]@{PAY}"
     assert set(map(name_of, addresses)) == {UNKNOWN}
 
 

@@ -23,6 +23,7 @@ def limit_of(sql, dialect="postgres"):
         ("postgres", "(SELECT a FROM t LIMIT 2) UNION ALL (SELECT b FROM u LIMIT 3)", 5),
         ("postgres", "BEGIN; SELECT a FROM t LIMIT 2; DELETE FROM t; SELECT a FROM t LIMIT 2; COMMIT", 4),
         ("mysql", "SELECT a FROM t LIMIT 2, 30", 30),
+        ("bigquery", "FROM t |> CROSS JOIN u |> LIMIT 4", 4),
         ("tsql", "SELECT TOP (5) a FROM t UNION SELECT TOP 3 a FROM u", 8),
     ],
 )
@@ -49,6 +50,8 @@ def test_literal_limits_add_up(dialect, sql, rows):
         ("tsql", "SELECT TOP 5 WITH TIES a FROM t ORDER BY a"),
         ("tsql", "SELECT a FROM t UNION SELECT TOP 3 a FROM u"),
         ("snowflake", "SELECT a FROM t UNION SELECT TOP 3 a FROM u"),
+        ("bigquery", "FROM t |> LIMIT 1 |> CROSS JOIN u"),
+        ("bigquery", "SELECT a FROM t LIMIT 1 |> CROSS JOIN u |> LIMIT 900"),
         ("duckdb", "SELECT a FROM t LIMIT 10%"),
         ("clickhouse", "SELECT a FROM t LIMIT 2 BY a"),
         ("clickhouse", "SELECT a FROM t LIMIT 2 OFFSET 1 BY a"),

@@ -12,8 +12,10 @@ MAX_CONFIG_BYTES = 1024 * 1024
 MAX_INCLUDE_DEPTH = 2
 MAX_NAME = 1024
 
-HOST, USER = r"(?P<host>\w[\w.-]+|\[[\da-f:]+\])", r"(?:[^/@?#\\\s]*@)?"
-URL = re.compile(rf"(?:https?|ssh|git|git\+ssh|ssh\+git)://{USER}{HOST}(?::\d*)?/(?P<path>.+)", re.ASCII)
+HOST = r"(?P<host>\w[\w.-]+|\[[\da-f:]+\])"
+# Except over HTTP, git decodes an address before it splits it, and takes what is in brackets for the host.
+START = r"https?://(?:[^/@?#\\\s]*@)?|(?:ssh|git|git\+ssh|ssh\+git)://(?:[\w.+-]+@)?"
+URL = re.compile(rf"(?:{START}){HOST}(?::\d*)?/(?P<path>.+)", re.ASCII)
 SCP_FORM = re.compile(rf"(?:[\w.+-]+@)?{HOST}:(?!//)(?P<path>.+)", re.ASCII)
 PLAIN_PART = re.compile(r"(?!\.+$)(?:[\w.~+-]|%20)+", re.ASCII)
 CONFIG_TOKEN = re.compile(

@@ -2,14 +2,25 @@
 
 import math
 import re
+from itertools import dropwhile
 
 from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
 
 UNLIMITED = math.inf
 LITERAL = re.compile(r"[0-9]{1,15}")
+LIMITING = frozenset({TokenType.LIMIT, TokenType.FETCH, TokenType.TOP})
 
 
-def most_rows(statement: exp.Expr, *, has_top: bool) -> float:
+def most_rows(statements: list[exp.Expr], tokens: list[Token]) -> float:
+    kinds = [token.token_type for token in tokens]
+    if TokenType.PIPE_GT in dropwhile(lambda kind: kind not in LIMITING, kinds):
+        return UNLIMITED  # sqlglot reads `|> LIMIT 1 |> JOIN u` as if the limit came last
+    has_top = TokenType.TOP in kinds
+    return sum(_rows_of(statement, has_top=has_top) for statement in statements)
+
+
+def _rows_of(statement: exp.Expr, *, has_top: bool) -> float:
     """With `has_top`, a union's limit is ignored, as sqlglot may have taken it from the last branch's `TOP`."""
     if isinstance(statement, exp.Insert | exp.Update | exp.Delete | exp.Merge):
         return UNLIMITED if statement.find(exp.Returning, exp.Select) else 0

@@ -12,7 +12,7 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
-from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokenizer_core import Token
 
 from foresign.facts.sql.harmless import HARMLESS
 from foresign.facts.sql.limits import most_rows
@@ -131,9 +131,8 @@ def _parse(sql: _Tokenised) -> SqlEffects:
     statements = [tree for tree in trees if not isinstance(tree, TRANSACTIONS)]
     if trees and not statements:  # by itself, it settles the work of other calls
         found.operations.add(ADMIN)
-    has_top = any(token.token_type is TokenType.TOP for token in sql.tokens)
+    found.most_rows = most_rows(statements, sql.tokens)
     for statement in statements:
-        found.most_rows += most_rows(statement, has_top=has_top)
         _statement(statement, sql.dialect, found, sql.depth)
     return found
 
