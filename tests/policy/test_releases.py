@@ -122,6 +122,7 @@ async def test_each_bad_release_is_refused_and_recorded_and_changes_nothing(team
         ("in the future", team.signed_again(good, time="2999-01-01T00:00:00.000000Z")),
         ("does not stay inside", team.signed_again(good, {"../up.cedar": "// up"})),
         ("larger than the limit", team.signed_again(good, {"big.cedar": "/" * 9_000_000})),
+        ("carriage return", team.signed_again(good, {"x.cedar": "// note\rpermit (principal, action, resource);"})),
         ("no_such_tool", team.signed_again(good, {"x.cedar": misspelt})),
         ("limit of 10000 files", json.dumps([{f"{number}\\": "\\" for number in range(10_001)}, {}])),
         ("damaged", "[" * 100_000),
@@ -228,7 +229,8 @@ async def test_a_release_key_is_private_and_masked_and_never_replaced(team, proj
 
 
 async def test_the_pack_that_init_writes_is_released_with_its_base(team, project):
-    assert cli("init", folder := project.root / "new", "--pack", "coding").code == 0
+    folder = project.root / "new"
+    assert cli("init", folder, "--pack", "coding").code == 0
     file = team.publish(team.release("--policy", folder / "policies"))
     assert "base/pack.toml" in Release.parse(file.read_text()).files
     assert await team.rules() != ("no-release",)

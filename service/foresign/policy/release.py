@@ -154,6 +154,9 @@ class Release:
         for path in (*self.files, *self.cases):
             if {"", ".", ".."} & set(re.split(r"[/\\]", path)) or "\0" in path:
                 raise ReleaseError(f"the path {shorten(path)!r} does not stay inside the pack")
+        for path, text in (*self.files.items(), *self.cases.items()):
+            if "\r" in text:  # no folder is read so, and a reviewer would take the rule after one for part of a comment
+                raise ReleaseError(f"{shorten(path)!r} holds a carriage return")
 
     @property
     def claimed_signers(self) -> list[str]:
