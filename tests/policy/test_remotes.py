@@ -50,6 +50,15 @@ def test_an_address_that_may_lead_elsewhere_has_no_name():
     assert set(map(name_of, addresses)) == {UNKNOWN}
 
 
+@pytest.mark.parametrize("key", ["branch.main.remote", "branch.main.pushRemote", "remote.pushDefault"])
+def test_an_address_in_place_of_a_remotes_name_counts(git, tmp_path, key):
+    git(f"-C pay config {key} origin")
+    assert remotes_in(tmp_path / "pay") == [PAY]
+    assert remotes_in(tmp_path / "pay", f"git config {key} https://{WEB}; git push") == [UNKNOWN, PAY]
+    git(f"-C pay config {key} https://{WEB}")
+    assert remotes_in(tmp_path / "pay") == [PAY, WEB]
+
+
 def test_push_addresses_linked_work_trees_and_submodules_count(git, tmp_path):
     git("-C pay commit --allow-empty -m Start")
     git("-C pay worktree add ../linked")

@@ -61,8 +61,14 @@ def _remotes_of(repository: Repository | None) -> list[str]:
     if any(setting.section in ("include", "includeif", "url") for setting in own):
         return []
     rewrites = [setting for setting in settings if setting.section == "url"]
-    addresses = (value for section, _, key, value in settings if section == "remote" and key in ("url", "pushurl"))
-    return [_name_despite(rewrites, address) for address in addresses]
+    return [_name_despite(rewrites, setting.value) for setting in settings if _is_address(setting)]
+
+
+def _is_address(setting: _Setting) -> bool:
+    """An address may also stand in place of a remote's name, as `git push -u ADDRESS` leaves it."""
+    name = f"{setting.section}.{setting.key}"
+    names_a_remote = name in ("branch.remote", "branch.pushremote", "remote.pushdefault")
+    return name in ("remote.url", "remote.pushurl") or (names_a_remote and ":" in setting.value)
 
 
 def _name_despite(rewrites: list[_Setting], address: str) -> str:

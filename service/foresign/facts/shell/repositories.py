@@ -13,7 +13,7 @@ NAMES_ONE = re.compile(
     r"|gh repo (?:clone|fork)(?= |$)"
 )
 CHANGES_REMOTES = re.compile(
-    r"git (?:clone|init|remote (?:add|set-url|rename|remove|rm)|config (?:\S+ )?(?:remote|url|include\w*))\b"
+    r"git (?:clone|init|remote (?:add|set-url|rename|remove|rm)|config (?:\S+ )?(?:remote|branch|url|include\w*))\b"
     r"|gh repo (?:clone|fork|rename)\b",
     re.IGNORECASE,
 )
