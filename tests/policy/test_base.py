@@ -146,6 +146,13 @@ def test_an_unedited_flat_pack_becomes_a_base_and_nothing_else(engine, pack):
     assert (source.own.files.keys() - {"facts.toml"}, source.own.cases) == (set(), {})
 
 
+def test_a_move_keeps_the_users_comments_and_strands_none_of_the_shipped_ones(engine):
+    folder = start_flat(engine, "coding", edits=[("build = [\n", 'build = [\n  # SEC-12\n  "acme-build",\n')])
+    assert policy("upgrade")[0] == 0
+    lines = [line.strip() for line in (folder / "facts.toml").read_text().splitlines()]
+    assert [line for line in lines if line.startswith("#")] == ["# SEC-12"]
+
+
 def test_a_move_keeps_edits_and_the_old_folder_and_happens_once(engine):
     edits = [("a destructive call needs a person", "ask Ann"), ('"**/.npmrc"', '"**/ours"'), ("a read runs", "ours")]
     folder = start_flat(engine, edits=edits)

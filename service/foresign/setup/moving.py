@@ -83,7 +83,8 @@ class Move:
 
     def __init__(self, source: PackSource, old: Shipped) -> None:
         self._source, self._old = source, old
-        self._new = Shipped.of(old.name, old.engine, shipped_pack(old.name, Engine(old.engine)))
+        self._installed = shipped_pack(old.name, Engine(old.engine))
+        self._new = Shipped.of(old.name, old.engine, self._installed)
         self.texts = {**source.files, **source.cases}
         self.notes: list[str] = []
         self._move_facts(self._move_rules())
@@ -138,7 +139,8 @@ class Move:
                     _put(own, (WITHOUT, *path), deleted)
             elif path in new and path not in now:
                 self.notes.append(f"Not placed: you deleted {'.'.join(path)}, and the base's value now applies.")
-        self.texts[FACTS_FILE] = updated_toml(self.texts.get(FACTS_FILE, ""), own).strip() + "\n"
+        text = _less_comments_of(self._installed.files[FACTS_FILE], self.texts.get(FACTS_FILE, ""))
+        self.texts[FACTS_FILE] = updated_toml(text, own).strip() + "\n"
         if not self.texts[FACTS_FILE].strip():
             del self.texts[FACTS_FILE]
 
@@ -158,6 +160,12 @@ def _put(table: Table, path: tuple[str, ...], value: object) -> None:
     for key in path[:-1]:
         table = table.setdefault(key, {})
     table[path[-1]] = value
+
+
+def _less_comments_of(shipped: str, text: str) -> str:
+    """They describe entries that are now in the base, and would seem to describe the user's."""
+    comments = {line for line in shipped.splitlines() if line.lstrip().startswith("#")}
+    return "".join(line for line in text.splitlines(keepends=True) if line.rstrip() not in comments)
 
 
 def _names_in(passage: Passage) -> set[str]:
