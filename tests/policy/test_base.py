@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from foresign.errors import FileError
+from foresign.policy.base import passages_of
 from foresign.policy.parsed import parse_pack
 from foresign.policy.source import read_source
 from foresign.setup.project import PACKS, Engine, create_project, shipped_pack, write_files
@@ -179,6 +180,15 @@ def test_an_edited_helper_takes_the_rules_that_use_it_along(engine):
     assert code == 0, said
     assert "not own_classified" in Path("policies/rego/starter.rego").read_text()
     assert [rule.id for rule in rules() if "base" not in rule.file] == ["approve-untagged"]
+
+
+@pytest.mark.parametrize("engine", [Engine.REGO], indirect=True)
+def test_a_commented_copy_of_a_shipped_line_does_not_swallow_the_rule_below_it(engine):
+    line = next(part.text for part in passages_of(shipped_pack("starter", engine)) if "\n" not in part.text)
+    start_flat(engine, edits=[(line, f'# {line}\ndeny contains "ours" if input.principal.id == "eve"\n\n{line}')])
+    code, said = policy("upgrade")
+    assert code == 0, said
+    assert [rule.id for rule in rules() if "base" not in rule.file] == ["ours"]
 
 
 def test_the_first_release_gains_the_rules_that_came_later(engine):

@@ -174,9 +174,11 @@ def _names_in(passage: Passage) -> set[str]:
 
 
 def _cut(text: str, passages: list[Passage]) -> str:
-    """Each goes with the comment right above it."""
-    for passage in passages:
-        text = re.sub(rf"(?m)(?:^(?:#|//).*\n)*(?<![^\s;]){re.escape(passage.text)}(?!\w)\n*", "", text, count=1)
+    """Each goes with the comment right above it. It is found by its line, as a comment may hold a copy."""
+    for passage in reversed(passages):
+        start = text.index(passage.text, sum(len(line) + 1 for line in text.split("\n")[: passage.line - 1]))
+        above = re.sub(r"(?m)(?:^(?:#|//).*\n)+\Z", "", text[:start])
+        text = above + text[start + len(passage.text) :].lstrip("\n")
     return text.rstrip() + "\n"
 
 
