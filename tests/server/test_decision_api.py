@@ -282,3 +282,11 @@ async def test_the_client_neither_uses_up_nor_overlooks_what_is_not_json(project
     async with project.over_http() as foresign:
         with Client(foresign.url, project.token("bot")) as client:
             assert MASK in await asyncio.to_thread(use, client)
+
+
+async def test_the_advice_names_the_owner_who_can_satisfy_only_one_of_the_rules(project):
+    held = '@require_approval("approvers") forbid (principal, action, resource);'
+    project.allow_all(cedar=f'@id("hours") @owner_may_approve {held} @id("always") {held}')
+    async with project.over_http() as foresign, as_holder(foresign, project.token("bot", "--owner", "olga")) as bot:
+        advice = (await bot.ask(amount=1))["context"]["advice"]
+    assert advice.endswith("So can the user who owns this agent, but only for hours.")

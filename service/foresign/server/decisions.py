@@ -237,8 +237,11 @@ class Decisions:
             if ruling.approval_id and not ruling.decision.cause:
                 groups = sorted({requirement.approvers for requirement in requirements} - {CALLER}) or ["approvers"]
                 advice += f" Those who can approve it are in the group {' and '.join(groups)}."
-                if call.caller.principal.owner and all(requirement.owner_may_approve for requirement in requirements):
-                    advice += " So can the user who owns this agent."
+                owners_rules = [requirement.rule for requirement in requirements if requirement.owner_may_approve]
+                if call.caller.principal.owner and owners_rules:
+                    is_enough = len(owners_rules) == len(requirements)
+                    in_part = "" if is_enough else f", but only for {', '.join(owners_rules)}"
+                    advice += f" So can the user who owns this agent{in_part}."
             return {**context, "advice": advice}
         is_for_user = call.confirmation.given and not ruling.grant_id and self._config.approvals.caller_confirmation
         asks = is_for_user and any(requirement.approvers == CALLER for requirement in requirements)
