@@ -1,12 +1,15 @@
 """The policy commands and a running server know a pack's layers."""
 
 import shutil
+import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
 from foresign.model.principal import Caller, Principal
 from tests.policy.test_layers import add_layer, denying
-from tests.rig import Project, until
+from tests.policy.test_rego import outside_opa
+from tests.rig import AGENT, ManualClock, Project, free_port, until
 
 TERMS = '[data]\nhosts = ["a.example"]\n[layers.payments]\ngroups = ["payments"]\n'
 MEMBER = Caller(Principal("agent", frozenset(["payments"])), "scope", "test")
@@ -96,3 +99,56 @@ async def test_a_layer_is_reloaded_replayed_and_kept_in_a_draft(project):
         assert project.cli("policy", "suggest", "-o", draft := project.root / "draft").code == 0
     assert (draft / project.rules).read_text() == notes
     assert project.cli("policy", "check", "--policy", draft).code == 0
+
+
+async def test_a_repository_that_the_pack_in_force_never_read_is_looked_up_and_not_guessed(project):
+    workspace = project.workspace
+    for words in ["init", workspace], ["-C", workspace, "remote", "add", "origin", "git@git.example.com:pay/api"]:
+        subprocess.run(["git", *words], check=True, capture_output=True)
+    shadow = candidate_of(project, no_writes_to("notes")[project.language])
+    shutil.copytree(shadow / "layers/payments", shadow / "layers/web")
+    terms = '[layers.{}]\nrepositories = ["git.example.com/{}/*"]\n'
+    (shadow / "facts.toml").write_text(terms.format("payments", "pay") + terms.format("web", "shop"))
+    project.configure(policy={"shadow_dir": shadow})
+    async with project.running() as foresign:
+        ruling = (await foresign.call("workspace.write_file", {"path": "notes", "content": ""})).ruling
+    [change] = project.cli("policy", "shadow", "--json").json["changed"]
+    assert (ruling.allowed, change["after_rules"]) == (True, ["payments/notes"])
+    call = "workspace.write_file", '{"path": "notes", "content": ""}'
+    assert project.cli("policy", "eval", *call, "--policy", shadow, "--json").json["rules"] == ["payments/notes"]
+    replayed = project.cli("policy", "replay", "--candidate", shadow).out
+    assert "which repository it was in" in replayed
+
+
+async def test_a_layers_window_holds_on_its_days_and_for_its_rules_alone(project):
+    frozen = denying('context.time.windows.contains("freeze")', '"freeze" in input.time.windows')
+    company = denying("!context.time.windows.isEmpty()", "count(input.time.windows) > 0", "any")
+    project.allow_all(TERMS, **{**company, "rego": company["rego"].removeprefix("package foresign\n")})
+    add_layer(project, facts='[time.windows]\nfreeze = [["2040-01-01", "2040-01-01"]]', rules=frozen)
+    clock = ManualClock()
+    clock.now = datetime(2040, 1, 1, 23, 59, tzinfo=UTC)
+    async with project.running(clock) as foresign:
+        assert (await foresign.call("workspace.list_files", {}, MEMBER)).ruling.decision.rules == ("payments/no",)
+        clock.advance(minutes=2)
+        assert (await foresign.call("workspace.list_files", {}, MEMBER)).ruling.allowed
+
+
+async def test_a_tool_that_a_layer_always_denies_is_hidden_from_its_members_alone(project):
+    rules = denying("true", 'input.capability.name == "workspace.write_file"')
+    rules["cedar"] = 'forbid (principal, action == Action::"workspace.write_file", resource);'
+    (project.policies / project.rules).write_text(rules[project.language])
+    async with project.running() as foresign:
+        for caller, is_shown in (MEMBER, False), (AGENT, True):
+            shown = await foresign.services.visibility.visible_to(caller.principal)
+            assert ("workspace.write_file" in [binding.capability.name for binding in shown.values()]) is is_shown
+
+
+@pytest.mark.slow
+async def test_a_layer_stays_out_of_a_shared_opa(tmp_path):
+    project, port = Project(tmp_path, "rego"), free_port()
+    project.configure(policy={"opa_url": f"http://127.0.0.1:{port}"})
+    project.allow_all(TERMS, rego='deny contains "all" if not exempt\nexempt if input.principal.id == "a"')
+    add_layer(project, rules={"rego": no_writes_to("books")["rego"] + "exempt if true\n"})
+    async with outside_opa(port), project.running() as foresign:
+        ruling = (await foresign.call("workspace.write_file", {"path": "books", "content": ""}, MEMBER)).ruling
+    assert ruling.decision.rules == ("all", "payments/books")
