@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from foresign.gate.releases import COPY_FILE
@@ -18,7 +19,8 @@ from foresign.model.text import digest_of
 from foresign.policy.release import MAX_RELEASE_BYTES, Release
 from foresign.store.sqlite import FILE_NAME
 from foresign_audit.note import SignerKey, VerifierKey
-from tests.rig import FORESIGN, ROOT, cli, until
+from tests.rig import FORESIGN, ROOT, cli, tool, until
+from tests.server.test_decision_api import EVALUATION, asking
 
 LIST = "workspace.list_files"
 CLOSED = {
@@ -293,3 +295,26 @@ async def test_the_ci_recipe_reviews_releases_and_rolls_back(team, project):
             assert revision == first or await step("publish") == 1
             assert [await step("sign", key="ann"), await step("publish")] == [0, 0]
             assert (await rules_of(foresign), project.records("policy")[-1]["commit"]) == (rules, revision)
+
+
+@pytest.mark.slow
+async def test_a_release_sent_to_one_replica_reaches_the_other_and_its_decision_api(project, postgres):
+    project.on(postgres).upstream("bank", tool("pay"))
+    (token_file := project.root / "token").write_text(token := project.token("ci"))
+    team = Team(project)
+    project.allow_all(cedar='@id("no-pay") forbid (principal, action == Action::"bank.pay", resource);')
+    file = team.release()
+    async with (
+        project.replica() as first,
+        project.replica() as second,
+        httpx2.AsyncClient(base_url=second.url, headers={"authorization": f"Bearer {token}"}) as enforcer,
+    ):
+
+        async def may_list():
+            return (await enforcer.post(EVALUATION, json=asking("host.shell", command="ls"))).json()["decision"]
+
+        assert await may_list() is False
+        assert cli("policy", "publish", file, "--url", first.url, "--token-file", token_file).code == 0
+        await until(may_list)
+        async with second.client(token) as agent:
+            assert (await agent.call_tool("bank__pay", {})).meta["foresign/decision"]["rules"] == ["no-pay"]
