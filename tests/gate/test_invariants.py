@@ -39,7 +39,13 @@ def offer_recorder(foresign):
 
 
 def second_connection(project):
-    return closing(sqlite3.connect(project.folder / ".foresign/foresign.db", timeout=60, isolation_level=None))
+    file = project.folder / ".foresign/foresign.db"
+    return closing(sqlite3.connect(file, timeout=60, isolation_level=None, check_same_thread=False))
+
+
+async def change(database, statement):
+    """It takes the write lock first, as SQLite fails at once if a reader tries to become a writer beside another."""
+    await asyncio.to_thread(database.executescript, f"BEGIN IMMEDIATE; {statement}; COMMIT")
 
 
 async def test_a_handler_can_read_its_own_signed_record(project):
@@ -62,11 +68,11 @@ async def test_a_failing_store_means_no_handler_call(project, write):
     async with project.running() as foresign:
         calls = offer_recorder(foresign)
         with second_connection(project) as database:
-            database.execute(f"CREATE TRIGGER broken BEFORE {write} BEGIN SELECT RAISE(FAIL, 'disk error'); END")
+            await change(database, f"CREATE TRIGGER broken BEFORE {write} BEGIN SELECT RAISE(FAIL, 'disk error'); END")
             decisions = await asyncio.gather(*(foresign.decision("probe.run") for _ in range(10)))
             assert {(decision.effect, decision.cause) for decision in decisions} == {("deny", "not_recorded")}
             assert calls == []
-            database.execute("DROP TRIGGER broken")
+            await change(database, "DROP TRIGGER broken")
         await foresign.call("probe.run", {"n": 1})
     assert calls == [{"n": 1}]
     assert project.verify().code == 0
