@@ -38,7 +38,7 @@ def database():
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("each_database") and "database" in metafunc.fixturenames:
-        metafunc.parametrize("database", ["sqlite", "postgres"])
+        metafunc.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 
 
 @pytest.fixture

@@ -88,6 +88,7 @@ def test_a_crash_before_the_new_key_takes_its_name_loses_nothing(project):
     assert project.verify().code == 0
 
 
+@pytest.mark.slow
 async def test_published_checkpoints_cover_the_last_call_and_expose_a_restore(project):
     folder, posted = project.root / "checkpoints", []
     project.cli("audit", "key")

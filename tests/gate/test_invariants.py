@@ -13,10 +13,11 @@ from unittest.mock import patch
 
 import pytest
 
+from foresign.errors import StoreError
 from foresign.gate.cleanup import Cleanup
 from foresign.model.call import text_result
 from foresign.model.capability import Capability
-from foresign.store.log import Transaction
+from foresign.store.log import Transaction, open_log
 from foresign.store.records import DISPATCHED, count
 from foresign.tools.binding import Binding
 from tests.rig import ROOT, until
@@ -39,13 +40,7 @@ def offer_recorder(foresign):
 
 
 def second_connection(project):
-    file = project.folder / ".foresign/foresign.db"
-    return closing(sqlite3.connect(file, timeout=60, isolation_level=None, check_same_thread=False))
-
-
-async def change(database, statement):
-    """It takes the write lock first, as SQLite fails at once if a reader tries to become a writer beside another."""
-    await asyncio.to_thread(database.executescript, f"BEGIN IMMEDIATE; {statement}; COMMIT")
+    return closing(sqlite3.connect(project.folder / ".foresign/foresign.db", isolation_level=None))
 
 
 async def test_a_handler_can_read_its_own_signed_record(project):
@@ -68,14 +63,23 @@ async def test_a_failing_store_means_no_handler_call(project, write):
     async with project.running() as foresign:
         calls = offer_recorder(foresign)
         with second_connection(project) as database:
-            await change(database, f"CREATE TRIGGER broken BEFORE {write} BEGIN SELECT RAISE(FAIL, 'disk error'); END")
+            database.execute(f"CREATE TRIGGER broken BEFORE {write} BEGIN SELECT RAISE(FAIL, 'disk error'); END")
             decisions = await asyncio.gather(*(foresign.decision("probe.run") for _ in range(10)))
             assert {(decision.effect, decision.cause) for decision in decisions} == {("deny", "not_recorded")}
             assert calls == []
-            await change(database, "DROP TRIGGER broken")
+            database.execute("DROP TRIGGER broken")
         await foresign.call("probe.run", {"n": 1})
     assert calls == [{"n": 1}]
     assert project.verify().code == 0
+
+
+def test_a_write_that_failed_does_not_keep_the_lock_from_other_processes(project):
+    with open_log(project.config) as log, second_connection(project) as database:
+        database.execute("CREATE TRIGGER broken BEFORE UPDATE ON head BEGIN SELECT RAISE(FAIL, 'disk error'); END")
+        with pytest.raises(StoreError, match="disk error"):
+            log.write(lambda transaction: transaction.append("note", {}))
+        database.execute("DROP TRIGGER broken")
+        assert log.write(lambda transaction: transaction.append("note", {})) == 1
 
 
 async def test_arguments_changed_after_submission_do_not_run(project):

@@ -45,6 +45,7 @@ def catalogue_of(project, *required_of_refund):
 
 
 @pytest.mark.parametrize("title", RECIPES)
+@pytest.mark.slow
 def test_a_recipe_works_over_the_coding_pack_as_init_writes_it(either, title):
     recipe, home = RECIPES[title], either.root / "company"
     assert cli("init", home, "--pack", "coding", "--engine", either.language).code == 0

@@ -161,6 +161,7 @@ class Database(ABC):
 
     def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None
+        self._cursor = None  # its last statement would keep a closed SQLite connection alive, and with it the lock
         if writer:
             writer.invalidate()
             writer.close()
