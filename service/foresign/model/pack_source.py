@@ -44,12 +44,12 @@ class PackSource:
     @cached_property
     def company(self) -> "PackSource":
         """All but the layers."""
-        return self._where(lambda name: not name.startswith(f"{LAYERS_FOLDER}/")) if self.has_layers else self
+        return self.only(lambda name: not name.startswith(f"{LAYERS_FOLDER}/")) if self.has_layers else self
 
     @cached_property
     def own(self) -> "PackSource":
         """All but the base and the layers."""
-        return self.company._where(lambda name: not name.startswith(f"{BASE_FOLDER}/")) if self.base else self.company
+        return self.company.only(lambda name: not name.startswith(f"{BASE_FOLDER}/")) if self.base else self.company
 
     @cached_property
     def layers(self) -> dict[str, "PackSource"]:
@@ -65,7 +65,7 @@ class PackSource:
         except (tomllib.TOMLDecodeError, RecursionError):
             return False  # reading the facts reports it
 
-    def _where(self, is_kept: Callable[[str], bool]) -> "PackSource":
+    def only(self, is_kept: Callable[[str], bool]) -> "PackSource":
         files, cases = (
             {name: text for name, text in texts.items() if is_kept(name)} for texts in (self.files, self.cases)
         )
