@@ -3,19 +3,16 @@
 Its key and tokens were made for these tests, and guard nothing. contents.json has what that release reported.
 """
 
-import csv
 import json
-import shutil
-from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from foresign import __version__
 from foresign.errors import AuthenticationError
 from foresign.model.principal import Caller, Principal
 from foresign.server.identity.authenticator import Authenticator
-from tests.rig import ManualClock, cli
+from tests.compatibility import frozen
+from tests.rig import cli
 
 FROZEN = Path(__file__).with_name("release-0.1.0")
 CONTENTS = json.loads((FROZEN / "contents.json").read_text())
@@ -25,17 +22,12 @@ BOT = Caller(Principal("bot", frozenset({"ci"}), owner="owner"), "principal:bot"
 
 @pytest.fixture
 def upstreams(project):
-    shutil.copytree(FROZEN / "state", project.config.state_dir)
-    shutil.rmtree(project.policies)
-    shutil.copytree(FROZEN / "policies", project.policies)
-    return {name: project.upstream(name, *tools) for name, tools in CONTENTS["tools"].items()}
+    return frozen.install(FROZEN, project, CONTENTS["tools"])
 
 
 @pytest.fixture
 async def foresign(project, upstreams):
-    clock = ManualClock()
-    clock.now = datetime.fromisoformat(json.loads(RECORDS[-1]["body"])["time"])
-    async with project.running(clock) as running:
+    async with project.running(frozen.clock_at(RECORDS[-1])) as running:
         yield running
 
 
@@ -59,15 +51,7 @@ def test_commands_show_what_they_showed(project, upstreams, command):
 
 
 def test_exports_keep_every_column_and_field(project, upstreams):
-    def rows(file):
-        with file.open(encoding="utf-8-sig", newline="") as text:
-            lines = (line.replace(f'"version":"{__version__}"', '"version":"0.1.0"') for line in text)  # the exporter's
-            return list(csv.DictReader(lines) if file.suffix == ".csv" else map(json.loads, lines))
-
-    for kind in "csv", "ocsf":
-        assert project.cli("audit", "export", "--format", kind, "-o", project.root / f"log.{kind}").code == 0
-        then, now = rows(FROZEN / f"log.{kind}"), rows(project.root / f"log.{kind}")
-        assert [{name: new[name] for name in old} for new, old in zip(now[: len(then)], then, strict=True)] == then
+    frozen.assert_exports_keep_every_column_and_field(FROZEN, project)
 
 
 async def test_its_approvals_mean_what_they_meant(foresign):
